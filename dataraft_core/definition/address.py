@@ -1,0 +1,48 @@
+"""Paths and URLs as text: comparing them, and showing them without their secrets."""
+
+import os
+import re
+from datetime import date
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from dataraft_core.definition.frozen import Text
+
+Address = Annotated[Text, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*://)([^/].*@)?([^?#]*).*", re.DOTALL)
+_SECRET_KEY = re.compile(r"pass|secret|token|credential|auth|(api|access|private|account)_?key", re.IGNORECASE)
+_URL_IN_TEXT = re.compile(r"[A-Za-z][\w+.-]*://\S+")
+
+
+def is_url(address: str) -> bool:
+    return _URL.match(address) is not None
+
+
+def redact(address: str) -> str:
+    """The address without its user, password, query and fragment."""
+    if not (match := _URL.match(address)):
+        return address
+    scheme, user, place = match.groups("")
+    # With a '?' before the last '@', either side of it could be the secret.
+    return scheme + ("***" if "?" in user else place)
+
+
+def canonical(address: str | os.PathLike[str]) -> str:
+    """An absolute spelling of the address, for opening it from any working directory."""
+    text = os.fspath(address).removeprefix("file://")
+    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+
+
+def scrub(value: Any) -> Any:
+    """What an adapter said of itself as JSON-ready data, without anything that looks like a secret."""
+    if isinstance(value, dict):
+        return {str(key): "***" if _SECRET_KEY.search(str(key)) else scrub(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [scrub(item) for item in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, date):
+        return value.isoformat()
+    return _URL_IN_TEXT.sub(lambda url: redact(url[0]), str(value))

@@ -1,0 +1,100 @@
+"""The base of every definition: frozen, validated on construction, and changed with `replace`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, TypeVar
+
+import pydantic
+
+from dataraft_core.errors import DefinitionError, choices, refuse
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class FrozenDict(dict[K, V]):
+    """A dict that refuses changes and, unlike a mapping proxy, can be pickled."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A definition is frozen. Use .replace(...) to get a changed copy.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+def one_or_many(value: Any) -> Any:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+Frozen = pydantic.AfterValidator(lambda mapping: FrozenDict(mapping))
+Text = Annotated[str, pydantic.StringConstraints(pattern=r"\S")]
+Names = Annotated[tuple[Text, ...], pydantic.BeforeValidator(one_or_many)]
+
+
+class Definition:
+    """Subclasses list their fields as in a dataclass, are decorated with `@definition`, and may override `problems`."""
+
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+
+        # Constructors take shorthands, so they accept more than the types of the fields.
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def __post_init__(self) -> None:
+        refuse(self.problems())
+
+    def problems(self) -> Iterator[str]:
+        """The mistakes that involve more than one field."""
+        return iter(())
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed, validated like a new definition."""
+        return type(self)(**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes)
+
+
+D = TypeVar("D", bound=Definition)
+_CONFIG = pydantic.ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+
+def definition(cls: type[D]) -> type[D]:
+    """Make a frozen pydantic dataclass whose mistakes are raised as one `DefinitionError`."""
+    made: Any = pydantic.dataclasses.dataclass(frozen=True, config=_CONFIG, repr="__repr__" not in vars(cls))(cls)
+    validate: Callable[..., None] = made.__init__
+
+    @functools.wraps(validate)
+    def construct(self: D, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            validate(self, *args, **kwargs)
+        except pydantic.ValidationError as error:
+            problems = [text for detail in error.errors() for text in _explain(made, detail)]
+        else:
+            return
+        raise DefinitionError(*problems)
+
+    made.__init__ = construct
+    return made
+
+
+def _explain(cls: Any, detail: Mapping[str, Any]) -> Iterator[str]:
+    fields = [field.name for field in dataclasses.fields(cls)]
+    path = [str(step) for step in detail["loc"]]
+    if path and path[0].isdigit() and int(path[0]) < len(fields):
+        path[0] = fields[int(path[0])]
+    where = f"{cls.__name__} {'.'.join(path)}".strip()
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, DefinitionError):
+        yield from (f"{where}: {problem}" if path else problem for problem in cause.problems)
+    elif detail["type"] == "unexpected_keyword_argument":
+        yield f"{where}: there is no such option. The options are: {choices(fields)}."
+    elif detail["type"] == "string_pattern_mismatch":
+        yield f"{where}: must not be blank."
+    else:
+        yield f"{where}: {str(cause or detail['msg']).rstrip('.')}."

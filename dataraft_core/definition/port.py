@@ -1,0 +1,54 @@
+"""Where a product goes, how it is partitioned, and how it is run."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from dataraft_core.definition.address import Address
+from dataraft_core.definition.frozen import Definition, Text, definition
+from dataraft_core.definition.protocols import is_path
+from dataraft_core.definition.sla import SLA, Date, Zone
+from dataraft_core.errors import DefinitionError
+
+
+def _target(value: Any) -> Any:
+    if is_path(value) or hasattr(value, "write") or hasattr(value, "execute"):
+        return value
+    raise DefinitionError(f"A target is a path or has write() or execute(), unlike this {type(value).__name__}.")
+
+
+@definition
+class Output(Definition):
+    """A port: a target, and when data is due there."""
+
+    target: Annotated[Any, BeforeValidator(_target)]
+    sla: SLA | None = None
+
+
+@definition
+class Daily(Definition):
+    """One partition per business date, held in the date column `column`. `end` is the last date."""
+
+    column: Text
+    start: Date | None = None
+    end: Date | None = None
+    timezone: Zone = "UTC"
+
+    def problems(self) -> Iterator[str]:
+        if self.start and self.end and self.start > self.end:
+            yield f"start {self.start} is after end {self.end}."
+
+
+@definition
+class ExecutionConfig(Definition):
+    """How a product is run. No verdict depends on it."""
+
+    engine: Literal["local", "spark"] | None = None
+    _: KW_ONLY
+    lake: Any = None
+    """Where a product with no ports is published."""
+    layer: Text | None = None
+    workdir: Address | None = None
+    """Holds what must outlive the process. The default is `DATARAFT_WORKDIR`, else `.dataraft`."""

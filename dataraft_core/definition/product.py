@@ -1,0 +1,173 @@
+"""A product: where a table comes from, what it must satisfy, and where it goes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import pyarrow as pa
+from pydantic import AfterValidator, BeforeValidator
+
+from dataraft_core.definition import sql
+from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
+from dataraft_core.definition.port import Daily, ExecutionConfig, Output
+from dataraft_core.definition.protocols import capabilities_of, is_input
+from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.errors import DefinitionError, choices
+
+TABLE_CHECKS = ("schema", "nonempty", "unique_key", "partition")
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+
+
+def safe_name(text: str) -> str:
+    """Ids and the names of ports, layers and reports become folder names, so they are kept plain."""
+    if not isinstance(text, str) or not _NAME.fullmatch(text):
+        raise DefinitionError(f"{text!r} is not a valid name. Use up to 128 letters, digits, '_', '-' and '.'.")
+    return text
+
+
+Name = Annotated[str, AfterValidator(safe_name)]
+
+
+def _source(value: Any) -> Any:
+    for name, item in value.items() if isinstance(value, Mapping) else [("the source", value)]:
+        if value is not None and not is_input(item):
+            kinds = "a table, a path, a function, a source adapter, a product, a result or a release"
+            raise DefinitionError(f"{name} is a {type(item).__name__}, but an input is {kinds}.")
+    return (FrozenDict(value) or None) if isinstance(value, Mapping) else value
+
+
+def _step(value: Any) -> Any:
+    if isinstance(value, str):
+        sql.query(value)
+    elif not callable(value) and not hasattr(value, "apply"):
+        raise DefinitionError("A step is an SQL query, a function of a table, or an object with apply().")
+    return value
+
+
+def _rule(value: Any) -> Rule | Reference:
+    return value if isinstance(value, Rule | Reference) else Rule(value)
+
+
+def _ports(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        raise DefinitionError("Give the ports names, as in {'lake': lake, 'warehouse': database}.")
+    return {} if value is None else value if isinstance(value, Mapping) else {"primary": value}
+
+
+def _port(value: Any) -> Output:
+    return value if isinstance(value, Output) else Output(value)
+
+
+@definition
+class Product(Definition):
+    """A table that arrives again and again, is checked, and is then committed to its ports in order."""
+
+    id: Name
+    source: Annotated[Any, BeforeValidator(_source)] = None
+    _: KW_ONLY
+    transform: Annotated[tuple[Annotated[Any, BeforeValidator(_step)], ...], BeforeValidator(one_or_many)] = ()
+    contract: Contract | None = None
+    rules: Annotated[
+        Mapping[Text, Annotated[Rule | Reference, BeforeValidator(_rule)]],
+        BeforeValidator(lambda rules: {} if rules is None else rules),
+        Frozen,
+    ] = FrozenDict()
+    outputs: Annotated[Mapping[Name, Annotated[Output, BeforeValidator(_port)]], BeforeValidator(_ports), Frozen] = (
+        FrozenDict()
+    )
+    partition_by: Daily | Text | None = None
+    catalogs: Annotated[tuple[Any, ...], BeforeValidator(one_or_many)] = ()
+    code_version: Text | None = None
+    execution: ExecutionConfig | None = None
+    owner: str | None = None
+    description: str | None = None
+
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        """The inputs by name. A lone one is named `input`."""
+        if self.source is None:
+            return {}
+        return self.source if isinstance(self.source, Mapping) else {"input": self.source}
+
+    @property
+    def references(self) -> Mapping[str, Reference]:
+        return {name: rule for name, rule in self.rules.items() if isinstance(rule, Reference)}
+
+    @property
+    def upstream(self) -> list["Product"]:
+        """The products that this one reads or refers to."""
+        parts = [*self.inputs.values(), *(reference.to for reference in self.references.values())]
+        return [part for part in parts if isinstance(part, Product)]
+
+    @property
+    def primary(self) -> Any:
+        """The first port's target, or None."""
+        return next((output.target for output in self.outputs.values()), None)
+
+    @property
+    def keeps_releases(self) -> bool:
+        return capabilities_of(self.primary).immutable
+
+    @property
+    def daily(self) -> Daily | None:
+        return self.partition_by if isinstance(self.partition_by, Daily) else None
+
+    @property
+    def partition_column(self) -> str | None:
+        return self.partition_by.column if isinstance(self.partition_by, Daily) else self.partition_by
+
+    def problems(self) -> Iterator[str]:
+        found = [*self._flow_problems(), *self._rule_problems(), *self._partition_problems(), *self._port_problems()]
+        return (f"Product {self.id}: {problem}" for problem in found)
+
+    def _flow_problems(self) -> Iterator[str]:
+        if len(self.inputs) > 1 and not self.transform:
+            yield "several inputs need a transform that combines them."
+        if len({str(name).casefold() for name in self.inputs}) < len(self.inputs):
+            yield "two inputs have names that differ only by letter case."
+        for number, step in enumerate(self.transform):
+            if isinstance(step, str) and self.inputs:
+                visible = dict.fromkeys([*self.inputs, *(["input"] if number or len(self.inputs) == 1 else [])])
+                yield from sql.unknown_tables(sql.query(step), visible)
+        if any(not hasattr(catalog, "publish") for catalog in self.catalogs):
+            yield "a catalog needs a publish(record) method."
+
+    def _rule_problems(self) -> Iterator[str]:
+        for name in self.rules:
+            if name in TABLE_CHECKS or ":" in name:
+                yield f"the rule name {name!r} is kept for contract checks: {choices(TABLE_CHECKS)} and names with ':'."
+        for name, reference in self.references.items():
+            yield from _unknown_columns(f"the reference {name}", reference.columns, self.contract)
+            if isinstance(reference.to, Product):
+                yield from _unknown_columns(f"on= of {name}", reference.target_columns, reference.to.contract)
+
+    def _partition_problems(self) -> Iterator[str]:
+        if not self.partition_column or not self.contract:
+            return
+        column = self.contract.columns.get(self.partition_column)
+        if column is None:
+            yield from _unknown_columns("partition_by", [self.partition_column], self.contract)
+        elif self.daily and column.type != "date":
+            yield f"Daily needs a date column, but {self.partition_column} is {column.type}."
+        elif not can_partition(column.arrow_type):
+            yield f"partition_by needs a string, integer, bool or date column, not {column.type}."
+
+    def _port_problems(self) -> Iterator[str]:
+        for name, output in list(self.outputs.items())[1:]:
+            if hasattr(output.target, "execute") and not hasattr(output.target, "write"):
+                yield f"the port {name} owns its transaction, so it must be the first port."
+
+    def __repr__(self) -> str:
+        return f"Product({self.id!r}, rules={list(self.rules)}, outputs={list(self.outputs)})"
+
+
+def can_partition(arrow: pa.DataType) -> bool:
+    return pa.types.is_integer(arrow) or arrow in (pa.string(), pa.date32(), pa.bool_())
+
+
+def _unknown_columns(user: str, names: Any, contract: Contract | None) -> Iterator[str]:
+    for name in names:
+        if contract and not contract.allow_extra and name not in contract.columns:
+            yield f"{user} names the column {name!r}, but the columns are: {choices(contract.columns)}."

@@ -1,0 +1,149 @@
+"""Reading users' SQL without running it: what it uses, how much of a table it needs, and whether it is allowed."""
+
+import functools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlglot
+from sqlglot import exp
+
+from dataraft_core.errors import DefinitionError, choices, refuse
+
+# DuckDB aggregates and clocks that sqlglot parses as unknown functions.
+_AGGREGATES = frozenset(
+    "arbitrary arg_max_null arg_max_nulls_last arg_min_null arg_min_nulls_last bitstring_agg count_star entropy favg "  # noqa: SIM905
+    "fsum geomean geometric_mean histogram histogram_exact kahan_sum kurtosis_pop mad mean product reservoir_quantile "
+    "sem sumkahan wavg weighted_avg".split()
+)
+_CLOCKS = ("now", "today", "age", "ago", "current_", "get_current_", "transaction_timestamp", "uuid", "gen_random_")
+_CLOCK_NODES = (
+    exp.CurrentDate,
+    exp.CurrentTime,
+    exp.CurrentTimestamp,
+    exp.Localtime,
+    exp.Localtimestamp,
+    exp.Rand,
+    exp.Uuid,
+)
+_NEVER_BOOLEAN = (
+    *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg, exp.Pow, exp.DPipe, exp.Literal),
+    *(exp.Count, exp.Sum, exp.Avg, exp.Abs, exp.Length, exp.Round, exp.Upper, exp.Lower, exp.Tuple),
+)
+_GENERATORS = ("range", "generate_series", "unnest")
+
+
+@dataclass(frozen=True)
+class Sql:
+    """One parsed expression or query."""
+
+    text: str
+    scope: Literal["row", "window", "table"]
+    """`row` needs one row at a time; `window` sees other rows; `table` aggregates them to one value."""
+    names: frozenset[str] | None
+    """Every name that could be a column, case-folded; None if the SQL can use any column."""
+    tables: frozenset[str]
+    dated: bool
+    volatile: bool
+
+    def columns(self, available: Collection[str]) -> list[str]:
+        return [name for name in available if self.names is None or name.casefold() in self.names]
+
+
+@functools.lru_cache(maxsize=4096)
+def expression(text: str) -> Sql:
+    """One expression over the table `input`."""
+    tree = _parse(text)
+    is_query = isinstance(tree, exp.Query) and not isinstance(tree, exp.Subquery)
+    if is_query or not isinstance(tree, exp.Condition | exp.Subquery | exp.Filter | exp.AtTimeZone | exp.Escape):
+        raise DefinitionError(f"{text!r} must be one SQL expression, such as 'amount >= 0'.")
+    sql = _summarize(text, tree)
+    refuse(unknown_tables(sql, ["input"]))
+    return sql
+
+
+@functools.lru_cache(maxsize=4096)
+def condition(text: str) -> Sql:
+    """One expression that can be true or false."""
+    sql = expression(text)
+    if isinstance(_parse(text).unnest(), _NEVER_BOOLEAN):
+        raise DefinitionError(f"{text!r} is neither true nor false. Compare it with something, as in 'amount >= 0'.")
+    return sql
+
+
+@functools.lru_cache(maxsize=4096)
+def query(text: str) -> Sql:
+    tree = _parse(text)
+    if not isinstance(tree, exp.Query | exp.Pivot | exp.Values) or tree.find(exp.Into, exp.DML):
+        raise DefinitionError(f"{text!r} must be one SQL query, such as 'SELECT * FROM input'.")
+    return _summarize(text, tree)
+
+
+def unknown_tables(sql: Sql, inputs: Collection[str]) -> Iterator[str]:
+    for table in sorted(sql.tables - {name.casefold() for name in inputs}):
+        yield f"{sql.text!r} reads {table!r}, but it can read only: {choices(inputs)}."
+
+
+def quote(name: str) -> str:
+    """A name as an SQL identifier."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(text: str) -> exp.Expr:
+    try:
+        statements = [
+            tree for tree in sqlglot.parse(text, dialect="duckdb") if tree and not isinstance(tree, exp.Semicolon)
+        ]
+    except sqlglot.errors.SqlglotError as error:
+        details = getattr(error, "errors", None)
+        place = f" near line {details[0]['line']}, column {details[0]['col']}" if details else ""
+        raise DefinitionError(f"{text!r} is not valid SQL{place}.") from None
+    if len(statements) != 1:
+        raise DefinitionError(f"{text!r} must be exactly one SQL statement.")
+    return statements[0]
+
+
+def _summarize(text: str, tree: exp.Expr) -> Sql:
+    nodes = list(tree.walk())
+    parameters = {node.name for node in nodes if isinstance(node, exp.Placeholder)}
+    if parameters - {"business_date"}:
+        raise DefinitionError(f"{text!r} has an unknown parameter. The only one is $business_date.")
+    tables = set()
+    for node in nodes:
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
+            tables.add(".".join(part.name for part in node.parts).casefold())
+        elif isinstance(node, exp.Table) and not _generates_rows(node.this):
+            raise DefinitionError(f"{text!r} calls a table function. SQL here reads its inputs, never files.")
+    tables -= {node.alias.casefold() for node in nodes if isinstance(node, exp.CTE)}
+    names = frozenset(node.name.casefold() for node in nodes if isinstance(node, exp.Identifier))
+    return Sql(
+        text=text,
+        scope=_scope(nodes),
+        names=None if any(map(_uses_any_column, nodes)) else names,
+        tables=frozenset(tables),
+        dated=bool(parameters),
+        volatile=any(isinstance(node, _CLOCK_NODES) or _unknown_function(node).startswith(_CLOCKS) for node in nodes),
+    )
+
+
+def _scope(nodes: list[exp.Expr]) -> Literal["row", "window", "table"]:
+    aggregates = (node for node in nodes if isinstance(node, exp.AggFunc) or _unknown_function(node) in _AGGREGATES)
+    if any(not node.find_ancestor(exp.Window, exp.Select) for node in aggregates):
+        return "table"
+    return "window" if any(isinstance(node, exp.Window | exp.Query) for node in nodes) else "row"
+
+
+def _uses_any_column(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Star):
+        return not isinstance(node.parent, exp.Count)
+    whole_row = isinstance(node, exp.Column) and node.name.casefold() == "input"
+    return whole_row or isinstance(node, exp.Columns | exp.PositionalColumn)
+
+
+def _generates_rows(node: exp.Expr) -> bool:
+    return isinstance(node, exp.GenerateSeries | exp.Unnest) or _unknown_function(node) in _GENERATORS
+
+
+def _unknown_function(node: exp.Expr) -> str:
+    return node.name.lower() if isinstance(node, exp.Anonymous) else ""

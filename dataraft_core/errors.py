@@ -1,0 +1,167 @@
+"""Every error that DataRaft raises.
+
+A message never holds a cell value, a credential or another library's exception text, so it is safe to log. Those
+details stay in `__cause__` and in the result.
+"""
+
+import functools
+import importlib
+import os
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+
+class DataRaftError(Exception):
+    """The root of all DataRaft errors. `result` is set when a run failed."""
+
+    result: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (getattr(type(self), "_kinds", (type(self),)), self.args), self.__dict__
+
+
+class DefinitionError(DataRaftError, ValueError):
+    """A definition or a call is wrong. `problems` lists every mistake that was found."""
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = problems
+        listed = f"{len(problems)} problems:" + "".join(f"\n- {problem}" for problem in problems)
+        super().__init__(problems[0] if len(problems) == 1 else listed)
+
+
+class BlockedError(DataRaftError):
+    """The gate refused a delivery, and no port was touched."""
+
+    @property
+    def checks(self) -> Mapping[str, Any]:
+        """The checks of the product that was blocked, which may be an upstream one."""
+        blocked = (
+            run for run in (self.result, *self.result.upstream.values()) if run.status == "blocked" and run.checks
+        )
+        return next(blocked, self.result).checks
+
+
+class ContractError(BlockedError):
+    """The delivery breaks its contract."""
+
+
+class QualityError(BlockedError):
+    """The delivery breaks a rule, or a rule could not be evaluated."""
+
+
+class SourceError(DataRaftError):
+    """An input could not be read."""
+
+
+class MissingSourceError(SourceError):
+    """An input does not exist yet. The run's status is `missing`."""
+
+
+class TransformError(DataRaftError):
+    """A transform failed."""
+
+
+class PublishError(DataRaftError):
+    """A port could not be written. `retry_ports` resumes the run."""
+
+
+class LakeError(DataRaftError):
+    """The lake refused a request, or does not hold what was asked for."""
+
+
+class NoReleaseError(LakeError, MissingSourceError):
+    """The release was never published, or has been cleaned away."""
+
+
+class ConflictError(DataRaftError):
+    """The request clashes with another run or with data that is already published."""
+
+
+class KeyClashError(ConflictError):
+    """Rows that a port keeps already hold these `values` of columns that must be unique."""
+
+    def __init__(self, message: str, values: Any) -> None:
+        super().__init__(message)
+        self.values = values
+
+
+class BackendError(DataRaftError):
+    """A connection or a lock could not be had. Raised together with the error of the step that needed it."""
+
+
+class DependencyError(DataRaftError):
+    """An optional package is not installed."""
+
+    def __init__(self, package: str, purpose: str, extra: str) -> None:
+        self.package, self.purpose = package, purpose
+        super().__init__(f"{purpose} needs {package}. In a clone of DataRaft, run: pip install '.[{extra}]'")
+
+
+class DbtError(DataRaftError):
+    """dbt could not build. `nodes` holds each node's result, and `log` the path of dbt's log."""
+
+    def __init__(self, message: str, nodes: Mapping[str, Any] | None = None, log: str | None = None) -> None:
+        self.nodes, self.log = nodes or {}, log
+        super().__init__(f"{message} See the log: {log}" if log else message)
+
+
+class MetricError(DataRaftError):
+    """A figure cannot be measured or frozen as asked."""
+
+
+Error = TypeVar("Error", bound=DataRaftError)
+
+
+def wrap(kind: type[Error], doing: str, cause: BaseException) -> Error:
+    """An error of `kind` that says what failed, and that the `except` clause for its cause catches too."""
+    also: type[DataRaftError] | None = None
+    if isinstance(cause, ConnectionError | TimeoutError):
+        also = BackendError
+    elif isinstance(cause, DataRaftError):
+        also = type(cause)
+    error = _unpickle((kind, also) if also else (kind,), (f"{doing}: {explain(cause)}",))
+    if isinstance(cause, DataRaftError):
+        error.__dict__.update(cause.__dict__)
+    error.__cause__ = cause
+    return cast(Error, error)
+
+
+def explain(cause: BaseException) -> str:
+    """What can safely be said of any exception."""
+    if isinstance(cause, DataRaftError):
+        return str(cause)
+    if isinstance(cause, OSError) and cause.errno:
+        place = f" ({cause.filename})" if isinstance(cause.filename, str) and "://" not in cause.filename else ""
+        return f"{os.strerror(cause.errno)}{place}."
+    return f"it raised {type(cause).__name__}."
+
+
+def choices(names: Iterable[object]) -> str:
+    return ", ".join(map(str, names)) or "none"
+
+
+def refuse(problems: Iterable[str]) -> None:
+    """Raise all of the problems at once, if there are any."""
+    if found := list(dict.fromkeys(problems)):
+        raise DefinitionError(*found)
+
+
+def require(package: str, purpose: str, extra: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise DependencyError(package, purpose, extra) from error
+
+
+@functools.cache
+def _combined(kinds: tuple[type[DataRaftError], ...]) -> type[DataRaftError]:
+    every = list(dict.fromkeys(part for kind in kinds for part in getattr(kind, "_kinds", (kind,))))
+    bases = tuple(kind for kind in every if not any(other is not kind and issubclass(other, kind) for other in every))
+    return bases[0] if len(bases) == 1 else type(bases[0].__name__, bases, {"_kinds": bases, "__module__": __name__})
+
+
+def _unpickle(kinds: tuple[type[DataRaftError], ...], args: tuple[Any, ...]) -> DataRaftError:
+    kind = _combined(kinds)
+    return kind.__new__(kind, *args)

@@ -1,0 +1,1 @@
+"""DataRaft products as Dagster assets."""
