@@ -1,0 +1,153 @@
+"""A delivery: one snapshot of a table, as an ordered set of pieces."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.delivery import frames
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.pieces import (
+    FilteredPiece,
+    Loader,
+    MemoryPiece,
+    Piece,
+    Positions,
+    hold,
+    piece_rows,
+    within,
+)
+from dataraft_core.delivery.spelling import Notation
+from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.scratch import Scratch
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """A record of a file that could not become a row. `reason` holds no cell value; `text` does."""
+
+    file: str
+    line: int
+    reason: str
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a reader knows of the files behind a delivery."""
+
+    blobs: tuple[Blob, ...] = ()
+    notation: Notation | None = None
+    """Set if the string columns are untyped text, which the gate has yet to read as numbers, dates and so on."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """Types that the source declares, for columns that no contract covers."""
+    flaws: tuple[Flaw, ...] = ()
+    locate: Callable[[Positions], tuple[Sequence[str], Sequence[int]]] | None = None
+    """The file (or sheet) and the line of the rows at sorted positions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    schema: pa.Schema
+    pieces: tuple[Piece, ...] = field(repr=False)
+    origin: Origin = field(default=Origin(), repr=False)
+    files: tuple[Blob, ...] = field(default=(), repr=False)
+    """Parquet files that hold exactly these rows and types, if there are any: they can be published as they are."""
+
+    @classmethod
+    def of(cls, data: Any, scratch: Scratch | None = None) -> "Delivery":
+        """From a pandas, Arrow or polars table, or from a stream or iterable of them."""
+        if isinstance(data, Delivery):
+            return data
+        if (table := frames.as_table(data)) is not None:
+            count = -(-table.num_rows // piece_rows(table.num_columns))
+            bounds = np.linspace(0, table.num_rows, count + 1, dtype=np.int64).tolist()
+            pieces = (MemoryPiece(table.slice(start, end - start)) for start, end in itertools.pairwise(bounds))
+            return cls(table.schema, tuple(pieces))
+        schema, tables = frames.as_stream(data)
+        room = scratch or Scratch()
+        return cls(schema, tuple(hold(table, room) for table in _regrouped(tables, piece_rows(len(schema)))))
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    def map(
+        self, work: Callable[[int, pa.Table], R], columns: Sequence[str] | None = None, encoded: bool = False
+    ) -> Iterator[R]:
+        """Call `work(position of the first row, rows)` for each part, on all cores. Results come in order."""
+        return in_parallel(lambda part: work(part[0], part[2]()), self._parts(columns, encoded))
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return self.map(lambda _, table: table, columns)
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        return (batch for table in self.tables(columns) for batch in table.to_batches())
+
+    def reader(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self._schema_of(columns), self.batches(columns))
+
+    def collect(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return self._joined(self.tables(columns), columns)
+
+    def to_pandas(self) -> Any:
+        return frames.to_pandas(self.collect())
+
+    def take(self, positions: Positions, columns: Sequence[str] | None = None) -> pa.Table:
+        """The rows at sorted positions. Only the parts that hold one are read."""
+        wanted = ((within(positions, start, rows), load) for start, rows, load in self._parts(columns, False))
+        tables = in_parallel(lambda part: part[1]().take(part[0]), (part for part in wanted if len(part[0])))
+        return self._joined(tables, columns)
+
+    def without(self, positions: Positions) -> "Delivery":
+        """This delivery less the rows at sorted positions."""
+        if not len(positions):
+            return self
+        pieces = (FilteredPiece(piece, within(positions, start, piece.rows)) for start, piece in self.placed())
+        return replace(self, pieces=tuple(pieces), files=())
+
+    def select(self, columns: Sequence[str]) -> "Delivery":
+        same = set(columns) == set(self.schema.names)
+        return replace(self, schema=self._schema_of(columns), files=self.files if same else ())
+
+    def placed(self) -> Iterator[tuple[int, Piece]]:
+        """Each piece, with the position of its first row."""
+        return zip(itertools.accumulate((piece.rows for piece in self.pieces), initial=0), self.pieces, strict=False)
+
+    def _parts(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
+        start, names = 0, self._schema_of(columns).names
+        for piece in self.pieces:
+            for rows, load in piece.parts(names, encoded):
+                if rows:
+                    yield start, rows, load
+                start += rows
+
+    def _schema_of(self, columns: Sequence[str] | None) -> pa.Schema:
+        if columns is None:
+            return self.schema
+        if unknown := set(columns) - set(self.schema.names):
+            raise DefinitionError(f"There is no column {choices(unknown)}. There are: {choices(self.schema.names)}.")
+        return pa.schema([self.schema.field(name) for name in columns])
+
+    def _joined(self, tables: Iterable[pa.Table], columns: Sequence[str] | None) -> pa.Table:
+        return pa.concat_tables(list(tables) or [self._schema_of(columns).empty_table()])
+
+
+def _regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """The same rows in tables of about `size` rows."""
+    waiting, rows = [], 0
+    for table in tables:
+        for start in range(0, table.num_rows, size):
+            waiting.append(table.slice(start, size))
+            rows += waiting[-1].num_rows
+            if rows * 2 >= size:
+                yield pa.concat_tables(waiting)
+                waiting, rows = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)

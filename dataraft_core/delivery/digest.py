@@ -1,0 +1,66 @@
+"""A hash of a delivery's content that does not depend on how it is cut into pieces."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.definition.types import storable
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.pieces import as_mask, whole
+from dataraft_core.delivery.text import text_bytes
+
+
+def digest_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def content_digest(delivery: Delivery) -> str:
+    """Of the bytes, for a delivery that was read from files; else of the values."""
+    if blobs := delivery.origin.blobs:
+        return digest_of(*in_parallel(lambda blob: blob.sha256, blobs))
+    names = delivery.schema.names
+    if len(set(names)) < len(names):
+        return digest_of(names, delivery.rows)
+    hashes = {name: _ColumnHash() for name in names}
+    for table in delivery.tables():
+        list(in_parallel(lambda pair: hashes[pair[0]].update(whole(pair[1])), zip(names, table.columns, strict=True)))
+    return digest_of(
+        {field.name: [str(storable(field.type)), *hashes[field.name].finish()] for field in delivery.schema}
+    )
+
+
+class _ColumnHash:
+    """Null positions, lengths and values are hashed as separate streams, so where they are cut leaves no trace."""
+
+    def __init__(self) -> None:
+        self._nulls, self._lengths, self._values = (hashlib.sha256() for _ in range(3))
+        self._rows = 0
+
+    def update(self, values: pa.Array) -> None:
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        if values.null_count:
+            self._nulls.update((np.flatnonzero(as_mask(values.is_null())) + self._rows).data)
+        self._rows += len(values)
+        values = values.drop_null() if values.null_count else values
+        if not len(values):
+            return
+        if storable(values.type) in (pa.string(), pa.binary()):
+            values = values.cast(pa.binary())
+            self._lengths.update(pc.binary_length(values).to_numpy())
+            self._values.update(text_bytes(values).data)
+        elif pa.types.is_boolean(values.type):
+            self._values.update(as_mask(values).data)
+        elif pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
+            width = values.type.byte_width
+            self._values.update(values.buffers()[1].slice(values.offset * width, len(values) * width))
+        else:
+            self._values.update("".join(f"{value!r}\n" for value in values.to_pylist()).encode())
+
+    def finish(self) -> list[str]:
+        return [stream.hexdigest() for stream in (self._nulls, self._lengths, self._values)]

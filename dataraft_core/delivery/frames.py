@@ -1,0 +1,114 @@
+"""Between users' tables (pandas, polars, Arrow, streams) and Arrow, losing nothing."""
+
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from dataraft_core.definition.protocols import Rows
+from dataraft_core.definition.types import is_list
+from dataraft_core.delivery.convert import convert
+from dataraft_core.errors import DataRaftError
+
+_PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def as_table(data: Any) -> pa.Table | None:
+    """An Arrow table, if `data` is a table that is already in memory."""
+    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+        return _plain(_from_pandas(data))
+    if "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame | sys.modules["polars"].LazyFrame):
+        return _plain(data.lazy().collect().to_arrow())
+    return _plain(pa.table(data)) if isinstance(data, pa.Table | pa.RecordBatch) else None
+
+
+def as_stream(data: Any) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The schema and the tables of an Arrow stream, or of an iterable of tables."""
+    if hasattr(type(data), "__arrow_c_stream__"):
+        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        data = itertools.chain([reader.schema.empty_table()], reader)
+    tables = map(_one_table, data if isinstance(data, Iterable) and not isinstance(data, str | dict) else [data])
+    if (first := next(tables, None)) is None:
+        raise DataRaftError("The stream held no batch, so its columns are unknown. Yield an empty table instead.")
+    return first.schema, itertools.chain([first], (_like(first.schema, table) for table in tables))
+
+
+def to_pandas(table: pa.Table) -> Any:
+    """Integers and booleans get pandas' nullable types, so that a null never turns them into floats or objects."""
+    import pandas as pd
+
+    def dtype(arrow: pa.DataType) -> Any:
+        if pa.types.is_integer(arrow):
+            return pd.api.types.pandas_dtype(str(arrow).replace("uint", "UInt").replace("int", "Int"))
+        if pa.types.is_boolean(arrow):
+            return pd.BooleanDtype()
+        return pd.ArrowDtype(arrow) if pa.types.is_nested(arrow) else None
+
+    # The copy is writable, and writing to it cannot reach the rows that are being checked.
+    return table.to_pandas(types_mapper=dtype).copy()
+
+
+def as_argument(rows: Rows, function: Callable[..., Any], name: str | None = None) -> Any:
+    """The rows in the form that a parameter (by default the first) asks for: Arrow if annotated so, else pandas."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        return rows.to_pandas()
+    parameter = parameters.get(name) if name else next(iter(parameters.values()), None)
+    annotation = parameter.annotation if parameter else None
+    wants_arrow = annotation is pa.Table or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Table")
+    return rows.collect() if wants_arrow else rows.to_pandas()
+
+
+def _one_table(data: Any) -> pa.Table:
+    if (table := as_table(data)) is None:
+        raise DataRaftError(f"Expected a pandas, Arrow or polars table, but got a {type(data).__name__}.")
+    return table
+
+
+def _like(schema: pa.Schema, table: pa.Table) -> pa.Table:
+    if table.schema == schema:
+        return table
+    if sorted(table.column_names) == sorted(schema.names):
+        converted = [convert(table[field.name], field.type) for field in schema]
+        if all(misfits is None for _, misfits in converted):
+            return pa.table([values for values, _ in converted], schema=schema)
+    raise DataRaftError("A later batch has other columns or types than the first. Give all batches one schema.")
+
+
+def _plain(table: pa.Table) -> pa.Table:
+    """Without metadata and nullability claims, and without view types, which few kernels support."""
+    columns = [column.cast(_PLAIN[column.type]) if column.type in _PLAIN else column for column in table.columns]
+    return pa.table(columns, names=table.column_names)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    columns = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
+    return pa.table([_from_series(values) for _, values in columns], names=[str(name) for name, _ in columns])
+
+
+def _from_series(values: Any) -> pa.Array:
+    import pandas as pd
+
+    try:
+        # Arrow would share a numpy buffer that the caller can still write to.
+        array = pa.array(values if values.dtype == object else values.copy(), from_pandas=True)
+        if values.dtype != object or pa.types.is_string(array.type) or is_list(array.type) or _uniform(values):
+            return array
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        pass
+    # Python objects of mixed kinds go on as text, for the contract to judge cell by cell.
+    return pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.string())
+
+
+def _uniform(values: Any) -> bool:
+    """False where Arrow would coerce silently: datetimes among dates, or aware datetimes among naive ones."""
+    kinds = {
+        (type(value), getattr(value, "tzinfo", None) is None) for value in values.dropna() if hasattr(value, "year")
+    }
+    return len(kinds) <= 1

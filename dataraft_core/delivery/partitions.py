@@ -1,0 +1,52 @@
+"""A delivery's rows by the value of one column."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import Piece, as_mask, hold, whole
+from dataraft_core.errors import DefinitionError
+from dataraft_core.storage.scratch import Scratch
+
+MOST_PARTITIONS = 10_000
+
+
+def partition_values(delivery: Delivery, column: str) -> tuple[Any, ...]:
+    values: set[Any] = set()
+    for found in delivery.map(lambda _, table: pc.unique(table[column]).to_pylist(), [column]):
+        values.update(found)
+        if len(values) > MOST_PARTITIONS:
+            raise DefinitionError(
+                f"One delivery may hold {MOST_PARTITIONS:,} partitions, and {column} has more values."
+            )
+    return tuple(sorted(values))
+
+
+def only_partitions(delivery: Delivery, column: str, values: Collection[Any]) -> Delivery:
+    wanted = pa.array(values, delivery.schema.field(column).type)
+    others = delivery.map(
+        lambda start, table: np.flatnonzero(~as_mask(pc.is_in(table[column], wanted))) + start, [column]
+    )
+    return delivery.without(np.concatenate([np.empty(0, np.int64), *others]))
+
+
+def split_partitions(delivery: Delivery, column: str, scratch: Scratch) -> dict[Any, Delivery]:
+    """One delivery for each value, in one pass. Rows keep their order within each."""
+
+    def split(_: int, table: pa.Table) -> list[tuple[Any, Piece]]:
+        encoded = whole(table[column]).dictionary_encode()
+        codes = encoded.indices.to_numpy()
+        grouped, ends = table.take(np.argsort(codes, kind="stable")), np.cumsum(np.bincount(codes)).tolist()
+        slices = (hold(grouped.slice(start, end - start), scratch) for start, end in itertools.pairwise([0, *ends]))
+        return list(zip(encoded.dictionary.to_pylist(), slices, strict=True))
+
+    pieces = defaultdict(list)
+    for value, piece in itertools.chain.from_iterable(delivery.map(split)):
+        pieces[value].append(piece)
+    return {value: Delivery(delivery.schema, tuple(found)) for value, found in pieces.items()}

@@ -1,0 +1,187 @@
+"""What one piece of text means as a number, a date or a boolean. `text.py` holds the fast paths for whole columns."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from decimal import Context, Decimal, Inexact, InvalidOperation
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+
+class MisfitError(ValueError):
+    """The text is not exactly a value of the type. The message gives the reason, never the text."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes numbers and dates. What is not declared is accepted only where it has one meaning."""
+
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    commas_seen: bool = False
+    """Other numbers in the file have a decimal comma, so a point may separate thousands."""
+
+
+DECIMAL_COMMA = r"\s*[+-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}([. ]\d{3})+),\d+)\s*"
+"""A number whose comma cannot be one that separates thousands."""
+
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_SPACES = "[ '\u2019\u00a0\u202f]"
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}]|{_SPACES})\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,4}})?",
+        re.ASCII,
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MOMENT = re.compile(
+    r"(?P<day>.*?\d)(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r" *(?P<half>[ap]m)? *(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+_LONGEST = 200
+
+
+def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
+    """The value that `text` spells, or None for blank text. Raises `MisfitError` unless it is exact."""
+    text = text.strip()
+    if not text:
+        return None
+    if len(text) > _LONGEST:
+        raise MisfitError(f"longer than {_LONGEST} characters")
+    if pa.types.is_boolean(target):
+        if text.lower() not in _BOOLEANS:
+            raise MisfitError("not true or false, yes or no, 1 or 0")
+        return _BOOLEANS[text.lower()]
+    if pa.types.is_temporal(target):
+        return _moment_as(_moment(text, notation.date_format), target)
+    text = text.lower().replace("\u2212", "-")
+    if pa.types.is_floating(target) and text.lstrip("+-") in ("nan", "inf", "infinity") and text[1] not in "+-":
+        return float(text)
+    number = _number(text, notation, whole=pa.types.is_integer(target))
+    if pa.types.is_floating(target):
+        return _float(number, target, scientific="e" in text)
+    if pa.types.is_integer(target) and "e" in text:
+        raise MisfitError("in scientific notation, which may have lost digits")
+    return _integer(number, target) if pa.types.is_integer(target) else _decimal(number, target)
+
+
+def _number(text: str, notation: Notation, whole: bool) -> Decimal:
+    readings = {
+        mark: Decimal(re.sub(rf"[^\d{mark}e+-]", "", text).replace(",", "."))
+        for mark in notation.decimal or ".,"
+        if _NUMBER[mark].fullmatch(text)
+    }
+    if not readings:
+        raise MisfitError("not a number")
+    if len(set(readings.values())) > 1:
+        # A point is a decimal point unless something speaks against it: 4.500 is a price, but 1.000 items are not 1.
+        if "," in text or notation.commas_seen or (whole and readings["."] == int(readings["."])):
+            raise MisfitError(
+                "ambiguous: the mark could separate decimals or thousands. Set decimal='.' or decimal=','"
+            )
+        return readings["."]
+    return next(iter(readings.values()))
+
+
+def _integer(number: Decimal, target: pa.DataType) -> int:
+    if number != int(number):
+        raise MisfitError("not a whole number")
+    if not -(1 << target.bit_width - 1) <= number < 1 << target.bit_width - 1:
+        raise MisfitError(f"outside the range of {target}")
+    return int(number)
+
+
+def _decimal(number: Decimal, target: pa.DataType) -> Decimal:
+    exact = Context(prec=target.precision, traps=[Inexact, InvalidOperation])
+    try:
+        return number.quantize(Decimal(1).scaleb(-target.scale), context=exact)
+    except ArithmeticError:
+        raise MisfitError(f"more digits than decimal({target.precision},{target.scale}) holds") from None
+
+
+def _float(number: Decimal, target: pa.DataType, scientific: bool) -> float:
+    """The nearest double. Lost whole digits do not fit, nor does anything that float32 would print differently."""
+    value = float(number)
+    if math.isinf(value) or (value == 0) != (number == 0):
+        raise MisfitError("outside the range of a float")
+    if abs(value) >= 1 << 53 and not scientific and number not in (Decimal(value), Decimal(repr(value))):
+        raise MisfitError("more digits than a float holds")
+    if target == pa.float32():
+        with np.errstate(over="ignore"):
+            single = np.float32(value)
+        if value not in (float(single), float(str(single))):
+            raise MisfitError("more digits than float32 holds")
+    return value
+
+
+def _moment(text: str, date_format: str | None) -> datetime:
+    if date_format and (declared := _strptime(text, date_format)):
+        return declared
+    if not (match := _MOMENT.fullmatch(text.lower())):
+        raise MisfitError("not a date")
+    hour, minute, second = (int(match[name] or 0) for name in ("hour", "minute", "second"))
+    fraction = (match["fraction"] or "").rstrip("0")
+    if len(fraction) > 6:
+        raise MisfitError("finer than a microsecond")
+    try:
+        if match["half"]:
+            hour = range(1, 13).index(hour) + 1
+            hour = hour % 12 + 12 * (match["half"] == "pm")
+        zone = match["zone"] and (UTC if match["zone"].isalpha() else time.fromisoformat("00" + match["zone"]).tzinfo)
+        clock = time(hour, minute, second, int(fraction.ljust(6, "0")), zone or None)
+    except ValueError:
+        raise MisfitError("not a time of day") from None
+    return datetime.combine(_day(match["day"], date_format), clock)
+
+
+def _day(text: str, date_format: str | None) -> date:
+    if date_format and (declared := _strptime(text, date_format)):
+        return declared.date()
+    if date_format and not re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        raise MisfitError("not in the declared date_format")
+    compact = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text, re.ASCII)
+    words = compact.groups() if compact else re.split(r"[-/., ]+", text)
+    if len(words) != 3:
+        raise MisfitError("not a date")
+    a, b, c = words
+    if len(a) != 4 and len(c) != 4:
+        raise MisfitError("not a date with a four-digit year. Set date_format, such as '%d/%m/%y'")
+    orders = [(a, b, c)] if len(a) == 4 and a.isdigit() else [(c, b, a), (c, a, b)]
+    days = {day for order in orders if (day := _calendar_day(*order))}
+    if len(days) > 1:
+        raise MisfitError("day and month are ambiguous. Set date_format, such as '%d/%m/%Y' or '%m/%d/%Y'")
+    if not days:
+        raise MisfitError("not a date")
+    return days.pop()
+
+
+def _calendar_day(year: str, month: str, day: str) -> date | None:
+    named = [str(number) for number, name in enumerate(_MONTHS, 1) if len(month) >= 3 and name.startswith(month)]
+    parts = (year, named[0] if named else month, day)
+    try:
+        return date(*map(int, parts)) if all(part.isascii() and part.isdigit() for part in parts) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _strptime(text: str, date_format: str) -> datetime | None:
+    try:
+        return datetime.strptime(text, date_format)
+    except ValueError:
+        return None
+
+
+def _moment_as(moment: datetime, target: pa.DataType) -> date | datetime:
+    zoned = pa.types.is_timestamp(target) and target.tz is not None
+    if moment.tzinfo and not zoned:
+        raise MisfitError("has a time zone, which only timestamptz can hold")
+    if zoned and not moment.tzinfo:
+        raise MisfitError("has no time zone, so the instant is unknown")
+    if pa.types.is_date(target) and moment.time() != time():
+        raise MisfitError("has a time of day, which a date cannot hold")
+    return moment.date() if pa.types.is_date(target) else moment

@@ -1,0 +1,95 @@
+"""SQL over deliveries, in a DuckDB that can reach no file, network or extension."""
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import PIECE_ROWS
+from dataraft_core.errors import DefinitionError
+from dataraft_core.storage.scratch import Scratch
+
+GATE_MEMORY = "1GB"
+"""What the gate's whole-delivery queries may hold before they spill to disk."""
+
+Tables = Mapping[str, Delivery | pa.Table]
+Parameters = Mapping[str, Any] | Sequence[Any] | None
+
+_starting = threading.Lock()
+
+
+def fetch(query: str, tables: Tables, parameters: Parameters = None) -> pa.Table:
+    """Run one query on the calling thread alone, so that even a floating-point sum always comes out the same."""
+    with _session(tables, serial=True) as session:
+        statements = session.extract_statements(query)
+        if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+            raise DefinitionError("Only a single SELECT can run here.")
+        return _relation(session, query, parameters).to_arrow_table(PIECE_ROWS)
+
+
+def derive(query: str, tables: Tables, parameters: Parameters, scratch: Scratch) -> Delivery:
+    """Run a query on all cores, streaming its rows into a new delivery."""
+    with _session(tables, serial=False) as session:
+        return Delivery.of(_relation(session, query, parameters).to_arrow_reader(PIECE_ROWS), scratch)
+
+
+def diagnose(error: BaseException) -> str | None:
+    """The name that a query got wrong, if that is why it failed. The rest of DuckDB's text may quote cell values."""
+    if isinstance(error, duckdb.BinderException) and (name := re.search(r'Referenced column ("[^"]*")', str(error))):
+        return f"there is no column {name[1]}."
+    if isinstance(error, duckdb.CatalogException) and (
+        name := re.search(r"(\w+) with name (\S+) does not", str(error))
+    ):
+        return f"there is no {name[1].lower()} {name[2]}."
+    return None
+
+
+@dataclass(frozen=True)
+class _Scannable:
+    """Gives DuckDB a fresh stream for each scan, so a query may read a table twice."""
+
+    rows: Delivery | pa.Table
+
+    def __arrow_c_schema__(self) -> object:
+        return self.rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return (self.rows.reader() if isinstance(self.rows, Delivery) else self.rows).__arrow_c_stream__()
+
+
+def _relation(session: duckdb.DuckDBPyConnection, query: str, parameters: Parameters) -> duckdb.DuckDBPyRelation:
+    return session.sql(query, params=parameters or None)
+
+
+@contextlib.contextmanager
+def _session(tables: Tables, serial: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    with _starting:
+        session = _database(serial, os.getpid()).cursor()
+    with session:
+        for name, rows in tables.items():
+            session.register(name, _Scannable(rows))
+        yield session
+
+
+@functools.cache
+def _database(serial: bool, pid: int) -> duckdb.DuckDBPyConnection:
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "temp_directory": str(Path(tempfile.gettempdir(), f"dataraft-sql-{uuid.uuid4().hex}")),
+    }
+    database = duckdb.connect(config=config | ({"threads": 1, "memory_limit": GATE_MEMORY} if serial else {}))
+    database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
+    return database

@@ -1,0 +1,67 @@
+"""Temporary room for one run's snapshots: memory up to a budget, then files."""
+
+import contextlib
+import functools
+import shutil
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+
+from dataraft_core.storage.folder import Folder
+
+MEMORY_BUDGET = 256 << 20
+
+
+class Scratch:
+    """The folder is made on first use, and removed when the last piece that lives in it is dropped."""
+
+    def __init__(self, parent: Callable[[], str | None] = lambda: None, *, publishing: bool = False) -> None:
+        self.publishing = publishing
+        self._parent = parent
+        self._room = MEMORY_BUDGET
+        self._guard = threading.Lock()
+
+    def reserve(self, size: int) -> bool:
+        """Whether `size` more bytes may stay in memory."""
+        with self._guard:
+            fits = size <= self._room
+            self._room -= size * fits
+            return fits
+
+    def new_file(self, suffix: str) -> tuple[Folder, str]:
+        with self._guard:
+            return self._folder, uuid.uuid4().hex + suffix
+
+    @functools.cached_property
+    def _folder(self) -> Folder:
+        parent = Path(self._parent() or tempfile.gettempdir())
+        _sweep(parent)
+        path = Path(tempfile.mkdtemp(prefix="dataraft-scratch-", dir=parent))
+        owner = filelock.FileLock(path / "owner.lock", thread_local=False)
+        owner.acquire()
+        (path / "owned").touch()
+        weakref.finalize(self, _discard, path, owner)
+        return Folder(path)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process gets the same folder, without owning it, and no memory: its pieces must be files."""
+        return Scratch, (), {"_folder": self._folder, "_room": 0}
+
+
+def _discard(path: Path, owner: filelock.BaseFileLock) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    owner.release()
+
+
+def _sweep(parent: Path) -> None:
+    """Remove what killed processes left behind."""
+    for folder in parent.glob("dataraft-scratch-*"):
+        with contextlib.suppress(OSError):
+            if (folder / "owned").exists():
+                with filelock.FileLock(folder / "owner.lock", timeout=0):
+                    shutil.rmtree(folder)
