@@ -1,0 +1,1 @@
+"""The checks: evaluated piece by piece, then combined."""

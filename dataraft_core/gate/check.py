@@ -1,0 +1,85 @@
+"""A check's verdict, and the names of the checks that a product has."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from typing import Any, Literal
+
+from dataraft_core.definition.contract import Column
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.rule import Action
+
+Status = Literal["passed", "warning", "failed", "error", "waived", "skipped"]
+VALUE_CONSTRAINTS = ("min", "max", "allowed", "pattern", "length")
+
+
+@dataclass(frozen=True)
+class Check:
+    """`failed` of `total` rows broke it; a verdict on the table counts as one. `message` holds no cell value."""
+
+    name: str
+    status: Status
+    failed: int = 0
+    total: int = 0
+    message: str = ""
+    action: Action = "block"
+
+    @property
+    def blocks(self) -> bool:
+        return self.status in ("failed", "error")
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def judge(
+    name: str, failed: int, total: int, message: str, action: Action = "block", threshold: float | None = None
+) -> Check:
+    """Compare `failed / total` with the threshold as it was written, with no rounding."""
+    within = failed <= total * Fraction(str(threshold or 0))
+    status: Status
+    if action == "quarantine":
+        status = "passed" if not failed else "warning" if within else "failed"
+    else:
+        status = "passed" if within else "warning" if action == "warn" else "failed"
+    if threshold and failed:
+        message += f" ({'at most' if within else 'more than'} {threshold * 100:g}% of rows fail)"
+    return Check(name, status, failed, total, message, action)
+
+
+def promises(product: Product) -> dict[str, str]:
+    """What each of the product's checks stands for, by name, in the order of a result."""
+    found, contract = {}, product.contract
+    if contract:
+        found["schema"] = "has the contract's columns" + ("" if contract.allow_extra else " and no others")
+        found["nonempty"] = "may be empty" if contract.allow_empty else "has at least one row"
+    if contract and contract.key:
+        found["unique_key"] = f"no two rows share ({', '.join(contract.key)})"
+    if column := product.partition_column:
+        found["partition"] = f"{column} is the business date" if product.daily else f"{column} is not null or empty"
+    for name, declared in contract.columns.items() if contract else ():
+        found |= {f"{kind}:{name}": f"{name} {promise}" for kind, promise in _column_promises(declared)}
+    return found | {name: rule.summary for name, rule in product.rules.items()}
+
+
+def waivable(product: Product) -> list[str]:
+    return [name for name in promises(product) if name in product.rules or name.partition(":")[0] in VALUE_CONSTRAINTS]
+
+
+def _column_promises(column: Column) -> Iterator[tuple[str, str]]:
+    yield "type", f"is {column.type}"
+    if column.required:
+        yield "not_null", "is not null"
+    if column.min is not None:
+        yield "min", f"is at least {column.min}"
+    if column.max is not None:
+        yield "max", f"is at most {column.max}"
+    if column.allowed is not None:
+        yield "allowed", "is one of " + ", ".join(map(str, column.allowed[:10])) + ", ..." * (len(column.allowed) > 10)
+    if column.pattern is not None:
+        yield "pattern", f"matches {column.pattern}"
+    if (column.min_length, column.max_length) != (None, None):
+        most = "or more" if column.max_length is None else f"to {column.max_length}"
+        yield "length", f"has a length of {column.min_length or 0} {most}"
+    if column.unique:
+        yield "unique", "never repeats"

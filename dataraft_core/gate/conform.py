@@ -1,0 +1,78 @@
+"""The `type` checks: giving each column its declared type, exactly."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from dataraft_core.definition.types import SCALARS, storable
+from dataraft_core.delivery.convert import ConvertedPiece, convert, lossless, why_misfit
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import Piece, hold, whole
+from dataraft_core.delivery.spelling import Notation
+from dataraft_core.delivery.text import surviving_types
+from dataraft_core.gate.engine import Engine
+from dataraft_core.gate.part import Tally, combine
+from dataraft_core.storage.scratch import Scratch
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    """Converts one part, noting misfits and a few of their reasons. With `keep`, the converted part is held."""
+
+    targets: Mapping[str, pa.DataType]
+    notation: Notation
+    keep: Scratch | None
+
+    def __call__(self, start: int, table: pa.Table) -> tuple[Tally, Piece | None]:
+        tally, columns = Tally(), dict(zip(table.column_names, table.columns, strict=True))
+        for name, target in self.targets.items():
+            original = columns[name]
+            columns[name], misfits = convert(original, target, self.notation)
+            tally.mark(f"type:{name}", start, misfits)
+            if misfits is not None:
+                samples = original.filter(misfits)[:8].to_pylist() if storable(original.type) == pa.string() else [None]
+                tally.notes[f"type:{name}"] = [why_misfit(sample, target, self.notation) for sample in samples]
+        return tally, hold(pa.table(columns), self.keep) if self.keep else None
+
+
+def target_schema(delivery: Delivery, declared: Mapping[str, pa.DataType]) -> pa.Schema:
+    """The declared columns in their order, then the others, with the types that they will be published as."""
+    others = {field.name: storable(field.type) for field in delivery.schema if field.name not in declared}
+    if notation := delivery.origin.notation:
+        others |= _inferred(delivery, [name for name, arrow in others.items() if arrow == pa.string()], notation)
+    return pa.schema({**declared, **others})
+
+
+def conform(delivery: Delivery, schema: pa.Schema, engine: Engine, scratch: Scratch) -> tuple[Delivery, Tally]:
+    """The delivery with exactly this schema, and the cells that became null because they did not fit."""
+    stored = dict(zip(delivery.schema.names, delivery.schema.types, strict=True))
+    wanted = dict(zip(schema.names, schema.types, strict=True))
+    if stored == wanted:
+        return Delivery(schema, delivery.pieces, files=delivery.files), Tally()
+
+    targets = {name: wanted[name] for name, arrow in stored.items() if not lossless(arrow, wanted[name])}
+    notation = delivery.origin.notation
+    # Reading text is slow enough to do only once. Other conversions are repeated rather than held in memory.
+    conversion = _Conversion(targets, notation or Notation(), scratch if notation else None)
+    found = list(engine.map(delivery, conversion, list(stored if notation else targets))) if targets else []
+    pieces, source = delivery.pieces, delivery.schema
+    if notation and targets:
+        pieces, source = tuple(piece for _, piece in found if piece), pa.schema(stored | targets)
+    typed = Delivery(schema, tuple(ConvertedPiece(piece, source, schema) for piece in pieces))
+    return typed, combine(tally for tally, _ in found)
+
+
+def _inferred(delivery: Delivery, names: Sequence[str], notation: Notation) -> dict[str, pa.DataType]:
+    """A column of text gets a type only if it has a value and every value survives that type."""
+
+    def candidates(_: int, table: pa.Table) -> dict[str, list[str]]:
+        filled = (name for name in names if table[name].null_count < table.num_rows)
+        return {name: surviving_types(whole(table[name]), notation) for name in filled}
+
+    survivors: dict[str, list[str]] = {}
+    for found in delivery.map(candidates, names) if names else ():
+        survivors |= {
+            name: [kind for kind in kinds if kind in survivors.get(name, kinds)] for name, kinds in found.items()
+        }
+    return {name: SCALARS[kinds[0]] for name, kinds in survivors.items() if kinds}

@@ -1,0 +1,50 @@
+"""SQL rules that need one row at a time, evaluated together on each part."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.sql import Sql, condition
+from dataraft_core.delivery.pieces import Mask, as_mask
+from dataraft_core.delivery.sql import fetch
+from dataraft_core.errors import DataRaftError
+
+
+def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date | None) -> dict[str, Mask | Exception]:
+    """The failing rows of each rule, or what it raised."""
+    if not rules:
+        return {}
+    parsed = [condition(rule.check) for rule in rules.values()]
+    columns = dict.fromkeys(name for sql in parsed for name in sql.columns(table.column_names))
+    selected = ", ".join(f'{enclosed(sql)} AS " rule {number}"' for number, sql in enumerate(parsed))
+    try:
+        rows = table.select(list(columns) or table.column_names[:1])
+        verdicts = fetch(f"SELECT {selected} FROM input", {"input": rows}, parameters(parsed, business_date))
+        if verdicts.num_rows != table.num_rows:
+            raise DataRaftError("it does not give one verdict for each row.")
+        return {
+            name: failing(verdict, rule) for (name, rule), verdict in zip(rules.items(), verdicts.columns, strict=True)
+        }
+    except (duckdb.Error, DataRaftError, ValueError) as error:
+        if len(rules) == 1:
+            return dict.fromkeys(rules, error)
+    return {name: row_failures({name: rule}, table, business_date)[name] for name, rule in rules.items()}
+
+
+def failing(verdicts: pa.ChunkedArray | pa.Array, rule: Rule) -> Mask:
+    if not pa.types.is_boolean(verdicts.type) and verdicts.null_count < max(len(verdicts), 1):
+        raise DataRaftError(f"it gives {verdicts.type}, not true or false.")
+    return ~as_mask(verdicts.cast(pa.bool_()), nulls=rule.nulls == "pass")
+
+
+def enclosed(sql: Sql) -> str:
+    """The line break ends a trailing comment."""
+    return f"({sql.text.rstrip().removesuffix(';')}\n)"
+
+
+def parameters(parsed: Iterable[Sql], business_date: date | None) -> dict[str, Any]:
+    return {"business_date": business_date} if any(sql.dated for sql in parsed) else {}

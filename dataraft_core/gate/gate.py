@@ -1,0 +1,215 @@
+"""The gate: shape, then types, then quarantine, then every other check on the rows that remain."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from dataraft_core.definition.product import Product, can_partition
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.types import arrow_type, type_name
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.sql import diagnose
+from dataraft_core.errors import DataRaftError, choices, explain
+from dataraft_core.gate import whole
+from dataraft_core.gate.check import Check, judge, promises
+from dataraft_core.gate.conform import conform, target_schema
+from dataraft_core.gate.constraints import column_tests, partition_test
+from dataraft_core.gate.engine import Engine
+from dataraft_core.gate.findings import Findings, as_read
+from dataraft_core.gate.part import Inspection, RowTest, Tally, combine
+from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
+from dataraft_core.gate.shape import ambiguity, schema_check
+
+Rules = Mapping[str, Rule | Reference]
+
+
+def inspect_delivery(
+    product: Product, delivery: Delivery, references: Mapping[str, Delivery], context: Context, engine: Engine
+) -> Findings:
+    """Run all of a product's checks. `references` holds the table that each reference points to."""
+    return _Gate(product, delivery, references, context, engine, promises(product)).run()
+
+
+@dataclass
+class _Gate:
+    product: Product
+    read: Delivery
+    references: Mapping[str, Delivery]
+    context: Context
+    engine: Engine
+    promises: dict[str, str]
+    checks: dict[str, Check] = field(default_factory=dict)
+    failures: dict[str, RowSet] = field(default_factory=dict)
+    errors: dict[str, Exception] = field(default_factory=dict)
+    set_aside: RowSet = field(default_factory=RowSet)
+
+    def run(self) -> Findings:
+        if ambiguous := ambiguity(self.read):
+            self.checks["schema"] = ambiguous
+            nothing = Delivery(pa.schema([]), ())
+            return self._findings(replace(nothing, origin=self.read.origin), nothing)
+        shape = schema_check(self.read, self.product.contract)
+        if self.product.contract or shape.blocks:
+            self.checks["schema"] = shape
+
+        typed = self._check_types()
+        rules = {name: rule for name, rule in self.product.rules.items() if self._can_run(name, rule, typed)}
+        sieves = {name: rule for name, rule in rules.items() if rule.action == "quarantine"}
+        if sieves:
+            self._check_rows(typed, sieves, with_contract=False)
+            self.set_aside = rows_of(self.failures, sieves)
+        kept = typed.without(positions_of(self.set_aside))
+        self._check_rows(kept, {name: rule for name, rule in rules.items() if name not in sieves}, with_contract=True)
+        if contract := self.product.contract:
+            self._judge("nonempty", int(not kept.rows and not contract.allow_empty), 1)
+        return self._findings(self.read, typed)
+
+    def _findings(self, read: Delivery, typed: Delivery) -> Findings:
+        checks = {
+            name: Check(name, "skipped", message="needs a column that is missing or ambiguous")
+            for name in self.promises
+        }
+        checks = {name: self.checks[name] for name in self.checks if name not in checks} | checks | self.checks
+        return Findings(checks, read, typed, self.failures, self.errors, self.set_aside)
+
+    def _check_types(self) -> Delivery:
+        present, contract, daily = self.read.schema.names, self.product.contract, self.product.daily
+        columns = contract.columns.items() if contract else ()
+        folded = {name.casefold() for name in present}
+        declared = {
+            name: column.arrow_type
+            for name, column in columns
+            if name in present or not (column.required or name.casefold() in folded)
+        }
+        hinted = {name: arrow_type(kind) for name, kind in self.read.origin.types.items()}
+        hinted |= {daily.column: pa.date32()} if daily else {}
+        declared |= {name: arrow for name, arrow in hinted.items() if name in present and name not in declared}
+
+        schema = target_schema(self.read, declared)
+        if not contract:
+            schema = pa.schema([schema.field(name) for name in present])
+        typed, tally = conform(self.read, schema, self.engine, self.context.scratch)
+        self.failures |= tally.failures
+        for column in schema:
+            if (name := f"type:{column.name}") in self.promises or name in tally.failures:
+                reasons = "".join(f"; {reason}" for reason in sorted(set(tally.notes.get(name, ())))[:3])
+                message = f"{column.name} is {type_name(column.type)}{reasons}"
+                self.checks[name] = judge(name, len(tally.failures.get(name, ())), typed.rows, message)
+        return typed
+
+    def _can_run(self, name: str, rule: Rule | Reference, typed: Delivery) -> bool:
+        if isinstance(rule, Rule) and rule.sql and rule.sql.dated and not self.context.business_date:
+            self.checks[name] = Check(name, "skipped", message="needs a business date", action=rule.action)
+            return False
+        declared = self.product.contract.columns if self.product.contract else ()
+        return not _columns_of(rule, [column for column in declared if column not in typed.schema.names])
+
+    def _check_rows(self, rows: Delivery, rules: Rules, with_contract: bool) -> None:
+        """One pass over the parts for all that can be judged row by row, then the rules that need the whole."""
+        names, contract = rows.schema.names, self.product.contract if with_contract else None
+        tests = self._contract_tests(rows) if with_contract else {}
+        tests |= self._reference_tests(rows, rules)
+        by_row = {
+            name: rule
+            for name, rule in rules.items()
+            if isinstance(rule, Rule) and rule.sql and rule.sql.scope == "row"
+        }
+        unique = {name: key for name, key in (contract.unique if contract else {}).items() if set(key) <= set(names)}
+        finders = {name: self.engine.duplicates(rows, key, self.context.scratch) for name, key in unique.items()}
+
+        # The last pass decodes every column, so that a damaged file is never published.
+        needed = (
+            names if with_contract else [name for name in names if any(_columns_of(r, [name]) for r in rules.values())]
+        )
+        untrusted = bool(self.read.origin.blobs) and not self.read.origin.notation
+        observers = {name: finder.observe for name, finder in finders.items()}
+        inspection = Inspection(tests, by_row, self.context.business_date, observers, untrusted)
+        if rows.rows:
+            tally = combine(self.engine.map(rows, inspection, needed or names[:1], encoded=True))
+        else:
+            tally = Inspection({}, by_row, self.context.business_date)(0, rows.schema.empty_table())
+        for name, finder in finders.items():
+            tally.failures[name] = row_set(finder.finish(tally.notes.pop(name, [])))
+        for name in [*tests, *by_row, *finders]:
+            self._settle(name, tally, rows)
+        for name, rule in rules.items():
+            if isinstance(rule, Rule) and name not in by_row:
+                self._check_whole(name, rule, rows)
+
+    def _contract_tests(self, rows: Delivery) -> dict[str, RowTest]:
+        tests: dict[str, RowTest] = {}
+        for name, column in self.product.contract.columns.items() if self.product.contract else ():
+            tests |= dict(column_tests(name, column)) if name in rows.schema.names else {}
+        if not (partition := self.product.partition_column):
+            return tests
+        if partition not in rows.schema.names or not can_partition(rows.schema.field(partition).type):
+            if "schema" not in self.checks or not self.checks["schema"].blocks:
+                self._record_error(
+                    "partition", DataRaftError(f"there is no string, integer, bool or date column {partition}.")
+                )
+        elif self.product.daily and not self.context.business_date:
+            self.checks["partition"] = Check("partition", "skipped", message="needs a business date")
+        else:
+            tests["partition"] = partition_test(partition, self.context.business_date if self.product.daily else None)
+        return tests
+
+    def _reference_tests(self, rows: Delivery, rules: Rules) -> dict[str, RowTest]:
+        tests = {}
+        for name, rule in rules.items():
+            if isinstance(rule, Reference):
+                try:
+                    if absent := [column for column in rule.columns if column not in rows.schema.names]:
+                        raise DataRaftError(f"there is no column {choices(absent)}.")
+                    tests[name] = self.engine.reference(rows, rule.columns, self.references[name], rule.target_columns)
+                except DataRaftError as error:
+                    self._record_error(name, error)
+        return tests
+
+    def _check_whole(self, name: str, rule: Rule, rows: Delivery) -> None:
+        try:
+            outcome = whole.evaluate(rule, rows, self.context)
+            if outcome.rows is None and not outcome.passed and rule.action == "quarantine":
+                raise DataRaftError("it failed the whole table, so there are no rows to set aside.")
+        except Exception as error:
+            self._record_error(name, error)
+            return
+        self.promises[name] += f"; {outcome.note}" * bool(outcome.note)
+        if outcome.rows is None:
+            self._judge(name, int(not outcome.passed), 1)
+        else:
+            self._settle(name, Tally({name: row_set(outcome.rows)}), rows)
+
+    def _settle(self, name: str, tally: Tally, rows: Delivery) -> None:
+        if name in tally.errors:
+            self._record_error(name, tally.errors[name])
+            return
+        if failing := tally.failures.get(name):
+            if self.set_aside:
+                failing = row_set(as_read(positions_of(failing), self.set_aside))
+            # A cell of the wrong type is null by now, and has been counted already.
+            mistyped = (f"type:{column}" for column in self._columns_behind(name, rows))
+            self.failures[name] = failing - rows_of(self.failures, mistyped)
+        self._judge(name, len(self.failures.get(name, ())), rows.rows)
+
+    def _columns_behind(self, name: str, rows: Delivery) -> list[str]:
+        if rule := self.product.rules.get(name):
+            return _columns_of(rule, rows.schema.names)
+        return [str(self.product.partition_column) if name == "partition" else name.partition(":")[2]]
+
+    def _judge(self, name: str, failed: int, total: int) -> None:
+        rule = self.product.rules.get(name)
+        action, threshold = (rule.action, rule.threshold) if rule else ("block", None)
+        self.checks[name] = judge(name, failed, total, self.promises[name], action, threshold)
+
+    def _record_error(self, name: str, error: Exception) -> None:
+        self.errors[name] = error
+        self.checks[name] = Check(name, "error", message=f"could not be evaluated: {diagnose(error) or explain(error)}")
+
+
+def _columns_of(rule: Rule | Reference, available: list[str]) -> list[str]:
+    """Those of the columns that a rule may use. A function may use any."""
+    if isinstance(rule, Reference):
+        return [name for name in available if name in rule.columns]
+    return rule.sql.columns(available) if rule.sql else available

@@ -1,0 +1,67 @@
+"""Row tests that look each row up in another table."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.definition.sql import quote
+from dataraft_core.delivery.convert import convert, nan_as_null
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import Mask, whole
+from dataraft_core.delivery.spelling import Notation
+from dataraft_core.delivery.sql import fetch
+from dataraft_core.errors import DataRaftError, choices
+from dataraft_core.gate.constraints import ValueTest, among
+from dataraft_core.gate.part import RowTest
+
+_WIDEST_LOOKUP = 1 << 26
+
+
+def known_values(target: Delivery, on: Sequence[str], wanted: pa.Schema) -> pa.Table:
+    """The target's columns `on`, under the names and types of the columns that refer to them."""
+    if absent := [name for name in on if name not in target.schema.names]:
+        raise DataRaftError(f"the table that it refers to has no column {choices(absent)}.")
+    table, notation = target.collect(list(dict.fromkeys(on))), target.origin.notation or Notation()
+    columns = [
+        nan_as_null(convert(table[name], field.type, notation)[0]) for name, field in zip(on, wanted, strict=True)
+    ]
+    return pa.table(columns, schema=wanted).drop_null()
+
+
+def reference_test(known: pa.Table) -> RowTest:
+    arrow, name = known.schema.types[0], known.column_names[0]
+    if known.num_columns > 1 or pa.types.is_nested(arrow):
+        return _Join(known)
+    values = whole(known.column(0))
+    if pa.types.is_integer(arrow) and len(values):
+        low, high = pc.min(values).as_py(), pc.max(values).as_py()
+        if high - low < _WIDEST_LOOKUP:
+            present = np.zeros(high - low + 2, bool)
+            present[values.to_numpy().astype(np.int64) - low] = True
+            return ValueTest(name, functools.partial(_looked_up, low, present))
+    return ValueTest(name, functools.partial(among, pc.unique(values)))
+
+
+def _looked_up(low: int, present: Mask, values: pa.Array) -> pa.Array:
+    """Integers in a narrow range index a table of flags, whose last entry stands for all that are outside it."""
+    numbers = (values.fill_null(0) if values.null_count else values).to_numpy()
+    offsets = np.subtract(numbers, low, dtype=np.int64).view(np.uint64)
+    return pa.array(present.take(np.minimum(offsets, len(present) - 1, out=offsets).view(np.int64)))
+
+
+@dataclass(frozen=True)
+class _Join:
+    known: pa.Table
+
+    def __call__(self, start: int, table: pa.Table) -> Mask:
+        names = self.known.column_names
+        rows = table.select(names).append_column(" position", pa.array(np.arange(table.num_rows)))
+        columns, filled = ", ".join(map(quote, names)), " AND ".join(f"{quote(name)} IS NOT NULL" for name in names)
+        query = f'SELECT " position" FROM input ANTI JOIN known USING ({columns}) WHERE {filled}'
+        failing = np.zeros(table.num_rows, bool)
+        failing[fetch(query, {"input": rows, "known": self.known}).column(0).to_numpy()] = True
+        return failing

@@ -1,0 +1,24 @@
+"""Sets of row positions. They stay small even when every row of a large delivery fails."""
+
+import array
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from pyroaring import BitMap64 as RowSet
+
+from dataraft_core.delivery.pieces import Positions
+
+__all__ = ["RowSet", "positions_of", "row_set", "rows_of"]
+
+
+def row_set(positions: Positions) -> RowSet:
+    return RowSet(array.array("Q", positions.astype(np.uint64).tobytes()))
+
+
+def positions_of(rows: RowSet) -> Positions:
+    return np.frombuffer(rows.to_array(), np.int64) if rows else np.empty(0, np.int64)
+
+
+def rows_of(failures: Mapping[str, RowSet], names: Iterable[str]) -> RowSet:
+    """The rows that broke any of the named checks."""
+    return RowSet().union(RowSet(), *(failures[name] for name in names if name in failures))

@@ -1,0 +1,100 @@
+"""Rules that see the whole delivery: aggregates, windows, subqueries, functions and third-party validators."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.definition.protocols import Context, QualityCheck, Verdict
+from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.sql import Sql
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.frames import as_argument
+from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.sql import fetch
+from dataraft_core.errors import DataRaftError, choices
+from dataraft_core.gate.expressions import enclosed, failing, parameters
+from dataraft_core.gate.part import without_nan
+
+_POSITION = " position"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The failing rows or, for a verdict on the table, whether it passed."""
+
+    rows: Positions | None = None
+    passed: bool = True
+    note: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class _AsChecked(Delivery):
+    """The rows as checks see them: NaN is null, and a last column may number them."""
+
+    def tables(self, columns: Any = None) -> Iterator[pa.Table]:
+        names = self.schema.names if columns is None else columns
+
+        def shown(start: int, table: pa.Table) -> pa.Table:
+            numbers = pa.array(np.arange(start, start + table.num_rows))
+            return without_nan(table).append_column(_POSITION, numbers) if _POSITION in names else without_nan(table)
+
+        return self.map(shown, [name for name in names if name != _POSITION])
+
+
+def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
+    seen = _AsChecked(delivery.schema, delivery.pieces)
+    if rule.sql:
+        return _by_sql(rule, rule.sql, seen, context)
+    if isinstance(rule.check, QualityCheck):
+        return _from_verdicts(rule.check.evaluate(seen, context), seen.rows)
+    return _from_flags(rule.check(as_argument(seen, rule.check)), rule, seen.rows)
+
+
+def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:
+    rows = seen.select(sql.columns(seen.schema.names) or seen.schema.names[:1])
+    values = parameters([sql], context.business_date)
+    # A subquery that uses nothing of the row beside it is a verdict on the table too.
+    with contextlib.nullcontext() if sql.scope == "table" else contextlib.suppress(duckdb.BinderException):
+        verdict = fetch(f"SELECT {enclosed(sql)}{' FROM input' * (sql.scope == 'table')}", {"input": rows}, values)
+        if sql.scope == "table" or sql.tables:
+            return Outcome(passed=not failing(verdict.column(0), rule).any())
+    numbered = _AsChecked(rows.schema.append(pa.field(_POSITION, pa.int64())), rows.pieces)
+    judged = f'SELECT "{_POSITION}", {enclosed(sql)} AS verdict FROM numbered AS input'
+    query = f"SELECT * FROM ({judged}) WHERE verdict::BOOLEAN IS NOT TRUE"
+    doubtful = fetch(query, {"input": rows, "numbered": numbered}, values)
+    return Outcome(np.sort(doubtful[_POSITION].to_numpy()[failing(doubtful["verdict"], rule)]))
+
+
+def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
+    if isinstance(flags, pa.BooleanScalar):
+        return Outcome(passed=not failing(pa.array([flags]), rule).any())
+    if isinstance(flags, bool | np.bool_):
+        return Outcome(passed=bool(flags))
+    if not hasattr(flags, "__len__") or isinstance(flags, str) or getattr(flags, "ndim", 1) != 1 or len(flags) != rows:
+        raise DataRaftError(f"it must return one boolean, or one for each of the {rows:,} rows.")
+    if hasattr(flags, "sort_index"):
+        # A pandas result that was sorted or grouped says by its index which row each verdict is about.
+        flags = flags.sort_index()
+        if not np.array_equal(flags.index, np.arange(rows)):
+            raise DataRaftError("it returned a Series whose index is not that of the rows.")
+    verdicts = flags if isinstance(flags, pa.Array | pa.ChunkedArray) else pa.array(flags, from_pandas=True)
+    return Outcome(np.flatnonzero(failing(verdicts, rule)) if rows else np.empty(0, np.int64))
+
+
+def _from_verdicts(verdicts: Iterable[Verdict], rows: int) -> Outcome:
+    found = list(verdicts)
+    if not found or not all(isinstance(verdict, Verdict) for verdict in found):
+        raise DataRaftError("evaluate() must return at least one Verdict, and nothing else.")
+    failed = [verdict for verdict in found if not verdict.passed]
+    note = f"failed: {choices(verdict.name for verdict in failed)}" if failed else ""
+    if any(verdict.failing_rows is None or not len(verdict.failing_rows) for verdict in failed):
+        return Outcome(passed=False, note=note)
+    positions = np.unique(np.concatenate([[], *(verdict.failing_rows for verdict in failed)]).astype(np.int64))
+    if len(positions) and not 0 <= positions[0] <= positions[-1] < rows:
+        raise DataRaftError("a Verdict names a row that the delivery does not have.")
+    return Outcome(positions, note=note)
