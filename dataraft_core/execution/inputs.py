@@ -1,0 +1,135 @@
+"""Gathering a product's inputs and references, running upstream products where needed."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import Context, capabilities_of, is_table
+from dataraft_core.definition.release import Release
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import BlockedError, MissingSourceError, SourceError, wrap
+from dataraft_core.execution import acquire
+from dataraft_core.execution.describe import address_of, describe_input
+from dataraft_core.execution.result import Result
+from dataraft_core.execution.settings import Event
+from dataraft_core.gate.engine import Engine
+
+
+class StopRunError(Exception):
+    """The result has been marked as failed, and the run goes no further."""
+
+
+@dataclass
+class Gatherer:
+    """Works for one product's run. `memo` is shared by the whole graph, so that each source is read once."""
+
+    result: Result
+    context: Context
+    engine: Engine
+    run_upstream: Callable[[Product], Generator[Event, None, Result]]
+    memo: dict[Any, tuple[Any, Delivery]] = field(default_factory=dict)
+
+    def inputs(self) -> Generator[Event, None, dict[str, Delivery]]:
+        product, found = self.result.definition, {}
+        context = replace(self.context, contract=None) if product.transform else self.context
+        for name, part in product.inputs.items():
+            if isinstance(part, Product):
+                part = yield from self._upstream(part)
+                part = self._view(part, whole=not (product.daily and part.definition.daily))
+            found[name] = self._read(name, part, context)
+        return found
+
+    def references(self) -> Generator[Event, None, dict[str, Delivery]]:
+        found = {}
+        for name, reference in self.result.definition.references.items():
+            label, part, context = f"reference:{name}", reference.to, replace(self.context, contract=None)
+            if isinstance(part, Product):
+                published = self._published(label, part)
+                part = published or self._view((yield from self._upstream(part)), whole=True)
+            found[name] = self._read(
+                label, acquire.ReleasePart(part, None) if isinstance(part, Release) else part, context
+            )
+        return found
+
+    def _upstream(self, product: Product) -> Generator[Event, None, Result]:
+        upstream = yield from self.run_upstream(product)
+        self.result.upstream |= {**upstream.upstream, product.id: upstream}
+        if upstream.failure:
+            failure = wrap(
+                BlockedError if upstream.status == "blocked" else SourceError,
+                f"{self.result.title} needs {product.id}",
+                upstream.failure,
+            )
+            self.result.fail(upstream.status, failure, None if upstream.error is upstream.failure else upstream.error)
+            raise StopRunError
+        return upstream
+
+    def _view(self, upstream: Result, whole: bool) -> Any:
+        """What a consumer sees of an upstream run: its delivery, or all partitions with that delivery among them."""
+        product = upstream.definition
+        if not (whole and product.partition_by and product.keeps_releases):
+            return upstream
+        if upstream.release:
+            return acquire.ReleasePart(upstream.release, None)
+        return _Described(lambda: acquire.as_if_published(upstream), describe_input(upstream))
+
+    def _published(self, label: str, product: Product) -> Any:
+        """What the product's first port holds now, if it can be read and holds anything."""
+        if not hasattr(product.primary, "read") and not product.keeps_releases:
+            return None
+        try:
+            if product.keeps_releases:
+                return product.primary.release(product.id)
+            context = replace(self.context, product=product.id, contract=product.contract)
+            rows = self.engine.take_in(product.primary.read(context), context.scratch)
+            return _Described(lambda: rows, describe_input(product.primary) | {"product": product.id})
+        except (MissingSourceError, FileNotFoundError):
+            return None
+        except Exception as error:
+            raise self._failed(label, error) from error
+
+    def _read(self, name: str, part: Any, context: Context) -> Delivery:
+        try:
+            if isinstance(part, Release):
+                part = acquire.part_for(self.result.definition, part, context)
+            self.result.inputs[name] = describe_input(part)
+            if not is_table(part) and (address := address_of(part, context)):
+                self.result.inputs[name]["address"] = address
+            delivery = self._once(part, context)
+        except Exception as error:
+            raise self._failed(name, error) from error
+        self.result.inputs[name]["rows"] = delivery.rows
+        if not (context.contract and delivery.origin.notation):
+            self.result.inputs[name]["columns"] = delivery.schema.names
+        return delivery
+
+    def _once(self, part: Any, context: Context) -> Delivery:
+        # How text is read depends on the contract, and what a store of releases gives depends on the product.
+        general, particular = id(part), (id(part), id(context.contract))
+        if known := self.memo.get(general) or self.memo.get(particular):
+            return known[1]
+        delivery = self.engine.take_in(acquire.read(part, context), context.scratch)
+        if is_table(part) or not capabilities_of(part).immutable:
+            self.memo[particular if delivery.origin.notation else general] = (part, delivery)
+        return delivery
+
+    def _failed(self, name: str, error: Exception) -> StopRunError:
+        absent = isinstance(error, MissingSourceError | FileNotFoundError)
+        doing = "could not read its source" if name == "input" else f"could not read {name}"
+        self.result.fail_with(
+            MissingSourceError if absent else SourceError, doing, error, "missing" if absent else "error"
+        )
+        return StopRunError()
+
+
+@dataclass(frozen=True)
+class _Described:
+    rows: Callable[[], Delivery]
+    description: dict[str, Any]
+
+    def read(self, context: Context) -> Delivery:
+        return self.rows()
+
+    def describe(self) -> dict[str, Any]:
+        return self.description
