@@ -1,0 +1,1 @@
+"""Files, databases and catalogs, each behind a protocol."""

@@ -1,0 +1,212 @@
+"""Reading delimited text: find the header, cut the rest at record boundaries, and parse the blocks on all cores."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+
+from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
+from dataraft_core.adapters.textual import Block, empty_rows
+from dataraft_core.delivery.delivery import Flaw
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.pieces import Positions
+from dataraft_core.errors import SourceError
+
+BLOCK_BYTES = 8 << 20
+LONGEST_RECORD = 32 << 20
+MOST_FLAWS = 100_000
+_HEAD_BYTES = 1 << 20
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    names: list[str]
+    quotes_everything: bool
+    """Then a quoted empty field is the only way to write a null."""
+    header_lines: int
+    flaws: list[Flaw]
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    """One block, with lines counted from its start."""
+
+    table: pa.Table
+    lines: Positions | range
+    line_count: int
+    flaws: list[tuple[int, str, str]]
+
+
+def read_blocks(
+    stream: pa.NativeFile, place: str, expected: Collection[str], delimiters: Sequence[str], nulls: Sequence[str]
+) -> Iterator[Block]:
+    head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
+    lines = head.splitlines(keepends=True)
+    lines = lines[: min(2 * SEARCHED_RECORDS, len(lines) - (len(head) + len(_BOM) >= _HEAD_BYTES))]
+    if head and not lines:
+        raise SourceError(f"The first line of {place} is longer than {_HEAD_BYTES >> 20} MB. Is it delimited text?")
+    if not (layout := _layout([line.decode() for line in lines], place, expected, delimiters)):
+        yield Block(place, pa.table({}), range(0))
+        return
+    yield Block(
+        place, pa.table([pa.array([], pa.string())] * len(layout.names), names=layout.names), range(0), layout.flaws
+    )
+
+    line, flawed = layout.header_lines + 1, 0
+    cuts = _cut(stream, head[sum(map(len, lines[: layout.header_lines])) :], layout.delimiter)
+    for parsed in in_parallel(lambda cut: _parse(*cut, layout, nulls), cuts):
+        flaws = [Flaw(place, line + offset, reason, text) for offset, reason, text in parsed.flaws]
+        if (flawed := flawed + len(flaws)) > MOST_FLAWS:
+            raise SourceError(
+                f"Over {MOST_FLAWS:,} lines of {place} do not fit its header: line {flaws[0].line} {flaws[0].reason}."
+            )
+        own = parsed.lines
+        yield Block(place, parsed.table, range(line, line + len(own)) if isinstance(own, range) else own + line, flaws)
+        line += parsed.line_count
+
+
+def _layout(lines: list[str], place: str, expected: Collection[str], delimiters: Sequence[str]) -> _Layout | None:
+    candidates = []
+    for delimiter in delimiters:
+        records, ends = _records(lines, delimiter)
+        if found := locate_header(records, expected):
+            candidates.append((*found, delimiter, records, ends))
+    if not candidates:
+        return None
+    _, index, delimiter, records, ends = max(candidates, key=lambda candidate: candidate[0])
+    texts = ["".join(lines[start:end]).rstrip("\r\n") for start, end in zip([0, *ends], ends, strict=False)]
+    above = (n for n in range(index) if looks_like_data(records[n], records[index]))
+    quoted = re.compile(rf'"(?:[^"]|"")*"(?:{re.escape(delimiter)}"(?:[^"]|"")*")*')
+    return _Layout(
+        delimiter,
+        column_names(records[index], expected),
+        all(quoted.fullmatch(text) for text in texts[index:] if text),
+        ends[index],
+        [Flaw(place, ends[n], "is a full row, but stands above the header", texts[n]) for n in above],
+    )
+
+
+def _records(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[int]]:
+    """The first records, and the number of the line that each ends on."""
+    reader, records, ends = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], []
+    with contextlib.suppress(csv.Error):
+        for record in itertools.islice(reader, SEARCHED_RECORDS):
+            records.append(record)
+            ends.append(reader.line_num)
+    return records, ends
+
+
+def _cut(stream: pa.NativeFile, rest: bytes, delimiter: str) -> Iterator[tuple[bytes, bytes]]:
+    """Blocks of whole records. The second item is empty, or holds the line at which quoting went wrong."""
+    mark = re.escape(delimiter)
+    field = rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{mark}\r\n][^{mark}\r\n]*+|)'
+    records = rf"(?:(?:{field}{mark})*+{field}(?:\r\n|\n|\r))*+"
+    unfinished = re.compile(rf'(?:{field}{mark})*+(?:"[^"]*+(?:""[^"]*+)*+\Z|{field}\Z)'.encode())
+    while True:
+        more = stream.read(BLOCK_BYTES)
+        data = rest + more if more else rest.rstrip(b"\r\n") + b"\n"
+        # Line breaks at the very end are held back, since they may be the last thing in the file.
+        body = len(data.rstrip(b"\r\n")) if more and data[-1:] in b"\r\n" else len(data)
+        end = _after_last_line(data, body) if more else body
+        if b'"' in data and not _matches_whole(data, end, records.replace("*+", "*")):
+            end = re.match(records.encode(), data[:end]).end()  # type: ignore[union-attr]
+            if not more or len(data) - end > LONGEST_RECORD or not unfinished.match(data[end:].rstrip(b"\r\n")):
+                yield data[:end], data[end : end + 1000].splitlines()[0]
+                return
+        if len(data) - end > LONGEST_RECORD:
+            raise SourceError(f"A line is longer than {LONGEST_RECORD >> 20} MB. Is the file delimited text?")
+        if end and (more or data != b"\n"):
+            yield data[:end], b""
+        if not more:
+            return
+        rest = data[end:]
+
+
+def _after_last_line(data: bytes, limit: int) -> int:
+    feed = data.rfind(b"\n", 0, limit)
+    return max(feed, data.rfind(b"\r", feed + 1, limit)) + 1
+
+
+def _matches_whole(data: bytes, end: int, pattern: str) -> bool:
+    """RE2 is many times faster than Python's `re`, but cannot say where a match stops."""
+    offsets = pa.array([0, end], pa.int32()).buffers()[1]
+    block = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return pc.match_substring_regex(block, rf"\A{pattern}\z")[0].as_py()
+
+
+def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) -> _Parsed:
+    if not data.isascii():
+        data.decode()
+    width, ragged = len(layout.names), []
+    numbers = [str(number) for number in range(width)]
+
+    def skip(row: pacsv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    table = pa.schema([(number, pa.string()) for number in numbers]).empty_table()
+    if data:
+        table = pacsv.read_csv(
+            pa.BufferReader(data),
+            pacsv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 1),
+            pacsv.ParseOptions(
+                delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
+            ),
+            pacsv.ConvertOptions(
+                column_types=table.schema,
+                null_values=["", *nulls],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=layout.quotes_everything,
+                check_utf8=False,
+            ),
+        )
+    lines, ragged_lines, count = _line_numbers(data, table, ragged)
+    flaws = [
+        (line, f"has {row.actual_columns} field{'s' * (row.actual_columns != 1)}, not {width}", row.text)
+        for line, row in zip(ragged_lines, ragged, strict=True)
+        if row.text.strip(f"{layout.delimiter} \t\x1a")
+    ]
+    if broken:
+        reason = "has a quote that is not closed, or text after a closing quote, so the rest cannot be read"
+        flaws.append((count, reason, broken.decode(errors="replace")))
+    if width > 1:
+        table, lines = _without_spacing(data, table, lines, layout.delimiter)
+    return _Parsed(table.rename_columns(layout.names), lines, count, flaws)
+
+
+def _without_spacing(
+    data: bytes, table: pa.Table, lines: Positions | range, delimiter: str
+) -> tuple[pa.Table, Positions | range]:
+    """Drop the lines that hold only separators. A line of null markers is a row, and stays."""
+    empty = empty_rows(table)
+    if not empty.any():
+        return table, lines
+    numbers, texts = np.asarray(lines), data.split(b"\n") if b"\n" in data[:-1] else data.splitlines()
+    empty[empty] = [line >= len(texts) or not texts[line].strip(f'{delimiter}"\r'.encode()) for line in numbers[empty]]
+    return table.filter(~empty), numbers[~empty]
+
+
+def _line_numbers(
+    data: bytes, table: pa.Table, ragged: list[pacsv.InvalidRow]
+) -> tuple[Positions | range, list[int], int]:
+    """The line on which each row and each ragged record starts, and the number of lines."""
+    records = table.num_rows + len(ragged)
+    multiline = b'"' in data and np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) > records
+    if not ragged and not multiline:
+        return range(records), [], records
+    is_row, heights = np.ones(records, bool), np.ones(records, np.int64)
+    for row in ragged:
+        is_row[row.number - 1], heights[row.number - 1] = False, 1 + row.text.count("\n")
+    for column in table.columns if multiline else ():
+        heights[is_row] += pc.count_substring(column, "\n").fill_null(0).to_numpy()
+    starts = np.cumsum(heights) - heights
+    return starts[is_row], starts[~is_row].tolist(), int(heights.sum())

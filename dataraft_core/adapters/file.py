@@ -1,0 +1,108 @@
+"""What all file adapters share: dated paths, finding and snapshotting inputs, and atomic replacement."""
+
+import dataclasses
+import fnmatch
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from dataraft_core.definition.address import Address, canonical
+from dataraft_core.definition.frozen import Definition, definition
+from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.errors import MissingSourceError, SourceError
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.folder import Folder, split
+from dataraft_core.storage.scratch import Scratch
+
+DATE_MARK = "{business_date}"
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+
+
+@definition
+class File(Definition):
+    """A source reads a file, folder or glob; a target replaces one file. `{business_date}` in `path` is filled in."""
+
+    path: Address
+    _: KW_ONLY
+    storage_options: Mapping[str, str] | None = field(default=None, repr=False)
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """The endings of this format's files."""
+
+    def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
+        raise NotImplementedError
+
+    def encode(self, delivery: Delivery, path: Path) -> None:
+        raise NotImplementedError
+
+    @property
+    def dated(self) -> bool:
+        return DATE_MARK in self.path
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(read=True, write=True, idempotent=True, partitions=self.dated)
+
+    def address(self, context: Context) -> str:
+        day = context.business_date
+        return canonical(self.path.replace(DATE_MARK, day.isoformat()) if day else self.path)
+
+    def describe(self) -> dict[str, Any]:
+        options = (option for option in dataclasses.fields(self) if option.repr)
+        return {
+            option.name: getattr(self, option.name)
+            for option in options
+            if getattr(self, option.name) != option.default
+        }
+
+    def read(self, context: Context) -> Delivery:
+        scratch = context.scratch or Scratch()
+        blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch), self.files(self.address(context))))
+        return self.decode(blobs, context, scratch)
+
+    def write(self, delivery: Any, context: Context) -> dict[str, Any]:
+        rows, (folder, name) = Delivery.of(delivery), split(self.address(context), self.storage_options)
+        with folder.writing(name) as path:
+            self.encode(rows, path)
+        return {"rows": rows.rows}
+
+    def files(self, address: str) -> list[tuple[Folder, str]]:
+        """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""
+        folder, name = split(address, self.storage_options)
+        if folder.info(name).is_file:
+            return [(folder, name)]
+        if folder.exists(name) or not (wildcard := re.search(r"[*?\[]", address)):
+            base, pattern = folder / name, "**"
+        else:
+            cut = address.rindex("/", 0, wildcard.start())
+            base, pattern = Folder(address[:cut] or "/", self.storage_options), address[cut + 1 :]
+        if base.exists("_delta_log"):
+            raise SourceError(
+                f"{base.address} is a Delta table, whose folder also holds old rows. Read a release of it."
+            )
+        deep = "/" in pattern or "**" in pattern
+        names = (info.path.removeprefix(base.path()).lstrip("/") for info in base.entries(deep) if info.is_file)
+        found = [name for name in names if not re.search(r"(^|/)[._~]", name) and self._matches(name, pattern)]
+        if not found:
+            raise MissingSourceError(f"There is no file at {address}.")
+        return [(base, name) for name in found]
+
+    def _matches(self, name: str, pattern: str) -> bool:
+        if pattern == "**":
+            return format_suffix(name) in self.suffixes
+        if "**" in pattern:
+            return any(fnmatch.fnmatchcase(name, form) for form in (pattern, pattern.replace("**/", "")))
+        return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)
+
+
+def compression_of(name: str) -> str | None:
+    return COMPRESSIONS.get(Path(name).suffix.lower())
+
+
+def format_suffix(name: str) -> str:
+    """`.csv` for both `a.csv` and `a.CSV.gz`."""
+    return Path(Path(name).stem if compression_of(name) else name).suffix.lower()

@@ -1,0 +1,1 @@
+"""Immutable releases, stored as standard Delta tables."""
