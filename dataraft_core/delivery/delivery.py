@@ -50,6 +50,8 @@ class Origin:
     flaws: tuple[Flaw, ...] = ()
     locate: Callable[[Positions], tuple[Sequence[str], Sequence[int]]] | None = None
     """The file (or sheet) and the line of the rows at sorted positions."""
+    about: Mapping[str, Any] = field(default_factory=dict)
+    """JSON-ready provenance that only the read itself could tell. It joins the record of the input."""
 
 
 @dataclass(frozen=True, eq=False)

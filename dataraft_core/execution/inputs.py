@@ -99,7 +99,7 @@ class Gatherer:
             delivery = self._once(part, context)
         except Exception as error:
             raise self._failed(name, error) from error
-        self.result.inputs[name]["rows"] = delivery.rows
+        self.result.inputs[name] |= {**delivery.origin.about, "rows": delivery.rows}
         if not (context.contract and delivery.origin.notation):
             self.result.inputs[name]["columns"] = delivery.schema.names
         return delivery
