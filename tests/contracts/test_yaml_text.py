@@ -48,7 +48,7 @@ def test_aliases_are_copies_and_merge():
         (["a: !!python/name:os.getcwd"], "line 1: YAML tags"),
         (["a: &a [*a]"], "line 1: this alias"),
         (["a: {{b}}"], "line 1: a key must be text"),
-        (["[" * 100_000], "64 levels"),
+        (["[" * 200 + "]" * 200], "64 levels"),
         (["a: \x00"], "UTF-8"),
         (["k0: &k0 [x, x]", *(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]" for n in range(50))], "aliases expanded"),
         (["a: &a " + "x" * 100_000, "b: [" + "*a, " * 100 + "]"], "aliases expanded"),
