@@ -3,8 +3,7 @@
 import codecs
 import csv
 import io
-import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -16,11 +15,13 @@ from pydantic import AfterValidator, StringConstraints
 
 from dataraft_core.adapters.delimited import read_blocks
 from dataraft_core.adapters.file import compression_of, format_suffix
-from dataraft_core.adapters.textual import Block, TextFile
+from dataraft_core.adapters.json_text import json_texts
+from dataraft_core.adapters.textual import Block, Expected, TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import DefinitionError, SourceError
+from dataraft_core.delivery.pieces import whole
+from dataraft_core.errors import DefinitionError
 from dataraft_core.storage.blob import Blob
 
 _DELIMITERS = (",", ";", "\t", "|")
@@ -43,17 +44,9 @@ class Csv(TextFile):
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab", ".txt")
 
-    def blocks(self, blob: Blob, expected: Collection[str]) -> Iterator[Block]:
-        try:
-            with blob.open() as file:
-                stream = pa.input_stream(file, compression=compression_of(blob.label))
-                text = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
-                yield from read_blocks(text, blob.label, expected, self.delimiter or _DELIMITERS, self.null)
-        except UnicodeError:
-            # The exception holds the file's bytes, so it is not kept as the cause.
-            raise SourceError(
-                f"{blob.label} is not {self.encoding} text. Set encoding= on the source, such as 'cp1252' or 'utf-16'."
-            ) from None
+    def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
+        with self.opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.") as text:
+            yield from read_blocks(text, blob.label, expected, self.delimiter or _DELIMITERS, self.null)
 
     def encode(self, delivery: Delivery, path: Path) -> None:
         delimiter = self.delimiter or ("\t" if format_suffix(self.path) in (".tsv", ".tab") else ",")
@@ -76,11 +69,7 @@ class Csv(TextFile):
 
     def _written(self, values: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
         if pa.types.is_nested(values.type):
-            cells = (
-                None if value is None else json.dumps(value, default=str, ensure_ascii=False)
-                for value in values.to_pylist()
-            )
-            return pa.array(cells, pa.string())
+            return json_texts(whole(values))
         if self.decimal == "," and is_number(values.type) and not pa.types.is_integer(values.type):
             return pc.replace_substring(values.cast(pa.string()), ".", ",")
         if self.date_format and pa.types.is_date(values.type):

@@ -21,7 +21,6 @@ from dataraft_core.errors import SourceError
 
 BLOCK_BYTES = 8 << 20
 LONGEST_RECORD = 32 << 20
-MOST_FLAWS = 100_000
 _HEAD_BYTES = 1 << 20
 _BOM = b"\xef\xbb\xbf"
 
@@ -61,14 +60,10 @@ def read_blocks(
         place, pa.table([pa.array([], pa.string())] * len(layout.names), names=layout.names), range(0), layout.flaws
     )
 
-    line, flawed = layout.header_lines + 1, 0
+    line = layout.header_lines + 1
     cuts = _cut(stream, head[sum(map(len, lines[: layout.header_lines])) :], layout.delimiter)
     for parsed in in_parallel(lambda cut: _parse(*cut, layout, nulls), cuts):
         flaws = [Flaw(place, line + offset, reason, text) for offset, reason, text in parsed.flaws]
-        if (flawed := flawed + len(flaws)) > MOST_FLAWS:
-            raise SourceError(
-                f"Over {MOST_FLAWS:,} lines of {place} do not fit its header: line {flaws[0].line} {flaws[0].reason}."
-            )
         own = parsed.lines
         yield Block(place, parsed.table, range(line, line + len(own)) if isinstance(own, range) else own + line, flaws)
         line += parsed.line_count

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dataraft_core.adapters.csv import Csv
+from dataraft_core.adapters.excel import Excel
 from dataraft_core.adapters.file import File, format_suffix
+from dataraft_core.adapters.jsonlines import JsonLines
 from dataraft_core.adapters.parquet import Parquet
 from dataraft_core.definition.address import redact
 from dataraft_core.definition.product import Product
@@ -13,7 +15,7 @@ from dataraft_core.definition.protocols import is_path
 from dataraft_core.errors import DefinitionError, choices
 from dataraft_core.lake.lake import Lake
 
-FORMATS: tuple[type[File], ...] = (Csv, Parquet)
+FORMATS: tuple[type[File], ...] = (Csv, Parquet, JsonLines, Excel)
 
 
 def format_of(path: str) -> type[File] | None:

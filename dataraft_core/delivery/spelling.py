@@ -70,6 +70,15 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
     return _integer(number, target) if pa.types.is_integer(target) else _decimal(number, target)
 
 
+def is_date_format(date_format: str) -> bool:
+    """Whether a date survives the format. `strptime` would silently fill in a year, month or day that it lacks."""
+    sample = datetime(2001, 2, 3, tzinfo=UTC)
+    try:
+        return datetime.strptime(sample.strftime(date_format), date_format).date() == sample.date()
+    except (ValueError, re.error):
+        return False
+
+
 def _number(text: str, notation: Notation, whole: bool) -> Decimal:
     readings = {
         mark: Decimal(re.sub(rf"[^\d{mark}e+-]", "", text).replace(",", "."))

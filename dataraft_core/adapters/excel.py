@@ -1,0 +1,142 @@
+"""A sheet of a workbook as a source, and a workbook of one sheet as a target."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from dataraft_core.adapters.excel_writer import write_workbook
+from dataraft_core.adapters.file import compression_of, format_suffix
+from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
+from dataraft_core.adapters.textual import Block, Expected, TextFile
+from dataraft_core.definition.frozen import Text, definition
+from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.errors import PublishError, SourceError, choices, require
+from dataraft_core.storage.blob import Blob
+
+BLOCK_CELLS = 1 << 19
+
+Row = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    above: list[list[str]]
+    """The rows down to the header, which is the last."""
+    rows: Iterator[Row]
+    hits: int
+    """How many of the expected columns the header has."""
+
+
+@definition
+class Excel(TextFile):
+    """With no `sheet`, it reads the only visible sheet that has cells, or the only one with the contract's columns."""
+
+    _: KW_ONLY
+    sheet: Text | None = None
+
+    suffixes: ClassVar = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if compression_of(self.path):
+            yield "A workbook is compressed already. Give the path of the workbook itself."
+
+    def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
+        calamine = require("python_calamine", "Reading Excel files", "excel")
+        try:
+            with blob.open() as file:
+                sheet = self._chosen(calamine.CalamineWorkbook.from_filelike(file), calamine, blob.label, expected)
+        except calamine.PasswordError as error:
+            raise SourceError(f"{blob.label} is protected by a password. Save it without one.") from error
+        except calamine.CalamineError as error:
+            raise SourceError(f"{blob.label} is not a whole workbook. Is it still being written?") from error
+        if sheet is None:
+            yield Block(blob.label, pa.table({}), range(0))
+            return
+        place, (*titles, header) = f"{blob.label}[{sheet.name}]", sheet.above
+        names = column_names(header, expected)
+        flaws = [
+            Flaw(place, number, "is a full row, but stands above the header", "\t".join(title))
+            for number, title in enumerate(titles, 1)
+            if looks_like_data(title, header)
+        ]
+        yield self.typed_block(place, names, [()] * len(names), _spelled, (), flaws, expected)
+        numbered = enumerate(sheet.rows, len(sheet.above) + 1)
+        while some := list(itertools.islice(numbered, BLOCK_CELLS // len(names) + 1)):
+            yield self._block(place, names, some, calamine.CellError, expected)
+
+    def encode(self, delivery: Delivery, path: Path) -> None:
+        sheet = self.sheet or "Sheet1"
+        if format_suffix(self.path) != ".xlsx":
+            raise PublishError("Excel writes only .xlsx files. Change the ending of the path.")
+        if len(sheet) > 31 or re.search(r"[\[\]:*?/\\]|^'|'$", sheet):
+            raise PublishError("the name of a sheet has at most 31 characters, and none of [ ] : * ? / \\.")
+        write_workbook(delivery, path, sheet)
+
+    def _chosen(self, book: Any, calamine: Any, label: str, expected: Expected) -> _Sheet | None:
+        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+        if self.sheet and self.sheet not in (names := [sheet.name for sheet in sheets]):
+            raise SourceError(f"{label} has no sheet {self.sheet!r}. Its sheets are: {choices(names)}.")
+        visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
+        opened = (_opened(book.get_sheet_by_name(name), expected) for name in ([self.sheet] if self.sheet else visible))
+        found = [sheet for sheet in opened if sheet]
+        best = [sheet for sheet in found if sheet.hits == max(sheet.hits for sheet in found)]
+        if len(best) > 1:
+            raise SourceError(f"{label} has several tables. Set sheet= to one of: {choices(s.name for s in best)}.")
+        return best[0] if best else None
+
+    def _block(
+        self, place: str, names: list[str], some: list[tuple[int, Row]], error: type, expected: Expected
+    ) -> Block:
+        rows, lines, flaws = [], [], []
+        for number, row in some:
+            if error in map(type, row):
+                row = [cell.value if type(cell) is error and cell.value in self.null else cell for cell in row]  # type: ignore[attr-defined]
+                if broken := [name or "with no name" for name, c in zip(names, row, strict=True) if type(c) is error]:
+                    text = "\t".join(map(_spelled, row))
+                    flaws.append(Flaw(place, number, f"has an error cell in the column {choices(broken)}", text))
+                    continue
+            if row.count(None) + row.count("") < len(row):
+                rows.append(row)
+                lines.append(number)
+        columns = [_uniform_moments(cells) for cells in zip(*rows, strict=True)] or [()] * len(names)
+        return self.typed_block(place, names, columns, _spelled, lines, flaws, expected)
+
+
+def _opened(sheet: Any, expected: Expected) -> _Sheet | None:
+    if sheet.start is None:
+        return None
+    rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
+    first = list(itertools.islice(rows, sheet.start[0] + SEARCHED_RECORDS))
+    records = [list(map(_spelled, row)) for row in first]
+    if not (found := locate_header(records, expected)):
+        return None
+    (hits, _), index = found
+    return _Sheet(sheet.name, records[: index + 1], itertools.chain(first[index + 1 :], rows), hits)
+
+
+def _uniform_moments(cells: Row) -> Row:
+    """A time at midnight comes as a date, which would keep its column from being inferred as timestamps."""
+    if not {date, datetime} <= set(map(type, cells)):
+        return cells
+    return [datetime.combine(cell, time()) if type(cell) is date else cell for cell in cells]
+
+
+def _spelled(cell: Any) -> str:
+    if type(cell) is float:
+        if abs(cell) >= 1e15:
+            # Excel keeps 15 digits of what is typed. In scientific notation, the number is never taken for an integer.
+            return f"{Decimal(repr(cell)).normalize():e}"
+        text = repr(cell)
+        return f"{Decimal(text):f}" if "e" in text else text.removesuffix(".0")
+    if type(cell) is bool:
+        return str(cell).lower()
+    return "" if cell is None else str(getattr(cell, "value", cell))

@@ -1,0 +1,117 @@
+"""Writing a workbook in which no value is rounded and no text is a formula."""
+
+import html
+import math
+import tempfile
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.adapters.json_text import as_text
+from dataraft_core.definition.types import is_number
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import whole
+from dataraft_core.errors import PublishError, require
+
+MOST_ROWS = 1_048_575
+MOST_COLUMNS = 16_384
+LONGEST_TEXT = 32_767
+_DIGITS = 15
+_EPOCH = datetime(1899, 12, 30)
+_FIRST_DAY = date(1900, 3, 1)
+"""Excel's calendar is wrong before this day."""
+
+
+class _AllDigits(float):
+    """XlsxWriter formats numbers with 16 digits, and a double needs up to 17."""
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+def write_workbook(delivery: Delivery, path: Path, sheet_name: str) -> None:
+    xlsxwriter = require("xlsxwriter", "Writing Excel files", "excel")
+    if delivery.rows > MOST_ROWS or len(delivery.schema) > MOST_COLUMNS:
+        raise PublishError(
+            f"a sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns, and the delivery has {delivery.rows:,} "
+            f"and {len(delivery.schema):,}. Write it to CSV or Parquet."
+        )
+    # One cell that needs text makes its whole column text, since a sum would silently skip a few text cells.
+    textual = set().union(*delivery.map(lambda _, table: _text_columns(table)))
+    with tempfile.TemporaryDirectory() as temporary, path.open("wb") as file:
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": temporary, "use_zip64": True})
+        sheet, bold = book.add_worksheet(sheet_name), book.add_format({"bold": True})
+        sheet.freeze_panes(1, 0)
+        writers = []
+        for column, field in enumerate(delivery.schema):
+            sheet.set_column(column, column, max(len(field.name) + 2, 20 if pa.types.is_timestamp(field.type) else 12))
+            _write_text(sheet, 0, column, field.name, bold)
+            writers.append(_writer(book, sheet, pa.string() if field.name in textual else field.type))
+        row = 0
+        for batch in delivery.batches():
+            columns = (as_text(batch[name]) if name in textual else batch[name] for name in batch.schema.names)
+            for cells in zip(*(values.to_pylist() for values in columns), strict=True):
+                row += 1
+                for column, cell in enumerate(cells):
+                    if cell is not None:
+                        writers[column](row, column, cell)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
+
+
+def _text_columns(table: pa.Table) -> set[str]:
+    names = {name for name in table.column_names if not _has_cell_type(whole(table[name]))}
+    for name in names:
+        if (pc.max(pc.utf8_length(as_text(whole(table[name])))).as_py() or 0) > LONGEST_TEXT:
+            raise PublishError(f"a cell holds {LONGEST_TEXT:,} characters, and {name} has longer text.")
+    return names
+
+
+def _has_cell_type(values: pa.Array) -> bool:
+    """Whether Excel's numbers, dates or booleans hold every one of the values."""
+    kind = values.type
+    if pa.types.is_boolean(kind) or pa.types.is_floating(kind) or values.null_count == len(values):
+        return True
+    if is_number(kind):
+        digits = pc.utf8_trim(pc.replace_substring(values.cast(pa.string()), ".", ""), "-0")
+        largest = max(abs(bound.as_py()) for bound in pc.min_max(values).values())
+        return largest < 10**_DIGITS and pc.max(pc.binary_length(digits)).as_py() <= _DIGITS
+    if pa.types.is_timestamp(kind) and not kind.tz:
+        whole_milliseconds = pc.all(pc.equal(pc.microsecond(values), 0)).as_py()
+        return whole_milliseconds and _has_cell_type(values.cast(pa.date32()))
+    return pa.types.is_date(kind) and pc.min(values).as_py() >= _FIRST_DAY
+
+
+def _writer(book: Any, sheet: Any, kind: pa.DataType) -> Callable[[int, int, Any], object]:
+    def number(row: int, column: int, value: Any) -> None:
+        if math.isfinite(value):
+            sheet.write_number(row, column, _AllDigits(value))
+        else:
+            sheet.write_string(row, column, str(value))
+
+    def moment(row: int, column: int, value: Any) -> None:
+        days = (value - epoch) / timedelta(days=1)
+        sheet.write_number(row, column, _AllDigits(days), shown)
+
+    if pa.types.is_temporal(kind):
+        is_day = pa.types.is_date(kind)
+        epoch = _EPOCH.date() if is_day else _EPOCH
+        shown = book.add_format({"num_format": "yyyy-mm-dd" if is_day else "yyyy-mm-dd hh:mm:ss"})
+        return moment
+    if pa.types.is_boolean(kind):
+        return sheet.write_boolean
+    return number if is_number(kind) else lambda row, column, text: _write_text(sheet, row, column, text)
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> None:
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would copy such text into the sheet as markup, which can hold a formula.
+        text = f'<r><t xml:space="preserve">{html.escape(text, quote=False)}</t></r>'
+    if sheet.write_string(row, column, text, *style):
+        raise PublishError(f"the text in row {row + 1}, column {column + 1} is too long for a cell.")

@@ -1,0 +1,84 @@
+"""A table as an R data frame, with only those conversions that lose nothing."""
+
+import gzip
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.definition.types import is_number, type_name
+from dataraft_core.delivery.convert import convert
+from dataraft_core.delivery.pieces import as_mask, whole
+from dataraft_core.errors import PublishError, require
+
+_INTEGER_NA = -(1 << 31)
+
+
+def write_data_frame(table: pa.Table, path: Path) -> None:
+    """rdata's own conversion of pandas frames corrupts some values, so the vectors are built here."""
+    rdata = require("rdata", "Writing RDS files", "rds")
+    to_r, types = rdata.conversion.to_r, rdata.parser.RObjectType
+
+    def classed(kind: Any, value: Any, attributes: dict[str, Any], converter: Any) -> Any:
+        tagged = converter.convert_to_r_attributes(attributes)
+        return to_r.build_r_object(kind, value=value, is_object=True, attributes=tagged)
+
+    def vector(name: str, converter: Any) -> Any:
+        values = whole(table[name])
+        if values.type == pa.string():
+            encoded = _without_nul(name, values).dictionary_encode(null_encoding="encode")
+            distinct = [to_r.build_r_char(text, encoding="utf-8") for text in encoded.dictionary.to_pylist()]
+            return to_r.build_r_object(types.STR, value=[distinct[index] for index in encoded.indices.to_pylist()])
+        if values.type == pa.bool_() or _fits_integer(values):
+            integers = values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy()
+            return to_r.build_r_object(types.LGL if values.type == pa.bool_() else types.INT, value=integers)
+        doubles = _doubles(name, values).to_numpy(zero_copy_only=False, writable=True)
+        doubles[as_mask(values.is_null())] = rdata.missing.R_FLOAT_NA
+        if pa.types.is_timestamp(values.type):
+            return classed(types.REAL, doubles, {"class": np.array(["POSIXct", "POSIXt"]), "tzone": "UTC"}, converter)
+        if pa.types.is_date(values.type):
+            return classed(types.REAL, doubles, {"class": "Date"}, converter)
+        return to_r.build_r_object(types.REAL, value=doubles)
+
+    def frame(_: pa.Table, converter: Any) -> Any:
+        vectors = [vector(name, converter) for name in table.column_names]
+        row_names = np.array([_INTEGER_NA, -table.num_rows] if table.num_rows else [], np.int32)
+        attributes = {"names": np.array(table.column_names, object), "class": "data.frame", "row.names": row_names}
+        return classed(types.VEC, vectors, attributes, converter)
+
+    data = rdata.conversion.convert_python_to_r_data(table, constructor_dict={pa.Table: frame})
+    with gzip.open(path, "wb", compresslevel=1) as compressed, io.BufferedWriter(compressed, 1 << 20) as file:
+        rdata.unparser.unparse_fileobj(file, data, file_type="rds")
+
+
+def _fits_integer(values: pa.Array) -> bool:
+    """R's integers have 32 bits, and the smallest one means NA."""
+    small = pa.types.is_signed_integer(values.type) and values.type.bit_width <= 32
+    return small and pc.min(values).as_py() != _INTEGER_NA
+
+
+def _without_nul(name: str, values: pa.Array) -> pa.Array:
+    if pc.any(pc.match_substring(values, "\0")).as_py():
+        raise PublishError(f"R's strings cannot hold the NUL character, which {name} has.")
+    return values
+
+
+def _doubles(name: str, values: pa.Array) -> pa.Array:
+    """Numbers as they are, dates as days and times as seconds."""
+    if pa.types.is_date(values.type):
+        return values.cast(pa.int32()).cast(pa.float64())
+    if pa.types.is_timestamp(values.type):
+        seconds, microseconds = np.divmod(values.cast(pa.int64()).fill_null(0).to_numpy(), 1_000_000)
+        instants = seconds + microseconds / 1e6
+        doubles, exact = pa.array(instants), np.array_equal(np.rint((instants - seconds) * 1e6), microseconds)
+    elif is_number(values.type):
+        doubles, misfits = convert(values, pa.float64())
+        exact = misfits is None
+    else:
+        raise PublishError(f"a data frame in R has no type for {name}, which is {type_name(values.type)}.")
+    if not exact:
+        raise PublishError(f"{name} has more digits than R's numbers hold. Declare it as a string.")
+    return doubles
