@@ -1,0 +1,188 @@
+"""The standard's quality entries, to and from rules."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from dataraft_core.adapters.odcs import values
+from dataraft_core.adapters.odcs.columns import Draft
+from dataraft_core.adapters.odcs.standard import COMPARISONS, ENGINE, OPERATORS, own_settings
+from dataraft_core.definition import sql
+from dataraft_core.definition.contract import Column
+from dataraft_core.definition.rule import Action, Rule
+from dataraft_core.errors import DefinitionError, choices
+
+_PLACEHOLDER = re.compile(r"\$?\{(?:(object|table|model)|property|column|field)\}")
+_ARGUMENTS = {
+    "rowCount": (),
+    "nullValues": (),
+    "missingValues": ("missingValues",),
+    "invalidValues": ("validValues", "pattern"),
+    "duplicateValues": ("properties",),
+}
+
+
+def action_of(entry: Mapping[str, Any]) -> Action:
+    return "warn" if entry.get("severity", "").lower() in ("info", "warn", "warning") else "block"
+
+
+def tolerates_none(entry: Mapping[str, Any]) -> bool:
+    return 0 in (entry.get("mustBe"), entry.get("mustBeLessOrEqualTo"))
+
+
+def imported_rule(
+    entry: Mapping[str, Any], table: Mapping[str, Any], drafts: Mapping[str, Draft], on: Draft | None
+) -> Rule:
+    """The rule for an entry of the table, or of its property `on`. Raises a `DefinitionError` if there is none."""
+    settings = {"action": action_of(entry), "description": entry.get("description")}
+    if entry.get("type") == "custom":
+        if entry["engine"] != ENGINE or not isinstance(entry["implementation"], Mapping):
+            raise DefinitionError(f"needs the engine {entry['engine']}")
+        return Rule(**{**settings, **entry["implementation"]})
+    if entry.get("type") == "sql":
+        return _as_exported(entry) or Rule(_compared(f"({_query(entry['query'], table, on)})", entry), **settings)
+    if "metric" not in entry:
+        raise DefinitionError("is prose, with nothing to run")
+    check, threshold = _metric(entry, drafts, on)
+    return Rule(check, threshold=threshold, **settings)
+
+
+def exported_rule(rule: Rule) -> dict[str, Any]:
+    """A query that other tools can run where one says the same, and otherwise an entry for DataRaft alone."""
+    severity = {"severity": "warning" if rule.action == "warn" else "error"}
+    if not rule.sql:
+        return {"type": "text", "description": f"Checked in Python: {rule.summary}", **severity}
+    shared = severity | ({"description": rule.description} if rule.description else {})
+    exact = {"check": rule.check, "action": rule.action, "threshold": rule.threshold, "nulls": rule.nulls}
+    exact = {name: value for name, value in exact.items() if value is not None}
+    if rule.sql.scope == "window" or rule.sql.tables or rule.sql.dated or rule.action == "quarantine":
+        return {"type": "custom", "engine": ENGINE, "implementation": exact, **shared}
+    check = sqlglot.parse_one(rule.check, dialect="duckdb").sql("duckdb", comments=False)
+    broken = f"CASE WHEN ({check}) THEN 0 ELSE 1 END"
+    if rule.nulls == "pass":
+        broken = f"CASE WHEN NOT ({check}) THEN 1 ELSE 0 END"
+    measured = broken if rule.sql.scope == "table" else f"coalesce({'avg' if rule.threshold else 'sum'}({broken}), 0)"
+    limit = {"mustBeLessOrEqualTo": rule.threshold} if rule.threshold else {"mustBe": 0}
+    custom = {"customProperties": [{"property": ENGINE, "value": exact}]}
+    return {"type": "sql", "query": f"SELECT {measured} FROM {{object}}", **limit, **shared, **custom}
+
+
+def _as_exported(entry: Mapping[str, Any]) -> Rule | None:
+    """The rule that an entry was exported from, unless the entry has been edited since."""
+    if not (exact := own_settings(entry)):
+        return None
+    rule = Rule(**{**exact, "description": entry.get("description")})
+    again = exported_rule(rule)
+    return (
+        rule
+        if all(str(again.get(key)) == str(_plain(entry.get(key))) for key in ("query", "severity", *OPERATORS))
+        else None
+    )
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _query(text: str, table: Mapping[str, Any], on: Draft | None) -> str:
+    """The query, reading `input` wherever it named the table."""
+
+    def filled(mark: re.Match[str]) -> str:
+        if not (mark[1] or on):
+            raise DefinitionError(f"uses {mark[0]} outside a property")
+        return sql.quote(on.name if on and not mark[1] else table["name"])
+
+    own = {table["name"].casefold(), table.get("physicalName", table["name"]).casefold()}
+    tree = sqlglot.parse_one(sql.query(_PLACEHOLDER.sub(filled, text)).text, dialect="duckdb")
+    own -= {cte.alias.casefold() for cte in tree.find_all(exp.CTE)}
+    for node in list(tree.find_all(exp.Table)):
+        if node.name.casefold() in own:
+            node.replace(exp.table_("input").as_(node.alias_or_name, quoted=True))
+    return tree.sql("duckdb", comments=False)
+
+
+def _metric(entry: Mapping[str, Any], drafts: Mapping[str, Draft], on: Draft | None) -> tuple[str, float | None]:
+    """A rule on rows where one is exact, since that shows which rows fail. Otherwise a verdict on the table."""
+    metric, arguments, unit = entry["metric"], entry.get("arguments", {}), entry.get("unit", "rows")
+    if unknown := arguments.keys() - _ARGUMENTS[metric]:
+        raise DefinitionError(f"has arguments that {metric} does not take: {choices(sorted(unknown))}")
+    if unit not in ("rows", "percent") or (metric, unit) == ("rowCount", "percent"):
+        raise DefinitionError(f"cannot be counted in {unit}")
+    if metric == "rowCount":
+        count = "count(*)"
+    elif metric == "duplicateValues":
+        count = _duplicates(arguments, drafts, on)
+    elif on is None:
+        raise DefinitionError(f"needs a property, since {metric} is about one column")
+    else:
+        good, share = _good(metric, arguments, on), entry.get("mustBeLessOrEqualTo")
+        if tolerates_none(entry):
+            return good, None
+        if unit == "percent" and share is not None and 0 < share <= 100:
+            return good, float(Decimal(share) / 100)
+        count = f"count(*) FILTER (WHERE NOT ({good}))"
+    return (
+        _compared(f"100 * {count}", entry, " * greatest(count(*), 1)") if unit == "percent" else _compared(count, entry)
+    ), None
+
+
+def _duplicates(arguments: Mapping[str, Any], drafts: Mapping[str, Draft], on: Draft | None) -> str:
+    """The rows that repeat an earlier one."""
+    if on and not arguments:
+        return f"(count({sql.quote(on.name)}) - count(DISTINCT {sql.quote(on.name)}))"
+    names = [str(name) for name in _listed(arguments, "properties", list(drafts))]
+    if not names or set(names) - set(drafts):
+        raise DefinitionError(f"must name some of these properties: {choices(drafts)}")
+    return f"(count(*) - count(DISTINCT row({', '.join(sql.quote(drafts[name].name) for name in names)})))"
+
+
+def _good(metric: str, arguments: Mapping[str, Any], on: Draft) -> str:
+    """What a row that the metric does not count satisfies. It is never null."""
+    name = sql.quote(on.name)
+    if metric == "nullValues":
+        return f"{name} IS NOT NULL"
+    if metric == "missingValues":
+        listed = _listed(arguments, "missingValues", [None, ""])
+        marks = [spelled for value in listed if value is not None and (spelled := _possible(on.column, value))]
+        other = f"{name} NOT IN ({', '.join(marks)})" if marks else "true"
+        return f"{name} IS NOT NULL AND {other}" if None in listed else f"{name} IS NULL OR {other}"
+    demands = []
+    if valid := [value for value in _listed(arguments, "validValues", []) if value is not None]:
+        demands.append(f"{name} IN ({', '.join(values.literal(on.column, value) for value in valid)})")
+    if "pattern" in arguments:
+        pattern = Column(on.column.type, pattern=values.whole(arguments["pattern"])).pattern
+        demands.append(f"regexp_full_match({name}, {values.text(str(pattern))})")
+    if not demands:
+        raise DefinitionError("needs validValues or a pattern among its arguments")
+    return f"{name} IS NULL OR {' AND '.join(demands)}"
+
+
+def _possible(column: Column, value: Any) -> str | None:
+    """A marker such as N/A cannot occur in a column of numbers: it would have failed the type check."""
+    try:
+        return values.literal(column, value)
+    except DefinitionError:
+        return None
+
+
+def _listed(arguments: Mapping[str, Any], name: str, default: list[Any]) -> list[Any]:
+    if not isinstance(found := arguments.get(name, default), list):
+        raise DefinitionError(f"needs a list as {name}")
+    return found
+
+
+def _compared(measured: str, entry: Mapping[str, Any], scale: str = "") -> str:
+    """The standard leaves both ends out of `mustBeBetween`."""
+    operator = next(name for name in OPERATORS if name in entry)
+    limits = entry[operator] if operator not in COMPARISONS else [entry[operator]]
+    if not all(isinstance(limit, int | Decimal) for limit in limits):
+        raise DefinitionError(f"needs a number as {operator}")
+    spelled = [(f"{limit:f}" if isinstance(limit, Decimal) else str(limit)) + scale for limit in sorted(limits)]
+    if operator in COMPARISONS:
+        return f"{measured} {COMPARISONS[operator]} {spelled[0]}"
+    between = f"{measured} > {spelled[0]} AND {measured} < {spelled[1]}"
+    return between if operator == "mustBeBetween" else f"NOT ({between})"

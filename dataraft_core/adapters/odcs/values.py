@@ -1,0 +1,55 @@
+"""Values and patterns, as the standard writes them and as the gate needs them."""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+
+from dataraft_core.definition.contract import Column
+from dataraft_core.errors import DefinitionError
+
+_ANYTHING = "(?s:.*)"
+
+
+def anchored(pattern: str) -> str:
+    """The standard's patterns may match anywhere in a value, and a column's must match all of it."""
+    return f"^(?:{pattern})$"
+
+
+def whole(pattern: str) -> str:
+    """The pattern that matches a whole value exactly when the standard's `pattern` is found in it."""
+    Column("string", pattern=pattern)
+    inner = pattern.removeprefix("^(?:").removesuffix(")$")
+    if anchored(inner) == pattern and _is_pattern(inner):
+        return inner
+    if re.fullmatch(r"\^[^|?*{][^|]*(?<!\\)\$", pattern):
+        return pattern
+    return f"{_ANYTHING}(?:{pattern}){_ANYTHING}"
+
+
+def declared(column: Column, value: Any) -> Any:
+    """A value from the document as one for this column: unquoted YAML makes a number of the text `1`."""
+    if column.type in ("string", "binary") and isinstance(value, int | float):
+        return str(value).lower()
+    return value
+
+
+def literal(column: Column, value: Any) -> str:
+    """SQL for a value of the column's type. DuckDB reads quoted text as the type that it is compared with."""
+    value = declared(column, value)
+    spelled = Column(column.type, allowed=[value]).promises["allowed"][0]
+    if pa.types.is_integer(column.arrow_type):
+        return spelled
+    return f"encode({text(spelled)})" if column.type == "binary" else text(spelled)
+
+
+def text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"
+
+
+def _is_pattern(pattern: str) -> bool:
+    try:
+        Column("string", pattern=pattern)
+    except DefinitionError:
+        return False
+    return True
