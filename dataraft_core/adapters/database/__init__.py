@@ -1,0 +1,1 @@
+"""DuckDB, SQLite and PostgreSQL tables, as sources and as targets."""

@@ -1,0 +1,95 @@
+"""From an address, a borrowed connection or a factory to a session. Only what is opened here is closed here."""
+
+import contextlib
+import functools
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dataraft_core.adapters.database import duck, postgres, sqlite
+from dataraft_core.adapters.database.names import Location
+from dataraft_core.adapters.database.session import Session
+from dataraft_core.errors import DefinitionError, MissingSourceError
+
+_CONNECT = {"duckdb": duck.connect, "sqlite": sqlite.connect, "postgres": postgres.connect}
+_BORROWING = threading.RLock()
+"""A connection has one transaction, so threads that borrow take turns."""
+
+
+def session_type(connection: Any) -> type[Session] | None:
+    if isinstance(connection, duckdb.DuckDBPyConnection):
+        return duck.DuckSession
+    if isinstance(connection, sqlite3.Connection):
+        return sqlite.SqliteSession
+    is_postgres = type(connection).__module__.startswith("adbc_driver_postgresql") or (
+        hasattr(type(connection), "adbc_connection") and "sqlite" not in type(connection).__module__
+    )
+    return postgres.PostgresSession if is_postgres else None
+
+
+def is_factory(given: Any) -> bool:
+    # A SQLite connection is callable, and so is a class of connection objects from another driver.
+    return hasattr(given, "get_connection") or (callable(given) and not hasattr(given, "cursor"))
+
+
+def known_location(given: Any) -> Location | None:
+    """Where the database is, if that can be told without connecting."""
+    if isinstance(given, str):
+        return Location.parse(given)
+    path = getattr(given, "database", None) if hasattr(given, "get_connection") else None
+    # Dagster's EnvVar is a string that holds the variable's name.
+    path = path.get_value() if path is not None and hasattr(path, "get_value") else path
+    is_file = isinstance(path, str) and not path.startswith((":memory:", "md:"))
+    dialects = (name for name in ("duckdb", "sqlite") for kind in type(given).__mro__ if name in kind.__name__.lower())
+    return Location.of_file(dialect, str(path)) if is_file and (dialect := next(dialects, None)) else None
+
+
+@contextlib.contextmanager
+def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
+    location = known_location(given)
+    if location and location.dialect != "postgres" and not writing and not Path(location.place).exists():
+        raise MissingSourceError(f"There is no database at {location.place}.")
+    with contextlib.ExitStack() as stack:
+        if writing and location and location.dialect == "duckdb":
+            stack.enter_context(duck.turn(location))
+        if isinstance(given, str) and location:
+            connection = _CONNECT[location.dialect](location, writing, timeout)
+            stack.callback(connection.close)
+        elif is_factory(given):
+            connection = duck.patiently(functools.partial(_made, given, stack), timeout)
+        else:
+            connection = given
+            stack.enter_context(_BORROWING)
+        if not (kind := session_type(connection)):
+            raise DefinitionError(
+                f"The factory gave a {type(connection).__name__}, not a duckdb, sqlite3 or ADBC PostgreSQL connection."
+            )
+        session = kind(connection, timeout)
+        if writing and not location and kind is duck.DuckSession:
+            # Other processes are kept out by now, but other threads share the open file.
+            stack.enter_context(_thread_turn(session.location().place))
+        yield session
+
+
+def _made(factory: Any, stack: contextlib.ExitStack) -> Any:
+    if hasattr(factory, "process_config_and_initialize_cm"):
+        factory = stack.enter_context(factory.process_config_and_initialize_cm())
+    made = factory.get_connection() if hasattr(factory, "get_connection") else factory()
+    if session_type(made) or not hasattr(made, "__enter__"):
+        stack.callback(getattr(made, "close", bool))
+        return made
+    connection = made.__enter__()
+    # It is never told of a failure, since some, such as DuckDBResource's, would then leave the connection open.
+    stack.callback(made.__exit__, None, None, None)
+    return connection
+
+
+_TURNS: dict[str, threading.Lock] = {}
+
+
+def _thread_turn(place: str) -> threading.Lock:
+    return _TURNS.setdefault(place, threading.Lock())

@@ -1,0 +1,176 @@
+"""`Database`: a table or a query in DuckDB, SQLite or PostgreSQL."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, field
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, StrictBool
+
+from dataraft_core.adapters.database import runs
+from dataraft_core.adapters.database.connect import is_factory, known_location, opened, session_type
+from dataraft_core.adapters.database.failures import explained
+from dataraft_core.adapters.database.names import Location, TableName, tables_of, uses_date, with_date
+from dataraft_core.adapters.database.session import Session
+from dataraft_core.adapters.database.write import write_table
+from dataraft_core.definition.frozen import Definition, Text, definition
+from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import (
+    DataRaftError,
+    DefinitionError,
+    MissingSourceError,
+    PublishError,
+    SourceError,
+    refuse,
+    require,
+)
+from dataraft_core.storage.scratch import Scratch
+
+
+@definition
+class Database(Definition):
+    """Takes an address, a connection that stays open, or a factory whose connections are closed after each use."""
+
+    url_or_connection: Any = field(repr=False)
+    table: Text | None = None
+    """`name` or `schema.name`."""
+    _: KW_ONLY
+    query: Text | None = None
+    """One SELECT in the database's own dialect. It may use `$business_date`."""
+    mode: Literal["replace", "append", "upsert"] = "replace"
+    adopt: StrictBool = False
+    """Lets the product change a table that it did not create."""
+    timeout: NonNegativeFloat = 60.0
+    """Seconds to wait for a connection, or for another program's lock."""
+
+    def problems(self) -> Iterator[str]:
+        given = self.url_or_connection
+        if (self.table is None) == (self.query is None):
+            yield "A Database needs either table= or query=."
+        if self.query and (self.mode != "replace" or self.adopt):
+            yield "mode and adopt are for a port, which needs table= instead of query=."
+        try:
+            if isinstance(given, str):
+                Location.parse(given)
+            elif not session_type(given) and not is_factory(given):
+                yield (
+                    "A Database takes an address such as duckdb:///warehouse.duckdb, a duckdb, sqlite3 or ADBC "
+                    f"PostgreSQL connection, or a function that makes one, but not a {type(given).__name__}."
+                )
+        except DefinitionError as error:
+            yield from error.problems
+        try:
+            if self.table and self._table.name.lower() == runs.NAME:
+                yield f"The table {runs.NAME} is DataRaft's record of its writes. Name another."
+        except DefinitionError as error:
+            yield from error.problems
+
+    @property
+    def dated(self) -> bool:
+        return uses_date(self.query or "")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        if self.query:
+            return Capabilities(read=True, lazy=True)
+        return Capabilities(
+            read=True,
+            write=True,
+            lazy=True,
+            transactions=True,
+            idempotent=self.mode != "append",
+            partitions=self.mode == "replace",
+            appends=self.mode != "replace",
+        )
+
+    def validate(self) -> None:
+        if (location := known_location(self.url_or_connection)) and location.dialect == "postgres":
+            require("adbc_driver_postgresql", "A PostgreSQL database", "postgres")
+
+    def port_problems(self, context: Context) -> Iterator[str]:
+        """What keeps it from being a port of the context's product."""
+        if self.query:
+            yield "A Database with query= can only be read. A port needs table=."
+        if self.mode == "upsert" and not (context.contract and context.contract.key):
+            yield f"mode='upsert' matches rows by key, so {context.product} needs a contract with a key."
+
+    def addresses(self, context: Context) -> list[str]:
+        """The address of each table that it uses. Those behind a factory are unknown."""
+        if not (location := self._location()):
+            return []
+        tables = tables_of(self.query, location.dialect) if self.query else [self._table]
+        return [location.address(table) for table in tables]
+
+    def address(self, context: Context) -> str | None:
+        """That of the table, or of a query's first table."""
+        return next(iter(self.addresses(context)), None)
+
+    def describe(self) -> dict[str, Any]:
+        given = self.url_or_connection
+        database = str(known_location(given) or ("a factory" if is_factory(given) else "a borrowed connection"))
+        rest = {"query": self.query} if self.query else {"table": self.table, "mode": self.mode}
+        return {"database": database, **rest, **({"adopt": True} if self.adopt else {})}
+
+    def read(self, context: Context) -> Delivery:
+        scratch = context.scratch or Scratch()
+        with self._session(SourceError, "could not be read") as session, session.reading():
+            if self.query:
+                return session.read(self._query(session, context), scratch)
+            table = session.resolve(self._table)
+            if not (stored := session.columns(table)):
+                raise MissingSourceError(f"{self._title} does not exist.")
+            return session.read(f"SELECT * FROM {session.sql(table)}", scratch, stored)
+
+    def write(self, delivery: Any, context: Context) -> dict[str, Any]:
+        refuse(self.port_problems(context))
+        rows = Delivery.of(delivery, context.scratch)
+        with self._session(PublishError, "was not changed", writing=True) as session, session.writing(self._table):
+            return write_table(session, session.resolve(self._table), rows, context, self.mode, self.adopt)
+
+    def committed(self, context: Context) -> dict[str, Any] | None:
+        """The receipt of this run's write, if the table that took it still exists."""
+        with (
+            contextlib.suppress(MissingSourceError),
+            self._session(PublishError, "could not be asked") as session,
+            session.reading(),
+        ):
+            if self.table and session.columns(table := session.resolve(self._table)):
+                return runs.Runs.of(session, table, context).receipt(context.run_id)
+        return None
+
+    def __repr__(self) -> str:
+        database, *options = self.describe().items()
+        return f"Database({', '.join([repr(database[1]), *(f'{name}={value!r}' for name, value in options)])})"
+
+    @property
+    def _table(self) -> TableName:
+        return TableName.parse(str(self.table))
+
+    @property
+    def _title(self) -> str:
+        place = known_location(self.url_or_connection)
+        return (f"The table {self.table}" if self.table else "The query") + (f" in {place}" if place else "")
+
+    @contextlib.contextmanager
+    def _session(self, kind: type[DataRaftError], outcome: str, writing: bool = False) -> Iterator[Session]:
+        with explained(kind, f"{self._title} {outcome}"), opened(self.url_or_connection, writing, self.timeout) as made:
+            yield made
+
+    def _location(self) -> Location | None:
+        if not session_type(self.url_or_connection):
+            return known_location(self.url_or_connection)
+        # A broken connection is reported when it is used.
+        with contextlib.suppress(SourceError), self._session(SourceError, "") as session, session.reading():
+            return session.location()
+        return None
+
+    def _query(self, session: Session, context: Context) -> str:
+        """As a subquery, so that it can only be one statement that returns rows."""
+
+        def literal() -> str:
+            if not context.business_date:
+                raise DefinitionError("The query uses $business_date, so the run needs a business_date.")
+            return session.date_literal(context.business_date)
+
+        return f"SELECT * FROM (\n{with_date(str(self.query), literal).strip().rstrip(';')}\n) AS source"

@@ -1,0 +1,130 @@
+"""DuckDB, which reads Arrow in place, and whose files only one process at a time can write."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import duckdb
+import pyarrow as pa
+
+from dataraft_core.adapters.database.failures import is_held
+from dataraft_core.adapters.database.names import Location, TableName
+from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.definition.sql import quote
+from dataraft_core.definition.types import storable
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import PIECE_ROWS
+from dataraft_core.storage.folder import split
+from dataraft_core.storage.lock import locked
+from dataraft_core.storage.scratch import Scratch
+
+_THE_TABLE = "database_name = current_database() AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2)"
+
+
+def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBPyConnection:
+    """Settings are made after connecting, since DuckDB shares a file only among connections that were opened alike."""
+
+    def attempt() -> duckdb.DuckDBPyConnection:
+        try:
+            return duckdb.connect(location.place, read_only=not writing)
+        except duckdb.ConnectionException:
+            return duckdb.connect(location.place)
+
+    return patiently(attempt, timeout).execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
+
+
+def patiently(attempt: Callable[[], Any], timeout: float) -> Any:
+    """DuckDB never waits for a file that someone else has open."""
+    give_up = time.monotonic() + timeout
+    while True:
+        try:
+            return attempt()
+        except duckdb.Error as error:
+            if not is_held(error) or time.monotonic() >= give_up:
+                raise
+        time.sleep(0.05)
+
+
+def turn(location: Location) -> contextlib.AbstractContextManager[None]:
+    """Writers to one file queue here, whatever their process or thread."""
+    folder, name = split(location.place)
+    return locked(folder, f".{name}")
+
+
+class DuckSession(Session):
+    dialect: ClassVar = "duckdb"
+    title: ClassVar = "DuckDB"
+    drop_staged: ClassVar = "DROP VIEW IF EXISTS"
+
+    def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        return self.connection.execute(statement, parameters).fetchall()
+
+    def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
+        return Delivery.of(self.connection.sql(query).to_arrow_reader(PIECE_ROWS), scratch)
+
+    def location(self) -> Location:
+        [(path,)] = self.rows("SELECT path FROM duckdb_databases() WHERE database_name = current_database()")
+        return Location.of_file("duckdb", path) if path else Location("duckdb", f":memory:{id(self.connection)}")
+
+    def resolve(self, table: TableName) -> TableName:
+        return table._replace(schema=table.schema or self.rows("SELECT current_schema()")[0][0])
+
+    def sql(self, table: TableName) -> str:
+        """With the catalog, since a schema that is named like the file is otherwise ambiguous."""
+        return f"{quote(self.rows('SELECT current_database()')[0][0])}.{super().sql(table)}"
+
+    def columns(self, table: TableName) -> list[StoredColumn]:
+        listed = (f"SELECT 1 FROM {kind} WHERE {_THE_TABLE}" for kind in ("duckdb_tables()", _VIEWS))
+        if not any(self.rows(query, *table) for query in listed):
+            return []
+        empty = self.connection.sql(f"SELECT * FROM {self.sql(table)} LIMIT 0")
+        return [
+            StoredColumn(field.name, declared, self._exact(declared, field.type))
+            for declared, field in zip(map(str, empty.types), empty.to_arrow_table().schema, strict=True)
+        ]
+
+    def constraints(self, table: TableName) -> str:
+        return str(self.rows(f"SELECT sql FROM duckdb_tables() WHERE {_THE_TABLE}", *table))
+
+    def sql_type(self, arrow: pa.DataType) -> str | None:
+        return str(self.connection.from_arrow(pa.table({"c": pa.array([], arrow)})).types[0])
+
+    def create_index(self, table: TableName, name: str, columns: Sequence[str]) -> None:
+        """DuckDB skips what it need not read without one, and an index would slow every write."""
+
+    def has_open_work(self) -> bool:
+        # Trying BEGIN would abort the owner's transaction.
+        return self.rows("SELECT txid_current()") == self.rows("SELECT txid_current()")
+
+    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
+        return self._committing("BEGIN")
+
+    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> None:
+        self.connection.register(name, _Renamed(schema, delivery))
+
+    def _exact(self, declared: str, exported: pa.DataType) -> pa.DataType | None:
+        if declared == "JSON" or (declared.startswith("ENUM") and declared.endswith(")")):
+            return pa.string()
+        if pa.types.is_integer(exported):
+            return exported
+        return storable(exported) if self.sql_type(storable(exported)) == declared else None
+
+
+_VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
+
+
+@dataclass(frozen=True)
+class _Renamed:
+    """Each scan gets a stream of its own, so the rows need no copy in the database."""
+
+    schema: pa.Schema
+    delivery: Delivery
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        batches = (batch.rename_columns(self.schema.names) for batch in self.delivery.batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__()

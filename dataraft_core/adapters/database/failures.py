@@ -1,0 +1,80 @@
+"""What can safely be said of a driver's exception, whose own text may quote cell values and passwords."""
+
+import contextlib
+import re
+import sqlite3
+from collections.abc import Iterator
+
+import duckdb
+
+from dataraft_core.delivery.sql import diagnose
+from dataraft_core.errors import BackendError, DataRaftError, explain, wrap
+
+_LOCKED = "another program kept it locked. Close that program's connection, or raise timeout="
+_UNREACHABLE = "the connection failed or is closed. Check the address, and that the database is up"
+_UNOPENED = "the file cannot be opened. Check its path and permissions, and that it is this kind of database"
+_DAMAGED = "the disk is full or failing"
+_OUTAGES = {
+    r"Could not set lock|Conflicting lock|Conflict on|write-write|SQLITE_(BUSY|LOCKED)|55P03|40P01|40001": _LOCKED,
+    r"different configuration": "this process has it open with other settings. Close that connection, or pass it",
+    r"password authentication failed|no password supplied|pg_hba|role .* does not exist": "the login was refused",
+    r'FATAL: +database ".*" does not exist': "the server has no such database",
+    r"No space left|File too large|SQLITE_(FULL|IOERR)|53100": _DAMAGED,
+    r"SQLITE_(CANTOPEN|NOTADB|CORRUPT)|IOException": _UNOPENED,
+    r"ConnectionException|closed database|Failed to connect|server closed|no connection|57P0\d|is not open": (
+        _UNREACHABLE
+    ),
+    r"same thread": "a SQLite connection works only in the thread that made it. Pass the address instead",
+}
+_REFUSALS = {
+    r"NOT NULL constraint|23502": "a NOT NULL column of the table would hold a null",
+    r"CHECK constraint|23514": "a row breaks a CHECK constraint of the table",
+    r"(?i:foreign key)|23503": "a foreign key forbids the change",
+    r"ConstraintException|SQLITE_CONSTRAINT|23\d{3}": "a row breaks a unique key or another constraint of the table",
+    r"read-only|SQLITE_READONLY|25006|42501": "the connection is read-only or lacks a privilege",
+    r"ParserException|syntax error|42601": "the SQL is not valid there. A query must be one SELECT",
+    r"no such table|CatalogException|42P01": "the SQL names a table that does not exist",
+    r"no such column|42703": "the SQL names a column that does not exist",
+    r"unknown database|3F000": "there is no such schema",
+    r"ConversionException|OutOfRange|22[0-9P]{3}|overflow": "a value does not fit its type",
+}
+
+
+@contextlib.contextmanager
+def explained(kind: type[DataRaftError], doing: str) -> Iterator[None]:
+    """Raise a driver's exception as `kind`, and as a `BackendError` too if a connection or a lock failed."""
+    try:
+        yield
+    except Exception as error:
+        if (signs := _signs(error)) is None:
+            raise
+        if outage := _first(_OUTAGES, signs):
+            raise wrap(kind, doing, BackendError(f"{outage}.")) from error
+        refusal = _first(_REFUSALS, signs)
+        reason = diagnose(error) or (f"{refusal}." if refusal else f"{explain(error)} Its text is in __cause__.")
+        raise kind(f"{doing}: {reason}") from error
+
+
+def is_held(error: Exception) -> bool:
+    """Whether DuckDB could not open a file because someone else has it open."""
+    return re.search("Could not set lock|different configuration|already attached|being used", str(error)) is not None
+
+
+def _signs(error: Exception) -> str | None:
+    """What to recognise a failure by, or None if no driver raised it."""
+    if isinstance(error, sqlite3.Error):
+        return f"{getattr(error, 'sqlite_errorname', '')} {_without_digits(error)}"
+    if isinstance(error, duckdb.Error):
+        return f"{type(error).__name__} {_without_digits(error)}"
+    if type(error).__module__.startswith("adbc_driver_manager"):
+        return getattr(error, "sqlstate", None) or _without_digits(error)
+    return None
+
+
+def _without_digits(error: Exception) -> str:
+    """So that no number in the text is taken for an SQLSTATE."""
+    return re.sub(r"\d", "", str(error))
+
+
+def _first(reasons: dict[str, str], signs: str) -> str | None:
+    return next((reason for pattern, reason in reasons.items() if re.search(pattern, signs)), None)

@@ -1,0 +1,101 @@
+"""Database addresses, table names and queries as text. Nothing here connects."""
+
+import csv
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote
+
+import sqlglot
+from sqlglot import exp
+
+from dataraft_core.definition.address import canonical, redact
+from dataraft_core.errors import DefinitionError
+
+_FILE_URL = re.compile(r"(duckdb|sqlite):///([^?]+)")
+_SERVER_URL = re.compile(r"postgres(ql)?://")
+_DATE_OUTSIDE_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$business_date\b)""", re.DOTALL)
+
+
+class TableName(NamedTuple):
+    schema: str | None
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "TableName":
+        try:
+            parts = next(csv.reader([text], delimiter=".", strict=True))
+        except csv.Error:
+            parts = []
+        if not 1 <= len(parts) <= 2 or not all(parts) or "\0" in text:
+            raise DefinitionError(f"table {text!r} must be name or schema.name. Put a part that has a dot in quotes.")
+        return cls(parts[0] if len(parts) == 2 else None, parts[-1])
+
+
+@dataclass(frozen=True)
+class Location:
+    """One database, spelled the same however it was given."""
+
+    dialect: str
+    place: str
+    """A file's real path, or a server's `host:port/database`."""
+    url: str = field(default="", repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> "Location":
+        if _SERVER_URL.match(url):
+            return cls("postgres", _server(url), url)
+        if not (match := _FILE_URL.fullmatch(url)):
+            raise DefinitionError(
+                "A database address is duckdb:///relative.duckdb, duckdb:////absolute.duckdb, the same with sqlite, "
+                "or postgresql://user:password@host/database. For other settings, pass a function that connects."
+            )
+        if match[2].startswith(":memory:"):
+            raise DefinitionError("A database in memory would vanish after each use. Pass its connection instead.")
+        return cls.of_file(match[1], match[2])
+
+    @classmethod
+    def of_file(cls, dialect: str, path: str) -> "Location":
+        return cls(dialect, os.path.realpath(canonical(path)))
+
+    def address(self, table: TableName) -> str:
+        parts = (table.schema or ("public" if self.dialect == "postgres" else "main"), table.name)
+        name = ".".join(quote(part, safe="").replace(".", "%2E") for part in parts)
+        return f"{self}/{name if self.dialect == 'postgres' else name.lower()}"
+
+    def __str__(self) -> str:
+        scheme = "postgresql://" if self.dialect == "postgres" else f"{self.dialect}:///"
+        return scheme + quote(self.place, safe="/:")
+
+
+def with_date(query: str, literal: Callable[[], str]) -> str:
+    """The query with each `$business_date` filled in."""
+    return _DATE_OUTSIDE_QUOTES.sub(lambda match: literal() if match[1] else match[0], query)
+
+
+def uses_date(query: str) -> bool:
+    return any(_DATE_OUTSIDE_QUOTES.findall(query))
+
+
+def tables_of(query: str, dialect: str) -> list[TableName]:
+    """The tables that a query names, as far as its text shows them."""
+    try:
+        tree = sqlglot.parse_one(with_date(query, lambda: "NULL"), dialect=dialect)
+    except sqlglot.errors.SqlglotError:
+        return []
+    for name in tree.find_all(exp.Identifier):
+        name.set("this", name.name if name.quoted else name.name.lower())
+    made = {TableName(None, step.alias) for step in tree.find_all(exp.CTE)}
+    named = (TableName(table.db or None, table.name) for table in tree.find_all(exp.Table) if table.name)
+    return [table for table in dict.fromkeys(named) if table not in made]
+
+
+def _server(url: str) -> str:
+    authority, _, database = redact(url).partition("://")[2].partition("/")
+    host, port = re.split(r":(?=\d*$)|$", authority, maxsplit=1)
+    options = dict(parse_qsl(url.rpartition("@")[2].partition("?")[2]))
+    host = options.get("host", unquote(host).lower())
+    host = "localhost" if host in ("", "127.0.0.1", "[::1]") else host
+    return f"{host}:{options.get('port', port or 5432)}/{options.get('dbname', unquote(database))}"

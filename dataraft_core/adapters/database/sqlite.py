@@ -1,0 +1,171 @@
+"""SQLite, which has five kinds of value. Dates, times and decimals are stored as text, under a telling type name."""
+
+import contextlib
+import re
+import sqlite3
+import uuid
+from collections.abc import Iterator, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.adapters.database.names import Location, TableName
+from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.adapters.database.typed import typed
+from dataraft_core.definition.sql import quote
+from dataraft_core.definition.types import SCALARS, type_name
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import SourceError
+from dataraft_core.storage.scratch import Scratch
+
+BATCH_ROWS = 8192
+_TYPES = {
+    "string": "TEXT",
+    "bool": "BOOLEAN",
+    "int8": "INTEGER_8",
+    "int16": "INTEGER_16",
+    "int32": "INTEGER_32",
+    "int64": "INTEGER",
+    "float32": "FLOAT_32",
+    "float64": "REAL",
+    "date": "DATE",
+    "timestamp": "TIMESTAMP",
+    "timestamptz": "TIMESTAMPTZ",
+    "binary": "BLOB",
+}
+_OURS = {declared: SCALARS[name] for name, declared in _TYPES.items()}
+_AFFINITIES = {"INT": pa.int64(), "CHAR|CLOB|TEXT": pa.string(), "REAL|FLOA|DOUB": pa.float64()}
+_STORED = {"integer": pa.int64(), "real": pa.float64(), "text": pa.string(), "blob": pa.binary()}
+
+
+def connect(location: Location, writing: bool, timeout: float) -> sqlite3.Connection:
+    path = Path(location.place)
+    if writing:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    # A reader must be able to roll back what a killed writer left, so it is not read-only.
+    return sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if writing else 'rw'}", timeout, uri=True)
+
+
+class SqliteSession(Session):
+    dialect: ClassVar = "sqlite"
+    title: ClassVar = "SQLite"
+    parameter: ClassVar = "?"
+    insert: ClassVar = "INSERT OR ABORT"
+    """A table's own ON CONFLICT clause would drop rows silently."""
+
+    def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        with self._cursor() as cursor:
+            return cursor.execute(statement, parameters).fetchall()
+
+    def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
+        """Any cell may hold any kind of value, so a first pass finds what each column holds."""
+        view = TableName("temp", f"dataraft_{uuid.uuid4().hex}")
+        self.rows(f"CREATE VIEW {self.sql(view)} AS {query}")
+        try:
+            columns = self.columns(view)
+            names = [quote(column.name) for column in columns]
+            survey = ", ".join(f"group_concat(DISTINCT typeof({name}))" for name in names)
+            [found] = self.rows(f"SELECT {survey} FROM {self.sql(view)}")
+            kinds = [set((text or "null").split(",")) - {"null"} for text in found]
+            # The plus keeps the connection's own converters away.
+            batches = self._batches(f"SELECT +{', +'.join(names)} FROM {self.sql(view)}", columns, kinds)
+            delivery = Delivery.of(batches, scratch)
+        finally:
+            self.rows(f"DROP VIEW {self.sql(view)}")
+        wanted = {n: pa.float64() for n, held in enumerate(kinds) if held == {"integer", "real"}}
+        wanted |= {n: column.arrow for n, column in enumerate(columns) if column.arrow and len(kinds[n]) < 2}
+        return typed(delivery, wanted, scratch)
+
+    def location(self) -> Location:
+        path = self.rows("PRAGMA database_list")[0][2]
+        return Location.of_file("sqlite", path) if path else Location("sqlite", f":memory:{id(self.connection)}")
+
+    def resolve(self, table: TableName) -> TableName:
+        return table._replace(schema=table.schema or "main")
+
+    def columns(self, table: TableName) -> list[StoredColumn]:
+        found = self.rows("SELECT name, type FROM pragma_table_xinfo(?2, ?1) WHERE hidden <> 1", *table)
+        return [StoredColumn(name, declared, _exact(declared.upper())) for name, declared in found]
+
+    def constraints(self, table: TableName) -> str:
+        catalog = self.sql(table._replace(name="sqlite_master"))
+        return str(self.rows(f"SELECT sql FROM {catalog} WHERE name = ? COLLATE NOCASE", table.name))
+
+    def sql_type(self, arrow: pa.DataType) -> str | None:
+        if pa.types.is_decimal(arrow):
+            # Under a name without TEXT, SQLite would turn the digits into a float.
+            return f"DECIMAL_TEXT({arrow.precision},{arrow.scale})"
+        return _TYPES.get(type_name(arrow))
+
+    def date_literal(self, day: date) -> str:
+        return f"'{day.isoformat()}'"
+
+    def may_refuse(self, column: StoredColumn) -> bool:
+        return column.arrow in (pa.float32(), pa.float64())
+
+    def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
+        if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
+            return "it holds NaN, which SQLite would store as null. Make those values null in a transform"
+        return None
+
+    def create_schema(self, table: TableName) -> None:
+        """SQLite's schemas are attached files, which only the connection's owner can add."""
+
+    def create_index(self, table: TableName, name: str, columns: Sequence[str]) -> None:
+        index = self.sql(table._replace(name=name))
+        self.rows(f"CREATE INDEX {index} ON {quote(table.name)} ({', '.join(map(quote, columns))})")
+
+    def has_open_work(self) -> bool:
+        return self.connection.in_transaction
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.has_open_work() else self._committing("BEGIN")
+
+    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
+        return self._committing("BEGIN IMMEDIATE")
+
+    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> None:
+        self.rows(f"CREATE TEMP TABLE {name} ({', '.join(f'{c.name} {self.sql_type(c.type)}' for c in schema)})")
+        statement = f"INSERT INTO {name} VALUES ({', '.join('?' * len(schema))})"
+        with self._cursor() as cursor:
+            for table in delivery.tables():
+                for batch in table.to_batches(BATCH_ROWS):
+                    cursor.executemany(statement, zip(*map(_plain, batch.columns), strict=True))
+
+    def _batches(self, query: str, columns: Sequence[StoredColumn], kinds: Sequence[set[str]]) -> Iterator[pa.Table]:
+        names = [column.name for column in columns]
+        yield pa.table([_array(name, (), held) for name, held in zip(names, kinds, strict=True)], names)
+        with self._cursor() as cursor:
+            cursor.execute(query)
+            while rows := cursor.fetchmany(BATCH_ROWS):
+                yield pa.table(list(map(_array, names, zip(*rows, strict=True), kinds)), names)
+
+    def _cursor(self) -> contextlib.closing[sqlite3.Cursor]:
+        cursor = self.connection.cursor()
+        cursor.row_factory = None
+        return contextlib.closing(cursor)
+
+
+def _exact(declared: str) -> pa.DataType | None:
+    if match := re.fullmatch(r"DECIMAL_TEXT\((\d+),(\d+)\)", declared):
+        return pa.decimal128(int(match[1]), int(match[2]))
+    return _OURS.get(declared) or next(
+        (kind for words, kind in _AFFINITIES.items() if re.search(words, declared)), None
+    )
+
+
+def _plain(values: pa.Array) -> list[Any]:
+    as_text = pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type)
+    return (values.cast(pa.string()) if as_text else values).to_pylist()
+
+
+def _array(name: str, values: Sequence[Any], kinds: set[str]) -> pa.Array:
+    """A column of mixed kinds goes on as text, for the contract to judge cell by cell."""
+    if len(kinds) < 2:
+        return pa.array(values, _STORED[min(kinds, default="text")])
+    if "blob" in kinds:
+        raise SourceError(f"The column {name} mixes blobs with other values. Give it one type with CAST in a query.")
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
