@@ -1,0 +1,1 @@
+"""Figures that are measured on one release, and reports that freeze them."""

@@ -1,0 +1,137 @@
+"""Measuring a metric on one release."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.definition import sql
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.types import is_number, type_name
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.sql import diagnose, fetch
+from dataraft_core.errors import MetricError, explain
+from dataraft_core.execution.result import Result
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.metrics.measurement import Measurement
+from dataraft_core.metrics.metric import VALUE, Metric
+from dataraft_core.metrics.selection import Selection, Slice
+
+
+def measure(
+    metric: Metric,
+    release: Release | Result,
+    *,
+    by: str | Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    at: date | str | None = None,
+    between: tuple[date | str, date | str] | None = None,
+) -> Measurement:
+    """A result stands for its release or, if it has none, for its checked rows. `between` includes both dates."""
+    return measure_selection(metric, release, Selection.of(metric, by, where, at, between))
+
+
+def measure_selection(metric: Metric, source: Release | Result, selection: Selection) -> Measurement:
+    release = _release_of(metric, source)
+    with _explained(metric):
+        rows = _rows(metric, release or source, selection)
+        part = Slice(metric, selection, rows.schema)
+        if metric.kind == "stock" and not selection.at and metric.time not in selection.by:
+            _require_one_date(part, rows)
+        groups = [part.key(name) for name in selection.by]
+        found = _select(
+            part,
+            rows,
+            [*groups, f"({metric.expression.rstrip().rstrip(';')}\n)", "count(*)"],
+            f"GROUP BY {', '.join(groups)} ORDER BY {', '.join(groups)}" if groups else "",
+            sql.expression(metric.expression).columns(rows.schema.names),
+        )
+    *keys, values, counts = found.columns
+    if not (count := pc.sum(counts).as_py()):
+        raise MetricError(f"{metric.name}: no row of {source.product} matches, so there is no figure.")
+    table = pa.table([*keys, _figures(metric, values)], names=[*selection.by, VALUE])
+    return Measurement(metric, selection, release, count, table)
+
+
+def latest_date(metric: Metric, release: Release) -> date:
+    """The last date on which the metric's time column has a row."""
+    selection = Selection.of(metric, by=metric.time)
+    with _explained(metric):
+        rows = _rows(metric, release, selection)
+        part = Slice(metric, selection, rows.schema)
+        latest = _select(part, rows, [f"max({part.key(str(metric.time))})"]).column(0)[0].as_py()
+    if latest is None:
+        raise MetricError(f"{metric.name}: no row of {release.product} has a date, so there is no figure.")
+    return latest
+
+
+def partitions_read(metric: Metric, release: LakeRelease, selection: Selection) -> list[Any] | None:
+    """The partitions that can hold a chosen row, or None for all. The query's own conditions pick them."""
+    part, column = Slice(metric, selection, release.schema), release.partition_column
+    if column not in part.keys:
+        return None
+    clause, parameters = part.rows([column], only=column)
+    held = pa.table({column: pa.array(release.partitions(), release.schema.field(column).type)})
+    return fetch(f"{clause} SELECT * FROM input", {"released": held}, parameters).column(0).to_pylist()
+
+
+def _release_of(metric: Metric, source: Any) -> Release | None:
+    if not isinstance(source, Release | Result):
+        raise MetricError(f"{metric.name} is measured on a release or a result, not on a {type(source).__name__}.")
+    if metric.product_id not in (None, source.product):
+        raise MetricError(f"{metric.name} is a metric of {metric.product_id}, not of {source.product}.")
+    if isinstance(source, Result) and not source.ok:
+        raise MetricError(f"{metric.name} cannot be measured on a run whose status is {source.status}.")
+    return source.release if isinstance(source, Result) else source
+
+
+def _rows(metric: Metric, source: Release | Result, selection: Selection) -> Delivery:
+    if isinstance(source, Result):
+        return source.checked()
+    partitions = partitions_read(metric, source, selection) if isinstance(source, LakeRelease) else None
+    return Delivery.of(source.delivery(partitions))
+
+
+def _select(part: Slice, rows: Delivery, outputs: Sequence[str], rest: str = "", uses: Sequence[str] = ()) -> pa.Table:
+    columns = list(dict.fromkeys([*part.keys, *uses])) or rows.schema.names[:1]
+    clause, parameters = part.rows(columns)
+    query = f"{clause} SELECT {', '.join(outputs)} FROM input {rest}"
+    return fetch(query, {"released": rows.select(columns)}, parameters)
+
+
+def _require_one_date(part: Slice, rows: Delivery) -> None:
+    name, time = part.metric.name, str(part.metric.time)
+    ungrouped = dataclasses.replace(part, selection=dataclasses.replace(part.selection, by=()))
+    if (dates := _select(ungrouped, rows, [f"DISTINCT {part.key(time)}"]).num_rows) > 1:
+        raise MetricError(
+            f"{name} is a stock, so it cannot be taken over {dates:,} dates at once. Give at=, or by={time!r}."
+        )
+
+
+def _figures(metric: Metric, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not is_number(values.type):
+        raise MetricError(f"{metric.name} must be a number, but its expression gives {type_name(values.type)}.")
+    if values.null_count or (pa.types.is_floating(values.type) and not pc.all(pc.is_finite(values)).as_py()):
+        raise MetricError(
+            f"{metric.name} has a figure that is null, infinite or not a number. "
+            "Either it divides by zero, or every value that it aggregates is null."
+        )
+    if pa.types.is_floating(values.type) or getattr(values.type, "scale", 0):
+        return values
+    # DuckDB gives a sum of integers as a decimal.
+    with contextlib.suppress(pa.ArrowInvalid):
+        return values.cast(pa.int64())
+    return values
+
+
+@contextlib.contextmanager
+def _explained(metric: Metric) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise MetricError(f"{metric.name} could not be computed: {diagnose(error) or explain(error)}") from error

@@ -1,0 +1,101 @@
+"""A measured figure, with all that it takes to measure it again."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from rich.console import Group, RenderableType
+
+from dataraft_core.definition.contract import Column
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.types import type_name
+from dataraft_core.delivery import frames
+from dataraft_core.errors import MetricError, choices
+from dataraft_core.execution.report import SHOWN_ROWS, grid, plain
+from dataraft_core.metrics.metric import VALUE, Metric
+from dataraft_core.metrics.printed import Printed
+from dataraft_core.metrics.selection import Selection, spelled
+
+TOLERANCE = 1e-12
+"""On one machine a figure comes out the same to the bit. Another's mathematics library may round differently."""
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement(Printed):
+    metric: Metric
+    selection: Selection
+    release: Release | None
+    """None if the rows were never published."""
+    rows: int
+    """How many rows the figures cover."""
+    table: pa.Table
+
+    @property
+    def value(self) -> Any:
+        """The one figure: an int, a float or an exact Decimal."""
+        if self.selection.by:
+            groups = choices(self.selection.by)
+            raise MetricError(f"{self.metric.name} by {groups} has a figure for each group. Use collect().")
+        return self.table[VALUE][0].as_py()
+
+    @property
+    def title(self) -> str:
+        return f"{self.metric.name} ({self.selection})".removesuffix(" ()")
+
+    @property
+    def summary(self) -> str:
+        return f"{self.table.num_rows:,} groups" if self.selection.by else f"{self.value:,}"
+
+    def collect(self) -> pa.Table:
+        """The `by` columns and `value`, in the order of the former."""
+        return self.table
+
+    def to_pandas(self) -> Any:
+        return frames.to_pandas(self.table)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "metric": self.metric.describe(),
+            **self.selection.describe(),
+            "product": self.release and self.release.product,
+            "release": self.release and self.release.id,
+            "rows": self.rows,
+            "columns": {field.name: type_name(field.type) for field in self.table.schema},
+            "values": [{name: spelled(cell) for name, cell in row.items()} for row in self.table.to_pylist()],
+        }
+
+    @classmethod
+    def restore(cls, described: Mapping[str, Any], release: Release) -> "Measurement":
+        """The opposite of `describe`."""
+        metric = Metric(**described["metric"])
+        selection = Selection.of(metric, *(described[name] for name in ("by", "where", "at", "between")))
+        columns = {
+            name: _array([row[name] for row in described["values"]], Column(kind))
+            for name, kind in described["columns"].items()
+        }
+        return cls(metric, selection, release, described["rows"], pa.table(columns))
+
+    def agrees_with(self, other: "Measurement") -> bool:
+        """Whether both have the same groups and figures."""
+        groups = list(self.selection.by)
+        if self.table.shape != other.table.shape or self.rows != other.rows:
+            return False
+        pairs = zip(self.table[VALUE].to_pylist(), other.table[VALUE].to_pylist(), strict=True)
+        return self.table.select(groups).to_pylist() == other.table.select(groups).to_pylist() and all(
+            math.isclose(one, two, rel_tol=TOLERANCE) if isinstance(one, float) else one == two for one, two in pairs
+        )
+
+    def __rich__(self) -> RenderableType:
+        origin = f"release {self.release.id} of {self.release.product}" if self.release else "unpublished data"
+        parts: list[RenderableType] = [plain(f"{self.title}: {self.summary}, from {self.rows:,} rows of {origin}")]
+        if self.selection.by:
+            shown = self.table.slice(0, 2 * SHOWN_ROWS).to_pylist()
+            parts.append(grid(self.table.column_names, [list(row.values()) for row in shown]))
+            parts += [f"  and {self.table.num_rows - len(shown):,} more"] * (self.table.num_rows > len(shown))
+        return Group(*parts)
+
+
+def _array(cells: list[Any], column: Column) -> pa.Array:
+    return pa.array([None if cell is None else column.value(cell) for cell in cells], column.arrow_type)

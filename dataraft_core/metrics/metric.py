@@ -1,0 +1,66 @@
+"""A metric: one aggregate, and the ways in which it may be sliced."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, fields
+from typing import Any, Literal
+
+from dataraft_core.definition import sql
+from dataraft_core.definition.frozen import Definition, Names, Text, definition
+from dataraft_core.definition.product import Name, Product
+from dataraft_core.definition.sla import Zone
+from dataraft_core.errors import choices
+
+VALUE = "value"
+"""The column of a measurement that holds the figures."""
+
+
+@definition
+class Metric(Definition):
+    """An SQL aggregate over a product's rows, such as `avg(arr_delay)`."""
+
+    name: Name
+    expression: Text
+    product: Product | Name | None = None
+    _: KW_ONLY
+    dimensions: Names = ()
+    """The columns that `by` and `where` may name. The time column always may."""
+    time: Text | None = None
+    kind: Literal["flow", "stock"] | None = None
+    """A flow adds up over dates, as sales do. A stock, such as a balance, holds for one date at a time."""
+    timezone: Zone = "UTC"
+    """Where a day begins, if the time column holds instants."""
+    approved_by: Text | None = None
+    description: str | None = None
+
+    @property
+    def product_id(self) -> str | None:
+        return self.product.id if isinstance(self.product, Product) else self.product
+
+    @property
+    def permitted(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.dimensions, *filter(None, [self.time])]))
+
+    def describe(self) -> dict[str, Any]:
+        """JSON-ready arguments that make the same metric again."""
+        described = {field.name: getattr(self, field.name) for field in fields(self)}
+        return described | {"product": self.product_id, "dimensions": list(self.dimensions)}
+
+    def problems(self) -> Iterator[str]:
+        return (f"Metric {self.name}: {problem}" for problem in self._problems())
+
+    def _problems(self) -> Iterator[str]:
+        parsed = sql.expression(self.expression)
+        if parsed.scope != "table":
+            yield f"{self.expression!r} must aggregate the rows, as 'sum(amount)' does."
+        if parsed.volatile or parsed.dated:
+            yield "the expression depends on the clock, on chance or on $business_date, so it could not be recomputed."
+        if self.time and not self.kind:
+            yield "time= needs kind='flow' (it adds up over dates) or kind='stock' (one date at a time)."
+        if self.kind == "stock" and not self.time:
+            yield "a stock needs time=, the column that holds its date."
+        if VALUE in map(str.casefold, self.permitted):
+            yield f"a dimension cannot be named {VALUE!r}, which is the column of the figures."
+        contract = self.product.contract if isinstance(self.product, Product) else None
+        if contract and not contract.allow_extra:
+            for name in (name for name in self.permitted if name not in contract.columns):
+                yield f"{self.product_id} has no column {name!r}. It has: {choices(contract.columns)}."

@@ -1,0 +1,88 @@
+"""A report as it is stored: one JSON file, `<lake>/_reports/<name>.json`, which is never rewritten."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dataraft_core.definition.product import safe_name
+from dataraft_core.errors import MetricError, choices
+from dataraft_core.lake.lake import Lake
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.metrics.measure import partitions_read
+from dataraft_core.metrics.measurement import Measurement
+from dataraft_core.storage.folder import Folder
+
+FORMAT = 1
+_OF_A_DELIVERY = ("run_id", "business_date", "digest", "validation", "checks", "waivers", "inputs")
+
+
+def folder_of(lake: Lake) -> Folder:
+    return lake.folder / "_reports"
+
+
+def file_of(name: str) -> str:
+    return f"{safe_name(name)}.json"
+
+
+def list_reports(lake: Lake) -> list[str]:
+    """The names of the lake's frozen reports."""
+    return [file.removesuffix(".json") for file in folder_of(lake).names() if file.endswith(".json")]
+
+
+def require_report(lake: Lake, name: str) -> None:
+    if not folder_of(lake).exists(file_of(name)):
+        raise MetricError(f"{lake.folder.address} has no report {name!r}. It has: {choices(list_reports(lake))}.")
+
+
+def load(lake: Lake, name: str) -> dict[str, Any]:
+    return folder_of(lake).read_record(file_of(name), FORMAT) or {}
+
+
+def store(lake: Lake, name: str, record: Mapping[str, Any]) -> None:
+    folder_of(lake).write_record(file_of(name), {**record, "sha256": seal(record)}, FORMAT)
+
+
+def seal(record: Mapping[str, Any]) -> str:
+    """Shows up an edit to what cannot be recomputed, such as who approved. It is a checksum, not a signature."""
+    content = {key: value for key, value in record.items() if key not in ("format", "sha256")}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def layer_of(release: Any) -> str:
+    return release.uri.split("/")[-2]
+
+
+def release_of(lake: Lake, entry: Mapping[str, Any]) -> LakeRelease:
+    """No address is stored, so a report finds its releases in any copy of the lake."""
+    return lake.replace(layer=entry["layer"]).release(entry["product"], entry["release"])
+
+
+def place_of(entry: Mapping[str, Any]) -> tuple[str, str, str]:
+    return entry["layer"], entry["product"], entry["release"]
+
+
+def account(release: LakeRelease, measurements: Iterable[Measurement]) -> dict[str, Any]:
+    """A release's files, and what the gate found in each delivery behind the figures that were measured on it."""
+    origins = {
+        origin.version: origin
+        for each in measurements
+        for origin in release.origins(partitions_read(each.metric, release, each.selection))
+    }
+    return {
+        "layer": layer_of(release),
+        "product": release.product,
+        "release": release.id,
+        "published_at": release.published_at.isoformat(),
+        "files": release.digests(),
+        "deliveries": [_delivery(origins[version]) for version in sorted(origins)],
+    }
+
+
+def _delivery(origin: LakeRelease) -> dict[str, Any]:
+    contract = origin.provenance.get("contract")
+    return {
+        "release": origin.id,
+        "contract": contract and {key: contract[key] for key in ("version", "fingerprint")},
+        **{key: origin.provenance.get(key) for key in _OF_A_DELIVERY},
+    }

@@ -1,0 +1,127 @@
+"""Reports: figures that are frozen in the lake, together with the releases that they were measured on."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from dataraft_core.definition import sla
+from dataraft_core.errors import ConflictError, LakeError, MetricError, NoReleaseError, wrap
+from dataraft_core.execution.report import grid, plain
+from dataraft_core.lake.lake import Lake
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.metrics import record
+from dataraft_core.metrics.measure import measure_selection
+from dataraft_core.metrics.measurement import Measurement
+from dataraft_core.metrics.printed import Printed
+from dataraft_core.metrics.record import list_reports
+from dataraft_core.metrics.verify import verify_report
+from dataraft_core.storage.lock import locked
+
+__all__ = ["Report", "freeze_report", "list_reports", "read_report", "verify_report"]
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Printed):
+    name: str
+    uri: str
+    frozen_at: datetime
+    measurements: Sequence[Measurement]
+    releases: Sequence[Mapping[str, Any]]
+    """For each release, its `files` with their digests, and the `deliveries` behind the figures with their checks."""
+
+    @property
+    def waivers(self) -> list[dict[str, Any]]:
+        """Every waiver behind a figure, with its `product` and `business_date`."""
+        return [
+            {"product": entry["product"], "business_date": delivery["business_date"], **waiver}
+            for entry in self.releases
+            for delivery in entry["deliveries"]
+            for waiver in delivery["waivers"] or ()
+        ]
+
+    def __rich__(self) -> RenderableType:
+        rows = [
+            [each.title, each.summary, f"{each.release.product} {each.release.id}", each.metric.approved_by]
+            for each in self.measurements
+            if each.release
+        ]
+        waivers = (
+            f"Waived in {each['product']} {each['business_date'] or ''}".rstrip()
+            + f" by {each['by']}: {', '.join(each['checks'])} ({each['reason']})"
+            for each in self.waivers
+        )
+        return Group(
+            Text.assemble((f"Report {self.name}", "bold"), f": frozen {self.frozen_at:%Y-%m-%d %H:%M} UTC"),
+            grid(["figure", "value", "release", "approved by"], rows),
+            *map(plain, waivers),
+        )
+
+
+def freeze_report(lake: Lake, name: str, measurements: Measurement | Iterable[Measurement]) -> Report:
+    """Store the figures for good, and pin their releases. Freezing the same again returns the stored report."""
+    folder, file = record.folder_of(lake), record.file_of(name)
+    given = list(measurements) if isinstance(measurements, Iterable) else [measurements]
+    if not given or not all(isinstance(each, Measurement) for each in given):
+        raise MetricError(f"The report {name} needs a list of one or more measurements, as measure() returns them.")
+    by_release: dict[LakeRelease, list[Measurement]] = {}
+    for each in given:
+        by_release.setdefault(_freezable(lake, each), []).append(each)
+    figures = [{"layer": record.layer_of(each.release), **each.describe()} for each in given]
+
+    with locked(folder, "freeze"):
+        if not folder.exists(file):
+            releases = [_vouched_for(release, measured) for release, measured in by_release.items()]
+            for release in by_release:
+                release.pin(f"report-{name[:90]}-{release.id}")
+            frozen_at = sla.now().isoformat()
+            record.store(
+                lake, name, {"name": name, "frozen_at": frozen_at, "measurements": figures, "releases": releases}
+            )
+        elif _questions(record.load(lake, name)["measurements"]) != _questions(figures):
+            clash = ConflictError("it is already frozen with other figures, definitions or releases. Use a new name.")
+            raise wrap(MetricError, f"The report {name} cannot change", clash)
+    return read_report(lake, name)
+
+
+def read_report(lake: Lake, name: str) -> Report:
+    """The figures as they were frozen. Nothing is recomputed: `verify_report` does that."""
+    record.require_report(lake, name)
+    stored, uri = record.load(lake, name), record.folder_of(lake).uri(record.file_of(name))
+    if stored.get("sha256") != record.seal(stored):
+        raise MetricError(f"{uri} has been edited since it was frozen. verify_report says what differs.")
+    measurements = [Measurement.restore(each, record.release_of(lake, each)) for each in stored["measurements"]]
+    return Report(name, uri, datetime.fromisoformat(stored["frozen_at"]), measurements, stored["releases"])
+
+
+def _freezable(lake: Lake, measurement: Measurement) -> LakeRelease:
+    """The lake's own release behind a figure that may be frozen."""
+    name, release = measurement.metric.name, measurement.release
+    if not measurement.metric.approved_by:
+        raise MetricError(f"{name} is not approved, so it cannot be frozen. Give the metric approved_by=.")
+    if not isinstance(release, LakeRelease):
+        raise MetricError(f"{name} was measured on data that is not published in a lake, so it cannot be frozen.")
+    try:
+        return lake.replace(layer=record.layer_of(release)).release(release.product, release.id)
+    except NoReleaseError as error:
+        raise wrap(MetricError, f"{name} cannot be frozen in a lake that lacks its release", error) from error
+
+
+def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[str, Any]:
+    """A report that would not verify is never stored."""
+    if damage := release.damage():
+        raise wrap(MetricError, f"Release {release.id} of {release.product} is damaged", LakeError(damage[0]))
+    for each in measurements:
+        stored = Measurement.restore(each.describe(), release)
+        if not stored.agrees_with(measure_selection(stored.metric, release, stored.selection)):
+            raise MetricError(f"{each.metric.name} comes out differently when measured again, so it cannot be frozen.")
+    return record.account(release, measurements)
+
+
+def _questions(figures: Iterable[Mapping[str, Any]]) -> set[str]:
+    """Neither the order of the figures nor a metric's prose makes another report."""
+    return {json.dumps({**each, "metric": {**each["metric"], "description": None}}, sort_keys=True) for each in figures}

@@ -1,0 +1,112 @@
+"""Checking a frozen report against the lake that holds it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from dataraft_core.errors import explain
+from dataraft_core.execution.report import grid, plain
+from dataraft_core.lake.lake import Lake
+from dataraft_core.metrics import record
+from dataraft_core.metrics.measure import measure_selection
+from dataraft_core.metrics.measurement import Measurement
+from dataraft_core.metrics.printed import Printed
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One measurement of a report. None stands for what could not be computed."""
+
+    frozen: Measurement
+    recomputed: Measurement | None
+    current: Measurement | None
+    """The same question, put to the product's current release. It has no bearing on `ok`."""
+
+    @property
+    def matches(self) -> bool:
+        return self.recomputed is not None and self.frozen.agrees_with(self.recomputed)
+
+
+@dataclass(repr=False)
+class ReportVerification(Printed):
+    name: str
+    files: int = 0
+    findings: list[str] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __rich__(self) -> RenderableType:
+        verdict = ("verified", "green") if self.ok else ("does not verify", "red")
+        rows = [
+            [each.frozen.title, *(one.summary if one else "-" for one in (each.frozen, each.recomputed, each.current))]
+            for each in self.figures
+        ]
+        return Group(
+            Text.assemble((f"Report {self.name}", "bold"), ": ", verdict, f", {self.files:,} files checked"),
+            *[grid(["figure", "frozen", "recomputed", "current data"], rows)] * bool(rows),
+            *(plain(f"- {finding}") for finding in self.findings),
+        )
+
+
+def verify_report(lake: Lake, name: str) -> ReportVerification:
+    """Check the digests, recompute each figure, and say what differs. It writes nothing and needs only the lake."""
+    record.require_report(lake, name)
+    outcome = ReportVerification(name)
+    with _noting(outcome, "The report cannot be read"):
+        stored = record.load(lake, name)
+        if stored["sha256"] != record.seal(stored) or stored["name"] != name:
+            outcome.findings.append("The report's file has been edited since it was frozen.")
+        for entry in stored["releases"]:
+            figures = [each for each in stored["measurements"] if record.place_of(each) == record.place_of(entry)]
+            with _noting(outcome, f"Release {entry['release']} of {entry['product']} cannot be checked"):
+                _verify_release(lake, entry, figures, outcome)
+        covered = set(map(record.place_of, stored["releases"]))
+        if not covered.issuperset(map(record.place_of, stored["measurements"])):
+            outcome.findings.append("The report has a figure whose release it does not list.")
+    return outcome
+
+
+def _verify_release(
+    lake: Lake, entry: Mapping[str, Any], figures: list[Mapping[str, Any]], outcome: ReportVerification
+) -> None:
+    release = record.release_of(lake, entry)
+    outcome.files += len(entry["files"])
+    outcome.findings += release.damage(entry["files"])
+    measurements = [Measurement.restore(figure, release) for figure in figures]
+    if record.account(release, measurements) != entry:
+        outcome.findings.append(
+            f"The lake's log gives release {release.id} of {release.product} other files, checks or waivers."
+        )
+    for frozen in measurements:
+        recomputed = current = None
+        with _noting(outcome, f"{frozen.title} cannot be recomputed"):
+            recomputed = measure_selection(frozen.metric, release, frozen.selection)
+        with contextlib.suppress(Exception):
+            latest = record.release_of(lake, {**entry, "release": None})
+            current = recomputed if latest == release else measure_selection(frozen.metric, latest, frozen.selection)
+        outcome.figures.append(Figure(frozen, recomputed, current))
+        if recomputed and not frozen.agrees_with(recomputed):
+            outcome.findings.append(_difference(frozen, recomputed))
+
+
+def _difference(frozen: Measurement, recomputed: Measurement) -> str:
+    if frozen.selection.by:
+        return f"{frozen.title} now has other groups or figures than those frozen."
+    was, now = (f"{each.summary} from {each.rows:,} rows" for each in (frozen, recomputed))
+    return f"{frozen.title} was frozen as {was}, but its release gives {now}."
+
+
+@contextlib.contextmanager
+def _noting(outcome: ReportVerification, what: str) -> Iterator[None]:
+    """Damage can make any library raise anything, and here that is a finding."""
+    try:
+        yield
+    except Exception as error:
+        outcome.findings.append(f"{what}: {explain(error)}")
