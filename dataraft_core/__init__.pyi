@@ -1,5 +1,13 @@
 from .adapters.csv import Csv as Csv
+from .adapters.database.database import Database as Database
+from .adapters.excel import Excel as Excel
+from .adapters.jsonlines import JsonLines as JsonLines
+from .adapters.odcs.exporting import export_odcs as export_odcs
+from .adapters.odcs.importing import import_odcs as import_odcs
+from .adapters.openlineage import OpenLineage as OpenLineage
+from .adapters.openmetadata import OpenMetadata as OpenMetadata
 from .adapters.parquet import Parquet as Parquet
+from .adapters.rds import Rds as Rds
 from .api.records import inspect as inspect
 from .api.records import list_runs as list_runs
 from .api.records import read_run as read_run
@@ -13,6 +21,10 @@ from .api.run import check as check
 from .api.run import last_failure as last_failure
 from .api.run import publish as publish
 from .api.run import run as run
+from .config.project import load_project as load_project
+from .dbt.export import export_dbt as export_dbt
+from .dbt.project import DbtProject as DbtProject
+from .definition.compatibility import diff_contracts as diff_contracts
 from .definition.contract import Column as Column
 from .definition.contract import Contract as Contract
 from .definition.port import Daily as Daily
@@ -57,3 +69,8 @@ from .execution.result import Result as Result
 from .execution.settings import Event as Event
 from .gate.check import Check as Check
 from .lake.lake import Lake as Lake
+from .metrics.measure import measure as measure
+from .metrics.metric import Metric as Metric
+from .metrics.report import freeze_report as freeze_report
+from .metrics.report import read_report as read_report
+from .metrics.report import verify_report as verify_report

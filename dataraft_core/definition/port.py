@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -35,6 +36,9 @@ class Daily(Definition):
     start: Date | None = None
     end: Date | None = None
     timezone: Zone = "UTC"
+
+    def covers(self, day: date) -> bool:
+        return (self.start or day) <= day <= (self.end or day)
 
     def problems(self) -> Iterator[str]:
         if self.start and self.end and self.start > self.end:

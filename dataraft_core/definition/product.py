@@ -1,5 +1,6 @@
 """A product: where a table comes from, what it must satisfy, and where it goes."""
 
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY
@@ -84,6 +85,15 @@ class Product(Definition):
     owner: str | None = None
     description: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["_defined_at"] = _caller()
+
+    @property
+    def defined_at(self) -> tuple[str, int] | None:
+        """The file and line of the user's code that made this product."""
+        return vars(self)["_defined_at"]
+
     @property
     def inputs(self) -> Mapping[str, Any]:
         """The inputs by name. A lone one is named `input`."""
@@ -161,6 +171,17 @@ class Product(Definition):
 
     def __repr__(self) -> str:
         return f"Product({self.id!r}, rules={list(self.rules)}, outputs={list(self.outputs)})"
+
+
+def _caller() -> tuple[str, int] | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
+        "dataraft_core",
+        "dataraft_dagster",
+        "pydantic",
+    ):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def can_partition(arrow: pa.DataType) -> bool:

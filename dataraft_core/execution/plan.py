@@ -61,9 +61,9 @@ def run_problems(product: Product, settings: Settings) -> Iterator[str]:
     day, daily = settings.business_date, product.daily
     if not product.inputs:
         yield f"{product.id} has no source. Give it one, or pass data=."
-    if not day and (reasons := list(_date_users(product, settings.write))):
+    if not day and (reasons := list(date_users(product, settings.write))):
         yield f"{product.id} needs a business_date, for {choices(reasons)}."
-    if day and daily and not (daily.start or day) <= day <= (daily.end or day):
+    if day and daily and not daily.covers(day):
         yield f"{day} is outside the dates of {product.id}: {daily.start or 'any'} to {daily.end or 'any'}."
     for upstream in product.inputs.values():
         whole = isinstance(upstream, Product) and upstream.partition_by and not (daily and upstream.daily)
@@ -117,7 +117,8 @@ def _always_run(product: Product) -> dict[str, Product]:
     return found
 
 
-def _date_users(product: Product, write: bool) -> Iterator[str]:
+def date_users(product: Product, write: bool) -> Iterator[str]:
+    """The parts of a product that cannot do without a business date."""
     if any(map(is_dated, _sources(product))):
         yield "the path of a source"
     if any(isinstance(step, str) and sql.query(step).dated for step in product.transform):

@@ -1,0 +1,89 @@
+"""A whole code location from products, a dbt project and metrics. It is made of public parts only."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+from dataraft_core.metrics.metric import Metric
+
+from dataraft_core.definition.frozen import one_or_many
+from dataraft_core.definition.product import Product
+from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.execution.plan import graph
+from dataraft_dagster.assets import build_product_assets
+from dataraft_dagster.dbt import DbtBinding, build_dbt_assets, model_key
+from dataraft_dagster.metrics import build_metric_assets
+from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.runs import refuse_unsafe_executor
+from dataraft_dagster.sensors.releases import release_sensor
+from dataraft_dagster.sensors.sla import Alert, sla_sensor
+from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+
+
+def build_definitions(
+    products: Product | Sequence[Product],
+    *,
+    dbt: DbtBinding | None = None,
+    metrics: Sequence[Metric] = (),
+    resource: DataRaftResource | None = None,
+    on_alert: Callable[[Alert], object] | None = None,
+    retry_policy: dg.RetryPolicy | None = None,
+    translator: DagsterDataRaftTranslator | None = None,
+    assets: Iterable[Any] = (),
+    sensors: Iterable[dg.SensorDefinition] = (),
+    resources: Mapping[str, Any] | None = None,
+    executor: Any = None,
+) -> dg.Definitions:
+    """Assets for the products and for all that they need, with sensors for SLAs and for releases made outside Dagster.
+
+    dbt, the products made from it, and metrics form the job `analytics`, which a sensor starts after new releases. In
+    a run of their own, they build on the published dates even when another date is blocked.
+    """
+    refuse_unsafe_executor(executor)
+    translator = translator or DagsterDataRaftTranslator()
+    bound = [*(dbt.sources.values() if dbt else ()), *(metric.product for metric in metrics)]
+    every = graph(*one_or_many(products), *(part for part in bound if isinstance(part, Product)))
+    if unknown := [part for part in bound if isinstance(part, str) and part not in every]:
+        raise DefinitionError(f"There is no product {choices(unknown)}. The products are: {choices(every)}.")
+    metrics = [
+        metric.replace(product=every[metric.product]) if isinstance(metric.product, str) else metric
+        for metric in metrics
+    ]
+
+    built = [
+        build_product_assets(product, translator=translator, retry_policy=retry_policy) for product in every.values()
+    ]
+    analytics = [build_dbt_assets(dbt, translator=translator)] if dbt else []
+    analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
+
+    running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}
+    watchers = [release_sensor(list(every.values()), name="dataraft_releases", **running)] if every else []
+    if on_alert or any(output.sla for product in every.values() for output in product.outputs.values()):
+        watchers.append(sla_sensor(list(every.values()), on_alert, **running))
+    jobs = []
+    if analytics:
+        derived = _made_from_dbt(every.values())
+        members = [*analytics, *(asset for product, asset in zip(every, built, strict=True) if product in derived)]
+        jobs.append(dg.define_asset_job("analytics", dg.AssetSelection.assets(*members)))
+        ids = dict.fromkeys(part if isinstance(part, str) else part.id for part in bound)
+        if feeding := [every[product] for product in ids if product not in derived]:
+            watchers.append(release_sensor(feeding, jobs[0], latest_only=True, name="analytics_on_release", **running))
+    return dg.Definitions(
+        assets=[*built, *analytics, *assets],
+        jobs=jobs,
+        sensors=[*watchers, *sensors],
+        resources={RESOURCE_KEY: resource or DataRaftResource(), **(resources or {})},
+        executor=executor,
+    )
+
+
+def _made_from_dbt(products: Iterable[Product]) -> set[str]:
+    """The unpartitioned products that read a dbt model, directly or through others. Upstream ones come first."""
+    derived: set[str] = set()
+    for product in products:
+        from_dbt = (
+            part.id in derived if isinstance(part, Product) else model_key(part) for part in product.inputs.values()
+        )
+        if not product.daily and any(from_dbt):
+            derived.add(product.id)
+    return derived

@@ -1,0 +1,68 @@
+"""What the UI shows of a publication. It holds counts and names, never a cell value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.types import type_name
+from dataraft_core.execution.describe import lineage_of
+from dataraft_core.execution.result import Receipt, Result
+from dataraft_dagster.translator import table_lineage
+
+STATUS, RUN = "dataraft/status", "dataraft/run_id"
+
+
+def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.AssetKey]) -> dict[str, Any]:
+    product = result.definition
+    found: dict[str, Any] = run_metadata(result) | {"dagster/uri": receipt.address}
+    found["dagster/partition_row_count" if product.partition_by else "dagster/row_count"] = result.rows
+    if result.release:
+        found["release"] = result.release.id
+    if result.delivery:
+        declared = product.contract.columns if product.contract else {}
+        if set(result.delivery.schema.names) != set(declared):
+            columns = [dg.TableColumn(field.name, type_name(field.type)) for field in result.delivery.schema]
+            found["dagster/column_schema"] = dg.TableSchema(columns)
+    if receipt.port == next(iter(product.outputs)):
+        found |= (
+            release_metadata(result.release) if result.release else {"inputs": dg.MetadataValue.json(result.inputs)}
+        )
+        found["dagster/column_lineage"] = table_lineage(lineage_of(result), input_keys) if input_keys else None
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def release_metadata(release: Release) -> dict[str, Any]:
+    """All that a release says of itself, whoever published it."""
+    record = release.provenance
+    found = {"release": release.id, "dagster/uri": release.uri, "dagster/row_count": release.rows, RUN: release.run_id}
+    found |= {"validation": record["validation"], "digest": record["digest"]}
+    found |= {"dagster/partition_row_count": record["rows"]} if record["partition_by"] else {}
+    return found | {
+        name: dg.MetadataValue.json(record[name]) for name in ("inputs", "waivers", "rollback") if record.get(name)
+    }
+
+
+def run_metadata(result: Result) -> dict[str, Any]:
+    found: dict[str, Any] = {RUN: result.run_id}
+    if result.checks or result.ok:
+        found |= {"validation": result.validation, "digest": result.digest, "rows_read": result.rows_read}
+    if result.rows_read > result.rows:
+        found["rows_set_aside"] = result.rows_read - result.rows
+    if result.reject_file:
+        found["reject_file"] = dg.MetadataValue.path(result.reject_file)
+    return found
+
+
+def outcome_metadata(result: Result, status: str) -> dict[str, Any]:
+    """For a run that did not materialize everything."""
+    checks = {
+        check.name: f"{check.status}: {check.failed:,} of {check.total:,}"
+        for check in result.checks.values()
+        if check.status != "passed"
+    }
+    ports = {name: receipt.status for name, receipt in result.ports.items()}
+    details = {name: dg.MetadataValue.json(value) for name, value in (("checks", checks), ("ports", ports)) if value}
+    day = {"business_date": str(result.business_date)} if result.business_date else {}
+    return {STATUS: status, **day, **run_metadata(result), **details}

@@ -1,0 +1,42 @@
+"""Which release of a product a Dagster run reads. All of its steps and retries get the same one."""
+
+from collections.abc import Mapping, Sequence
+
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.release import Release
+from dataraft_core.errors import DefinitionError
+from dataraft_core.execution.journal import Journal
+from dataraft_core.execution.plan import needs_releases
+from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.lock import locked
+from dataraft_dagster.runs import run_id_for
+
+FORMAT = 1
+
+
+def release_tag(product: str) -> str:
+    """A run with this tag reads the release that the tag names."""
+    return f"dataraft/release.{product}"[:72]
+
+
+def bound_release(product: Product, ancestry: Sequence[str], tags: Mapping[str, str], workdir: Workdir) -> Release:
+    """The release that the run made; else the one that its tag names; else the one current when it first asked."""
+    if not product.keeps_releases:
+        raise DefinitionError(needs_releases(product, f"Reading {product.id} in Dagster"))
+    journal = journal_of(product, ancestry, workdir)
+    made = journal.ports.get(journal.port_order[0]) if journal else None
+    if release_id := (made and made.details.get("release")) or tags.get(release_tag(product.id)):
+        return product.primary.release(product.id, release_id)
+    folder, name = workdir.prepared("bindings") / product.id, f"{ancestry[-1]}.json"
+    with locked(folder, "binding"):
+        bound = folder.read_record(name, FORMAT)
+        release = product.primary.release(product.id, bound and bound["release"])
+        if not bound:
+            folder.write_record(name, {"release": release.id}, FORMAT)
+    return release
+
+
+def journal_of(product: Product, ancestry: Sequence[str], workdir: Workdir) -> Journal | None:
+    """The publication that the run, or one that it resumes, began. A blocked delivery leaves none to resume."""
+    journals = (Journal.load(workdir, product.id, run_id_for(run_id, product.id)) for run_id in ancestry)
+    return next((journal for journal in journals if journal and (journal.finished or journal.retained)), None)

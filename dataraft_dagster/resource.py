@@ -1,0 +1,112 @@
+"""The resource `dataraft`: it runs products, and is the IO manager that loads their releases."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dagster as dg
+import pyarrow as pa
+from pydantic import Field
+
+from dataraft_core.api.overrides import with_destination
+from dataraft_core.api.run import settings_for
+from dataraft_core.api.shorthand import resolved
+from dataraft_core.definition.port import ExecutionConfig
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.sla import as_date
+from dataraft_core.errors import DefinitionError, NoReleaseError
+from dataraft_core.execution.describe import describe_input
+from dataraft_core.execution.settings import Settings
+from dataraft_dagster.config import ProductConfig
+from dataraft_dagster.releases import bound_release
+from dataraft_dagster.runs import ancestry
+from dataraft_dagster.step import Step
+from dataraft_dagster.translator import product_of
+
+
+class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # type: ignore[type-arg]
+    """Every process that runs a step, or retries one, must see the same workdir."""
+
+    workdir: str | None = Field(
+        default=None, description="Holds unfinished deliveries and rejected rows. Default: .dataraft"
+    )
+    evidence: str | None = Field(default=None, description="A folder for one JSON record of each run.")
+    lake: str = Field(default="lake", description="Where a product with no ports is published.")
+    engine: str | None = Field(default=None, description="local or spark, for products that choose neither.")
+    show_values: bool = Field(
+        default=False, description="Show failing rows and tracebacks in the UI. They hold cell values."
+    )
+
+    def run(
+        self, context: dg.AssetExecutionContext, *, data: Any = None, config: ProductConfig | None = None
+    ) -> Iterator[Any]:
+        """Run the product of a `@dataraft_assets` function. `data` takes the place of its source."""
+        if config is None:
+            given = context.op_execution_context.op_config or {}
+            config = ProductConfig(**{name: given[name] for name in ProductConfig.model_fields if name in given})
+        return Step(context, self, config).run(data)
+
+    def release(self, context: dg.AssetExecutionContext, product: Product) -> Release:
+        """The release that this run made, else the current one. All steps and retries of a run get the same."""
+        return self._release(context.run, context.instance, product)
+
+    def published(self, context: dg.AssetExecutionContext, product: Product) -> Any:
+        """A product as an input: its release, or whatever else its first port holds."""
+        product = self.prepared(product)
+        return self.release(context, product) if product.keeps_releases else _FirstPort(product)
+
+    def prepared(self, product: Product) -> Product:
+        """The product as it runs here: with adapters for its paths, and with a port."""
+        return with_destination(resolved(product), None, self.execution_of(product))
+
+    def execution_of(self, product: Product) -> ExecutionConfig:
+        own = product.execution or ExecutionConfig()
+        return own.replace(
+            engine=own.engine or self.engine, lake=own.lake or self.lake, workdir=self.workdir or own.workdir
+        )
+
+    def settings(self, product: Product, **more: Any) -> Settings:
+        return settings_for(product, self.execution_of(product), evidence=self.evidence, **more)
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        """The release, or a partitioned asset's dates of it, as the annotation asks: pandas, Arrow or `Release`."""
+        product = product_of(context.upstream_output.definition_metadata if context.upstream_output else None)
+        if product is None:
+            raise DefinitionError(f"{context.asset_key.to_user_string()} is not a port of a DataRaft product.")
+        release, wanted = (
+            self._release(context.step_context.dagster_run, context.instance, product),
+            context.dagster_type.typing_type,
+        )
+        if isinstance(wanted, type) and issubclass(wanted, Release):
+            return release
+        days = None
+        if product.daily and context.has_partition_key and context.has_asset_partitions:
+            days = [as_date(key) for key in context.asset_partition_keys]
+            if len(days) == 1 and release.origin(days[0]) is None:
+                raise NoReleaseError(f"{product.id} has not published {days[0]}.")
+        rows = release.delivery(days)
+        return rows.collect() if wanted is pa.Table else rows.to_pandas()
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        raise DefinitionError(
+            "Rows reach a port only through the gate. Pass them on: dataraft.run(context, data=rows)."
+        )
+
+    def _release(self, run: dg.DagsterRun, instance: dg.DagsterInstance, product: Product) -> Release:
+        product = self.prepared(product)
+        return bound_release(product, ancestry(run, instance), run.tags, self.settings(product).workdir)
+
+
+@dataclass(frozen=True)
+class _FirstPort:
+    """Reads the primary port of a product that keeps no releases."""
+
+    product: Product
+
+    def read(self, context: Context) -> Any:
+        return self.product.primary.read(replace(context, product=self.product.id, contract=self.product.contract))
+
+    def describe(self) -> dict[str, Any]:
+        return describe_input(self.product.primary) | {"product": self.product.id}

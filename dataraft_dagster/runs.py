@@ -1,0 +1,38 @@
+"""What a Dagster run means for DataRaft: whose delivery it resumes, and whether its executor honours the gate."""
+
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.errors import DefinitionError
+
+
+def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
+    """The ids of this run and of those that it resumes, ending with the nearest one that was a fresh start."""
+    found = [run.run_id]
+    while run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)) and _resumes(run, parent):
+        found.append(parent.run_id)
+        run = parent
+    return found
+
+
+def run_id_for(dagster_run_id: str, product: str) -> str:
+    """Any process can work out the id of a product's run from Dagster's."""
+    return f"{dagster_run_id}-{digest_of(product)[:6]}"
+
+
+def refuse_unsafe_executor(executor: Any) -> None:
+    if "dask" in getattr(executor, "name", ""):
+        raise DefinitionError(
+            "The Dask executor runs a consumer even after a blocking check has failed, so it would let blocked data "
+            "through. Use the multiprocess, Celery or Kubernetes executor."
+        )
+
+
+def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun) -> bool:
+    """`root_run_id` cannot tell: "re-execute all" sets it too, and that is a fresh delivery."""
+    automatic = "dagster/retry_number" in run.tags
+    # This tag is inherited, so it also stands on a "re-execute all" of a resume that succeeded.
+    from_asset_failure = run.tags.get("dagster/is_asset_resume_retry") == "true" and not parent.is_success
+    return automatic or from_asset_failure or run.tags.get("dagster/is_resume_retry") == "true"

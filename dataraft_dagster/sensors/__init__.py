@@ -1,0 +1,1 @@
+"""Sensors for new files, new releases and SLAs."""

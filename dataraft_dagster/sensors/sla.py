@@ -1,0 +1,153 @@
+"""A sensor that notices what no run can: a business date that never arrived. It also raises every alert, once."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import date, datetime, timedelta
+from typing import Any, Literal
+
+import dagster as dg
+
+from dataraft_core.api.records import sla_status
+from dataraft_core.definition import sla
+from dataraft_core.definition.frozen import one_or_many
+from dataraft_core.definition.product import Product
+from dataraft_core.errors import explain
+from dataraft_dagster.checks import sla_outcome
+from dataraft_dagster.metadata import RUN, STATUS
+from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+
+FOLLOWED_FOR = timedelta(days=90)
+"""How long a missing date is watched for a late arrival."""
+_REMEMBERED = 200
+
+
+@dataclass(frozen=True)
+class Alert:
+    """`message` holds no cell value."""
+
+    kind: Literal["blocked", "partial", "late", "missing"]
+    product: str
+    business_date: str | None
+    message: str
+    port: str | None = None
+    run_id: str | None = None
+    """Dagster's, for an alert about a run."""
+
+
+@dataclass
+class _State:
+    """The sensor's cursor."""
+
+    judged_until: float
+    """Deadlines up to this time have been judged, or passed before the sensor was first started."""
+    started: float
+    missing: dict[str, int] = field(default_factory=dict)
+    """For each `<product> <port> <date>`, the asset's latest materialization when it was last shown as missing."""
+    observed: dict[str, int] = field(default_factory=dict)
+    alerted: list[str] = field(default_factory=list)
+    unsent: list[dict[str, Any]] = field(default_factory=list)
+
+
+def sla_sensor(
+    products: Product | Sequence[Product],
+    on_alert: Callable[[Alert], object] | None = None,
+    *,
+    name: str = "dataraft_sla",
+    translator: DagsterDataRaftTranslator | None = None,
+    **options: Any,
+) -> dg.SensorDefinition:
+    """Turn the `sla` check red for a missing date, and call `on_alert` for each blocked, partial, late or missing one.
+
+    Only deadlines that pass after the sensor was first started count. An alert whose callback raises is sent again.
+    """
+    keys = translator or DagsterDataRaftTranslator()
+
+    @dg.sensor(name=name, required_resource_keys={RESOURCE_KEY}, **options)
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        now = sla.now()
+        state = _State(**json.loads(context.cursor)) if context.cursor else _State(now.timestamp(), now.timestamp())
+        tick = _Tick(context, context.resources.dataraft, keys, state, now)
+        for product in one_or_many(products):
+            if on_alert:
+                tick.watch_runs(product)
+            tick.watch_deadlines(product)
+        state.judged_until, state.alerted = now.timestamp(), state.alerted[-_REMEMBERED:]
+        state.unsent = [alert for alert in state.unsent if on_alert and not _sent(on_alert, Alert(**alert), context)]
+        return dg.SensorResult(asset_events=list(tick.evaluations), cursor=json.dumps(asdict(state)))
+
+    return sensor
+
+
+@dataclass
+class _Tick:
+    context: dg.SensorEvaluationContext
+    resource: DataRaftResource
+    keys: DagsterDataRaftTranslator
+    state: _State
+    now: datetime
+    evaluations: list[dg.AssetCheckEvaluation] = field(default_factory=list)
+
+    def watch_runs(self, product: Product) -> None:
+        """A step that is blocked, or fails at a port, leaves an observation. Its retries leave more of the same."""
+        after = self.state.observed.get(product.id)
+        wanted = dg.AssetRecordsFilter(
+            self.keys.key_of(product), after_storage_id=after, after_timestamp=self.state.started
+        )
+        for record in self.context.instance.fetch_observations(wanted, limit=_REMEMBERED // 2, ascending=True).records:
+            self.state.observed[product.id] = record.storage_id
+            seen = record.asset_observation
+            told: dict[str, Any] = {name: value.value for name, value in seen.metadata.items()} if seen else {}
+            identity = f"{told.get(STATUS)} {told.get(RUN)}"
+            if seen and told.get(STATUS) in ("blocked", "partial") and identity not in self.state.alerted:
+                self.state.alerted.append(identity)
+                alert = Alert(
+                    told[STATUS], product.id, told.get("business_date"), seen.description or "", run_id=record.run_id
+                )
+                self.state.unsent.append(asdict(alert))
+
+    def watch_deadlines(self, product: Product) -> None:
+        for port, output in product.outputs.items():
+            if output.sla:
+                prefix = f"{product.id} {port} "
+                followed = [
+                    sla.as_date(slot.removeprefix(prefix)) for slot in self.state.missing if slot.startswith(prefix)
+                ]
+                for day in [*followed, *self._newly_due(product, output.sla)]:
+                    self._judge(product, port, day, f"{prefix}{day}")
+
+    def _newly_due(self, product: Product, due: sla.SLA) -> Iterator[date]:
+        first = datetime.fromtimestamp(self.state.judged_until, self.now.tzinfo).date() - timedelta(due.days_after + 1)
+        for day in (first + timedelta(days) for days in range((self.now.date() - first).days + 2)):
+            expected = due.covers(day) and (not product.daily or product.daily.covers(day))
+            if expected and self.state.judged_until < due.deadline(day).timestamp() <= self.now.timestamp():
+                yield day
+
+    def _judge(self, product: Product, port: str, day: date, slot: str) -> None:
+        verdict = sla_status(product, day, execution=self.resource.execution_of(product))[port]
+        spec, shown = self.keys.spec_of(product, port), self.state.missing.pop(slot, None)
+        latest = self.context.instance.fetch_materializations(spec.key, limit=1).records
+        newest = latest[0].storage_id if latest else 0
+        missing, outcome = verdict.status == "missing", sla_outcome(verdict)
+        if missing and self.now - verdict.deadline < FOLLOWED_FOR:
+            self.state.missing[slot] = newest
+        # A backfill reports its own date's standing, so a date that is still missing is shown again after it.
+        if not missing or shown != newest:
+            self.evaluations.append(
+                dg.AssetCheckEvaluation(spec.key, partition=str(day) if spec.partitions_def else None, **outcome)
+            )
+        if verdict.status == "late" or (missing and shown is None):
+            message = f"{product.id} at {port}, {outcome['description']}"
+            self.state.unsent.append(
+                asdict(Alert("missing" if missing else "late", product.id, str(day), message, port))
+            )
+
+
+def _sent(on_alert: Callable[[Alert], object], alert: Alert, context: dg.SensorEvaluationContext) -> bool:
+    try:
+        on_alert(alert)
+    except Exception as error:
+        context.log.warning(f"on_alert failed, and gets the alert again at the next tick: {explain(error)}")
+        return False
+    return True

@@ -1,0 +1,177 @@
+import os
+from datetime import UTC, datetime
+
+import dagster as dg
+import pytest
+from dagster_support import Location
+from support import Breakable, file, table
+
+import dataraft_core as dr
+import dataraft_dagster as drd
+
+DAY = "2026-05-04"
+
+
+def parcels(**changes):
+    return dr.Product(
+        "parcels",
+        "in/parcels_{business_date}.csv",
+        rules={"sign": "kg > 0"},
+        partition_by=dr.Daily("day", start="2026-05-01", end="2026-05-31"),
+        outputs={"lake": dr.Output("lake", sla=dr.SLA("08:00")), "partner": "out/{business_date}.csv"},
+    ).replace(**changes)
+
+
+def deliver(day, *weights):
+    return file(f"in/parcels_{day}.csv", "day,kg", *(f"{day},{kg}" for kg in weights))
+
+
+def requested(tick):
+    return [request.partition_key for request in tick.run_requests]
+
+
+def test_one_run_for_each_whole_file_and_none_for_the_same_bytes():
+    product = parcels()
+    location = Location([product], sensors=[drd.delivery_sensor(product, quiet_seconds=0)])
+
+    def ticks(count):
+        return [requested(location.tick("parcels_deliveries")) for _ in range(count)]
+
+    assert ticks(1) == [[]]
+    for weights in ([1], [1, 2]):
+        deliver(DAY, *weights)
+        assert ticks(1) == [[]]
+    assert ticks(2) == [[DAY], []]
+    os.utime(deliver(DAY, 1, 2), (1, 1))
+    deliver("2026-06-01", 1)
+    deliver("2026-13-45", 1)
+    assert ticks(3) == [[], [], []]
+    deliver(DAY, 3)
+    assert ticks(2) == [[], [DAY]]
+
+
+def test_a_marker_says_that_a_file_is_whole_and_the_run_reads_that_file():
+    product = dr.Product("p", "in/*.csv", outputs="lake")
+    location = Location([product], sensors=[drd.delivery_sensor(product, marker=".done")])
+    file("in/a.csv", "kg", "1")
+    file("in/b.csv", "kg", "2")
+    assert location.tick("p_deliveries").run_requests == []
+    file("in/b.csv.done")
+    (request,) = location.tick("p_deliveries").run_requests
+    location.run(tags=request.tags)
+    assert dr.Lake("lake").release("p").collect() == table(kg=[2])
+
+
+def test_no_release_is_skipped_and_each_run_reads_its_own():
+    product = dr.Product("p", outputs="lake")
+
+    @dg.asset
+    def total(p):
+        return int(p.kg.sum())
+
+    location = Location(
+        [product], assets=[total], sensors=[drd.release_sensor(product, dg.AssetSelection.assets(total))]
+    )
+    for kg in (1, 2, 3):
+        dr.run(product, table(kg=[kg]))
+    requests = location.tick("p_releases").run_requests
+    assert [location.run("total", tags=request.tags).output_for_node("total") for request in requests] == [1, 2, 3]
+    assert location.tick("p_releases").run_requests == []
+
+
+def test_a_partitioned_job_gets_the_releases_date():
+    product = parcels()
+    after = dr.Product("after", product, partition_by=product.daily)
+    location = Location([after], sensors=[drd.release_sensor(product, dg.define_asset_job("follow", ["after"]))])
+    deliver(DAY, 1)
+    location.run("parcels", day=DAY)
+    assert requested(location.tick("parcels_releases_to_follow")) == [DAY]
+
+
+def test_releases_from_outside_dagster_are_reported_with_who_and_why():
+    product = parcels()
+    location = Location([product])
+    deliver(DAY, 1)
+    location.run(day=DAY)
+    assert location.tick("dataraft_releases").asset_events == []
+    result = dr.rollback(product, dr.Lake("lake").release("parcels"), partitions=DAY, by="team:ops", reason="withdrawn")
+    primary, partner = location.tick("dataraft_releases").asset_events
+    assert (primary.partition, primary.tags["dagster/data_version"]) == (DAY, result.release.id)
+    assert (primary.metadata["rollback"].value["reason"], partner.asset_key) == (
+        "withdrawn",
+        dg.AssetKey("parcels_partner"),
+    )
+
+
+def test_plain_asset_sensors_and_automation_conditions_work_on_products():
+    product = dr.Product("p", table(kg=[1]))
+
+    @dg.asset(deps=["p"], automation_condition=dg.AutomationCondition.eager())
+    def follower():
+        return None
+
+    @dg.asset_sensor(asset_key=dg.AssetKey("p"), job=dg.define_asset_job("follow", [follower]))
+    def plain():
+        return dg.RunRequest()
+
+    location = Location([product], assets=[follower], sensors=[plain])
+    before = dg.evaluate_automation_conditions(location.defs, location.instance)
+    location.run("p")
+    after = dg.evaluate_automation_conditions(location.defs, location.instance, cursor=before.cursor)
+    assert (before.total_requested, after.total_requested, len(location.tick("plain").run_requests)) == (0, 1, 1)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def at(day, hour, minute=0):
+        monkeypatch.setattr(
+            "dataraft_core.definition.sla.now", lambda: datetime(2026, 5, day, hour, minute, tzinfo=UTC)
+        )
+
+    return at
+
+
+def test_a_missing_date_goes_red_with_no_run_and_a_backfill_does_not_fool_it(clock):
+    alerts = []
+    location = Location([parcels()], on_alert=alerts.append)
+
+    def shown():
+        return [
+            (check.partition, check.metadata["status"].value) for check in location.tick("dataraft_sla").asset_events
+        ]
+
+    clock(4, 7)
+    assert shown() == []
+    deliver("2026-05-01", 1)
+    location.run(day="2026-05-01")
+    clock(4, 8)
+    assert [shown(), shown()] == [[(DAY, "missing")], []]
+    location.run(day="2026-05-01")
+    assert shown() == [(DAY, "missing")]
+    clock(4, 8, 40)
+    deliver(DAY, 1)
+    location.run(day=DAY)
+    assert [shown(), shown()] == [[(DAY, "late")], []]
+    assert [(alert.kind, alert.business_date, alert.port) for alert in alerts] == [
+        ("missing", DAY, "lake"),
+        ("late", DAY, "lake"),
+    ]
+
+
+def test_blocked_and_partial_runs_alert_once_even_if_the_callback_first_fails():
+    alerts, outages = [], [RuntimeError()]
+
+    def on_alert(alert):
+        if outages:
+            raise outages.pop()
+        alerts.append(alert)
+
+    product = parcels(outputs={"lake": "lake", "partner": Breakable(dr.Csv("out/{business_date}.csv"))})
+    location = Location([product], on_alert=on_alert, retry_policy=dg.RetryPolicy(2))
+    location.tick("dataraft_sla")
+    for kg in (-1, 1):
+        deliver(DAY, kg)
+        location.run(day=DAY)
+    for _ in range(3):
+        location.tick("dataraft_sla")
+    assert sorted((alert.kind, alert.business_date) for alert in alerts) == [("blocked", DAY), ("partial", DAY)]

@@ -1,0 +1,174 @@
+from pathlib import Path
+
+import dagster as dg
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pytest
+from dagster_duckdb import DuckDBResource
+from dagster_support import Location, colours, failure, materialized, metadata
+from support import Counted, Recorder, file, files_here, table
+
+import dataraft_core as dr
+import dataraft_dagster as drd
+
+DAY, NEXT = "2026-05-04", "2026-05-05"
+MARKER = "s3cr3t-marker"
+
+
+def parcels(**changes):
+    file(f"in/{DAY}.csv", "day,kg", f"{DAY},2", f"{DAY},3")
+    file(f"in/{NEXT}.csv", "day,kg", f"{NEXT},70")
+    return dr.Product(
+        "parcels",
+        "in/{business_date}.csv",
+        contract=dr.Contract({"day": "date", "kg": dr.Column("int64", min=0)}),
+        rules={"light": "kg < 50", "even": dr.Rule("kg % 2 = 0", action="warn")},
+        partition_by=dr.Daily("day", start="2026-05-01"),
+        outputs={"lake": dr.Output("lake", sla=dr.SLA("08:00")), "partner": "out/{business_date}.csv"},
+    ).replace(**changes)
+
+
+def releases(product="parcels"):
+    return dr.Lake("lake").releases(product)
+
+
+def checks_only(location, day):
+    return location.run(selection=dg.AssetSelection.all_asset_checks(), tags=day and {"dagster/partition": day})
+
+
+def test_a_good_delivery_materializes_each_port_and_then_its_checks():
+    run = Location([parcels()]).run(day=DAY)
+    assert (run.success, materialized(run)) == (True, ["parcels", "parcels_partner"])
+    assert {name for name, colour in colours(run).items() if colour != "green"} == {"even", "sla"}
+    assert all(check.target_materialization_data for check in run.get_asset_check_evaluations())
+    shown = metadata(run, "parcels")
+    assert (shown["release"], shown["dagster/row_count"], shown["dagster/partition_row_count"]) == (
+        releases()[0].id,
+        2,
+        2,
+    )
+    versions = [event.materialization.tags["dagster/data_version"] for event in run.get_asset_materialization_events()]
+    assert versions == [releases()[0].id] * 2
+
+
+@pytest.mark.parametrize("with_checks", [True, False])
+def test_a_blocked_delivery_is_red_stops_consumers_and_is_never_retried(with_checks):
+    product = parcels()
+    location = Location([dr.Product("next", product, partition_by=product.daily)], retry_policy=dg.RetryPolicy(2))
+    run = location.run(
+        day=NEXT, selection=dg.AssetSelection.all() if with_checks else dg.AssetSelection.all().without_checks()
+    )
+    assert (run.success, materialized(run), releases(), Path("out").exists()) == (False, [], [], False)
+    assert colours(run).get("light") == ("red" if with_checks else None)
+    assert not [event for event in run.all_events if event.is_step_up_for_retry]
+    assert Path(failure(run).metadata["reject_file"].value).is_file()
+    assert location.instance.get_run_by_id(run.run_id).tags["dagster/retry_on_asset_or_op_failure"] == "false"
+
+
+def test_a_waiver_in_the_run_config_is_amber_and_stays_so_when_only_the_checks_run():
+    location = Location([parcels()])
+    digest = failure(location.run(day=NEXT)).metadata["digest"].value
+    waiver = {"checks": ["light"], "digest": digest, "by": "team:ops", "reason": "a piano"}
+    run = location.run(day=NEXT, config={"parcels": {"waiver": waiver}})
+    assert (run.success, colours(run)["light"], metadata(run, "parcels")["waivers"]) == (True, "amber", [waiver])
+
+    file(f"in/{NEXT}.csv", "not", "read")
+    before = files_here()
+    again = checks_only(location, NEXT)
+    assert (again.success, materialized(again), colours(again)) == (True, [], colours(run))
+    assert [name for name in files_here() if name not in before and "bindings" not in name] == []
+    assert colours(checks_only(location, None)) == colours(run)
+    assert not checks_only(location, DAY).success
+
+
+def test_a_replacement_file_and_a_dry_run():
+    location, other = Location([parcels()]), file("other.csv", "kg;day", f"8;{NEXT}")
+    dry = location.run(day=NEXT, config={"parcels": {"data": other, "dry_run": True}})
+    assert (dry.success, materialized(dry), colours(dry), releases()) == (True, [], {}, [])
+    assert dry.asset_observations_for_node("parcels")[0].metadata["validation"].value == "passed"
+    assert not location.run(day=NEXT, config={"parcels": {"dry_run": True}}).success
+    location.run(day=NEXT, config={"parcels": {"data": other}})
+    assert releases()[0].collect()["kg"].to_pylist() == [8]
+
+
+def test_a_later_port_alone_gets_the_current_release_once():
+    feed = Recorder()
+    product = parcels(outputs={"lake": "lake", "partner": "out/{business_date}.csv", "feed": feed})
+    location = Location([product])
+    assert not location.run("parcels_partner", day=DAY).success
+    assert materialized(location.run("parcels", day=DAY)) == ["parcels"]
+    file(f"in/{DAY}.csv", "day,kg", f"{DAY},-1")
+    for _ in range(2):
+        assert materialized(location.run("parcels_partner", "parcels_feed", day=DAY)) == [
+            "parcels_partner",
+            "parcels_feed",
+        ]
+    assert Path(f"out/{DAY}.csv").read_text() == f"day,kg\n{DAY},2\n{DAY},3\n"
+    assert (len(feed.written), len(releases()), dr.unfinished_runs(product)) == (1, 1, [])
+
+
+def test_a_retry_policy_resumes_only_the_unpublished_ports():
+    class Flaky(Recorder):
+        def write(self, delivery, context):
+            self.broken = not self.broken
+            return super().write(delivery, context)
+
+    source, first, flaky = Counted(table(kg=[1])), Recorder(), Flaky()
+    product = dr.Product(
+        "p", source, rules={"sign": "kg > 0"}, outputs={"lake": "lake", "first": first, "flaky": flaky}
+    )
+    run = Location([dr.Product("next", product)], retry_policy=dg.RetryPolicy(1)).run()
+    assert (run.success, sorted(materialized(run))) == (True, ["next", "p", "p_first", "p_flaky"])
+    assert (source.reads, len(first.written), len(flaky.written), len(releases("p"))) == (1, 1, 1, 1)
+
+
+def test_consumers_get_a_date_or_the_whole_and_never_rerun_their_upstream():
+    product = parcels(rules={})
+
+    @dg.asset(partitions_def=dg.DailyPartitionsDefinition("2026-05-01", end_offset=1))
+    def one_day(parcels: pa.Table):
+        return parcels["kg"].to_pylist()
+
+    @dg.asset
+    def all_days(parcels: pd.DataFrame):
+        return parcels.kg.tolist()
+
+    daily, whole = dr.Product("daily", product, partition_by=product.daily), dr.Product("whole", product)
+    location = Location([daily, whole], assets=[one_day, all_days])
+    location.run("parcels", day=DAY)
+    run = location.run(day=NEXT)
+    assert (run.output_for_node("one_day"), run.output_for_node("all_days")) == ([70], [2, 3, 70])
+    assert ([release.rows for release in releases("daily") + releases("whole")], len(releases())) == ([1, 3], 2)
+    assert "has not published 2026-05-01" in failure(location.run("daily", day="2026-05-01")).description
+
+
+def test_all_steps_of_a_run_read_one_release():
+    base = dr.Product("base", table(kg=[1]), outputs="lake")
+    dr.run(base)
+
+    def publish_meanwhile(rows):
+        dr.run(base, table(kg=[2]))
+        return rows
+
+    first = dr.Product("first", base, transform=publish_meanwhile)
+    second = dr.Product("second", first, rules={"known": dr.Reference("kg", to=base)})
+    assert colours(Location([second]).run("first", "second")) == {"known": "green"}
+
+
+@pytest.mark.parametrize("show_values", [False, True])
+@pytest.mark.parametrize(
+    "change", [{"contract": dr.Contract({"name": "int64"})}, {"transform": "SELECT name::INT FROM input"}]
+)
+def test_cell_values_reach_dagster_only_if_asked_for(change, show_values):
+    product = dr.Product("p", table(name=[MARKER])).replace(**change)
+    location = Location([product], resource=drd.DataRaftResource(show_values=show_values))
+    run = location.run()
+    assert (run.success, MARKER in repr(location.instance.all_logs(run.run_id))) == (False, show_values)
+
+
+def test_dagster_duckdb_supplies_a_ports_connection():
+    port = dr.Database(DuckDBResource(database="warehouse.duckdb"), table="kg")
+    assert Location([dr.Product("p", table(kg=[1]), outputs={"lake": "lake", "warehouse": port})]).run().success
+    with duckdb.connect("warehouse.duckdb") as connection:
+        assert connection.sql("FROM kg").fetchall() == [(1,)]

@@ -1,0 +1,54 @@
+"""Running a code location in this process, and reading what Dagster recorded."""
+
+import dagster as dg
+
+import dataraft_dagster as drd
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Location:
+    def __init__(self, products, instance=None, **options):
+        self.defs = drd.build_definitions(products, **options)
+        self.instance = instance or dg.DagsterInstance.ephemeral()
+
+    def run(self, *keys, day=None, config=None, selection=None, tags=None):
+        selection = selection or (dg.AssetSelection.assets(*keys) if keys else dg.AssetSelection.all())
+        job = dg.Definitions.merge(self.defs, dg.Definitions(jobs=[dg.define_asset_job("chosen", selection)]))
+        run_config = QUIET | ({"ops": {op: {"config": values} for op, values in config.items()}} if config else {})
+        return job.resolve_job_def("chosen").execute_in_process(
+            run_config, self.instance, day, raise_on_error=False, tags=tags
+        )
+
+    def tick(self, name):
+        """Evaluate a sensor as the daemon would, keeping its cursor."""
+        cursors = self.__dict__.setdefault("cursors", {})
+        repository = self.defs.get_repository_def()
+        with dg.build_sensor_context(
+            self.instance, cursors.get(name), repository_def=repository, resources=self.defs.resources
+        ) as context:
+            outcome = repository.get_sensor_def(name).evaluate_tick(context)
+        cursors[name] = outcome.cursor
+        return outcome
+
+
+def materialized(run):
+    return [event.asset_key.to_user_string() for event in run.get_asset_materialization_events()]
+
+
+def metadata(run, key):
+    (event,) = (e for e in run.get_asset_materialization_events() if e.asset_key == dg.AssetKey(key))
+    return {name: value.value for name, value in event.materialization.metadata.items()}
+
+
+def colours(run):
+    """Each check as the UI shows it."""
+    shades = {dg.AssetCheckSeverity.WARN: "amber", dg.AssetCheckSeverity.ERROR: "red"}
+    return {
+        check.check_name: "green" if check.passed else shades[check.severity]
+        for check in run.get_asset_check_evaluations()
+    }
+
+
+def failure(run):
+    return run.get_step_failure_events()[0].event_specific_data.user_failure_data
