@@ -103,7 +103,7 @@ class _Builder:
         return Document(self.file, data, self.lines)
 
     def _value(self, event: Any, keys: Keys) -> Any:
-        self.lines.setdefault(keys, event.start_mark.line + 1)
+        self.lines.setdefault(keys, _line(event))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self._refusal(event, "this alias has no finished anchor above it. Quote text that starts with *.")
@@ -130,7 +130,7 @@ class _Builder:
             path = (*keys, key.value)
             if key.value in found:
                 raise self._refusal(key, f"{key.value!r} is already set on line {self.lines[path]}. Keep one of them.")
-            self.lines[path] = key.start_mark.line + 1
+            self.lines[path] = _line(key)
             found[key.value] = self._value(next(self.events), path)
         merged = found.get("<<")
         parents = merged if isinstance(merged, list) else [merged]
@@ -159,7 +159,11 @@ class _Builder:
             raise self._refusal(event, f"with its aliases expanded, the file passes the limit of {limit}.")
 
     def _refusal(self, event: Any, problem: str) -> DefinitionError:
-        return DefinitionError(f"{self.file}, line {event.start_mark.line + 1}: {problem}")
+        return DefinitionError(f"{self.file}, line {_line(event)}: {problem}")
+
+
+def _line(event: Any) -> int:
+    return event.start_mark.line + 1
 
 
 def _plain(text: str) -> Any:

@@ -121,7 +121,8 @@ def _promise_changes(old: Column, new: Column) -> Iterator[tuple[str, bool, bool
         if was == now or (old.type != new.type and getattr(old, name) == getattr(new, name)):
             continue
         if was is None or now is None:
-            shown = choices(now or was) if name == "allowed" else was if now is None else now
+            limit = (before | after)[name]
+            shown = choices(limit) if name == "allowed" else limit
             yield f"{name} {'added' if was is None else 'removed'}: {shown}", was is None, now is None
         elif name == "allowed":
             lost, gained = sorted({*was} - {*now}), sorted({*now} - {*was})

@@ -3,19 +3,24 @@
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.product import Product
-from dataraft_core.errors import explain
+from dataraft_core.definition.protocols import Context
+from dataraft_core.errors import BackendError, explain
+from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.evidence import FORMAT, record_of, write_evidence
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event, Settings, enter
 from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.folder import Folder
 
 CATALOG_PATIENCE = 10.0
 """Seconds to wait for one catalog."""
+_LATEST = "latest"
+"""Beside missed records, says when the last publication that did reach the catalog finished."""
 
 
 def conclude(result: Result, settings: Settings) -> Iterator[Event]:
@@ -25,22 +30,28 @@ def conclude(result: Result, settings: Settings) -> Iterator[Event]:
         for duty in (_record, _tell_catalogs):
             try:
                 duty(result, settings)
-            except OSError as error:
+            except Exception as error:
                 warnings.warn(f"A record of run {result.run_id} was not stored: {explain(error)}", stacklevel=2)
     yield finished
 
 
 def resend(product: Product, workdir: Workdir) -> int:
-    """Send each catalog the records that it missed, oldest first. Returns how many are still pending."""
+    """Send each catalog the records that it missed, oldest first. Returns how many are still pending.
+
+    A record that is older than a publication which the catalog has seen is marked `overtaken`.
+    """
     left = 0
     for catalog, name in _named(product):
         folder = workdir.folder("catalogs") / product.id / name
-        records = sorted(
-            filter(None, (folder.read_record(file, FORMAT) for file in folder.names())), key=lambda r: r["finished_at"]
-        )
-        while records and _send(catalog, records[0]):
-            folder.delete(f"{records.pop(0)['run_id']}.json")
-        left += len(records)
+        records = filter(None, (folder.read_record(file, FORMAT) for file in _missed(folder)))
+        for record in sorted(records, key=lambda record: record["finished_at"]):
+            failure = _send(catalog, record | ({"overtaken": True} if record["finished_at"] < _latest(folder) else {}))
+            if not failure:
+                _settle(folder, record)
+            # A record that is refused must not hold up the others, but a catalog that is down gets no more.
+            elif isinstance(failure, BackendError | ConnectionError | TimeoutError):
+                break
+        left += len(_missed(folder))
     return left
 
 
@@ -50,19 +61,57 @@ def _record(result: Result, settings: Settings) -> None:
 
 
 def _tell_catalogs(result: Result, settings: Settings) -> None:
+    if not result.definition.catalogs:
+        return
+    record = record_of(result)
+    record["inputs"] = _located(result)
     for catalog, name in _named(result.definition):
-        record, file = record_of(result), f"{result.product}/{name}/{result.run_id}.json"
         if _send(catalog, record):
-            settings.workdir.folder("catalogs").delete(file)
+            folder = settings.workdir.prepared("catalogs") / result.product / name
+            folder.write_record(f"{result.run_id}.json", record, FORMAT)
         else:
-            settings.workdir.prepared("catalogs").write_record(file, record, FORMAT)
+            _settle(settings.workdir.folder("catalogs") / result.product / name, record)
+
+
+def _located(result: Result) -> dict[str, Any]:
+    """The inputs. A product that was handed over in memory gets its first port's address, where lineage joins up."""
+    product, inputs = result.definition, dict(result.inputs)
+    parts = {**product.inputs, **{f"reference:{name}": rule.to for name, rule in product.references.items()}}
+    for label, read in result.inputs.items():
+        part = parts.get(label)
+        upstream, day = (
+            (part.definition, part.business_date) if isinstance(part, Result) else (part, result.business_date)
+        )
+        if isinstance(upstream, Product) and not read.keys() & {"address", "release"}:
+            context = Context(result.run_id, upstream.id, business_date=day)
+            inputs[label] = read | {"address": address_of(upstream.primary, context)}
+    return inputs
 
 
 def _named(product: Product) -> Iterator[tuple[Any, str]]:
     return ((catalog, f"{number}-{type(catalog).__name__}") for number, catalog in enumerate(product.catalogs))
 
 
-def _send(catalog: Any, record: Mapping[str, Any]) -> bool:
+def _missed(folder: Folder) -> list[str]:
+    return [name for name in folder.names() if name.endswith(".json")]
+
+
+def _latest(folder: Folder) -> str:
+    return (folder.read_record(_LATEST, FORMAT) or {}).get("finished_at", "")
+
+
+def _settle(folder: Folder, record: Mapping[str, Any]) -> None:
+    """The catalog has the record, and with it the last word on that run."""
+    folder.delete(f"{record['run_id']}.json")
+    published = any(port["status"] == "published" for port in record["ports"].values())
+    if not _missed(folder):
+        folder.delete(_LATEST)
+    elif published and record["finished_at"] > _latest(folder):
+        folder.write_record(_LATEST, {"finished_at": record["finished_at"]}, FORMAT)
+
+
+def _send(catalog: Any, record: Mapping[str, Any]) -> BaseException | None:
+    """Returns why the catalog missed the record, if it did."""
     outcome: Future[None] = Future()
 
     def publish() -> None:
@@ -73,10 +122,9 @@ def _send(catalog: Any, record: Mapping[str, Any]) -> bool:
 
     # A daemon thread, unlike a pool's, cannot keep the process from ending.
     threading.Thread(target=publish, daemon=True).start()
-    try:
-        outcome.result(CATALOG_PATIENCE)
-    except Exception as error:
-        told = f"The catalog {type(catalog).__name__} missed run {record['run_id']}: {explain(error)}"
+    answered = wait([outcome], CATALOG_PATIENCE).done
+    failure = outcome.exception() if answered else BackendError(f"it took more than {CATALOG_PATIENCE:g} seconds.")
+    if failure:
+        told = f"The catalog {type(catalog).__name__} missed run {record['run_id']}: {explain(failure)}"
         warnings.warn(f"{told} The record is kept; resend_catalogs(product) sends it again.", stacklevel=2)
-        return False
-    return True
+    return failure

@@ -35,7 +35,7 @@ class Draft:
     element: Mapping[str, Any]
     column: Column
     conditions: dict[str, str] = field(default_factory=dict)
-    """SQL that each value other than null must satisfy, by the option that asked for it."""
+    """SQL that no value may make false, by the option that asked for it."""
 
     @classmethod
     def of(cls, element: Mapping[str, Any]) -> "Draft":
@@ -49,7 +49,7 @@ class Draft:
         )
         draft = cls(element, column)
         if element.get("logicalType") == "time":
-            draft._matches("time", _TIME)
+            draft._matches("is_time", _TIME)
         return draft
 
     @property
@@ -90,7 +90,8 @@ class Draft:
         self.conditions[f"{column_name(member)}_required"] = self._present([column_name(member)])
 
     def _present(self, fields: list[str]) -> str:
-        return " AND ".join(f"({quote(self.name)}).{quote(name)} IS NOT NULL" for name in fields)
+        present = " AND ".join(f"({quote(self.name)}).{quote(name)} IS NOT NULL" for name in fields)
+        return f"{quote(self.name)} IS NULL OR {present}"
 
     def _bound(self, option: str, value: Any) -> None:
         name, sign = quote(self.name), BOUNDS[option]

@@ -17,7 +17,6 @@ from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.port import Daily
 from dataraft_core.definition.product import TABLE_CHECKS, Product
 from dataraft_core.definition.rule import Reference, Rule
-from dataraft_core.definition.sql import quote
 from dataraft_core.errors import DefinitionError, choices
 
 
@@ -138,7 +137,7 @@ class _Importer:
             self.drafts[member["name"]] = draft = Draft.of(member)
         except DefinitionError as error:
             self.untyped = True
-            self._skip(keys, f"the column {name}, with all that it declares: {error}")
+            self._skip(keys, f"the column {name} cannot be typed or checked: {error}")
             return
         for option, value in member.get("logicalTypeOptions", {}).items():
             with self._enforcing((*keys, "logicalTypeOptions", option), f"{option} of {name}"):
@@ -152,7 +151,7 @@ class _Importer:
             else:
                 self._skip((*keys, *path), f"{path[-1]} inside {name} is on a part of a column")
         for option, condition in draft.conditions.items():
-            self._add(f"{name}_{option}", Rule(f"{quote(name)} IS NULL OR ({condition})", nulls="pass"))
+            self._add(f"{name}_{option}", Rule(condition, nulls="pass"))
         self.notes += (f"{name} {remark}" for remark in columns.remarks(draft))
 
     def _rules(self, element: Mapping[str, Any], keys: Keys, on: Draft | None) -> None:
@@ -175,7 +174,7 @@ class _Importer:
             is_nonempty = (entry.get("metric"), entry.get("mustBeGreaterThan")) == ("rowCount", 0)
             return is_nonempty and not own_settings(self.table).get("allow_empty")
         exact = entry["implementation"] if entry.get("engine") == ENGINE else None
-        if isinstance(exact, Mapping) and "check" not in exact:
+        if isinstance(exact, Mapping) and exact.keys() <= {"min", "max", "allowed"}:
             on.column = on.column.replace(**exact)
             return True
         arguments = entry.get("arguments", {})

@@ -59,7 +59,13 @@ def exported_rule(rule: Rule) -> dict[str, Any]:
     shared = severity | ({"description": rule.description} if rule.description else {})
     exact = {"check": rule.check, "action": rule.action, "threshold": rule.threshold, "nulls": rule.nulls}
     exact = {name: value for name, value in exact.items() if value is not None}
-    if rule.sql.scope == "window" or rule.sql.tables or rule.sql.dated or rule.action == "quarantine":
+    if (
+        rule.sql.scope == "window"
+        or rule.sql.names is None
+        or rule.sql.tables
+        or rule.sql.dated
+        or rule.action == "quarantine"
+    ):
         return {"type": "custom", "engine": ENGINE, "implementation": exact, **shared}
     check = sqlglot.parse_one(rule.check, dialect="duckdb").sql("duckdb", comments=False)
     broken = f"CASE WHEN ({check}) THEN 0 ELSE 1 END"
@@ -67,8 +73,9 @@ def exported_rule(rule: Rule) -> dict[str, Any]:
         broken = f"CASE WHEN NOT ({check}) THEN 1 ELSE 0 END"
     measured = broken if rule.sql.scope == "table" else f"coalesce({'avg' if rule.threshold else 'sum'}({broken}), 0)"
     limit = {"mustBeLessOrEqualTo": rule.threshold} if rule.threshold else {"mustBe": 0}
+    alias = " AS input" * ("input" in rule.sql.names)
     custom = {"customProperties": [{"property": ENGINE, "value": exact}]}
-    return {"type": "sql", "query": f"SELECT {measured} FROM {{object}}", **limit, **shared, **custom}
+    return {"type": "sql", "query": f"SELECT {measured} FROM {{object}}{alias}", **limit, **shared, **custom}
 
 
 def _as_exported(entry: Mapping[str, Any]) -> Rule | None:
@@ -153,7 +160,7 @@ def _good(metric: str, arguments: Mapping[str, Any], on: Draft) -> str:
     demands = []
     if valid := [value for value in _listed(arguments, "validValues", []) if value is not None]:
         demands.append(f"{name} IN ({', '.join(values.literal(on.column, value) for value in valid)})")
-    if "pattern" in arguments:
+    if arguments.get("pattern") is not None:
         pattern = Column(on.column.type, pattern=values.whole(arguments["pattern"])).pattern
         demands.append(f"regexp_full_match({name}, {values.text(str(pattern))})")
     if not demands:

@@ -56,6 +56,8 @@ def _resolve(link: str, tables: list[Any]) -> tuple[str, str]:
     if not qualified and (link.count(".") != 1 or "/" in link):
         raise DefinitionError(f"points to {link}, which is not a column of a table")
     (table, column), key = (qualified.groups(), "id") if qualified else (link.split("."), "name")
-    found = next((other for other in tables if other.get(key) == table and "#" not in link), {"name": table})
-    member = next((member for member in found.get("properties", ()) if member.get(key) == column), {"name": column})
-    return found["name"], column_name(member)
+    found: Mapping[str, Any] = next(
+        (other for other in tables if other.get(key) == table and "#" not in link), {"name": table}
+    )
+    names = (column_name(member) for member in found.get("properties", ()) if member.get(key) == column)
+    return found["name"], next(names, column)

@@ -31,7 +31,7 @@ def declared(column: Column, value: Any) -> Any:
     """A value from the document as one for this column: unquoted YAML makes a number of the text `1`."""
     if column.type in ("string", "binary") and isinstance(value, int | float):
         return str(value).lower()
-    return value
+    return str(value) if isinstance(value, str) else value
 
 
 def literal(column: Column, value: Any) -> str:
