@@ -1,15 +1,14 @@
-"""Showing a value in a terminal and in a notebook, as results are shown."""
+"""Showing a value as text and in a notebook."""
 
-from typing import Any
+from rich.console import Console
+from rich.jupyter import JupyterMixin
 
-from dataraft_core.execution.report import as_html, as_text
 
-
-class Printed:
+class Printed(JupyterMixin):
     """Subclasses have `__rich__`."""
 
-    def __repr__(self: Any) -> str:
-        return as_text(self)
-
-    def _repr_html_(self: Any) -> str:
-        return as_html(self)
+    def __repr__(self) -> str:
+        console = Console(width=120, color_system=None, force_jupyter=False)
+        with console.capture() as captured:
+            console.print(self)
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())

@@ -1,0 +1,1 @@
+"""Building a dbt project on exact releases, and releasing its models."""

@@ -1,0 +1,138 @@
+"""Putting releases where a project expects its sources: a view for each, over files that cannot change."""
+
+import glob
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from dataraft_core.dbt.graph import Graph, Node, parts, relation
+from dataraft_core.dbt.place import Place, literal, refusal
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.sql import quote
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.delivery.parquet import encoded
+from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.execution.result import Result
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.scratch import Scratch
+
+Bindable = Release | Result
+_MARK = "Bound by DataRaft"
+_RELATIONS = """
+    SELECT database_name, schema_name, table_name, false FROM duckdb_tables() UNION ALL
+    SELECT database_name, schema_name, view_name, comment IS NOT DISTINCT FROM ? FROM duckdb_views() WHERE NOT internal
+"""
+
+
+@dataclass(frozen=True)
+class View:
+    source: Node
+    schema: pa.Schema
+    files: list[Path]
+
+
+def accepted(sources: Mapping[str, Any]) -> dict[str, Bindable]:
+    """Only what has passed a gate. A result stands for its release, if it has one."""
+    problems = []
+    for name, value in sources.items():
+        if not isinstance(value, Release | Result):
+            problems.append(f"{name} must be bound to a release or a result, not to a {type(value).__name__}.")
+        elif isinstance(value, Result) and not value.ok:
+            problems.append(f"{name} is bound to a run of {value.product} whose status is {value.status}.")
+    if problems:
+        raise refusal(DefinitionError(*problems))
+    return {name: (value.release or value) if isinstance(value, Result) else value for name, value in sources.items()}
+
+
+def identity(bound: Bindable) -> dict[str, Any]:
+    if isinstance(bound, Result):
+        return {"product": bound.product, "release": None, "run_id": bound.run_id}
+    return {"product": bound.product, "release": bound.id, "uri": bound.describe()["uri"]}
+
+
+def check_names(graph: Graph, names: Mapping[str, Any]) -> None:
+    if problems := list(_name_problems(graph, list(names))):
+        raise refusal(DefinitionError(*problems))
+
+
+def stage(place: Place, source: Node, bound: Bindable) -> View:
+    """Link the files into the private folder, or copy them if they are far away.
+
+    A view model reads them long after the build, when the lake may have been cleaned. Files that an earlier build
+    staged are used again.
+    """
+    folder = Folder(
+        place.area("bound") / digest_of(bound.uri if isinstance(bound, LakeRelease) else identity(bound))[:16]
+    )
+    if isinstance(bound, LakeRelease) and (names := bound.files()):
+        schema = bound.schema
+        for name in set(names) - set(folder.names()):
+            folder.adopt(name, bound.table.folder, name)
+    else:
+        rows = bound.checked() if isinstance(bound, Result) else Delivery.of(bound.delivery())
+        blobs = {f"{blob.sha256}-{number}.parquet": blob for number, blob in enumerate(encoded(rows, Scratch()).files)}
+        schema, names = rows.schema, list(blobs)
+        for name, blob in blobs.items():
+            blob.store(folder, name)
+    return View(source, schema, [Path(folder.path(name)) for name in names])
+
+
+def check_room(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View]) -> None:
+    """Binding never destroys a table or a view that is someone else's."""
+    taken = {name.casefold() for name, ours in _relations(connection) if not ours}
+    if clashes := [name for name, view in views.items() if relation(view.source).casefold() in taken]:
+        problem = f"The database has a table or view of its own for {choices(clashes)}. Drop it, or use another file."
+        raise refusal(DefinitionError(problem))
+
+
+def rebind(place: Place, connection: duckdb.DuckDBPyConnection, views: Mapping[str, View]) -> None:
+    """Earlier bindings all go, so a source that is left out fails instead of giving an old release."""
+    for name, ours in _relations(connection):
+        if ours:
+            connection.execute(f"DROP VIEW {name}")
+    for view in views.values():
+        name, schema = relation(view.source), ".".join(map(quote, parts(view.source)[:2]))
+        connection.execute(
+            f"BEGIN; CREATE SCHEMA IF NOT EXISTS {schema}; CREATE VIEW {name} AS {_query(connection, view)}; "
+            f"COMMENT ON VIEW {name} IS {literal(_MARK)}; COMMIT"
+        )
+    for file in set(place.area("bound").glob("*/*")) - {file for view in views.values() for file in view.files}:
+        file.unlink()
+    for folder in place.area("bound").glob("*/"):
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _query(connection: duckdb.DuckDBPyConnection, view: View) -> str:
+    """Old partitions may lack a column, or hold it in a narrower type."""
+    files = ", ".join(literal(glob.escape(str(file))) for file in view.files)
+    scan = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false)"
+    stored = {name.casefold() for name in connection.sql(f"FROM {scan}").columns}
+    types = connection.from_arrow(view.schema.empty_table()).types
+    columns = (
+        f"CAST({quote(name) if name.casefold() in stored else 'NULL'} AS {kind}) AS {quote(name)}"
+        for name, kind in zip(view.schema.names, types, strict=True)
+    )
+    return f"SELECT {', '.join(columns)} FROM {scan}"
+
+
+def _relations(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, bool]]:
+    """Each table and view, and whether it is a binding."""
+    return [(".".join(map(quote, name)), ours) for *name, ours in connection.execute(_RELATIONS, [_MARK]).fetchall()]
+
+
+def _name_problems(graph: Graph, names: list[str]) -> Iterator[str]:
+    places: dict[str, str] = {}
+    for name in names:
+        if name not in graph.sources:
+            yield f"The project has no source {name!r}. It has: {choices(graph.sources)}."
+            continue
+        yield from graph.unbindable(name)
+        if (first := places.setdefault(relation(graph.sources[name]).casefold(), name)) != name:
+            yield f"The sources {first} and {name} are one table, so only one of them can be bound."

@@ -1,0 +1,101 @@
+"""What DataRaft needs to know of a manifest: names, relations, parents and tests."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dataraft_core.definition.sql import quote
+
+Node = Mapping[str, Any]
+TABLES = ("model", "seed", "snapshot")
+
+
+@dataclass(frozen=True)
+class Graph:
+    manifest: Mapping[str, Any]
+
+    @functools.cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {**self.manifest["sources"], **self.manifest["nodes"], **self.manifest.get("unit_tests", {})}
+
+    @functools.cached_property
+    def sources(self) -> dict[str, Node]:
+        """By `<source>.<table>`."""
+        return {name_of(node): node for node in self.manifest["sources"].values()}
+
+    @functools.cached_property
+    def tables(self) -> dict[str, Node]:
+        """The models, seeds and snapshots by id, ephemeral ones included."""
+        return {id: node for id, node in self.nodes.items() if node["resource_type"] in TABLES}
+
+    @functools.cached_property
+    def tests(self) -> Mapping[str, list[str]]:
+        """The tests of each node: those declared on it, and the singular and unit tests that read it."""
+        found = defaultdict(list)
+        for id, node in self.nodes.items():
+            if node["resource_type"] in ("test", "unit_test"):
+                for owner in [node["attached_node"]] if node.get("attached_node") else self.parents(id):
+                    found[owner].append(id)
+        return found
+
+    def parents(self, id: str) -> list[str]:
+        return [parent for parent in self.nodes[id].get("depends_on", {}).get("nodes", ()) if parent in self.nodes]
+
+    def materialized(self, id: str) -> str | None:
+        return self.nodes[id].get("config", {}).get("materialized")
+
+    def reads(self, id: str, through: Collection[str] = ("view", "ephemeral")) -> set[str]:
+        """The nodes that a node's query reaches. Views hold no rows, so it reaches their parents too."""
+        found, waiting = set(), [id]
+        while waiting:
+            for parent in set(self.parents(waiting.pop())) - found:
+                found.add(parent)
+                waiting += [parent] * (self.materialized(parent) in through)
+        return found
+
+    def label(self, id: str) -> str:
+        """What `DbtProject.model` calls a node: as `ref` does, but `<name>.v<n>` for a version not the latest."""
+        node = self.nodes[id]
+        label = name_of(node)
+        if node.get("version") is not None and str(node["version"]) != str(node["latest_version"]):
+            label += f".v{node['version']}"
+        rivals = self._packages.get(node["name"], ())
+        foreign = len(rivals) > 1 and node["package_name"] != self.manifest["metadata"]["project_name"]
+        return f"{node['package_name']}.{label}" if foreign and id in self.tables else label
+
+    @functools.cached_property
+    def _packages(self) -> Mapping[str, set[str]]:
+        found = defaultdict(set)
+        for node in self.tables.values():
+            found[node["name"]].add(node["package_name"])
+        return found
+
+    def unbindable(self, name: str) -> Iterator[str]:
+        """Why a view in the source's place would not be what dbt reads."""
+        source = self.sources[name]
+        options = {
+            **source["source_meta"],
+            **source["meta"],
+            **(source["config"].get("meta") or {}),
+            **source["config"],
+        }
+        for option in ("external_location", "plugin"):
+            if option in options:
+                yield f"The source {name} has {option}, so dbt would read that and not the release. Remove it."
+        for node in self.tables.values():
+            if relation(node).casefold() == relation(source).casefold():
+                yield f"The source {name} is the table that the {node['resource_type']} {node['name']} writes."
+
+
+def name_of(node: Node) -> str:
+    return f"{node['source_name']}.{node['name']}" if node["resource_type"] == "source" else node["name"]
+
+
+def parts(node: Node) -> tuple[str, str, str]:
+    return node["database"], node["schema"], node.get("identifier") or node["alias"]
+
+
+def relation(node: Node) -> str:
+    return ".".join(map(quote, parts(node)))

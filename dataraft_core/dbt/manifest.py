@@ -1,0 +1,81 @@
+"""A project's manifest. dbt parses once for each state of the project's files, whichever process asks."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dataraft_core.dbt.command import LOG, SUCCEEDED, run_dbt
+from dataraft_core.dbt.place import Place, prune, refusal
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.errors import DbtError, DefinitionError, DependencyError
+from dataraft_core.storage.lock import locked
+
+PARTIAL_PARSE = "partial_parse.msgpack"
+_FOLDERS = ("models", "seeds", "tests", "analyses", "macros", "snapshots", "functions")
+_SUFFIXES = (".sql", ".yml", ".yaml", ".csv", ".py", ".md")
+_VARIABLE = re.compile(rb"""env_var\s*\(\s*\\?['"]+(\w+)""")
+
+
+@dataclass(frozen=True)
+class Parsed:
+    manifest: dict[str, Any]
+    partial_parse: bytes
+    """What spares a build from parsing again."""
+
+
+def parse(place: Place, variables: Mapping[str, Any]) -> Parsed:
+    if not (place.project / "dbt_project.yml").is_file():
+        raise refusal(DefinitionError(f"{place.project} is not a dbt project: it has no dbt_project.yml."))
+    key = digest_of(str(place), _versions(), repr(sorted(variables.items())), list(_contents(place.project)))
+    area = place.area("manifests")
+    home = area / key[:16]
+    with locked(place.private.folder("manifests"), "parse"):
+        if not (home / "parsed").exists():
+            home.mkdir(exist_ok=True)
+            if run_dbt(place, home, ["parse", "--partial-parse"], variables) != SUCCEEDED:
+                raise DbtError(f"dbt could not parse {place.project}.", log=str(home / LOG))
+            (home / "parsed").touch()
+            prune(area)
+        home.touch()
+        return Parsed(json.loads((home / "manifest.json").read_bytes()), (home / PARTIAL_PARSE).read_bytes())
+
+
+def _versions() -> list[str]:
+    """Asked of the packages' metadata, since importing dbt takes a second and only its own process needs it."""
+    try:
+        return [importlib.metadata.version(package) for package in ("dbt-core", "dbt-duckdb")]
+    except importlib.metadata.PackageNotFoundError as error:
+        raise DependencyError(error.name, "A dbt project", "dbt") from error
+
+
+def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
+    """All that parsing depends on: each file that dbt reads, and the environment variables that those name."""
+    settings = _settings(root)
+    listed = [path for key, paths in settings.items() if str(key).endswith("-paths") for path in paths or ()]
+    files = {*root.glob("*.yml"), *root.glob(".dbtignore")}
+    files |= {
+        file for name in (*_FOLDERS, *listed) for file in (root / str(name)).rglob("*") if file.suffix in _SUFFIXES
+    }
+    for file in sorted(filter(Path.is_file, files)):
+        content = file.read_bytes()
+        used = [os.environ.get(name.decode()) for name in _VARIABLE.findall(content)]
+        yield str(file), hashlib.sha256(content).hexdigest(), used
+    for package in sorted((root / settings.get("packages-install-path", "dbt_packages")).glob("*")) if packages else ():
+        yield from _contents(package, packages=False)
+
+
+def _settings(root: Path) -> dict[str, Any]:
+    """What is wrong with the file is for dbt to say."""
+    with contextlib.suppress(OSError, yaml.YAMLError):
+        if isinstance(settings := yaml.safe_load((root / "dbt_project.yml").read_bytes()), dict):
+            return settings
+    return {}

@@ -1,0 +1,75 @@
+"""What a dbt build did."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataraft_core.dbt.graph import Graph
+from dataraft_core.errors import DbtError, choices
+
+_BAD = ("error", "fail", "runtime error", "partial success")
+
+
+@dataclass(frozen=True)
+class NodeResult:
+    """dbt's own message is left in the log, since it may quote a cell value."""
+
+    id: str
+    name: str
+    status: str
+    """As dbt says it: `success`, `error` or `skipped`, and for a test `pass`, `warn` or `fail`."""
+    failures: int | None
+    seconds: float
+
+    @property
+    def kind(self) -> str:
+        return self.id.partition(".")[0]
+
+    def __str__(self) -> str:
+        count = f" ({self.failures:,} found)" if self.failures else ""
+        return f"{self.kind} {self.name}: {self.status}{count}"
+
+
+@dataclass(frozen=True)
+class Build:
+    id: str
+    ok: bool
+    nodes: Mapping[str, NodeResult]
+    """By name, in the order in which they finished."""
+    sources: Mapping[str, Mapping[str, Any]]
+    """The product and the release behind each bound source."""
+    log: str
+    unbound: tuple[str, ...] = ()
+    """The sources that failed nodes read, and that were not bound."""
+    built_from: Mapping[str, list[Mapping[str, Any]]] = field(default_factory=dict)
+    """The releases behind each node that was written, by its id."""
+
+    def raise_for_status(self) -> None:
+        if self.ok:
+            return
+        bad = [f"\n- {node}" for node in self.nodes.values() if node.status in _BAD]
+        listed = "".join(bad[:20]) + f"\n- and {len(bad) - 20} more" * (len(bad) > 20)
+        hint = f"\nNo release is bound to: {choices(self.unbound)}." * bool(self.unbound)
+        message = f"The dbt build failed, so none of its models can be released.{listed}{hint}"
+        raise DbtError(message + "\n" * bool(listed), self.nodes, self.log)
+
+    def __repr__(self) -> str:
+        counts = Counter(node.status for node in self.nodes.values())
+        lines = [f"dbt build {'succeeded' if self.ok else 'failed'}: {choices(f'{n} {s}' for s, n in counts.items())}"]
+        lines += [
+            f"  {name} is {bound['product']} {bound['release'] or '(unpublished)'}"
+            for name, bound in self.sources.items()
+        ]
+        lines += [f"  {node}" for node in self.nodes.values() if node.status not in ("success", "pass")]
+        return "\n".join([*lines, f"Log: {self.log}"])
+
+
+def node_results(results: Iterable[Mapping[str, Any]], graph: Graph) -> dict[str, NodeResult]:
+    found: dict[str, NodeResult] = {}
+    for result in results:
+        id = result["unique_id"]
+        name = graph.label(id) if id in graph.nodes else id
+        node = NodeResult(id, name, result["status"], result["failures"], result["execution_time"])
+        found[id if name in found else name] = node
+    return found

@@ -1,0 +1,110 @@
+"""`DbtProject`, and its models as sources."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, field, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from dataraft_core.dbt.build import build
+from dataraft_core.dbt.manifest import parse
+from dataraft_core.dbt.outcome import Build
+from dataraft_core.dbt.place import Place, refusal
+from dataraft_core.dbt.state import Held, State
+from dataraft_core.definition.address import Address, canonical, is_url
+from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
+from dataraft_core.definition.product import Name
+from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.delivery.delivery import Delivery, Origin
+from dataraft_core.delivery.pieces import PIECE_ROWS
+from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, choices
+
+_RESERVED = ("main", "system", "temp")
+
+
+@definition
+class DbtProject(Definition):
+    """An unmodified dbt project, built into a DuckDB file. Its profile, logs and artifacts go to `<database>.dataraft`."""
+
+    path: Address
+    database: Address
+    _: KW_ONLY
+    target: Name = "prod"
+    """What the project sees as `target.name`."""
+    vars: Annotated[Mapping[Text, Any], Frozen] = field(default=FrozenDict(), repr=False)
+
+    @property
+    def place(self) -> Place:
+        return Place(Path(canonical(self.path)), Path(canonical(self.database)), self.target)
+
+    def problems(self) -> Iterator[str]:
+        if is_url(self.path) or is_url(self.database):
+            yield "A dbt project and its database are local paths, such as 'analytics' and 'analytics.duckdb'."
+        elif not re.fullmatch(r"[^.:]+(\.\w+)?", Path(self.database).name) or Path(self.database).stem in _RESERVED:
+            yield (
+                f"DuckDB names a database after its file, and cannot take {Path(self.database).name!r} as it is. "
+                "Use a name like 'analytics.duckdb'."
+            )
+
+    def build(
+        self,
+        sources: Mapping[str, Any] | None = None,
+        *,
+        select: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] | None = None,
+        full_refresh: bool = False,
+        vars: Mapping[str, Any] | None = None,
+    ) -> Build:
+        """Run `dbt build`, with each `"<source>.<table>"` bound to a release or to a successful result."""
+        if not isinstance(sources or {}, Mapping):
+            raise refusal(DefinitionError("sources= maps names to releases, as in {'raw.flights': release}."))
+        arguments = [f"--select={selector}" for selector in one_or_many(select)]
+        arguments += [f"--exclude={selector}" for selector in one_or_many(exclude)]
+        arguments += ["--full-refresh"] * full_refresh
+        outcome = build(self.place, sources or {}, arguments, {**self.vars, **(vars or {})})
+        outcome.raise_for_status()
+        if all(node.kind == "operation" for node in outcome.nodes.values()):
+            raise DbtError("The selection matches nothing in the project, so nothing was built.", log=outcome.log)
+        return outcome
+
+    def manifest(self) -> dict[str, Any]:
+        """dbt's manifest. The project is parsed only if its files have changed."""
+        return parse(self.place, self.vars).manifest
+
+    def model(self, name: str) -> "DbtModel":
+        """A model, seed or snapshot as a product's source."""
+        return DbtModel(self, name)
+
+    def describe(self) -> dict[str, Any]:
+        return {"project": self.path, "database": self.database}
+
+
+@definition
+class DbtModel(Definition):
+    """Gives the model's rows only while they are those of a successful build, in which all of its tests ran."""
+
+    project: DbtProject
+    name: Text
+
+    capabilities: ClassVar = Capabilities(read=True, lazy=True)
+
+    def read(self, context: Context) -> Delivery:
+        place = self.project.place
+        with place.turn():
+            state = State.load(place)
+            held = self._available(state)
+            with place.connected(state.databases, writing=False) as connection:
+                rows = Delivery.of(connection.sql(f"FROM {held.relation}").to_arrow_reader(PIECE_ROWS), context.scratch)
+        about = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
+        return replace(rows, origin=Origin(about=about | {"warnings": held.warnings}))
+
+    def describe(self) -> dict[str, Any]:
+        return {**self.project.describe(), "model": self.name}
+
+    def _available(self, state: State) -> Held:
+        built = {held.name: held for held in state.models.values()}
+        if self.name not in built:
+            raise refusal(MissingSourceError(f"No build has made the model {self.name}. Built: {choices(built)}."))
+        if why := built[self.name].refusal:
+            raise DbtError(f"The model {self.name} cannot be released: {why}. Build it again.")
+        return built[self.name]

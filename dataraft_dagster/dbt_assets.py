@@ -1,0 +1,118 @@
+"""dagster-dbt's specs for a bound project, and the step that builds them through the core."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import dagster as dg
+from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, dbt_assets
+
+from dataraft_core.dbt.binding import check_names
+from dataraft_core.dbt.build import build
+from dataraft_core.dbt.graph import Graph
+from dataraft_core.dbt.outcome import Build
+from dataraft_core.errors import DataRaftError, DefinitionError
+from dataraft_dagster.dbt import DbtBinding, model_key, plain
+from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+
+_ID = "dagster_dbt/unique_id"
+
+
+def project_assets(
+    binding: DbtBinding, translator: DagsterDataRaftTranslator | None, options: Mapping[str, Any]
+) -> dg.AssetsDefinition:
+    graph = Graph(binding.project.manifest())
+    check_names(graph, binding.sources)
+
+    @dbt_assets(
+        manifest=graph.manifest,
+        dagster_dbt_translator=_Translator(binding, graph, translator or DagsterDataRaftTranslator()),
+        required_resource_keys={RESOURCE_KEY},
+        **{"name": f"dbt_{plain(binding.project.place.project.name)}", **options},
+    )
+    def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        failure, outcome = None, None
+        try:
+            outcome = _build(context, binding, graph)
+            yield from _events(context, outcome)
+            outcome.raise_for_status()
+        except DataRaftError as error:
+            bad_data = outcome and any(node.status == "fail" for node in outcome.nodes.values())
+            if bad_data:
+                context.instance.add_run_tags(context.run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
+            retry = not bad_data and not isinstance(error, DefinitionError)
+            failure = dg.Failure(str(error), _about(outcome) if outcome else None, allow_retries=retry)
+        # Raised out here, the failure drags along no exception whose text could hold a cell value.
+        if failure:
+            raise failure
+
+    return assets
+
+
+class _Translator(DagsterDbtTranslator):
+    def __init__(self, binding: DbtBinding, graph: Graph, products: DagsterDataRaftTranslator) -> None:
+        settings = DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True, enable_source_metadata=False)
+        super().__init__(settings)
+        self._keys = {id: model_key(binding.project.model(graph.label(id))) for id in graph.tables} | {
+            graph.sources[name]["unique_id"]: products.key_of(product) for name, product in binding.sources.items()
+        }
+
+    def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
+        return self._keys.get(dbt_resource_props["unique_id"]) or super().get_asset_key(dbt_resource_props)
+
+    def get_group_name(self, dbt_resource_props: Mapping[str, Any]) -> str:
+        return "dbt"
+
+
+def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: Graph) -> Build:
+    """A selected model's tests run even if their checks are not selected. Checks alone test what was last built."""
+    models = {id for id, key in _model_keys(context).items() if key in context.selected_asset_keys}
+    arguments = []
+    if context.op_execution_context.is_subset:
+        inlined = {node for id in models for node in graph.reads(id, through=["ephemeral"]) if node not in graph.tables}
+        tests = {test for id in (*models, *inlined) for test in graph.tests.get(id, ())} | set(_check_keys(context))
+        arguments = ["--indirect-selection=empty", *(f"--select={_selector(graph, id)}" for id in (*models, *tests))]
+    sources = None
+    if models:
+        release = context.resources.dataraft.release
+        sources = {name: release(context, product) for name, product in binding.sources.items()}
+    return build(binding.project.place, sources, arguments, binding.project.vars)
+
+
+def _events(context: dg.AssetExecutionContext, outcome: Build) -> Iterator[Any]:
+    """As with a blocked product, a failed build gives its checks and no materialization."""
+    models, checks = _model_keys(context), _check_keys(context)
+    for node in outcome.nodes.values():
+        if outcome.ok and node.status == "success" and models.get(node.id) in context.selected_asset_keys:
+            details = {"built_from": dg.MetadataValue.json(outcome.built_from[node.id]), "seconds": node.seconds}
+            yield dg.MaterializeResult(asset_key=models[node.id], metadata=_about(outcome) | details)
+    for node in outcome.nodes.values():
+        if node.id in checks and node.status != "skipped":
+            yield dg.AssetCheckResult(
+                passed=node.status == "pass",
+                asset_key=checks[node.id].asset_key,
+                check_name=checks[node.id].name,
+                severity=dg.AssetCheckSeverity.WARN if node.status == "warn" else dg.AssetCheckSeverity.ERROR,
+                metadata={"status": node.status, "failures": node.failures, "log": dg.MetadataValue.path(outcome.log)},
+            )
+
+
+def _about(outcome: Build) -> dict[str, Any]:
+    bindings = {name: f"{bound['product']} {bound['release']}" for name, bound in outcome.sources.items()}
+    return {"bindings": dg.MetadataValue.json(bindings), "build": outcome.id, "log": dg.MetadataValue.path(outcome.log)}
+
+
+def _model_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetKey]:
+    return {spec.metadata[_ID]: spec.key for spec in context.assets_def.specs}
+
+
+def _check_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetCheckKey]:
+    selected = context.selected_asset_check_keys
+    return {spec.metadata[_ID]: spec.key for spec in context.assets_def.check_specs if spec.key in selected}
+
+
+def _selector(graph: Graph, id: str) -> str:
+    """dbt cannot select by id. A name alone would also select a folder that is called the same."""
+    node = graph.nodes[id]
+    terms = (f"fqn:{'.'.join(node['fqn'])}", f"file:{node['original_file_path'].rpartition('/')[2]}")
+    return ",".join(re.sub(r"[\s,]", "?", term) for term in terms)
