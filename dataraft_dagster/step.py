@@ -111,13 +111,11 @@ class Step:
         return result
 
     def _recheck(self, release: Release) -> Reports:
-        """With no partition selected, the results stand beside the latest materialization, so its date is checked."""
         product, day = self._product, self._settings.business_date
-        day = day or (sla.as_date(release.provenance["business_date"]) if product.daily else None)
         if not any(key.name != checks.SLA for key in self.context.selected_asset_check_keys):
             result = Result(product, self._settings.run_id, day, status="completed")
         else:
-            graph, settings = replayed(product, release, [day] if product.daily and day else None, self._settings)
+            graph, settings = replayed(product, release, [day] if product.daily else None, self._settings)
             *_, last = execute(self._with_published(graph), replace(settings, write=False))
             result = last.result
             yield from self._gate_results(result) if result.checks else ()
@@ -234,13 +232,11 @@ class Step:
         context, product = self.context, self._product
         if self._partition:
             return sla.as_date(self._partition)
-        if self._specs[0].partitions_def and context.has_partition_key_range:
-            raise DefinitionError(
-                f"{product.id} takes one run for each date. Launch the range as a backfill of many runs."
-            )
+        if self._specs[0].partitions_def:
+            raise DefinitionError(f"{product.id} needs one partition for each run. Select one, or launch a backfill.")
         if given := self.config.business_date or context.run.tags.get(DATE_TAG):
             return sla.as_date(given)
-        if product.daily or not any(date_users(product, write=True)):
+        if not any(date_users(product, write=True)):
             return None
         # With no partition to say it, the business date is the one that is due today.
         due = next((output.sla for output in product.outputs.values() if output.sla), sla.SLA("00:00"))

@@ -78,7 +78,7 @@ def test_a_waiver_in_the_run_config_is_amber_and_stays_so_when_only_the_checks_r
     again = checks_only(location, NEXT)
     assert (again.success, materialized(again), colours(again)) == (True, [], colours(run))
     assert [name for name in files_here() if name not in before and "bindings" not in name] == []
-    assert colours(checks_only(location, None)) == colours(run)
+    assert "needs one partition" in failure(checks_only(location, None)).description
     assert not checks_only(location, DAY).success
 
 
