@@ -124,7 +124,8 @@ def capabilities_of(adapter: Any) -> Capabilities:
 
 
 def is_table(value: Any) -> bool:
-    return hasattr(type(value), "__arrow_c_stream__") or hasattr(type(value), "collect_schema")
+    """Anything that speaks Arrow, a lazy polars frame or a Spark DataFrame."""
+    return any(hasattr(type(value), mark) for mark in ("__arrow_c_stream__", "collect_schema", "mapInArrow"))
 
 
 def is_path(value: Any) -> bool:

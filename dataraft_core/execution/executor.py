@@ -36,8 +36,15 @@ def execute(root: Product, settings: Settings) -> Generator[Event, None, Result]
     products = plan.graph(root).values()
     engines = {product.id: engine_named(_engine_name(product, root, settings)) for product in products}
     refuse(problem for product in products for problem in engines[product.id].problems(product))
-    publishing = settings.write and any(product.outputs for product in products)
-    graph = _Graph(settings, engines, settings.workdir.scratch() if publishing else Scratch())
+    if any(engine.name != "local" for engine in engines.values()):
+        refuse(
+            [] if settings.workdir.root.local else ["Spark needs a workdir on a file system that its executors share."]
+        )
+        scratch = settings.workdir.scratch(copies="none")
+    else:
+        publishing = settings.write and any(product.outputs for product in products)
+        scratch = settings.workdir.scratch() if publishing else Scratch()
+    graph = _Graph(settings, engines, scratch)
     try:
         return (yield from graph.run(root, settings))
     finally:

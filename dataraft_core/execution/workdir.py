@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from dataraft_core.storage.folder import Folder
-from dataraft_core.storage.scratch import Scratch
+from dataraft_core.storage.scratch import Copies, Scratch
 
 
 class Workdir:
@@ -24,6 +24,6 @@ class Workdir:
                     (path / ".gitignore").write_text("*\n")
         return self.folder(area)
 
-    def scratch(self) -> Scratch:
+    def scratch(self, copies: Copies = "all") -> Scratch:
         """Room for a run that publishes. On the workdir's disk, its files can be linked instead of copied."""
-        return Scratch(lambda: self.prepared("scratch").path() if self.root.local else None, publishing=True)
+        return Scratch(lambda: self.prepared("scratch").path() if self.root.local else None, copies=copies)

@@ -10,6 +10,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.delivery import parquet
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Positions
+from dataraft_core.errors import DefinitionError
 from dataraft_core.gate.keys import Duplicates
 from dataraft_core.gate.part import RowTest
 from dataraft_core.gate.references import known_values, reference_test
@@ -34,6 +35,8 @@ class Engine:
 
     def take_in(self, data: Any, scratch: Scratch) -> Delivery:
         """What a source returned, as a delivery."""
+        if hasattr(type(data), "mapInArrow"):
+            raise DefinitionError("A Spark DataFrame needs ExecutionConfig(engine='spark'). It is never collected.")
         return Delivery.of(data, scratch)
 
     def map(

@@ -162,6 +162,8 @@ class _Gate:
                 try:
                     if absent := [column for column in rule.columns if column not in rows.schema.names]:
                         raise DataRaftError(f"there is no column {choices(absent)}.")
+                    if unknown := set(rule.target_columns) - set(self.references[name].schema.names):
+                        raise DataRaftError(f"the table that it refers to has no column {choices(unknown)}.")
                     tests[name] = self.engine.reference(rows, rule.columns, self.references[name], rule.target_columns)
                 except DataRaftError as error:
                     self._record_error(name, error)

@@ -14,7 +14,6 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.sql import fetch
-from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.gate.constraints import ValueTest, among
 from dataraft_core.gate.part import RowTest
 
@@ -23,8 +22,6 @@ _WIDEST_LOOKUP = 1 << 26
 
 def known_values(target: Delivery, on: Sequence[str], wanted: pa.Schema) -> pa.Table:
     """The target's columns `on`, under the names and types of the columns that refer to them."""
-    if absent := [name for name in on if name not in target.schema.names]:
-        raise DataRaftError(f"the table that it refers to has no column {choices(absent)}.")
     table, notation = target.collect(list(dict.fromkeys(on))), target.origin.notation or Notation()
     columns = [
         nan_as_null(convert(table[name], field.type, notation)[0]) for name, field in zip(on, wanted, strict=True)

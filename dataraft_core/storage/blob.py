@@ -31,12 +31,12 @@ class Blob:
 
     @classmethod
     def snapshot(cls, folder: Folder, name: str, scratch: Scratch) -> "Blob":
-        """Take hold of a source file. A large one is copied only if it may be published."""
+        """Take hold of a source file."""
         info, label = folder.info(name), folder.uri(name)
         if not info.is_file:
             raise MissingSourceError(f"There is no file {label}.")
         original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns))
-        if folder.local and not scratch.publishing and info.size > SMALL:
+        if scratch.copies == "none" or (scratch.copies == "small" and folder.local and info.size > SMALL):
             return original
         with original.open() as source:
             if info.size <= SMALL and scratch.reserve(info.size):
@@ -73,6 +73,12 @@ class Blob:
             while block := file.read_buffer(1 << 20):
                 digest.update(block)
         return digest.hexdigest()
+
+    def hashed_elsewhere(self, sha256: str, owner: Scratch | None = None) -> "Blob":
+        """The same file, with the digest that another process has worked out."""
+        known = Blob(self.label, self.content, owner or self.owner, self.stamp)
+        vars(known)["sha256"] = sha256
+        return known
 
     def store(self, folder: Folder, name: str) -> None:
         """Put the bytes in a folder whose files are never changed."""

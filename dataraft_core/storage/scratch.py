@@ -9,6 +9,7 @@ import uuid
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import filelock
 
@@ -16,12 +17,15 @@ from dataraft_core.storage.folder import Folder
 
 MEMORY_BUDGET = 256 << 20
 
+Copies = Literal["all", "small", "none"]
+"""Which source files are copied. The others are read in place, and reading fails if they change."""
+
 
 class Scratch:
     """The folder is made on first use, and removed when the last piece that lives in it is dropped."""
 
-    def __init__(self, parent: Callable[[], str | None] = lambda: None, *, publishing: bool = False) -> None:
-        self.publishing = publishing
+    def __init__(self, parent: Callable[[], str | None] = lambda: None, *, copies: Copies = "small") -> None:
+        self.copies = copies
         self._parent = parent
         self._room = MEMORY_BUDGET
         self._guard = threading.Lock()

@@ -1,0 +1,179 @@
+"""The Spark engine. Executors run the same per-part code and write the files; Spark shuffles keys and references.
+
+Rows never pass through Spark's own types. A key travels as bytes that are equal exactly when the values are.
+"""
+
+import functools
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import is_table
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.sql import quote
+from dataraft_core.delivery import parquet
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import Mask, Piece, Positions, within
+from dataraft_core.delivery.sql import fetch
+from dataraft_core.errors import require
+from dataraft_core.gate.engine import DuplicateFinder, Engine
+from dataraft_core.gate.part import RowTest, without_nan
+from dataraft_core.gate.references import known_values
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.scratch import Scratch
+
+R = TypeVar("R")
+_KEYS = pa.schema({"position": pa.int64(), "key": pa.binary()})
+
+
+class SparkEngine(Engine):
+    """Uses the active Spark session, or starts one from Spark's own configuration."""
+
+    name = "spark"
+
+    @functools.cached_property
+    def _spark(self) -> Any:
+        return require("pyspark.sql", "The Spark engine", "spark").SparkSession.builder.getOrCreate()
+
+    def problems(self, product: Product) -> Iterator[str]:
+        steps = ["its transform"] * bool(product.transform)
+        steps += [f"the source {name}" for name, part in product.inputs.items() if not _in_pieces(part)]
+        steps += [
+            f"the rule {name}, which needs the whole delivery"
+            for name, rule in product.rules.items()
+            if isinstance(rule, Rule) and not (rule.sql and rule.sql.scope == "row")
+        ]
+        steps += [f"the partitions by {product.partition_by}"] * bool(product.partition_by and not product.daily)
+        steps += [
+            f"the port {name}" for name, port in product.outputs.items() if not hasattr(port.target, "ledger_folder")
+        ]
+        return (f"Spark cannot distribute this part of {product.id}: {step}." for step in steps)
+
+    def take_in(self, data: Any, scratch: Scratch) -> Delivery:
+        if hasattr(type(data), "mapInArrow"):
+            written = data.mapInArrow(functools.partial(_write_partition, scratch), "blob binary").collect()
+            blobs = tuple(_owned(pickle.loads(row.blob), scratch) for row in written)
+            delivery = parquet.read_parquet(blobs) if blobs else Delivery.of(data.limit(0).toArrow())
+            return replace(delivery, origin=replace(delivery.origin, blobs=blobs))
+        delivery = Delivery.of(data, scratch)
+        blobs = delivery.origin.blobs
+        hashed = tuple(map(Blob.hashed_elsewhere, blobs, self._each(blobs, lambda blob: blob.sha256)))
+        return replace(delivery, origin=replace(delivery.origin, blobs=hashed), files=())
+
+    def map(
+        self, delivery: Delivery, work: Callable[[int, pa.Table], R], columns: Sequence[str], encoded: bool = False
+    ) -> Iterator[R]:
+        def on_piece(placed: tuple[int, Piece]) -> list[R]:
+            return list(itertools.starmap(work, _parts(placed, columns, encoded)))
+
+        return itertools.chain.from_iterable(self._each(list(delivery.placed()), on_piece))
+
+    def duplicates(self, delivery: Delivery, columns: Sequence[str], scratch: Scratch) -> DuplicateFinder:
+        def find() -> Positions:
+            keys = self._keys(delivery, columns, lambda table: table)
+            return _positions(keys.selectExpr("position", "count(*) OVER (PARTITION BY key) AS n").where("n > 1"))
+
+        return _Shuffled(find)
+
+    def reference(self, delivery: Delivery, columns: Sequence[str], target: Delivery, on: Sequence[str]) -> RowTest:
+        wanted, origin = delivery.select(columns).schema, replace(target.origin, blobs=(), locate=None)
+
+        def converted(table: pa.Table) -> pa.Table:
+            return known_values(replace(Delivery.of(table), origin=origin), on, wanted)
+
+        known = self._keys(target, list(dict.fromkeys(on)), converted).select("key")
+        orphans = self._keys(delivery, columns, lambda table: table).join(known, "key", "left_anti")
+        return functools.partial(_among, _positions(orphans))
+
+    def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
+        if delivery.files:
+            return delivery
+        written = self._each(parquet.shares(delivery), lambda share: _hashed(parquet.write_blob(share, scratch)))
+        return replace(delivery, files=tuple(_owned(blob, scratch) for blob in written))
+
+    def _each(self, items: Sequence[Any], work: Callable[[Any], R]) -> list[R]:
+        context = self._spark.sparkContext
+        return (
+            context.parallelize(items, min(len(items), 4 * context.defaultParallelism)).map(work).collect()
+            if items
+            else []
+        )
+
+    def _keys(self, delivery: Delivery, columns: Sequence[str], prepare: Callable[[pa.Table], pa.Table]) -> Any:
+        """A DataFrame of the position and the key of each row that has no null in it."""
+        context = self._spark.sparkContext
+        pieces = context.broadcast(list(delivery.placed()))
+
+        def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for number in (number for batch in batches for number in batch["id"].to_pylist()):
+                for start, table in _parts(pieces.value[number], columns, False):
+                    yield from _key_bytes(start, prepare(table)).to_batches()
+
+        count = len(delivery.pieces)
+        numbers = self._spark.range(0, count, 1, max(1, min(count, 4 * context.defaultParallelism)))
+        return numbers.mapInArrow(read, "position long, key binary")
+
+
+@dataclass(frozen=True)
+class _Shuffled:
+    find: Callable[[], Positions]
+
+    @staticmethod
+    def observe(table: pa.Table) -> None:
+        return None
+
+    def finish(self, notes: Sequence[Any], /) -> Positions:
+        return self.find()
+
+
+def _in_pieces(part: Any) -> bool:
+    """Whether executors can read an input for themselves. A small table in memory is simply sent to them."""
+    is_parquet = ".parquet" in getattr(type(part), "suffixes", ())
+    return is_parquet or is_table(part) or isinstance(part, Product | Release) or hasattr(part, "release")
+
+
+def _parts(placed: tuple[int, Piece], columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, pa.Table]]:
+    start, piece = placed
+    for rows, load in piece.parts(columns, encoded):
+        if rows:
+            yield start, load()
+        start += rows
+
+
+def _key_bytes(start: int, keys: pa.Table) -> pa.Table:
+    ordered = ", ".join(f"{quote(name)}, 'ASC NULLS LAST'" for name in keys.column_names)
+    rows = without_nan(keys).append_column(" position", pa.array(np.arange(start, start + keys.num_rows))).drop_null()
+    return fetch(f'SELECT " position" AS position, create_sort_key({ordered}) AS key FROM input', {"input": rows}).cast(
+        _KEYS
+    )
+
+
+def _positions(rows: Any) -> Positions:
+    return np.sort(rows.select("position").toArrow().column(0).to_numpy())
+
+
+def _among(positions: Positions, start: int, table: pa.Table) -> Mask:
+    failing = np.zeros(table.num_rows, bool)
+    failing[within(positions, start, table.num_rows)] = True
+    return failing
+
+
+def _write_partition(scratch: Scratch, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    if (first := next(batches, None)) is not None:
+        blob = parquet.write_blob(Delivery.of(itertools.chain([first], batches), scratch), scratch)
+        yield pa.record_batch({"blob": [pickle.dumps(_hashed(blob))]})
+
+
+def _hashed(blob: Blob) -> Blob:
+    return blob.hashed_elsewhere(blob.sha256)
+
+
+def _owned(blob: Blob, scratch: Scratch) -> Blob:
+    return blob.hashed_elsewhere(blob.sha256, scratch)
