@@ -1,0 +1,82 @@
+"""One contender on one job, in a process of its own."""
+
+import multiprocessing
+import resource
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.workloads import DATA, Workload
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`form` is `parquet`, `csv`, `arrow` or `pandas`. `target` is the wanted ratio to the fastest peer."""
+
+    workload: Workload
+    form: str
+    publish: bool
+    target: float = 1.3
+
+    @property
+    def name(self) -> str:
+        work = self.workload
+        job = f"{'CSV' if self.form == 'csv' else self.form.capitalize()} {'to a release' if self.publish else 'gate'}"
+        return ", ".join(
+            [job, f"{work.rows:,} rows", *(part for part in (work.shape, work.dirt) if part not in ("orders", "clean"))]
+        )
+
+    @property
+    def peers(self) -> list[str]:
+        return ["pandera on pandas"] if self.form == "pandas" else ["pandera", "dataframely", "duckdb"]
+
+    def path(self) -> Path:
+        return self.workload.path("csv" if self.form == "csv" else "parquet")
+
+
+def in_fresh_process(work, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *args).result()
+
+
+def median_seconds(work, repeats):
+    """`work(folder)` is timed in an empty folder, after one call that loads what is imported lazily."""
+    times = []
+    for _ in range(repeats + 1):
+        folder = Path(tempfile.mkdtemp(dir=DATA))
+        start = time.perf_counter()
+        work(folder)
+        times.append(time.perf_counter() - start)
+        shutil.rmtree(folder)
+    return statistics.median(times[1:])
+
+
+def peak_megabytes():
+    """Linux keeps `ru_maxrss` across exec, so a child would report its parent's peak."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def measure(cell: Cell, contender: str, repeats: int) -> dict:
+    # pandera imports pyspark if it can, which would count against its memory.
+    sys.modules["pyspark"] = None
+    run, data, counts = CONTENDERS[contender](cell.workload.product), cell.path(), {}
+    if cell.form in ("arrow", "pandas"):
+        data = pq.read_table(data)
+        data = data.to_pandas(date_as_object=False) if cell.form == "pandas" else data
+    seconds = median_seconds(lambda folder: counts.update(run(data, folder if cell.publish else None)), repeats)
+    return {
+        "seconds": seconds,
+        "megabytes": peak_megabytes(),
+        "counts": {name: int(n) for name, n in counts.items() if n},
+    }
