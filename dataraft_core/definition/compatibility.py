@@ -5,6 +5,7 @@ could rely on is no longer promised.
 """
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -89,22 +90,29 @@ def contract_of(subject: Contract | Product) -> Contract:
 
 
 def _column_changes(old: Contract, new: Contract) -> Iterator[Change]:
-    gone = {name: column.promises for name, column in old.columns.items() if name not in new.columns}
-    added = {name: column.promises for name, column in new.columns.items() if name not in old.columns}
+    gone, added = _only_in(old, new), _only_in(new, old)
+    heirs = {names[0]: added[alike][0] for alike, names in gone.items() if len(names) == len(added[alike]) == 1}
     for name, column in old.columns.items():
-        if name not in gone:
+        if name in new.columns:
             yield from (Change(name, *found, column=name) for found in _promise_changes(column, new.columns[name]))
-            continue
-        heirs = [other for other, promises in added.items() if promises == gone[name]]
-        if len(heirs) == 1 and list(gone.values()).count(gone[name]) == 1:
-            del added[heirs[0]]
-            yield Change(name, f"renamed to {heirs[0]}", column.required or not new.allow_extra, True, name)
+        elif name in heirs:
+            yield Change(name, f"renamed to {heirs[name]}", column.required or not new.allow_extra, True, name)
         else:
             yield Change(name, "removed", not new.allow_extra, True, name)
-    for name in added:
-        column = new.columns[name]
-        kind = "required" if column.required else "optional"
-        yield Change(name, f"added as {kind} {column.type}", column.required, False, name)
+    known = {*old.columns, *heirs.values()}
+    for name, column in new.columns.items():
+        if name not in known:
+            kind = "required" if column.required else "optional"
+            yield Change(name, f"added as {kind} {column.type}", column.required, False, name)
+
+
+def _only_in(contract: Contract, other: Contract) -> defaultdict[str, list[str]]:
+    """The columns that the other lacks, grouped by their promises. One on each side is taken for a rename."""
+    found = defaultdict(list)
+    for name, column in contract.columns.items():
+        if name not in other.columns:
+            found[repr(column.promises)].append(name)
+    return found
 
 
 def _promise_changes(old: Column, new: Column) -> Iterator[tuple[str, bool, bool]]:

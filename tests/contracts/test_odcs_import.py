@@ -177,7 +177,7 @@ def test_rules_keep_their_severity_and_never_replace_each_other():
         (column("number", logicalTypeOptions={"multipleOf": 0.1}), "multipleOf"),
         (column("integer", logicalTypeOptions={"minimum": 0.5}), "minimum"),
         (column("array", items={"logicalType": "string", "logicalTypeOptions": {"maxLength": 2}}), "maxLength inside"),
-        (column("array", primaryKey=True), "without items"),
+        (column("array", primaryKey=True), "without items. Not checked either: primaryKey"),
         (column("number", semanticType="measure", required=True), "measure"),
     ],
 )

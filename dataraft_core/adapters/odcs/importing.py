@@ -46,7 +46,7 @@ def import_odcs(
     importer = _Importer(document, _choose(document, name), references or {})
     importer.read()
     if importer.skipped and not skip_unsupported:
-        advice = "Rewrite these, or accept that they are not enforced with skip_unsupported=True."
+        advice = "Rewrite these, or accept their loss with skip_unsupported=True (--skip-unsupported)."
         raise DefinitionError(*importer.skipped[:-1], f"{importer.skipped[-1]}\n{advice}")
     notes = (*(f"Not enforced: {rule}" for rule in importer.skipped), *importer.notes)
     return Imported(importer.product(), notes, tuple(importer.skipped))
@@ -137,7 +137,9 @@ class _Importer:
             self.drafts[member["name"]] = draft = Draft.of(member)
         except DefinitionError as error:
             self.untyped = True
-            self._skip(keys, f"the column {name} cannot be typed or checked: {error}")
+            lost = [str(path[-1]) for path in (*columns.demands(member), *columns.inner_demands(member))]
+            also = f" Not checked either: {choices(dict.fromkeys(lost))}." * bool(lost)
+            self._skip(keys, f"the column {name}: {str(error).rstrip('.')}.{also}")
             return
         for option, value in member.get("logicalTypeOptions", {}).items():
             with self._enforcing((*keys, "logicalTypeOptions", option), f"{option} of {name}"):

@@ -62,7 +62,8 @@ def imported_type(element: Mapping[str, Any]) -> str:
         return physical
     if logical not in _LOGICAL:
         lacks = {"array": "is an array without items", "object": "is an object without properties"}
-        raise DefinitionError(lacks.get(str(logical), "is a map, which no column can be" if logical else "has no type"))
+        other = "is a map, which no column can be" if logical else "has no logicalType"
+        raise DefinitionError(lacks.get(str(logical), other))
     if logical in ("integer", "number") and "format" in options:
         return _FORMATS[options["format"]]
     if logical == "timestamp" and "timezone" in options:
