@@ -1,23 +1,27 @@
 """A result as a report for people. Unlike messages and evidence, it shows cell values."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from dataraft_core.definition.rule import Reference
-
+# The command imports this module before it knows whether it was only asked for help, so nothing heavy is imported.
 if TYPE_CHECKING:
+    from dataraft_core.definition.sla import SlaVerdict
     from dataraft_core.execution.result import Receipt, Result
 
 SHOWN_ROWS = 10
+Reword = Callable[[str], str]
+"""Applied to messages and addresses, never to cell values."""
 _STYLES = {
-    "green": ("passed", "published", "completed", "cached", "met"),
-    "yellow": ("warning", "waived", "skipped", "pending", "superseded", "late", "unvalidated"),
-    "red": ("failed", "error", "blocked", "missing", "unknown"),
+    "green": ("passed", "published", "completed", "cached", "met", "compatible", "added"),
+    "yellow": ("warning", "waived", "skipped", "pending", "superseded", "late", "unvalidated", "changed"),
+    "red": ("failed", "error", "blocked", "missing", "unknown", "partial", "breaking", "removed"),
 }
 
 
@@ -25,13 +29,14 @@ def status_text(status: str) -> Text:
     return Text(status, next((style for style, words in _STYLES.items() if status in words), ""))
 
 
-def grid(headers: list[str], rows: list[list[Any]]) -> Table:
-    """A plain table. Cells are text, never markup, and control characters are shown as escapes."""
+def grid(headers: list[str], rows: list[list[Any]], right: Collection[str] = ()) -> Table:
+    """A plain table, without its empty columns. Cells are text, never markup, with control characters as escapes."""
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    for header in headers:
-        table.add_column(header, overflow="fold")
+    used = [index for index in range(len(headers)) if any(str(row[index]) for row in rows)]
+    for header in (headers[index] for index in used):
+        table.add_column(plain(header), overflow="fold", justify="right" if header in right else "left")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        table.add_row(*(row[index] if isinstance(row[index], Text) else plain(row[index]) for index in used))
     return table
 
 
@@ -39,8 +44,36 @@ def plain(value: Any) -> Text:
     return Text("".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(value)))
 
 
-def renderable(result: "Result") -> RenderableType:
-    return Group(*_sections(result))
+def line(value: Any) -> Text:
+    """Never wrapped, so that a path or a command can be copied."""
+    text = plain(value)
+    text.no_wrap, text.overflow = True, "ignore"
+    return text
+
+
+def clock(moment: datetime, zone: str = "UTC") -> str:
+    return f"{moment.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}"
+
+
+def standing(verdict: "SlaVerdict") -> Text:
+    text = status_text(verdict.status)
+    if verdict.delivered_at and verdict.status == "late":
+        minutes = (verdict.delivered_at - verdict.deadline).total_seconds() / 60
+        amount, unit = (
+            (minutes, "min") if minutes < 180 else (minutes / 60, "h") if minutes < 2880 else (minutes / 1440, "days")
+        )
+        text.append(f" by {max(amount, 1):,.0f} {unit}")
+    return text
+
+
+def cell(value: Any) -> str:
+    """A value, with text in quotes so that spaces and the word null can be told apart."""
+    text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def renderable(result: "Result", reword: Reword = str) -> RenderableType:
+    return Group(*_sections(result, reword))
 
 
 def as_text(result: "Result") -> str:
@@ -58,34 +91,30 @@ def _printed(result: "Result") -> Console:
     return console
 
 
-def _sections(result: "Result") -> Iterator[RenderableType]:
+def _sections(result: "Result", reword: Reword) -> Iterator[RenderableType]:
+    from dataraft_core.definition.address import scrub
+
     yield Text.assemble((result.title, "bold"), ": ", status_text(result.status), _headline(result))
     if notable := [check for check in result.checks.values() if check.status != "passed" or check.failed]:
         rows = [
-            [c.name, status_text(c.status), f"{c.failed:,} of {c.total:,}" * (c.total > 1), c.message] for c in notable
+            [c.name, status_text(c.status), f"{c.failed:,} of {c.total:,}" * (c.total > 1), reword(c.message)]
+            for c in notable
         ]
         yield grid(["check", "status", "rows", "expected"], rows)
     if result.findings and result.findings.rejected:
-        yield from _failing_rows(result)
+        yield from _failing_rows(result, reword)
     if result.ports:
-        yield grid(["port", "status", "SLA", "where"], [_port(receipt) for receipt in result.ports.values()])
+        yield grid(["port", "status", "SLA", "where"], [_port(receipt, reword) for receipt in result.ports.values()])
     for name, error in result.rule_errors.items():
-        yield _line(f"{name} raised {type(error).__name__}: {error}")
+        yield line(reword(scrub(f"{name} raised {type(error).__name__}: {error}")))
     if result.failure and not (result.status == "blocked" and result.checks):
-        yield _line(result.failure)
+        yield line(reword(str(result.failure)))
     if result.error is not result.failure and str(result.error) not in str(result.failure):
-        yield _line(f"Cause: {type(result.error).__name__}: {result.error}")
+        yield line(reword(scrub(f"Cause: {type(result.error).__name__}: {result.error}")))
     if result.reject_file:
-        yield _line(f"Rejected rows: {result.reject_file}")
+        yield line(f"Rejected rows: {reword(result.reject_file)}")
     if result.release:
-        yield _line(f"Release {result.release.id}: {result.release.rows:,} rows in all")
-
-
-def _line(value: Any) -> Text:
-    """Never wrapped, so that a path or a command can be copied."""
-    text = plain(value)
-    text.no_wrap, text.overflow = True, "ignore"
-    return text
+        yield line(f"Release {result.release.id}: {result.release.rows:,} rows in all")
 
 
 def _headline(result: "Result") -> str:
@@ -102,13 +131,15 @@ def _headline(result: "Result") -> str:
     return f", {result.rows:,} rows{aside}, {passed} of {len(result.checks)} checks passed{unvalidated}"
 
 
-def _failing_rows(result: "Result") -> Iterator[RenderableType]:
+def _failing_rows(result: "Result", reword: Reword) -> Iterator[RenderableType]:
     assert result.findings
     sample = result.findings.failing_rows(limit=SHOWN_ROWS).to_pylist()[:SHOWN_ROWS]
     several = len({row.get("_file") for row in sample}) > 1
     rows = [
         [
-            f"{row['_file']} " * several + f"line {row['_line']}" if row.get("_line") else f"row {row['_row']}",
+            f"{reword(str(row.get('_file')))} " * several + f"line {row['_line']}"
+            if row.get("_line")
+            else f"row {row['_row']}",
             check,
             _cells(result, check, row),
         ]
@@ -116,7 +147,7 @@ def _failing_rows(result: "Result") -> Iterator[RenderableType]:
         for check in row["_checks"]
     ]
     if not several and sample[0].get("_file"):
-        yield _line(f"In {sample[0]['_file']}:")
+        yield line(f"In {reword(sample[0]['_file'])}:")
     yield grid(["where", "check", "found"], rows)
     if (more := result.findings.rejected - len(sample)) > 0:
         yield Text(f"  and {more:,} more rows")
@@ -126,24 +157,17 @@ def _cells(result: "Result", check: str, row: dict[str, Any]) -> str:
     product, columns = result.definition, [name for name in row if not name.startswith("_")]
     if check == "schema":
         return repr(row["_text"][:200])
-    if rule := product.rules.get(check):
-        columns = (
-            list(rule.columns) if isinstance(rule, Reference) else rule.sql.columns(columns) if rule.sql else columns
-        )
+    if reference := product.references.get(check):
+        columns = list(reference.columns)
+    elif rule := product.rules.get(check):
+        columns = sql.columns(columns) if (sql := getattr(rule, "sql", None)) else columns
     elif check == "unique_key" and product.contract:
         columns = list(product.contract.key)
     else:
         columns = [check.partition(":")[2] or str(product.partition_column)]
-    values = {
-        name: "null" if row[name] is None else repr(row[name]) if isinstance(row[name], str) else row[name]
-        for name in columns[:6]
-    }
-    return ", ".join(f"{name}={str(value)[:60]}" for name, value in values.items())
+    return ", ".join(f"{name}={cell(row[name])}" for name in columns[:6])
 
 
-def _port(receipt: "Receipt") -> list[Any]:
-    standing = status_text(receipt.sla.status) if receipt.sla else Text()
-    if receipt.sla and receipt.sla.delivered_at and receipt.sla.status == "late":
-        minutes = (receipt.sla.delivered_at - receipt.sla.deadline).total_seconds() / 60
-        standing.append(f" by {minutes:.0f} min" if minutes < 2880 else f" by {minutes / 1440:,.0f} days")
-    return [receipt.port, status_text(receipt.status), standing, receipt.address or ""]
+def _port(receipt: "Receipt", reword: Reword) -> list[Any]:
+    sla = standing(receipt.sla) if receipt.sla else ""
+    return [receipt.port, status_text(receipt.status), sla, reword(receipt.address or "")]

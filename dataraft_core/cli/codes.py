@@ -1,0 +1,43 @@
+"""The exit codes."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+from dataraft_core.errors import DefinitionError, MissingSourceError
+
+if TYPE_CHECKING:
+    from dataraft_core.execution.result import Result
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    USAGE = 2
+    BLOCKED = 3
+    PARTIAL = 4
+    MISSING = 5
+    MISMATCH = 6
+    """A verification failed, or a contract change is breaking."""
+
+
+LEGEND = "Exit codes: " + ", ".join(f"{code.value} {code.name.lower()}" for code in Exit) + "."
+_GRAVEST_FIRST = (Exit.PARTIAL, Exit.ERROR, Exit.USAGE, Exit.MISMATCH, Exit.BLOCKED, Exit.MISSING, Exit.OK)
+
+
+def gravest(codes: Iterable[Exit]) -> Exit:
+    return min(codes, key=_GRAVEST_FIRST.index, default=Exit.OK)
+
+
+def code_of_result(result: "Result") -> Exit:
+    if result.ok:
+        return Exit.OK
+    if any(not receipt.finished for run in (result, *result.upstream.values()) for receipt in run.ports.values()):
+        return Exit.PARTIAL
+    return {"blocked": Exit.BLOCKED, "missing": Exit.MISSING}.get(result.status, Exit.ERROR)
+
+
+def code_of_error(error: Exception) -> Exit:
+    if isinstance(error, DefinitionError):
+        return Exit.USAGE
+    return Exit.MISSING if isinstance(error, MissingSourceError) else Exit.ERROR

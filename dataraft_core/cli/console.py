@@ -1,0 +1,110 @@
+"""What every command works in: its project, its output, and the turning of errors into messages and exit codes."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+import dataraft_core as dr
+from dataraft_core.cli.codes import Exit, code_of_error
+from dataraft_core.cli.options import DEFAULT_FILE
+from dataraft_core.errors import DataRaftError, DefinitionError, explain
+from dataraft_core.execution.report import line, plain
+
+if TYPE_CHECKING:
+    from dataraft_core.config.project import Project
+
+_AS_OPTIONS = {
+    r"[Cc]all retry_ports\(product, '\S+'\), or run: dataraft retry \S+": "resume the run.",
+    r"assume=\{'(\S+)': '(\w+)'\}": r"--assume \1=\2",
+    r"needs a business_date": "needs --date",
+    r"pass data=": "pass --data",
+    r"resend_catalogs\(product\)": "`dataraft retry --catalogs`",
+    r"Run verify\(\)": "Run `dataraft verify`",
+}
+"""Messages speak of Python's names for things. These are the command's."""
+
+
+class Shell:
+    """A command sets `code`, and gives its outcome both to `show` for people and to `answer` for programs."""
+
+    def __init__(self, file: str | None, as_json: bool) -> None:
+        self.file, self.as_json, self.code = file, as_json, Exit.OK
+        self.out, self.err = _console(sys.stdout), _console(sys.stderr)
+
+    @property
+    def has_project(self) -> bool:
+        return self.file is not None or Path(DEFAULT_FILE).exists()
+
+    @functools.cached_property
+    def project(self) -> "Project":
+        if not self.has_project:
+            raise DefinitionError(
+                f"There is no {DEFAULT_FILE} here. Name a project with --file, or start one: dataraft init YOUR_FILE"
+            )
+        return dr.load_project(self.file or DEFAULT_FILE)
+
+    def show(self, *parts: RenderableType) -> None:
+        """A string is a line of plain text, never markup."""
+        for part in () if self.as_json else parts:
+            self.out.print(line(self.reword(part)) if isinstance(part, str) else part, crop=False)
+
+    def answer(self, data: Any) -> None:
+        if self.as_json:
+            print(json.dumps(data, indent=2, default=_as_json), file=self.out.file)
+
+    def suggest(self, purpose: str, *words: object) -> None:
+        """A command for this project that can be pasted into a shell."""
+        named = self.file not in (None, DEFAULT_FILE, os.environ.get("DATARAFT_FILE"))
+        command = line("  " + shlex.join(["dataraft", *map(str, words), *(["-f", str(self.file)] * named)]))
+        command.stylize("cyan")
+        self.show("", purpose, command)
+
+    def complain(self, label: str, style: str, message: object) -> None:
+        self.err.print(Text.assemble((f"{label}: ", style), plain(self.reword(str(message)))), soft_wrap=True)
+
+    def reword(self, text: str) -> str:
+        """A message with no secret of the project, with options for keywords, and with paths as seen from here."""
+        for python, option in _AS_OPTIONS.items():
+            text = re.sub(python, option, text)
+        return re.sub(rf"(?<![^\s(]){re.escape(str(Path.cwd()))}/(?=\S)", "", self.masked(text))
+
+    def masked(self, text: str) -> str:
+        return self.project.environment.mask(text) if "project" in vars(self) else text
+
+
+@contextlib.contextmanager
+def shell_for(file: str | None, as_json: bool) -> Iterator[Shell]:
+    """Runs a command's body, then exits. With `--json`, what users' own code prints goes to standard error."""
+    shell = Shell(file, as_json)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            warnings.showwarning = lambda message, *_, **__: shell.complain("Warning", "yellow", message)
+            yield shell
+    except BrokenPipeError:
+        raise
+    except (DataRaftError, OSError) as error:
+        shell.complain("Error", "bold red", explain(error))
+        shell.answer({"error": {"kind": type(error).__name__, "message": shell.masked(explain(error))}})
+        shell.code = code_of_error(error)
+    raise typer.Exit(shell.code)
+
+
+def _console(stream: Any) -> Console:
+    """Output that goes to a file or a pipe is not folded to fit a screen."""
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 1000)
+
+
+def _as_json(value: Any) -> str:
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

@@ -1,0 +1,81 @@
+"""From what a user typed to the lakes, tables and releases that it means."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dataraft_core as dr
+from dataraft_core.cli.console import Shell
+from dataraft_core.cli.options import DEFAULT_FILE
+from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, choices
+
+if TYPE_CHECKING:
+    from dataraft_core.definition.release import Release
+    from dataraft_core.lake.lake import Lake
+
+
+def lakes_of(shell: Shell, path: str | None, layer: str = "products") -> list["Lake"]:
+    """The lake that was named, else those of the project, else `./lake`."""
+    if path or (not shell.has_project and Path("lake").is_dir()):
+        return [dr.Lake(path or "lake", layer)]
+    if not shell.has_project:
+        raise DefinitionError(f"There is no {DEFAULT_FILE} here. Name a lake with --lake, or a project with --file.")
+    return list({lake.folder.address: lake for lake, _ in _in_lakes(shell)}.values())
+
+
+def release_named(home: Any, product: str, name: str) -> Any:
+    """A release by its id, or by the version number with which an id starts."""
+    if not name.isdecimal():
+        return home.release(product, name)
+    if not (found := [release for release in home.releases(product) if release.version == int(name)]):
+        raise NoReleaseError(f"{product} has no kept release of version {name}. `dataraft releases` lists them.")
+    return found[0]
+
+
+def _by_project(shell: Shell, path: str | None) -> bool:
+    return not path and shell.has_project
+
+
+def home_of(shell: Shell, id: str | None, path: str | None, layer: str) -> tuple[Any, str]:
+    """The target that keeps a product's releases, and the product's id."""
+    from dataraft_core.execution.plan import needs_releases
+
+    if _by_project(shell, path):
+        if not (product := shell.project.product(id)).keeps_releases:
+            raise DefinitionError(needs_releases(product, "This command"))
+        return product.primary, product.id
+    [lake] = lakes_of(shell, path, layer)
+    if not (ids := lake.products()):
+        raise LakeError(f"There is no product in the layer {layer} of {lake.folder.address}. Check --lake and --layer.")
+    if id not in ids and (id or len(ids) > 1):
+        raise DefinitionError(f"Name one of the products of the layer {layer}: {choices(ids)}.")
+    return lake, id or ids[0]
+
+
+def tables_of(shell: Shell, id: str | None, path: str | None, layer: str) -> list[tuple["Lake", str | None]]:
+    """A lake may be shared, so a project's commands reach only the project's own products."""
+    if id:
+        return [(as_lake(*home_of(shell, id, path, layer)), id)]
+    if not _by_project(shell, path):
+        return [(lake, None) for lake in lakes_of(shell, path, layer)]
+    published = {lake.folder.address + lake.layer: lake for lake, _ in _in_lakes(shell)}
+    ids = {place: lake.products() for place, lake in published.items()}
+    if not (found := [(lake, id) for lake, id in _in_lakes(shell) if id in ids[lake.folder.address + lake.layer]]):
+        raise NoReleaseError("No product of this project has a release in a lake yet.")
+    return list(found)
+
+
+def _in_lakes(shell: Shell) -> list[tuple["Lake", str]]:
+    ports = ((output, id) for id in shell.project.products for output in shell.project.product(id).outputs.values())
+    return [(output.target, id) for output, id in ports if isinstance(output.target, dr.Lake)]
+
+
+def as_lake(home: Any, id: str) -> "Lake":
+    if not isinstance(home, dr.Lake):
+        raise DefinitionError(f"This command needs a lake, but the first port of {id} is a {type(home).__name__}.")
+    return home
+
+
+def release_before(home: Any, release: "Release") -> Any:
+    if not (earlier := [other for other in home.releases(release.product) if other.version < release.version]):
+        raise NoReleaseError(f"{release.product} has no kept release before {release.id} to compare it with.")
+    return earlier[-1]

@@ -1,0 +1,170 @@
+"""The commands that look at a lake. Given `--lake`, they need no project file."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+from rich.filesize import decimal as file_size
+from rich.text import Text
+from typer import Argument, Option
+
+import dataraft_core as dr
+from dataraft_core.cli.codes import Exit
+from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_before, release_named, tables_of
+from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
+from dataraft_core.cli.progress import working
+from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.execution.report import SHOWN_ROWS, cell, clock, grid, status_text
+
+if TYPE_CHECKING:
+    from dataraft_core.definition.release import Release
+    from dataraft_core.lake.diff import Diff
+
+_RELEASE = "A release id or version number. By default,"
+
+
+def releases(
+    product: ProductId = None,
+    last: Annotated[int, Option(min=0, metavar="N", help="List only the newest N. 0 lists all.")] = 20,
+    lake: LakePath = None,
+    layer: Layer = "products",
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """List a product's releases, oldest first."""
+    with shell_for(file, as_json) as shell:
+        home, id = home_of(shell, product, lake, layer)
+        kept = home.releases(id) or [home.release(id)]
+        shown = kept[-last:]
+        rows = [_release_row(release) for release in shown]
+        shell.show(grid(["release", "published", "date", "rows", "validation", "remarks"], rows, right=["rows"]))
+        if len(shown) < len(kept):
+            shell.show(f"The newest {len(shown):,} of {len(kept):,}. --last 0 lists them all.")
+        shell.answer({"product": id, "total": len(kept), "releases": list(map(_release_record, shown))})
+
+
+def diff(
+    product: ProductId = None,
+    old: Annotated[str | None, Argument(metavar="[OLD]", help=f"{_RELEASE} the one before NEW.")] = None,
+    new: Annotated[str | None, Argument(metavar="[NEW]", help=f"{_RELEASE} the current one.")] = None,
+    key: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Match rows by this, not the contract's key. Repeatable.")
+    ] = None,
+    lake: LakePath = None,
+    layer: Layer = "products",
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Show which rows were added, removed and changed between two releases."""
+    with shell_for(file, as_json) as shell:
+        home, id = home_of(shell, product, lake, layer)
+        after = release_named(home, id, new) if new else home.release(id)
+        before = release_named(home, id, old) if old else release_before(home, after)
+        with working(shell, "comparing"):
+            found = as_lake(home, id).diff(before, after, key)
+        counts = {kind: getattr(found, kind) for kind in ("added", "removed", "changed", "unchanged")}
+        shell.answer({"product": id, "old": before.id, "new": after.id, **counts, "columns": found.columns})
+        summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        shell.show(Text.assemble((id, "bold"), f" from {before.id} to {after.id}: {summary}"))
+        if found.columns:
+            shell.show("Changed in " + ", ".join(f"{name} ({count:,})" for name, count in found.columns.items()))
+        _show_rows(shell, found, key or (after.provenance["contract"] or {}).get("key"))
+
+
+def verify(
+    product: AnyProductId = None,
+    lake: LakePath = None,
+    layer: Layer = "products",
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Check every file of every kept release against its recorded digest."""
+    with shell_for(file, as_json) as shell:
+        with working(shell, "verifying"):
+            outcomes = [home.verify(id) for home, id in tables_of(shell, product, lake, layer)]
+        findings = [finding for outcome in outcomes for finding in outcome.findings]
+        checked = {part: sum(getattr(outcome, part) for outcome in outcomes) for part in ("releases", "files")}
+        shell.code = Exit.MISMATCH if findings else Exit.OK
+        shell.answer({"ok": not findings, **checked, "findings": findings})
+        scope = f"{_count(checked['releases'], 'release')} in {_count(checked['files'], 'file')}"
+        shell.show(Text.assemble(f"{scope}: ", status_text("failed" if findings else "passed")), *findings)
+
+
+def clean(
+    product: AnyProductId = None,
+    keep: Annotated[int, Option(min=1, metavar="N", help="Keep each product's newest N releases.")] = 10,
+    older_than: Annotated[int, Option(min=0, max=36500, metavar="DAYS", help="Keep younger releases too.")] = 0,
+    apply: Annotated[bool, Option("--apply", help="Remove them. Without this, nothing changes.")] = False,
+    lake: LakePath = None,
+    layer: Layer = "products",
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Preview removing old releases. Those that a report or an unfinished run needs always stay."""
+    with shell_for(file, as_json) as shell:
+        with working(shell, "cleaning" if apply else "looking"):
+            options: dict[str, Any] = {"keep": keep, "older_than": timedelta(older_than), "apply": apply}
+            outcomes = [home.clean(id, **options) for home, id in tables_of(shell, product, lake, layer)]
+        gone = [release for outcome in outcomes for release in outcome.releases]
+        pinned = {release: pins for outcome in outcomes for release, pins in outcome.pinned.items()}
+        files, size = sum(len(outcome.files) for outcome in outcomes), sum(outcome.bytes for outcome in outcomes)
+        shell.answer({"applied": apply, "releases": gone, "files": files, "bytes": size, "pinned": pinned})
+        rows = [[release, "removed" if apply else "would go", ""] for release in gone]
+        rows += [[release, "stays", choices(pins)] for release, pins in pinned.items()]
+        shell.show(*[grid(["release", "fate", "needed by"], rows)] * bool(rows))
+        amount = f"{_count(len(gone), 'release')} and {_count(files, 'file')} ({file_size(size)})"
+        done = f"Removed {amount}." if apply else f"This is a preview. Add --apply to remove {amount}."
+        shell.show(done if gone or files else "There is nothing to remove.")
+
+
+def verify_report(
+    name: Annotated[str, Argument(metavar="NAME", help="The name under which the report was frozen.")],
+    lake: LakePath = None,
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Check a frozen report's digests and recompute its figures. A copy of the lake is all that it needs."""
+    from dataraft_core.metrics.report import list_reports
+
+    with shell_for(file, as_json) as shell:
+        if not (lakes := lakes_of(shell, lake)):
+            raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
+        with working(shell, "verifying"):
+            outcome = dr.verify_report(next((one for one in lakes if name in list_reports(one)), lakes[0]), name)
+        figures = [{"metric": figure.frozen.metric.name, "matches": figure.matches} for figure in outcome.figures]
+        shell.code = Exit.OK if outcome.ok else Exit.MISMATCH
+        verdict = {"report": name, "ok": outcome.ok, "files": outcome.files, "findings": outcome.findings}
+        shell.answer({**verdict, "figures": figures})
+        shell.show(outcome)
+
+
+def _release_row(release: "Release") -> list[Any]:
+    record = release.provenance
+    remarks = [f"{choices(w['checks'])} waived by {w['by']}: {w['reason']}" for w in record["waivers"]]
+    if rollback := record.get("rollback"):
+        remarks.append(f"rolled back to {rollback['to']} by {rollback['by']}: {rollback['reason']}")
+    identity = [release.id, clock(release.published_at), record["business_date"] or ""]
+    return [*identity, f"{release.rows:,}", status_text(record["validation"]), "; ".join(remarks)]
+
+
+def _release_record(release: "Release") -> dict[str, Any]:
+    kept = ("business_date", "validation", "waivers", "rollback")
+    return {**release.describe(), "run_id": release.run_id, **{name: release.provenance.get(name) for name in kept}}
+
+
+def _show_rows(shell: Shell, found: "Diff", key: list[str] | None) -> None:
+    def cells(row: dict[str, Any], names: Any) -> str:
+        return ", ".join(f"{name}={cell(row[name])}" for name in names)
+
+    rows = []
+    for row in next(found.delivery.tables()).slice(0, SHOWN_ROWS).to_pylist() if found.delivery.rows else ():
+        kind, before = row.pop("_change"), row.pop("_before", None) or {}
+        moved = [name for name in before if repr(before[name]) != repr(row[name])]
+        changes = ", ".join(f"{name}: {cell(before[name])} -> {cell(row[name])}" for name in moved)
+        rows.append([status_text(kind), cells(row, key or list(row)[:6]), changes])
+    more = found.delivery.rows - len(rows)
+    shell.show(*[grid(["change", "row", "values"], rows)] * bool(rows), *[f"  and {more:,} more rows"] * (more > 0))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

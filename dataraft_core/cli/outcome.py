@@ -1,0 +1,100 @@
+"""What a run did, and what its user can do next."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import dataraft_core as dr
+from dataraft_core.cli.codes import Exit, code_of_result
+from dataraft_core.cli.console import Shell
+from dataraft_core.execution.report import grid, renderable, status_text
+
+if TYPE_CHECKING:
+    from dataraft_core.execution.result import Result
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is kept of one date of a range. A result holds its rows, so it is let go."""
+
+    code: Exit
+    record: dict[str, Any]
+
+    @classmethod
+    def of(cls, shell: Shell, result: "Result") -> "Outcome":
+        record = dr.inspect(result)
+        if record["error"]:
+            record["error"]["message"] = shell.masked(record["error"]["message"])
+        return cls(code_of_result(result), record)
+
+    @property
+    def status(self) -> str:
+        return "partial" if self.code is Exit.PARTIAL else self.record["status"]
+
+
+def conclude(shell: Shell, result: "Result") -> None:
+    """End a command with the report of its one run."""
+    outcome = Outcome.of(shell, result)
+    shell.code = outcome.code
+    shell.answer(outcome.record)
+    tell(shell, result)
+
+
+def tell(shell: Shell, result: "Result") -> None:
+    runs = [*result.upstream.values(), result]
+    for run in runs[:-1]:
+        if not run.ok or run.ports:
+            shell.show(renderable(run, shell.reword), "")
+    shell.show(renderable(result, shell.reword))
+    for run in runs:
+        if any(not receipt.finished for receipt in run.ports.values()):
+            shell.suggest("To write the remaining ports, without reading the source again:", "retry", run.run_id)
+
+
+def offer_waiver(shell: Shell, result: "Result", data: str | None) -> None:
+    """If waivers alone would let the delivery through, show the command that gives them."""
+    from dataraft_core.gate.check import waivable
+
+    blocked = [run for run in (result, *result.upstream.values()) if run.status == "blocked" and run.checks]
+    if len(blocked) != 1:
+        return
+    run = blocked[0]
+    broken = [check for check in run.checks.values() if check.blocks or check.status == "waived"]
+    if all(check.status != "error" and check.name in waivable(run.definition) for check in broken):
+        words = ["run", result.product, *(["--date", result.business_date] if result.business_date else [])]
+        words += ["--data", data] * bool(data) + [word for check in broken for word in ("--waive", check.name)]
+        words += ["--digest", run.digest, "--by", "WHO", "--reason", "WHY"]
+        shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)
+
+
+def summarize(shell: Shell, outcomes: Sequence[Outcome], not_run: int) -> None:
+    rows = [
+        [outcome.record["business_date"], status_text(outcome.status), _rows(outcome), _remarks(shell, outcome)]
+        for outcome in outcomes
+    ]
+    counts = Counter(outcome.status for outcome in outcomes) + Counter({"not run": not_run})
+    passed = sum(outcome.record["rows"] for outcome in outcomes if outcome.code is Exit.OK)
+    totals = [f"{count:,} {status}" + f" ({passed:,} rows)" * (status in _PASSED) for status, count in counts.items()]
+    shell.show(grid(["date", "status", "rows", "remarks"], rows, right=["rows"]), ", ".join(totals))
+
+
+_PASSED = ("published", "completed")
+
+
+def _rows(outcome: Outcome) -> str:
+    rows = outcome.record["rows" if outcome.code is Exit.OK else "rows_read"]
+    return f"{rows:,}" if rows or outcome.code is Exit.OK else ""
+
+
+def _remarks(shell: Shell, outcome: Outcome) -> str:
+    checks = [check for check in outcome.record["checks"] if check["status"] != "passed"]
+    if outcome.code is Exit.BLOCKED:
+        checks = [check for check in checks if check["status"] in ("failed", "error")]
+    if outcome.code is not Exit.OK and not (outcome.code is Exit.BLOCKED and checks):
+        return shell.reword(outcome.record["error"]["message"].splitlines()[0])
+    remarks = [
+        f"{check['name']} {check['status']}" + f" ({check['failed']:,} of {check['total']:,})" * (check["total"] > 1)
+        for check in checks
+    ]
+    return ", ".join(remarks[:3]) + f" and {len(remarks) - 3} more" * (len(remarks) > 3)

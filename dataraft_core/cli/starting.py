@@ -1,0 +1,101 @@
+"""`init`: from the user's own file to a project."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from rich.text import Text
+from typer import Argument, Option
+
+from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.options import DEFAULT_FILE, Json
+from dataraft_core.cli.outcome import conclude
+from dataraft_core.cli.progress import working
+from dataraft_core.errors import BlockedError, DefinitionError, choices
+from dataraft_core.execution.report import grid
+
+if TYPE_CHECKING:
+    from dataraft_core.config.draft import Draft
+
+_PREAMBLE = """\
+# The contract is a draft from one delivery: a column is required if no row left it empty.
+# Make it say what you know of the data, and give it a new version whenever you change it after a release.
+#   a column:  {type: int64, required: false, min: 0, max: 100, allowed: [1, 2], unique: true}
+#   a key:     key: [customer, day]
+#   rules, beside the contract:  rules: {no_refunds: "amount >= 0"}
+"""
+_FOR_DAGSTER = {
+    "definitions.py": f'''\
+"""The Dagster code location of the products in {DEFAULT_FILE}."""
+
+from pathlib import Path
+
+import dataraft_dagster as drd
+
+defs = drd.definitions_from_project(Path(__file__).with_name("{DEFAULT_FILE}"))
+''',
+    "workspace.yaml": "load_from:\n  - python_file: definitions.py\n",
+}
+_READING = "Reading the file"
+
+
+def init(
+    path: Annotated[str, Argument(metavar="FILE", help="A CSV, Parquet, Excel or JSON lines file.")],
+    id: Annotated[str | None, Option(help="The product's id. By default it is made from the file's name.")] = None,
+    null: Annotated[
+        list[str] | None, Option(help="Text that means a missing value. Repeatable.", rich_help_panel=_READING)
+    ] = None,
+    encoding: Annotated[str | None, Option(help="That of a CSV file, if not UTF-8.", rich_help_panel=_READING)] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a project from your own file: a drafted contract, a product, and a workspace for Dagster.
+
+    It writes dataraft.yaml, definitions.py and workspace.yaml here, and never overwrites a file.
+    """
+    with shell_for(None, as_json) as shell:
+        from dataraft_core.api.shorthand import as_source
+        from dataraft_core.config.draft import draft, id_for
+
+        if taken := [name for name in (DEFAULT_FILE, *_FOR_DAGSTER) if os.path.lexists(name)]:
+            raise DefinitionError(f"init never overwrites, and this folder has {choices(taken)}. Use another folder.")
+        given = {"null": null, "encoding": encoding, "sheet": sheet}
+        source = as_source(path).replace(**{name: value for name, value in given.items() if value})
+        try:
+            with working(shell, "reading"):
+                drafted = draft(id or id_for(path), source)
+        except BlockedError as error:
+            conclude(shell, error.result)
+            shell.show("", "No contract can be drafted from a file that is not whole. Repair it, and try again.")
+            return
+        files = {DEFAULT_FILE: _project_text(drafted), **_FOR_DAGSTER}
+        for name, text in files.items():
+            with Path(name).open("x", encoding="utf-8") as file:
+                file.write(text)
+        _present(shell, drafted, list(files))
+
+
+def _project_text(drafted: "Draft") -> str:
+    from dataraft_core.config.writing import product_data, project_text
+
+    product = drafted.product
+    options: dict[str, Any] = {name: value for name, value in product.source.describe().items() if value}
+    source = {type(product.source).__name__.lower(): options.pop("path")}
+    source |= {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
+    return _PREAMBLE + project_text(
+        product.id, {"source": source, **product_data(product), "outputs": {"lake": "lake"}}
+    )
+
+
+def _present(shell: Shell, drafted: "Draft", files: list[str]) -> None:
+    id, contract = drafted.product.id, drafted.product.contract
+    assert contract
+    shell.answer({"product": id, "contract": contract.describe(), "files": files, "notes": drafted.notes})
+    rows = [
+        [name, column.type, "key" if name in contract.key else "required" if column.required else "optional"]
+        for name, column in contract.columns.items()
+    ]
+    shell.show(Text.assemble((id, "bold"), f": a contract drafted from {drafted.rows:,} rows"))
+    shell.show(grid(["column", "type", ""], rows), *drafted.notes, "", f"Wrote {choices(files)}.")
+    shell.suggest(f"Look over {DEFAULT_FILE}, then publish the first release to ./lake:", "run", id)
+    shell.show("", "To open it in Dagster, with the extra `ui` installed:", Text("  dagster dev", "cyan"))

@@ -1,0 +1,1 @@
+"""Projects: definitions from a YAML or Python file."""

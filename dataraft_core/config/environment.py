@@ -1,0 +1,52 @@
+"""`${NAME}` in a project file: filling it in from the environment, and keeping its value out of messages."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataraft_core.adapters.yamltext import Keys
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
+
+
+@dataclass
+class Environment:
+    used: dict[str, str] = field(default_factory=dict, repr=False)
+    """The name of the variable behind each value."""
+    unset: list[tuple[Keys, str]] = field(default_factory=list)
+
+    def fill(self, data: Any, keys: Keys = ()) -> Any:
+        """A value is put in as text and never read as YAML. `$${NAME}` stands for the text `${NAME}`."""
+        if isinstance(data, dict):
+            return {key: self.fill(item, (*keys, key)) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self.fill(item, (*keys, number)) for number, item in enumerate(data)]
+        return _VARIABLE.sub(lambda found: self._value(found, keys), str(data)) if isinstance(data, str) else data
+
+    def mask(self, text: str) -> str:
+        """The text with `${NAME}` wherever a variable's value stands as a whole word."""
+        if not self.used:
+            return text
+        values = "|".join(map(re.escape, sorted(self.used, key=len, reverse=True)))
+        return re.sub(rf"(?<![^\W_])(?:{values})(?![^\W_])", lambda found: f"${{{self.used[found[0]]}}}", text)
+
+    def _value(self, found: re.Match[str], keys: Keys) -> str:
+        escaped, name = found.groups()
+        if escaped:
+            return found[0][1:]
+        # An empty value would turn `${ROOT}/lake` into a folder at the top of the disk.
+        if not (value := os.environ.get(name)):
+            self.unset.append((keys, name))
+            return found[0]
+        self.used |= {value: name, repr(value)[1:-1]: name}
+        return value
+
+
+def escaped(data: Any) -> Any:
+    """Data that `fill` turns back into this data."""
+    if isinstance(data, dict):
+        return {key: escaped(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return list(map(escaped, data))
+    return re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", data, flags=re.ASCII) if isinstance(data, str) else data

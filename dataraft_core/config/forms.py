@@ -1,0 +1,131 @@
+"""Deriving the YAML form of a definition from its dataclass, so that no field and no validation is written twice.
+
+A form is a pydantic type. It takes a mapping from the file and gives the finished definition.
+"""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, NotRequired, Union
+
+import pydantic
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+from typing_extensions import TypedDict
+
+from dataraft_core.errors import DefinitionError, choices
+
+_CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+_PLAINER = {
+    "missing": "is required.",
+    "dict_type": "must be a mapping of names to values.",
+    "string_type": "must be text. Put it in quotes.",
+    "string_pattern_mismatch": "must not be blank.",
+    "bool_type": "must be true or false.",
+    "tuple_type": "must be a list, such as [a, b].",
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """`build` gets the validated values and the reader of the file."""
+
+    name: str
+    about: str
+    fields: Mapping[str, Any]
+    build: Callable[[dict[str, Any], Any], Any]
+
+    @classmethod
+    def of(cls, kind: Any, key: str | None = None, without: Collection[str] = (), **types: Any) -> "Form":
+        """A definition's form. `key` renames its first field, and `types` stand in for those of some fields."""
+        hints = typing.get_type_hints(kind, include_extras=True)
+        declared = [field for field in dataclasses.fields(kind) if field.name not in without]
+        first, fields = dataclasses.fields(kind)[0].name, {}
+        for field in declared:
+            name = key if key and field.name == first else field.name
+            hint = types.get(name, hints[field.name])
+            if isinstance(field.default, str | int):
+                hint = Annotated[hint, pydantic.Field(json_schema_extra={"default": field.default})]
+            required = name == key or field.default is field.default_factory is dataclasses.MISSING
+            fields[name] = hint if required else NotRequired[hint]
+
+        def build(values: dict[str, Any], _: Any) -> Any:
+            return kind(**{first if name == key else name: value for name, value in values.items()})
+
+        return cls(kind.__name__, " ".join((inspect.getdoc(kind) or "").split("\n\n")[0].split()), fields, build)
+
+    def building(self, build: Callable[[dict[str, Any], Any], Any], name: str | None = None, **optional: Any) -> "Form":
+        """This form with another way to build, and with more optional fields."""
+        fields = {**self.fields, **{key: NotRequired[hint] for key, hint in optional.items()}}
+        return Form(name or self.name, self.about, fields, build)
+
+    @property
+    def key(self) -> str:
+        """The first field, which tells this form from the others that may stand in its place."""
+        return next(iter(self.fields))
+
+    @property
+    def type(self) -> Any:
+        shape: Any = TypedDict(self.name, dict(self.fields))  # type: ignore[operator]
+        shape.__doc__, shape.__pydantic_config__ = self.about, _CONFIG
+        return Annotated[shape, pydantic.WrapValidator(self._validate)]
+
+    def _validate(self, data: Any, validate: Callable[[Any], Any], info: pydantic.ValidationInfo) -> Any:
+        try:
+            return self.build(validate(data), info.context)
+        except pydantic.ValidationError as error:
+            problems = [(detail["loc"], text) for detail in error.errors() for text in explained(detail, self.fields)]
+        except DefinitionError as error:
+            problems = [((), text) for text in error.problems]
+        details = [
+            InitErrorDetails(type=PydanticCustomError("explained", "{text}", {"text": text}), loc=loc, input=None)
+            for loc, text in problems
+        ]
+        raise pydantic.ValidationError.from_exception_data(self.name, details)
+
+
+def one_of(*forms: Form, text: Any = None, text_is: str = "") -> Any:
+    """A mapping with the key of one of the forms or, if a `text` type is given, plain text."""
+
+    def tag(data: Any) -> str | None:
+        if not isinstance(data, dict):
+            return "text" if text and isinstance(data, str) else None
+        keys = [form.key for form in forms if form.key in data or len(forms) == 1]
+        return keys[0] if keys else None
+
+    members = {form.key: form.type for form in forms} | ({"text": text} if text else {})
+    keys = f"{'one of the keys' if len(forms) > 1 else 'the key'} {choices(form.key for form in forms)}"
+    return _union(members, tag, f"{f'{text_is}, or ' * bool(text)}a mapping with {keys}")
+
+
+def or_text(mapping: Any, text: Any, expected: str) -> Any:
+    """A mapping, or the text that is short for one."""
+    tags = {dict: "mapping", str: "text"}
+    return _union({"mapping": mapping, "text": text}, lambda data: tags.get(type(data)), expected)
+
+
+def _union(members: Mapping[str, Any], tag: Callable[[Any], str | None], expected: str) -> Any:
+    def choose(data: Any) -> str | None:
+        return (chosen := tag(data)) and f"<{chosen}>"
+
+    choice = pydantic.Discriminator(choose, custom_error_type="explained", custom_error_message=f"must be {expected}.")
+    tagged = tuple(Annotated[member, pydantic.Tag(f"<{name}>")] for name, member in members.items())
+    return Annotated[Union[tagged], choice]  # noqa: UP007
+
+
+def explained(detail: ErrorDetails, options: Collection[str] = ()) -> Iterator[str]:
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, DefinitionError):
+        yield from cause.problems
+    elif detail["type"] == "extra_forbidden":
+        yield f"there is no such option. The options are: {choices(options)}."
+    elif detail["type"] == "explained":
+        yield detail["msg"]
+    else:
+        yield _PLAINER.get(detail["type"]) or f"{str(cause or detail['msg']).removeprefix('Input ').rstrip('.')}."
+
+
+def keys_of(detail: ErrorDetails) -> tuple[str | int, ...]:
+    """Where in the data a problem is, without the steps that pydantic adds for the members of a union."""
+    return tuple(step for step in detail["loc"] if not (isinstance(step, str) and step[:1] + step[-1:] in ("<>", "[]")))

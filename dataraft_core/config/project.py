@@ -1,0 +1,118 @@
+"""A project: the products, metrics and dbt project that one YAML or Python file declares."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dataraft_core.adapters.yamltext import read_yaml
+from dataraft_core.api.overrides import with_destination
+from dataraft_core.api.shorthand import resolved
+from dataraft_core.config.environment import Environment
+from dataraft_core.config.python import names_in_file, names_in_module
+from dataraft_core.config.reader import Reader
+from dataraft_core.dbt.project import DbtModel, DbtProject
+from dataraft_core.definition.address import canonical
+from dataraft_core.definition.frozen import FrozenDict
+from dataraft_core.definition.port import ExecutionConfig
+from dataraft_core.definition.product import Product
+from dataraft_core.errors import DefinitionError, choices, refuse
+from dataraft_core.execution.plan import graph, needs_releases
+from dataraft_core.metrics.metric import Metric
+
+
+@dataclass(frozen=True)
+class Project:
+    """What the command and Dagster both work from, so that they agree on every address."""
+
+    products: Mapping[str, Product]
+    metrics: Mapping[str, Metric] = field(default_factory=FrozenDict)
+    dbt: DbtProject | None = None
+    dbt_sources: Mapping[str, Product] = field(default_factory=FrozenDict)
+    """The product behind each of dbt's `<source>.<table>`."""
+    lake: str = "lake"
+    """Where a product with no ports is published."""
+    workdir: str | None = None
+    evidence: str | None = None
+    environment: Environment = field(default_factory=Environment, repr=False, compare=False)
+
+    def product(self, id: str | None = None) -> Product:
+        """A product as it is published: with adapters for its paths, and with a port. An only product needs no id."""
+        if id is None and len(self.products) == 1:
+            [id] = self.products
+        if id not in self.products:
+            lead = f"There is no product {id!r}." if id is not None else "Name a product."
+            raise DefinitionError(f"{lead} The products are: {choices(self.products)}.")
+        product = resolved(self.products[id])
+        own = product.execution or ExecutionConfig()
+        execution = own.replace(lake=own.lake or self.lake, workdir=own.workdir or self.workdir)
+        return with_destination(product, None, execution).replace(execution=execution)
+
+    def builds_dbt_for(self, product: Product) -> bool:
+        """Whether the product reads a model of the dbt project, itself or through others."""
+        inputs = (part for member in graph(product).values() for part in member.inputs.values())
+        return any(isinstance(part, DbtModel) and part.project == self.dbt for part in inputs)
+
+    def build_dbt(self) -> Any:
+        """Build the dbt project on the current release of each product that it binds."""
+        if self.dbt is None:
+            raise DefinitionError("The project declares no dbt project.")
+        bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
+        refuse(needs_releases(product, "dbt") for product in bound.values() if not product.keeps_releases)
+        return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
+
+
+def load_project(path: str | os.PathLike[str] = "dataraft.yaml") -> Project:
+    """From a YAML file, a Python file or a module's name. No data is read, and all mistakes are raised at once."""
+    file = Path(canonical(path))
+    if file.suffix.lower() in (".yaml", ".yml"):
+        return _from_yaml(Reader(read_yaml(path), file))
+    if file.suffix == ".py":
+        if not file.is_file():
+            raise DefinitionError(f"There is no file {path}.")
+        return _from_python(path, names_in_file(file).values())
+    if all(part.isidentifier() for part in os.fspath(path).split(".")) and not file.is_file():
+        return _from_python(path, names_in_module(os.fspath(path), Path.cwd()).values())
+    raise DefinitionError(f"{path} is no project. Name a .yaml file, a .py file or a module.")
+
+
+def _from_yaml(reader: Reader) -> Project:
+    # The schema takes a while to build, and a project in Python has no need of it.
+    from dataraft_core.config.schema import PROJECT
+
+    with contextlib.suppress(DefinitionError):
+        declared = reader.once((), reader.data, PROJECT.validate_python)
+    reader.finish()
+    products, (dbt, sources) = declared["products"], declared.get("dbt", (None, {}))
+    return Project(
+        FrozenDict(products),
+        FrozenDict(declared.get("metrics", {})),
+        dbt,
+        FrozenDict({name: products[id] for name, id in sources.items()}),
+        declared.get("lake") or reader.path("lake"),
+        reader.workdir,
+        declared.get("evidence"),
+        reader.environment,
+    )
+
+
+def _from_python(path: object, values: Iterable[Any]) -> Project:
+    """Paths stay as they are in Python, relative to the working directory."""
+    found = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    metrics = [item for item in found if isinstance(item, Metric)]
+    # A `DbtBinding` is known by its fields, since it is defined with Dagster's assets.
+    bindings = [item for item in found if type(item).__name__ == "DbtBinding"]
+    sources = bindings[0].sources if bindings else {}
+    roots = [*found, *(metric.product for metric in metrics), *sources.values()]
+    if not (products := graph(*(item for item in roots if isinstance(item, Product)))):
+        raise DefinitionError(f"{path} has no Product at its top level.")
+    if len(bindings) > 1 or len({metric.name for metric in metrics}) < len(set(map(id, metrics))):
+        raise DefinitionError(f"{path} has two metrics of one name, or several dbt bindings. Keep one of each.")
+    return Project(
+        FrozenDict(products),
+        FrozenDict({metric.name: metric for metric in metrics}),
+        bindings[0].project if bindings else None,
+        FrozenDict({name: products[getattr(part, "id", part)] for name, part in sources.items()}),
+    )

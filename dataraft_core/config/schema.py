@@ -1,0 +1,209 @@
+"""What a project file may hold. Only what differs from Python is written here; the rest comes from the definitions."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NotRequired, cast
+
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo, WrapValidator
+
+from dataraft_core.adapters.database.database import Database
+from dataraft_core.adapters.openlineage import OpenLineage
+from dataraft_core.adapters.openmetadata import OpenMetadata
+from dataraft_core.adapters.rds import Rds
+from dataraft_core.api.shorthand import FORMATS, as_source, as_target
+from dataraft_core.config.forms import Form, one_of, or_text
+from dataraft_core.config.python import named_object
+from dataraft_core.config.reader import Reader
+from dataraft_core.dbt.project import DbtProject
+from dataraft_core.definition import sql
+from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.frozen import Text, one_or_many
+from dataraft_core.definition.port import Daily, ExecutionConfig, Output
+from dataraft_core.definition.product import Name, Product
+from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.sla import SLA
+from dataraft_core.errors import DefinitionError
+from dataraft_core.lake.lake import Lake
+from dataraft_core.metrics.metric import Metric
+
+
+def _text(convert: Callable[[str, Reader], Any]) -> Any:
+    """Text that stands for what `convert` makes of it."""
+    return Annotated[Text, AfterValidator(lambda text, info: convert(text, info.context))]
+
+
+def _product(id: str, reader: Reader) -> Product:
+    return reader.once(("products", reader.known(id)), reader.section("products")[id], _PRODUCT.validate_python)
+
+
+def _dbt(reader: Reader) -> tuple[DbtProject, dict[str, str]]:
+    return reader.once(("dbt",), reader.data["dbt"], _DBT.validate_python)
+
+
+def _bare_source(text: str, reader: Reader) -> Any:
+    """Another product's id, or else a path."""
+    is_other = text in reader.section("products") and reader.building[-1] != ("products", text)
+    return _product(text, reader) if is_other else reader.shared(as_source(reader.path(text)))
+
+
+def _database_url(url: str, reader: Reader) -> str:
+    file = re.fullmatch(r"((?:duckdb|sqlite):///)(?!:memory:)(.+)", url)
+    return file[1] + reader.path(file[2]) if file else url
+
+
+def _python(values: dict[str, Any], reader: Reader) -> Any:
+    return named_object(values.pop("python"), values.pop("options", None), reader.folder)
+
+
+def _column(values: dict[str, Any], _: Reader) -> Column:
+    """In a column of text, `allowed: [1, true]` means the text that was written."""
+
+    def written(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(written, value))
+        return str(value).lower() if isinstance(value, int) else value
+
+    as_text = {name: written(values[name]) for name in ("min", "max", "allowed") if name in values}
+    return Column(**values | (as_text if values["type"] in ("string", "binary") else {}))
+
+
+def _model(values: dict[str, Any], reader: Reader) -> Any:
+    if not reader.section("dbt"):
+        raise DefinitionError("a dbt model needs the section dbt, which names the project.")
+    return _dbt(reader)[0].model(values["dbt_model"])
+
+
+def _located(kind: type) -> Form:
+    """An adapter whose name, in lower case, is the key of its path."""
+    key = kind.__name__.lower()
+    return Form.of(kind, key, **{key: _Path})
+
+
+def _port(target: Form) -> Form:
+    def build(values: dict[str, Any], reader: Reader) -> Output:
+        sla = values.pop("sla", None)
+        return Output(target.build(values, reader), sla)
+
+    return target.building(build, f"{target.name}Port", sla=_SLA)
+
+
+def _shared(source: Form) -> Form:
+    return source.building(lambda values, reader: reader.shared(source.build(values, reader)))
+
+
+def _build_product(values: dict[str, Any], reader: Reader) -> Product:
+    if "source" in values and "inputs" in values:
+        raise DefinitionError("give source for one input, or inputs for several, but not both.")
+    keys, execution = reader.building[-1], values.pop("execution", ExecutionConfig())
+    execution = execution.replace(workdir=execution.workdir or reader.workdir)
+    product = Product(keys[-1], values.pop("inputs", values.pop("source", None)), execution=execution, **values)
+    vars(product)["_defined_at"] = (str(reader.file), reader.document.line(keys))
+    return product
+
+
+def _build_dbt(values: dict[str, Any], reader: Reader) -> tuple[DbtProject, dict[str, str]]:
+    sources = values.pop("sources", {})
+    return _DBT_PROJECT.build(values, reader), sources
+
+
+def _each(section: str, form: Any) -> Any:
+    """A section whose parts have names. They may need each other, so the reader builds them, each of them once."""
+    validate = TypeAdapter(form).validate_python
+
+    def build(data: Any, usual: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        built = {}
+        for name in data if isinstance(data, dict) else usual(data):
+            with contextlib.suppress(DefinitionError):
+                built[name] = cast(Reader, info.context).once((section, name), data[name], validate)
+        return built
+
+    return Annotated[dict[Name, form], WrapValidator(build)]
+
+
+_Path = _text(lambda text, reader: reader.path(text))
+_ProductId = _text(_product)
+_SLA = Form.of(SLA).type
+_PYTHON = Form(
+    "Python",
+    "A Python object, as `module:name`. A class, or a function with `options`, is called to make it.",
+    {"python": Text, "options": NotRequired[dict[str, Any]]},
+    _python,
+)
+
+_ADAPTERS = (
+    *map(_located, (*FORMATS, Rds, Lake)),
+    Form.of(Database, "database", database=one_of(_PYTHON, text=_text(_database_url), text_is="an address")),
+)
+_Source = one_of(
+    *map(_shared, _ADAPTERS),
+    Form("Upstream", "Another product of this file.", {"product": _ProductId}, lambda values, _: values["product"]),
+    Form("DbtModel", "A model of the dbt project.", {"dbt_model": Text}, _model),
+    _PYTHON,
+    text=_text(_bare_source),
+    text_is="a path or a product's id",
+)
+_BarePort = _text(lambda text, reader: as_target(reader.path(text)))
+_Port = one_of(*map(_port, (*_ADAPTERS, _PYTHON)), text=_BarePort, text_is="a path")
+
+_COLUMN = Form.of(Column).building(_column)
+_Column = or_text(_COLUMN.type, _text(lambda text, _: Column(text)), "a type, or a mapping with the key type")
+_RULE = Form.of(Rule, check=Text)
+_PYTHON_RULE = Form(
+    "PythonRule",
+    "A rule whose check is a Python function or a quality check, as `module:name`.",
+    {**_PYTHON.fields, **Form.of(Rule, without=["check"]).fields},
+    lambda values, reader: Rule(_python(values, reader), **values),
+)
+_Rule = one_of(
+    _RULE,
+    Form.of(Reference, "reference", to=_Source),
+    _PYTHON_RULE,
+    text=_text(lambda text, _: Rule(text)),
+    text_is="an SQL condition",
+)
+_Step = one_of(_PYTHON, text=_text(lambda text, _: sql.query(text).text), text_is="an SQL query")
+_Catalog = one_of(Form.of(OpenLineage, "openlineage"), Form.of(OpenMetadata, "openmetadata"), _PYTHON)
+
+_ProductForm = (
+    Form.of(
+        Product,
+        without=["id"],
+        source=_Source,
+        transform=Annotated[tuple[_Step, ...], BeforeValidator(one_or_many)],
+        contract=Form.of(Contract, columns=dict[Text, _Column]).type,
+        rules=dict[Text, _Rule],
+        outputs=or_text(dict[Name, _Port], _BarePort, "a path, or a mapping from names to ports"),
+        partition_by=or_text(Form.of(Daily).type, Text, "a column's name, or a mapping with the key column"),
+        catalogs=Annotated[tuple[_Catalog, ...], BeforeValidator(one_or_many)],
+        execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
+    )
+    .building(_build_product, inputs=dict[Text, _Source])
+    .type
+)
+_PRODUCT: TypeAdapter[Product] = TypeAdapter(_ProductForm)
+_MetricForm = (
+    Form.of(Metric, without=["name"], product=_ProductId)
+    .building(lambda values, reader: Metric(reader.building[-1][-1], **values))
+    .type
+)
+_DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path)
+_DbtForm = _DBT_PROJECT.building(_build_dbt, sources=dict[Text, _text(lambda id, reader: reader.known(id))]).type
+_DBT = TypeAdapter(_DbtForm)
+
+PROJECT: TypeAdapter[dict[str, Any]] = TypeAdapter(
+    Form(
+        "DataRaft",
+        "A DataRaft project. Relative paths start at this file's folder, and ${NAME} is an environment variable.",
+        {
+            "version": NotRequired[Literal[1]],
+            "workdir": NotRequired[_Path],
+            "evidence": NotRequired[_Path],
+            "lake": NotRequired[_Path],
+            "products": _each("products", _ProductForm),
+            "metrics": NotRequired[_each("metrics", _MetricForm)],
+            "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
+        },
+        lambda values, _: values,
+    ).type
+)

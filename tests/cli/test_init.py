@@ -1,0 +1,96 @@
+import runpy
+import shlex
+from pathlib import Path
+
+import dagster as dg
+import pyarrow as pa
+import pytest
+import yaml
+from support import file, files_here
+
+import dataraft_core as dr
+from dataraft_core.config.draft import id_for
+
+ORDERS = ("order_id,customer_id,zip,amount,day,note", "1,7,00420,9.5,2026-05-04,", "2,8,10001,12,2026-05-04,gift")
+
+
+def drafted():
+    [product] = dr.load_project().products.values()
+    return {name: column.type + "?" * (not column.required) for name, column in product.contract.columns.items()}
+
+
+def test_from_a_file_to_a_release_and_to_dagster(dataraft, monkeypatch, tmp_path):
+    answer = dataraft(f"init {file('orders.csv', *ORDERS)}")
+    assert (answer.code, answer.suggested) == (0, "run orders")
+    assert files_here() == ["dataraft.yaml", "definitions.py", "orders.csv", "workspace.yaml"]
+    assert dataraft("run orders").code == 0
+    assert dr.Lake("lake").release("orders").collect()["zip"].to_pylist() == ["00420", "10001"]
+
+    [location] = yaml.safe_load(Path("workspace.yaml").read_text())["load_from"]
+    Path("elsewhere").mkdir(), monkeypatch.chdir("elsewhere")
+    defs = runpy.run_path(str(tmp_path / location["python_file"]))["defs"]
+    dg.Definitions.validate_loadable(defs)
+    assert defs.resolve_implicit_global_asset_job_def().execute_in_process().success
+    assert (len(dr.Lake(tmp_path / "lake").releases("orders")), files_here()) == (2, [])
+
+
+def test_the_draft_takes_another_delivery_but_not_a_broken_one(dataraft):
+    dataraft(f"init {file('orders.csv', *ORDERS)}")
+    assert list(drafted().values()) == ["int64", "int64", "string", "float64", "date", "string?"]
+    later = file("later.csv", ORDERS[0], "90000000000,7,AB1 2CD,-3.125,2031-01-01,x", "4,7,1,0,2031-01-01,")
+    assert dataraft(f"check --data {later}").code == 0
+    assert dataraft(f"check --data {file('twice.csv', *ORDERS, ORDERS[1])}").code == 3
+
+
+@pytest.mark.parametrize("ending", ["parquet", "xlsx", "jsonl", "tsv.gz"])
+def test_other_formats(dataraft, ending):
+    dr.publish(dr.Product("made", pa.table({"id": [1, 1], "kg": [1.5, None]})), f"boxes.{ending}")
+    assert dataraft(f"init boxes.{ending}").code == dataraft("run boxes").code == 0
+    assert drafted() == {"id": "int64", "kg": "float64?"}
+
+
+def test_odd_names_stay_text(dataraft):
+    name = file("Übersicht [1] ${HOME} #1: 2026-05-04.CSV", "NO;1.10;[bold];null;a: b;${X}", "1;2,5;3;4;5;6")
+    answer = dataraft(f"init {shlex.quote(name)}")
+    assert ("[bold]" in answer.out, answer.suggested) == (True, "run ubersicht_1_home_1")
+    assert dataraft(answer.suggested).code == 0
+    assert list(drafted()) == ["NO", "1.10", "[bold]", "null", "a: b", "${X}"]
+    assert list(map(id_for, ["订单.csv", "../-x.csv.gz", "2026-05-04.csv"])) == ["product", "x", "product"]
+
+
+@pytest.mark.parametrize(
+    ("country", "options", "columns"),
+    [
+        ("NO", "", {"kg": "int64?", "cc": "string"}),
+        ("NA", "", {"kg": "string", "cc": "string"}),
+        ("NA", "--null NA", {"kg": "int64?", "cc": "string?"}),
+    ],
+)
+def test_na_is_missing_only_where_it_cannot_be_a_value(dataraft, country, options, columns):
+    answer = dataraft(f"init {file('a.csv', 'kg,cc', '1,DE', f'NA,{country}')} {options}")
+    assert (drafted(), dataraft("run").code, "NA is" in answer.out) == (columns, 0, not options)
+
+
+@pytest.mark.parametrize("taken", ["dataraft.yaml", "definitions.py", "workspace.yaml"])
+def test_it_never_overwrites(dataraft, taken):
+    file(taken, "mine")
+    assert dataraft(f"init {file('orders.csv', *ORDERS)}").code == 2
+    assert (Path(taken).read_text(), len(files_here())) == ("mine\n", 2)
+
+
+@pytest.mark.parametrize(
+    ("lines", "arguments", "code", "message"),
+    [
+        (["a,b"], "a.csv", 1, "has no rows"),
+        (["a,b", "1,2", "1,2,3"], "a.csv", 3, "line 3"),
+        (["a", "é"], "a.csv", 1, "encoding"),
+        ([], "b.csv", 5, "There is no file"),
+        ([], "a.docx", 2, "unknown"),
+        (["a", "1"], "a.csv --sheet x", 2, "no such option"),
+    ],
+)
+def test_a_file_that_cannot_be_drafted_leaves_nothing(dataraft, lines, arguments, code, message):
+    file("a.csv", *lines, encoding="cp1252")
+    answer = dataraft(f"init {arguments}")
+    assert (answer.code, files_here()) == (code, ["a.csv"])
+    assert message in answer.out + answer.err
