@@ -1,6 +1,5 @@
 """A dbt project as assets in the group `dbt`, downstream of the products that are bound to its sources."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +11,7 @@ from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text
 from dataraft_core.definition.product import Product
 from dataraft_core.errors import require
 from dataraft_core.execution.plan import needs_releases
+from dataraft_dagster.checks import plain_name
 
 if TYPE_CHECKING:
     from dataraft_dagster.translator import DagsterDataRaftTranslator
@@ -47,8 +47,4 @@ def model_key(source: Any) -> dg.AssetKey | None:
     """
     if not isinstance(source, DbtModel):
         return None
-    return dg.AssetKey([plain(source.project.place.project.name), plain(source.name)])
-
-
-def plain(name: str) -> str:
-    return re.sub(r"\W", "_", name, flags=re.ASCII)
+    return dg.AssetKey([plain_name(source.project.place.project.name), plain_name(source.name)])

@@ -11,8 +11,10 @@ from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build
 from dataraft_core.dbt.graph import Graph
 from dataraft_core.dbt.outcome import Build
-from dataraft_core.errors import DataRaftError, DefinitionError
-from dataraft_dagster.dbt import DbtBinding, model_key, plain
+from dataraft_core.definition.release import Release
+from dataraft_core.errors import DataRaftError, DefinitionError, NoReleaseError
+from dataraft_dagster.checks import plain_name
+from dataraft_dagster.dbt import DbtBinding, model_key
 from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
 
 _ID = "dagster_dbt/unique_id"
@@ -28,7 +30,7 @@ def project_assets(
         manifest=graph.manifest,
         dagster_dbt_translator=_Translator(binding, graph, translator or DagsterDataRaftTranslator()),
         required_resource_keys={RESOURCE_KEY},
-        **{"name": f"dbt_{plain(binding.project.place.project.name)}", **options},
+        **{"name": f"dbt_{plain_name(binding.project.place.project.name)}", **options},
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
         failure, outcome = None, None
@@ -69,14 +71,28 @@ def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: Graph)
     models = {id for id, key in _model_keys(context).items() if key in context.selected_asset_keys}
     arguments = []
     if context.op_execution_context.is_subset:
-        inlined = {node for id in models for node in graph.reads(id, through=["ephemeral"]) if node not in graph.tables}
-        tests = {test for id in (*models, *inlined) for test in graph.tests.get(id, ())} | set(_check_keys(context))
+        sources_read = {
+            node for id in models for node in graph.reads(id, through=["ephemeral"]) if node not in graph.tables
+        }
+        tests = {test for id in (*models, *sources_read) for test in graph.tests.get(id, ())} | set(
+            _check_keys(context)
+        )
         arguments = ["--indirect-selection=empty", *(f"--select={_selector(graph, id)}" for id in (*models, *tests))]
-    sources = None
-    if models:
-        release = context.resources.dataraft.release
-        sources = {name: release(context, product) for name, product in binding.sources.items()}
+    sources = dict(_releases(context, binding, graph, models)) if models else None
     return build(binding.project.place, sources, arguments, binding.project.vars)
+
+
+def _releases(
+    context: dg.AssetExecutionContext, binding: DbtBinding, graph: Graph, models: set[str]
+) -> Iterator[tuple[str, Release]]:
+    """A product with no release yet stops only the models that read it."""
+    needed = {node for id in models for node in graph.reads(id)}
+    for name, product in binding.sources.items():
+        try:
+            yield name, context.resources.dataraft.release(context, product)
+        except NoReleaseError:
+            if graph.sources[name]["unique_id"] in needed:
+                raise
 
 
 def _events(context: dg.AssetExecutionContext, outcome: Build) -> Iterator[Any]:

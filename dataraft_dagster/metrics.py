@@ -15,7 +15,7 @@ from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.metrics.report import Report, freeze_report, list_reports, read_report, verify_report
 from dataraft_core.metrics.selection import Selection
-from dataraft_dagster.dbt import plain
+from dataraft_dagster.checks import plain_name
 from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
 
 GROUP = "metrics"
@@ -40,7 +40,7 @@ def build_metric_assets(metric: Metric, *, translator: DagsterDataRaftTranslator
         return dg.MaterializeResult(metadata=about | ({"at": str(at)} if at else {}))
 
     spec = dg.AssetSpec(
-        ["metrics", plain(metric.name)], description=metric.description or metric.expression, metadata=defined
+        ["metrics", plain_name(metric.name)], description=metric.description or metric.expression, metadata=defined
     )
     return _asset(spec, [product], translator, compute)
 
@@ -81,7 +81,9 @@ def build_report_assets(
             raise DefinitionError(f"The report {name} was frozen with other metrics or dates. Use a new name.")
         return _report_result(report)
 
-    spec = dg.AssetSpec(["reports", plain(name)], description=f"Frozen: {', '.join(each[0].name for each in asked)}.")
+    spec = dg.AssetSpec(
+        ["reports", plain_name(name)], description=f"Frozen: {', '.join(each[0].name for each in asked)}."
+    )
     return _asset(spec, [product for _, product, _ in asked], translator, compute)
 
 
@@ -129,7 +131,7 @@ def _plotted(figure: Measurement) -> int | float:
 
 def _report_result(report: Report) -> dg.MaterializeResult[Any]:
     inputs = [{key: entry[key] for key in ("layer", "product", "release")} for entry in report.releases]
-    metadata = {f"value/{each.metric.name}": _plotted(each) for each in report.measurements} | {
+    metadata: dict[str, Any] = {f"value/{each.metric.name}": _plotted(each) for each in report.measurements} | {
         "dagster/uri": report.uri,
         "frozen_at": report.frozen_at.isoformat(),
         "inputs": dg.MetadataValue.json(inputs),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -30,9 +30,7 @@ class DbtExport:
         return self.yaml
 
 
-def export_dbt(
-    product: Product | Sequence[Product], kind: Literal["source", "model"] = "source", *, source: str = "raw"
-) -> DbtExport:
+def export_dbt(product: Product | Sequence[Product], kind: str = "source", *, source: str = "raw") -> DbtExport:
     """One product or several, as tables of the dbt source `source` or as models. Expressions are DuckDB's SQL."""
     products = one_or_many(product)
     if kind not in ("source", "model"):
@@ -146,10 +144,10 @@ class _Table:
         while name in self.names:
             name += "_"
         self.names.add(name)
-        if column and not (
-            column in self.contract.columns and _PLAIN.fullmatch(column) and self._value(column) == quote(column)
+        if column and (
+            self._value(column) != quote(column) or not _PLAIN.fullmatch(column) or column not in self.contract.columns
         ):
-            column, arguments = None, {"column_name": self._value(column), **arguments}
+            arguments, column = {"column_name": self._value(column), **arguments}, None
         body = _filled(name=name, arguments=arguments, config=warn and {"severity": "warn"})
         self.tests.setdefault(column, []).append({test: body})
 

@@ -48,7 +48,8 @@ class Graph:
 
     def reads(self, id: str, through: Collection[str] = ("view", "ephemeral")) -> set[str]:
         """The nodes that a node's query reaches. Views hold no rows, so it reaches their parents too."""
-        found, waiting = set(), [id]
+        found: set[str] = set()
+        waiting = [id]
         while waiting:
             for parent in set(self.parents(waiting.pop())) - found:
                 found.add(parent)

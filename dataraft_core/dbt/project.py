@@ -24,7 +24,7 @@ _RESERVED = ("main", "system", "temp")
 
 @definition
 class DbtProject(Definition):
-    """An unmodified dbt project, built into a DuckDB file. Its profile, logs and artifacts go to `<database>.dataraft`."""
+    """An unmodified dbt project, built into a DuckDB file. All else that dbt writes goes to `<database>.dataraft`."""
 
     path: Address
     database: Address

@@ -63,7 +63,10 @@ class State:
         """Results come in the order in which they finished, so parents are settled before their children."""
         statuses = {node.id: node.status for node in build.nodes.values()}
         written = [id for id, status in statuses.items() if id in graph.tables and status not in ("skipped", "no-op")]
-        models = dict(_outdating({id: held for id, held in self.models.items() if id in graph.tables}, set(written)))
+        # A model that has been removed or renamed leaves a table that another may since have taken.
+        places = {id: relation(node) for id, node in graph.tables.items()}
+        standing = {id: held for id, held in self.models.items() if places.get(id) == held.relation}
+        models = dict(_outdating(standing, set(written)))
         for id in written:
             models[id] = self._written(id, build.id, graph, statuses, models)
         for id, held in models.items():
