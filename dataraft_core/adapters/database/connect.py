@@ -18,6 +18,7 @@ from dataraft_core.errors import DefinitionError, MissingSourceError
 _CONNECT = {"duckdb": duck.connect, "sqlite": sqlite.connect, "postgres": postgres.connect}
 _BORROWING = threading.RLock()
 """A connection has one transaction, so threads that borrow take turns."""
+_TURNS: dict[Location, threading.Lock] = {}
 
 
 def session_type(connection: Any) -> type[Session] | None:
@@ -25,14 +26,12 @@ def session_type(connection: Any) -> type[Session] | None:
         return duck.DuckSession
     if isinstance(connection, sqlite3.Connection):
         return sqlite.SqliteSession
-    is_postgres = type(connection).__module__.startswith("adbc_driver_postgresql") or (
-        hasattr(type(connection), "adbc_connection") and "sqlite" not in type(connection).__module__
-    )
+    is_postgres = hasattr(type(connection), "adbc_connection") and "sqlite" not in type(connection).__module__
     return postgres.PostgresSession if is_postgres else None
 
 
 def is_factory(given: Any) -> bool:
-    # A SQLite connection is callable, and so is a class of connection objects from another driver.
+    # A SQLite connection is callable too.
     return hasattr(given, "get_connection") or (callable(given) and not hasattr(given, "cursor"))
 
 
@@ -54,8 +53,8 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
     if location and location.dialect != "postgres" and not writing and not Path(location.place).exists():
         raise MissingSourceError(f"There is no database at {location.place}.")
     with contextlib.ExitStack() as stack:
-        if writing and location and location.dialect == "duckdb":
-            stack.enter_context(duck.turn(location))
+        if location and location.dialect == "duckdb":
+            stack.enter_context(duck.turn(location, writing))
         if isinstance(given, str) and location:
             connection = _CONNECT[location.dialect](location, writing, timeout)
             stack.callback(connection.close)
@@ -71,7 +70,7 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
         session = kind(connection, timeout)
         if writing and not location and kind is duck.DuckSession:
             # Other processes are kept out by now, but other threads share the open file.
-            stack.enter_context(_thread_turn(session.location().place))
+            stack.enter_context(_TURNS.setdefault(session.location(), threading.Lock()))
         yield session
 
 
@@ -86,10 +85,3 @@ def _made(factory: Any, stack: contextlib.ExitStack) -> Any:
     # It is never told of a failure, since some, such as DuckDBResource's, would then leave the connection open.
     stack.callback(made.__exit__, None, None, None)
     return connection
-
-
-_TURNS: dict[str, threading.Lock] = {}
-
-
-def _thread_turn(place: str) -> threading.Lock:
-    return _TURNS.setdefault(place, threading.Lock())

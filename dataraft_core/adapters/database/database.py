@@ -125,8 +125,15 @@ class Database(Definition):
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         refuse(self.port_problems(context))
         rows = Delivery.of(delivery, context.scratch)
-        with self._session(PublishError, "was not changed", writing=True) as session, session.writing(self._table):
-            return write_table(session, session.resolve(self._table), rows, context, self.mode, self.adopt)
+        receipt = None
+        try:
+            with self._session(PublishError, "could not be written", True) as session, session.writing(self._table):
+                receipt = write_table(session, session.resolve(self._table), rows, context, self.mode, self.adopt)
+        except DataRaftError as error:
+            # Only a failure of the commit itself leaves the outcome open.
+            vars(error)["wrote_nothing"] = receipt is None
+            raise
+        return receipt
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """The receipt of this run's write, if the table that took it still exists."""

@@ -1,6 +1,7 @@
 """DuckDB, which reads Arrow in place, and whose files only one process at a time can write."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from dataraft_core.adapters.database.failures import is_held
+from dataraft_core.adapters.database.fetch import streamed
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.sql import quote
@@ -20,6 +22,7 @@ from dataraft_core.storage.folder import split
 from dataraft_core.storage.lock import locked
 from dataraft_core.storage.scratch import Scratch
 
+_VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
 _THE_TABLE = "database_name = current_database() AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2)"
 
 
@@ -47,10 +50,11 @@ def patiently(attempt: Callable[[], Any], timeout: float) -> Any:
         time.sleep(0.05)
 
 
-def turn(location: Location) -> contextlib.AbstractContextManager[None]:
-    """Writers to one file queue here, whatever their process or thread."""
+def turn(location: Location, writing: bool) -> contextlib.AbstractContextManager[None]:
+    """Writers to one file queue here, whatever their process or thread. Readers join a queue, but never start one."""
     folder, name = split(location.place)
-    return locked(folder, f".{name}")
+    queued = writing or os.access(folder.path(f".{name}.lock"), os.W_OK)
+    return locked(folder, f".{name}") if queued else contextlib.nullcontext()
 
 
 class DuckSession(Session):
@@ -62,7 +66,7 @@ class DuckSession(Session):
         return self.connection.execute(statement, parameters).fetchall()
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
-        return Delivery.of(self.connection.sql(query).to_arrow_reader(PIECE_ROWS), scratch)
+        return streamed(self.connection.sql(query).to_arrow_reader(PIECE_ROWS), scratch)
 
     def location(self) -> Location:
         [(path,)] = self.rows("SELECT path FROM duckdb_databases() WHERE database_name = current_database()")
@@ -110,9 +114,6 @@ class DuckSession(Session):
         if pa.types.is_integer(exported):
             return exported
         return storable(exported) if self.sql_type(storable(exported)) == declared else None
-
-
-_VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
 
 
 @dataclass(frozen=True)

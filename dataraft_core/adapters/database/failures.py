@@ -36,8 +36,12 @@ _REFUSALS = {
     r"no such table|CatalogException|42P01": "the SQL names a table that does not exist",
     r"no such column|42703": "the SQL names a column that does not exist",
     r"unknown database|3F000": "there is no such schema",
-    r"ConversionException|OutOfRange|22[0-9P]{3}|overflow": "a value does not fit its type",
+    r"Conversion|Out of Range|22[0-9P]{3}|overflow|invalid input syntax": "a value does not fit its type",
 }
+
+
+class StreamError(Exception):
+    """A driver failed while it gave rows, which Arrow reports as an error of its own."""
 
 
 @contextlib.contextmanager
@@ -64,7 +68,7 @@ def _signs(error: Exception) -> str | None:
     """What to recognise a failure by, or None if no driver raised it."""
     if isinstance(error, sqlite3.Error):
         return f"{getattr(error, 'sqlite_errorname', '')} {_without_digits(error)}"
-    if isinstance(error, duckdb.Error):
+    if isinstance(error, duckdb.Error | StreamError):
         return f"{type(error).__name__} {_without_digits(error)}"
     if type(error).__module__.startswith("adbc_driver_manager"):
         return getattr(error, "sqlstate", None) or _without_digits(error)

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.adapters.database.fetch import streamed, typed
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
-from dataraft_core.adapters.database.typed import typed
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
@@ -35,8 +35,8 @@ _TYPES = {
 }
 _EXACT = {declared: SCALARS[name] for name, declared in _TYPES.items()}
 _LISTS = ("string", "bool", "int16", "int32", "int64", "float32", "float64", "date", "timestamp", "timestamptz")
-_THE_TABLE = """(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE nspname = $1 AND relname = $2)"""
+_TABLES = "pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+_THE_TABLE = f"(SELECT c.oid FROM {_TABLES} WHERE nspname = $1 AND relname = $2)"
 
 
 def connect(location: Location, writing: bool, timeout: float) -> Any:
@@ -60,15 +60,15 @@ class PostgresSession(Session):
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
         """What ADBC would garble or flatten comes as text, and is given its type here."""
+        columns = stored or self._columns_of(query)
         with self.connection.cursor() as cursor:
-            schema = cursor.adbc_execute_schema(query)
-            cursor.execute(f"SELECT {', '.join(map(_fetched, schema))} FROM ({query}) AS source")
-            delivery = Delivery.of(cursor.fetch_record_batch(), scratch)
-        wanted = {n: pa.list_(field.type.value_type) for n, field in enumerate(schema) if _is_plain_list(field.type)}
-        for n, field in enumerate(schema):
-            if getattr(field.type, "type_name", None) == "numeric":
-                declared = stored[n].arrow if stored and "(" in stored[n].declared else None
-                wanted[n] = declared or _widest_decimal(delivery, field.name)
+            cursor.execute(f"SELECT {', '.join(map(_fetched, columns))} FROM ({query}) AS source")
+            delivery = streamed(cursor.fetch_record_batch(), scratch)
+        wanted = {
+            n: _widest_decimal(delivery, column.name) if column.declared == "numeric" else column.arrow
+            for n, column in enumerate(columns)
+            if column.arrow
+        }
         return typed(delivery, wanted, scratch)
 
     def location(self) -> Location:
@@ -80,9 +80,7 @@ class PostgresSession(Session):
     def resolve(self, table: TableName) -> TableName:
         for part in table:
             self.check_name(part or "")
-        found = (
-            "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)"
-        )
+        found = f"SELECT nspname FROM {_TABLES} WHERE c.oid = to_regclass($1)"
         query = f"SELECT coalesce(({found}), current_schema(), 'public')::text"
         return table._replace(schema=table.schema or self.rows(query, quote(table.name))[0][0])
 
@@ -160,6 +158,14 @@ class PostgresSession(Session):
     def _idle(self) -> bool:
         return self.connection.adbc_connection.get_option("adbc.postgresql.transaction_status") == "idle"
 
+    def _columns_of(self, query: str) -> list[StoredColumn]:
+        """ADBC's own types will not do: it takes money for a whole number."""
+        with self.connection.cursor() as cursor:
+            names = cursor.adbc_execute_schema(query).names
+        types = ", ".join(f"pg_typeof(source.{quote(name)})::text" for name in names)
+        [found] = self.rows(f"SELECT {types} FROM (SELECT) AS one LEFT JOIN ({query} LIMIT 0) AS source ON true")
+        return [StoredColumn(name, declared, _exact(declared)) for name, declared in zip(names, found, strict=True)]
+
     def _lock(self, name: str) -> None:
         self.rows(f"SELECT pg_advisory_xact_lock({zlib.crc32(f'dataraft:{name}'.encode())})::text")
 
@@ -192,11 +198,11 @@ def _is_plain_list(arrow: pa.DataType) -> bool:
     return pa.types.is_list(arrow) and type_name(arrow.value_type) in _LISTS
 
 
-def _fetched(field: pa.Field) -> str:
-    name = quote(field.name)
-    if pa.types.is_nested(field.type):
+def _fetched(column: StoredColumn) -> str:
+    name, declared = quote(column.name), re.sub(r"\(.*\)", "", column.declared)
+    if declared.endswith("[]"):
         return f"to_json({name})::text AS {name}"
-    return name if type_name(field.type) in SCALARS else f"{name}::text AS {name}"
+    return name if declared in _EXACT else f"{name}::text AS {name}"
 
 
 def _widest_decimal(delivery: Delivery, name: str) -> pa.DataType:

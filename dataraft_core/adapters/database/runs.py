@@ -54,14 +54,19 @@ class Runs:
         return self._select({}, "max(is_owner)") == [(1,)]
 
     def record(self, run_id: str, rows: int, is_owner: bool) -> dict[str, Any]:
-        session, at = self.session, sla.now().isoformat()
+        session, at, adopted = self.session, sla.now().isoformat(), is_owner and not self.owned()
         if not self.exists:
             session.create_schema(self.ledger)
             session.rows(f"CREATE TABLE IF NOT EXISTS {session.sql(self.ledger)} ({_COLUMNS})")
+        if adopted:
+            tests, place = session.matching(["table_name", "table_mark"]), list(self.identity.values())[:2]
+            session.rows(f"UPDATE {session.sql(self.ledger)} SET is_owner = 0 WHERE {tests}", *place)
         values = (FORMAT, *self.identity.values(), run_id, int(is_owner), rows, at)
         slots = ", ".join(f"{session.parameter}{n + 1}" for n in range(len(values)))
         session.rows(f"INSERT INTO {session.sql(self.ledger)} VALUES ({slots})", *values)
         return {"rows": rows, "committed_at": at}
 
     def _select(self, equal: dict[str, str], columns: str) -> list[tuple[Any, ...]]:
-        return self.session.select(self.ledger, self.identity | equal, columns) if self.exists else []
+        session, equal = self.session, self.identity | equal
+        query = f"SELECT {columns} FROM {session.sql(self.ledger)} WHERE {session.matching(equal)}"
+        return session.rows(query, *equal.values()) if self.exists else []

@@ -3,7 +3,7 @@
 import contextlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, ClassVar, NamedTuple
@@ -35,7 +35,8 @@ class Session(ABC):
     title: ClassVar[str]
     parameter: ClassVar[str] = "$"
     """What comes before a parameter's number."""
-    insert: ClassVar[str] = "INSERT"
+    strictly: ClassVar[str] = ""
+    """What follows INSERT and UPDATE so that a broken constraint always raises."""
     drop_staged: ClassVar[str] = "DROP TABLE IF EXISTS"
 
     @abstractmethod
@@ -78,6 +79,10 @@ class Session(ABC):
 
     def sql(self, table: TableName) -> str:
         return ".".join(quote(part) for part in table if part)
+
+    def matching(self, columns: Iterable[str]) -> str:
+        """A condition that each column equals the next parameter."""
+        return " AND ".join(f"{name} = {self.parameter}{n}" for n, name in enumerate(columns, 1))
 
     def date_literal(self, day: date) -> str:
         return f"DATE '{day.isoformat()}'"
@@ -132,7 +137,3 @@ class Session(ABC):
             with contextlib.suppress(Exception):
                 self.rows("ROLLBACK")
             raise
-
-    def select(self, table: TableName, equal: Mapping[str, str], columns: str) -> list[tuple[Any, ...]]:
-        tests = " AND ".join(f"{name} = {self.parameter}{n}" for n, name in enumerate(equal, 1))
-        return self.rows(f"SELECT {columns} FROM {self.sql(table)} WHERE {tests}", *equal.values())

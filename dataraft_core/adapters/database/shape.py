@@ -40,9 +40,8 @@ def fitted(session: Session, delivery: Delivery, columns: Mapping[str, StoredCol
     schema = pa.schema([(field.name, _stored_as(field.type, columns[field.name])) for field in source])
 
     def problems(_: int, table: pa.Table) -> list[str]:
-        return [
-            text for name in doubtful for text in _problems(session, table[name], columns[name], schema.field(name))
-        ]
+        found = (_problems(session, table[name], columns[name], schema.field(name)) for name in doubtful)
+        return [text for texts in found for text in texts]
 
     doubtful = [
         field.name

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.adapters.database.fetch import typed
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
-from dataraft_core.adapters.database.typed import typed
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
@@ -53,7 +53,7 @@ class SqliteSession(Session):
     dialect: ClassVar = "sqlite"
     title: ClassVar = "SQLite"
     parameter: ClassVar = "?"
-    insert: ClassVar = "INSERT OR ABORT"
+    strictly: ClassVar = " OR ABORT"
     """A table's own ON CONFLICT clause would drop rows silently."""
 
     def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
@@ -152,9 +152,8 @@ class SqliteSession(Session):
 def _exact(declared: str) -> pa.DataType | None:
     if match := re.fullmatch(r"DECIMAL_TEXT\((\d+),(\d+)\)", declared):
         return pa.decimal128(int(match[1]), int(match[2]))
-    return _OURS.get(declared) or next(
-        (kind for words, kind in _AFFINITIES.items() if re.search(words, declared)), None
-    )
+    by_affinity = (arrow for words, arrow in _AFFINITIES.items() if re.search(words, declared))
+    return _OURS.get(declared) or next(by_affinity, None)
 
 
 def _plain(values: pa.Array) -> list[Any]:

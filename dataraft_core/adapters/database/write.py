@@ -92,15 +92,15 @@ class _Change:
     def insert(self, rest: str = "") -> None:
         names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
         self.session.rows(
-            f"{self.session.insert} INTO {self.target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
+            f"INSERT{self.session.strictly} INTO {self.target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
         )
 
     def merge(self, key: Sequence[str], overwrite: bool) -> None:
         changes = ", ".join(f"{self._stored(name)} = {self._new(name)}" for name in self.columns if name not in key)
         if overwrite and changes:
-            update = self.session.insert.replace("INSERT", "UPDATE")
             self.session.rows(
-                f"{update} {self.target} AS t SET {changes} FROM {self.staged} AS s WHERE {self._on(key)}"
+                f"UPDATE{self.session.strictly} {self.target} AS t SET {changes} "
+                f"FROM {self.staged} AS s WHERE {self._on(key)}"
             )
         self.insert(f" LEFT JOIN {self.target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
 

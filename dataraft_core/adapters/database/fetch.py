@@ -1,0 +1,60 @@
+"""Taking in a query's rows, and giving types back to those that come as text or as plain numbers."""
+
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.adapters.database.failures import StreamError
+from dataraft_core.definition.types import SCALARS
+from dataraft_core.delivery.convert import convert
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import Piece, hold
+from dataraft_core.delivery.spelling import Notation
+from dataraft_core.errors import SourceError
+from dataraft_core.storage.scratch import Scratch
+
+_SQL = Notation(decimal=".")
+
+
+def streamed(reader: pa.RecordBatchReader, scratch: Scratch) -> Delivery:
+    def batches() -> Iterator[pa.Table | pa.RecordBatch]:
+        yield reader.schema.empty_table()
+        try:
+            for batch in reader:
+                _refuse_infinite(batch)
+                yield batch
+        except (OSError, pa.ArrowException) as error:
+            raise StreamError(*error.args) from error
+
+    return Delivery.of(batches(), scratch)
+
+
+def typed(delivery: Delivery, wanted: Mapping[int, pa.DataType], scratch: Scratch) -> Delivery:
+    """Convert the columns at these positions. One with a value that does not fit stays as it is, for the gate."""
+    schema, misfitting = delivery.schema, set[int]()
+    if not (wanted := {index: arrow for index, arrow in wanted.items() if arrow != schema.types[index]}):
+        return delivery
+
+    def converted(_: int, table: pa.Table) -> Piece:
+        for index, arrow in wanted.items():
+            values = convert(table.column(index), arrow, _SQL)[0]
+            if values.null_count > table.column(index).null_count:
+                misfitting.add(index)
+            table = table.set_column(index, schema.names[index], values)
+        return hold(table, scratch)
+
+    pieces = tuple(delivery.map(converted))
+    if misfitting:
+        return typed(delivery, {index: arrow for index, arrow in wanted.items() if index not in misfitting}, scratch)
+    return Delivery(pa.schema([(field.name, wanted.get(n, field.type)) for n, field in enumerate(schema)]), pieces)
+
+
+def _refuse_infinite(batch: pa.RecordBatch) -> None:
+    """Arrow has no infinite times, so drivers give a day at the very end of the type's range."""
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        if pa.types.is_date(values.type) or values.type in (SCALARS["timestamp"], SCALARS["timestamptz"]):
+            bits = values.type.bit_width
+            ends = pc.min_max(values.view(f"int{bits}")).as_py().values()
+            if any(abs(end or 0) >> (bits - 2) for end in ends):
+                raise SourceError(f"The column {name} holds an infinite time. Make it null or finite in a query.")

@@ -1,0 +1,190 @@
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import failures, table
+
+import dataraft_core as dr
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.types import arrow_type
+
+EXTREMES = {
+    "string": ["", "00420", "1e5", "NULL", "it's \\N\t\n\r€😀 "],
+    "bool": [True, False],
+    "int16": [-(2**15), 2**15 - 1],
+    "int32": [-(2**31), 2**31 - 1],
+    "int64": [-(2**63), 2**63 - 1, 9007199254740993],
+    "float32": [0.1, 3.4028234e38, float("-inf")],
+    "float64": [0.1, 5e-324, 1.7976931348623157e308, float("inf"), 1.0],
+    "decimal(9,2)": [Decimal("4.50"), Decimal("-0.01"), Decimal("9999999.99"), Decimal("1.00")],
+    "decimal(38,0)": [Decimal("9" * 38), Decimal(0), Decimal(10000)],
+    "decimal(38,20)": [Decimal("0E-20"), Decimal("1E-20"), Decimal("-123456789012345678.12345678901234567891")],
+    "date": [date(1, 1, 1), date(9999, 12, 31), date(2026, 3, 4)],
+    "timestamp": [datetime(1, 1, 1), datetime(9999, 12, 31, 23, 59, 59, 999999)],
+    "timestamptz": [datetime(1800, 1, 1, tzinfo=UTC), datetime(2026, 10, 25, 0, 30, 0, 1, tzinfo=UTC)],
+    "binary": [b"", b"\x00\xff", b"text"],
+}
+NESTED = {
+    "list<int64>": [[], [9007199254740993, None]],
+    "list<string>": [["", 'a,"b"', "NULL", None]],
+    "list<float64>": [[0.1, 5e-324, float("inf")]],
+    "list<float32>": [[0.1]],
+    "list<bool>": [[True, None]],
+    "list<date>": [[date(2026, 3, 4)]],
+    "list<timestamptz>": [[datetime(2026, 10, 25, 0, 30, 0, 1, tzinfo=UTC)]],
+    "list<list<int64>>": [[[1], [2, 3], None]],
+    'struct<"a b": decimal(9,2), c: list<string>>': [{"a b": Decimal("1.26"), "c": None}],
+}
+
+
+def read(source, **product):
+    return dr.run(dr.Product("back", source, **product)).collect()
+
+
+def write(port, data, run_id="run"):
+    port.write(data, Context(run_id, "p"))
+
+
+def column(values, kind):
+    return table(x=pa.array(values, arrow_type(kind) if isinstance(kind, str) else kind))
+
+
+def test_every_scalar_type_comes_back_exactly(db, small_pieces):
+    padded = {kind: pa.array([*values, *[None] * 6][:6], arrow_type(kind)) for kind, values in EXTREMES.items()}
+    write(db(), pa.table(padded))
+    assert read(db()) == pa.table(padded)
+    assert read(db(query="SELECT * FROM t")).to_pylist() == pa.table(padded).to_pylist()
+
+
+def test_nested_types_come_back_exactly_or_are_refused(db):
+    kept = 0
+    for number, (kind, values) in enumerate(NESTED.items()):
+        data, port = column([*values, None], kind), db(f"t{number}")
+        try:
+            write(port, data)
+        except dr.PublishError as error:
+            assert f"cannot hold x, of type {kind}" in str(error)
+        else:
+            assert read(port) == data
+            kept += 1
+    assert kept == {"duckdb": 9, "postgres": 7, "sqlite": 0}[db.name]
+
+
+def test_nan_stays_nan_or_is_refused(db):
+    if db.name == "sqlite":
+        with pytest.raises(dr.PublishError, match="NaN"):
+            write(db(), table(x=[float("nan")]))
+    else:
+        write(db(), table(x=[float("nan"), None]))
+        assert str(read(db())["x"].to_pylist()) == "[nan, None]"
+
+
+def test_a_nul_character_is_kept_or_refused(db):
+    if db.name == "postgres":
+        with pytest.raises(dr.PublishError, match="does not fit"):
+            write(db(), table(x=["a\0b"]))
+    else:
+        write(db(), table(x=["a\0b"]))
+        assert read(db()) == table(x=["a\0b"])
+
+
+def test_categories_that_change_from_day_to_day_share_one_text_column(db):
+    for state in ("new", "paid"):
+        dr.run(dr.Product("p", pd.DataFrame({"state": pd.Categorical([state])}), outputs=db(mode="append")))
+    assert db.rows() == [("new",), ("paid",)]
+
+
+def test_the_repeated_hour_of_a_clock_change_stays_two_instants(db):
+    instants = pd.to_datetime(["2026-10-25 00:30Z", "2026-10-25 01:30Z"])
+    dr.run(dr.Product("p", pd.DataFrame({"at": instants.tz_convert("Europe/Berlin")}), outputs=db()))
+    assert read(db())["at"].to_pylist() == list(instants)
+
+
+def test_a_large_id_with_a_null_survives_a_pandas_transform(db):
+    dr.run(dr.Product("p", table(id=[9007199254740993, None]), transform=lambda frame: frame, outputs=db()))
+    assert db.rows() == [(9007199254740993,), (None,)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "data"),
+    [
+        ("BIGINT", column([2.6], "float64")),
+        ("BIGINT", column([float("nan")], "float64")),
+        ("BIGINT", column(["00420"], "string")),
+        ("DOUBLE PRECISION", column([9007199254740993], "int64")),
+        ("DECIMAL(9,2)", column([Decimal("4.567")], "decimal(9,3)")),
+        ("TEXT", column([1.5], "float64")),
+        ("DATE", column([datetime(2026, 5, 4, 12)], "timestamp")),
+        ("TIMESTAMP", column([datetime(2026, 5, 4, 12, tzinfo=UTC)], "timestamptz")),
+        ("TIMESTAMP", column([1], pa.timestamp("ns"))),
+        ("TIMESTAMP(0)", column([datetime(2026, 5, 4, 12, 0, 0, 1)], "timestamp")),
+        ("UUID", column(["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"], "string")),
+    ],
+)
+def test_a_value_that_the_tables_type_would_change_is_refused(db, declared, data):
+    db.sql(f"CREATE TABLE t (x {declared})")
+    with pytest.raises(dr.PublishError, match="would not keep its values exactly"):
+        write(db(mode="append"), data)
+    assert db.rows("count(*)") == [(0,)]
+
+
+def test_numbers_that_fit_another_type_exactly_are_taken(db):
+    db.sql("CREATE TABLE t (a DOUBLE PRECISION, B INTEGER, c BIGINT, d VARCHAR(9), e UUID, filled INTEGER DEFAULT 7)")
+    write(db(mode="append"), table(a=[1], b=[3.0], c=pa.array([None], pa.string()), d=["ok"]))
+    assert db.rows("a, b, c, d, filled") == [(1.0, 3, None, "ok", 7)]
+
+
+def test_postgres_neither_cuts_nor_pads_text_and_takes_any_number_as_numeric(postgres):
+    postgres.sql("CREATE TABLE t (v varchar(2), c char(4), n numeric)")
+    for data in (table(v=["ab  "]), table(c=["ab"])):
+        with pytest.raises(dr.PublishError, match="too long|exactly"):
+            write(postgres(mode="append"), data)
+    write(postgres(mode="append"), table(n=[Decimal("1.500"), Decimal("22")]))
+    assert read(postgres(query="SELECT n FROM t"))["n"].to_pylist() == [Decimal("1.5"), Decimal(22)]
+
+
+def test_what_arrow_cannot_hold_of_postgres_comes_as_text(postgres):
+    values = {
+        "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid": "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+        "ARRAY[[1, 2], [3, 4]]": "[[1,2],[3,4]]",
+        "'NaN'::numeric": "NaN",
+        "1e40::numeric": "1" + "0" * 40,
+        "'10.0.0.0/8'::cidr": "10.0.0.0/8",
+        "'12.34'::money": "$12.34",
+        "'{\"a\": 1}'::jsonb": '{"a": 1}',
+    }
+    query = "SELECT " + ", ".join(f"{value} AS c{n}" for n, value in enumerate(values))
+    assert list(read(postgres(query=query)).to_pylist()[0].values()) == list(values.values())
+
+
+@pytest.mark.parametrize(
+    "value", ["'infinity'::date", "'-infinity'::date", "'infinity'::timestamp", "'-infinity'::timestamptz"]
+)
+@pytest.mark.parametrize("db", ["duck", "postgres"], indirect=True)
+def test_an_infinite_time_is_refused_rather_than_read_as_some_day(db, value):
+    db.sql("SELECT 1")
+    with pytest.raises(dr.SourceError, match="infinite time|does not fit"):
+        read(db(query=f"SELECT {value} AS x"))
+
+
+@pytest.mark.parametrize("db", ["duck", "postgres"], indirect=True)
+def test_a_query_that_fails_late_gives_no_rows_and_names_no_value(db):
+    db.sql("SELECT 1")
+    cell = "CASE WHEN n < 400000 THEN '1' ELSE 'marker' END"
+    with pytest.raises(dr.SourceError, match="does not fit") as caught:
+        read(db(query=f"SELECT CAST({cell} AS INTEGER) AS x FROM generate_series(1, 400000) AS g(n)"))
+    assert "marker" not in str(caught.value)
+
+
+def test_a_stray_sqlite_value_late_in_a_column_is_a_type_failure(sqlite):
+    many = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9000) SELECT 1, 1, NULL FROM n"
+    sqlite.sql(
+        "CREATE TABLE t (qty INTEGER, kg NUMERIC, day DATE)",
+        f"INSERT INTO t {many}",
+        "INSERT INTO t VALUES (2.6, 2.5, '2026-05-04'), ('hold', 1, 'soon')",
+    )
+    contract = dr.Contract({"qty": "int64", "kg": "float64", "day": dr.Column("date", required=False)})
+    assert failures(dr.check(dr.Product("p", sqlite(), contract=contract))) == {"type:qty": 2, "type:day": 1}
+    assert read(sqlite())["kg"].to_pylist()[-2:] == [2.5, 1.0]
