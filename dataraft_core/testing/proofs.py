@@ -1,0 +1,144 @@
+"""One proof for each capability, under its name, and those that every adapter must pass."""
+
+import json
+from datetime import timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.api.run import check
+from dataraft_core.definition.product import Product
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.frames import as_stream, as_table
+from dataraft_core.errors import MissingSourceError
+from dataraft_core.testing.trial import CONTRACT, DAY, PRODUCT, Trial, expect, expect_rows, sample
+
+FIRST, SECOND, BOTH = sample(range(5)), sample(range(5, 8)), sample(range(8))
+MANY_ROWS = 300_000
+
+
+def definition(trial: Trial) -> None:
+    adapter, claims = trial.adapter, trial.claims
+    expect(claims.read or claims.write, "it claims neither read nor write. Give it capabilities = Capabilities(...)")
+    before = sorted(trial.folder.rglob("*"))
+    if hasattr(adapter, "validate"):
+        adapter.validate()
+    if hasattr(adapter, "describe"):
+        json.dumps(dict(adapter.describe()), default=str)
+    expect(sorted(trial.folder.rglob("*")) == before, "validate() or describe() made a file")
+
+
+def read(trial: Trial) -> None:
+    product = Product(PRODUCT, trial.adapter, contract=CONTRACT)
+    absent = check(product, business_date=DAY)
+    expect(absent.status == "missing" or (absent.ok and not absent.rows), f"with no data, a run is {absent.status}")
+    trial.put(FIRST)
+    for when in ("when read", "when read again"):
+        expect_rows(check(product, business_date=DAY).collect(), FIRST, when)
+
+
+def write(trial: Trial) -> None:
+    trial.publish(FIRST)
+    trial.expect_held(FIRST, "after a write")
+    trial.send(SECOND.select(SECOND.column_names[::-1]), trial.context())
+    held = trial.held()
+    expect_rows(held.filter(pc.field("id") >= 5), SECOND, "after a write with the columns in another order")
+    if trial.claims.replaces:
+        expect_rows(held, SECOND, "after a second delivery, which should replace the first")
+        trial.publish(sample([]))
+        trial.expect_held(sample([]), "after an empty delivery")
+
+
+def lazy(trial: Trial) -> None:
+    trial.put(sample(range(MANY_ROWS)))
+    data = trial.adapter.read(trial.context())
+    expect(as_table(data) is None, "read() returns one table, not a stream of batches")
+    sizes = [part.num_rows for part in (data.batches() if isinstance(data, Delivery) else as_stream(data)[1])]
+    expect(sum(sizes) == MANY_ROWS, f"its batches have {sum(sizes)} rows instead of {MANY_ROWS}")
+    expect(max(sizes) < MANY_ROWS, f"it gives all {MANY_ROWS} rows in one batch")
+
+
+def transactions(trial: Trial) -> None:
+    def landed(run_id: str) -> bool:
+        answer = trial.anew().committed(trial.context(run_id))
+        return answer is not None and answer is not False
+
+    expect(hasattr(trial.adapter, "committed"), "it has no committed(context)")
+    expect(not landed("first"), "committed() is true before any write")
+    trial.send(FIRST, trial.context("first"))
+    expect(landed("first"), "committed() does not know of a write that another instance made")
+    expect(not landed("second"), "committed() is true for a run that has not written")
+    trial.send_half([8, 9], trial.context("second"))
+    expect(not landed("second"), "committed() is true after a failed write")
+    trial.send(SECOND, trial.context("second"))
+    expect(landed("first") and landed("second"), "committed() forgets a run once another has written")
+
+
+def immutable(trial: Trial) -> None:
+    expect(hasattr(trial.adapter, "release"), "it has no release(product_id, id=None)")
+    try:
+        trial.adapter.release(PRODUCT)
+    except MissingSourceError:
+        pass
+    else:
+        raise AssertionError("release() does not raise NoReleaseError before the first write")
+    old, new = trial.publish(FIRST).release, trial.publish(SECOND).release
+    if not old or not new or old.id == new.id:
+        raise AssertionError("each write must return a new id as 'release'")
+    expect(trial.anew().release(PRODUCT).id == new.id, "the current release is not the latest")
+    for release in (old, trial.anew().release(PRODUCT, old.id)):
+        expect_rows(release.collect(), FIRST, "in an earlier release")
+        expect("checks" in release.provenance, "a release does not keep context.provenance")
+
+
+def idempotent(trial: Trial) -> None:
+    context = trial.context()
+    for again in (context, context, trial.context()):
+        trial.send(FIRST, again)
+        trial.expect_held(FIRST, "after the same delivery was written again")
+
+
+def partitions(trial: Trial) -> None:
+    other = DAY + timedelta(days=1)
+    kept = sample([20, 21], other)
+    trial.publish(FIRST, daily=True)
+    trial.publish(kept, other, daily=True)
+    for rows in (SECOND, sample([])):
+        trial.publish(rows, daily=True)
+        for day, wanted, when in ((DAY, rows, "in a replaced partition"), (other, kept, "in another partition")):
+            expect_rows(trial.held(day).filter(pc.field("day") == day), wanted, when)
+
+
+def appends(trial: Trial) -> None:
+    for rows in (FIRST, SECOND, sample([])):
+        trial.publish(rows)
+    trial.expect_held(BOTH, "after deliveries that should add up")
+
+
+def blocked_input(trial: Trial) -> None:
+    trial.publish(FIRST)
+    status = trial.publish(pa.concat_tables([SECOND, sample([-1])]), strict=False).status
+    expect(status == "blocked", f"a run with bad rows is {status}")
+    trial.expect_held(FIRST, "after a blocked run")
+
+
+def failed_write(trial: Trial) -> None:
+    trial.publish(FIRST)
+    trial.send_half([8, 9], trial.context())
+    trial.expect_held(FIRST, "after a write that failed half-way")
+    trial.publish(SECOND)
+    expect_rows(trial.held().filter(pc.field("id") >= 5), SECOND, "after the write that followed a failure")
+
+
+def borrowed_connection(trial: Trial) -> None:
+    def expect_open(after: str) -> None:
+        expect(trial.is_open and trial.is_open(trial.adapter), f"the connection is closed after {after}")
+
+    trial.put(FIRST)
+    expect_open("a write")
+    if trial.claims.read:
+        check(Product(PRODUCT, trial.adapter), business_date=DAY).collect()
+        expect_open("a read")
+    if trial.claims.write:
+        trial.send_half([8, 9], trial.context())
+        expect_open("a failed write")
