@@ -11,24 +11,31 @@ from typing import Annotated, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator
 
 from dataraft_core.adapters.delimited import read_blocks
 from dataraft_core.adapters.file import compression_of, format_suffix
-from dataraft_core.adapters.json_text import json_texts
+from dataraft_core.adapters.json_text import as_text
 from dataraft_core.adapters.textual import Block, Expected, TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import whole
-from dataraft_core.errors import DefinitionError
+from dataraft_core.errors import DefinitionError, PublishError
 from dataraft_core.storage.blob import Blob
 
 _DELIMITERS = (",", ";", "\t", "|")
 
 
+def _delimiter(mark: str) -> str:
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise DefinitionError("A delimiter is one ASCII character, and not a quote or a line break.")
+    return mark
+
+
 def _encoding(name: str) -> str:
     try:
+        "".encode(name)
         return codecs.lookup(name).name
     except LookupError:
         raise DefinitionError(f"There is no encoding {name!r}. Common ones are utf-8, utf-16 and cp1252.") from None
@@ -39,39 +46,47 @@ class Csv(TextFile):
     """The contract's column names tell where the header is and what separates it. The ending tells compression."""
 
     _: KW_ONLY
-    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab", ".txt")
 
     def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
+        delimiters = self.delimiter or tuple(dict.fromkeys([_usual_delimiter(blob.label), *_DELIMITERS]))
         with self.opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.") as text:
-            yield from read_blocks(text, blob.label, expected, self.delimiter or _DELIMITERS, self.null)
+            yield from read_blocks(text, blob.label, expected, delimiters, self.null)
 
     def encode(self, delivery: Delivery, path: Path) -> None:
-        delimiter = self.delimiter or ("\t" if format_suffix(self.path) in (".tsv", ".tab") else ",")
-        options = pacsv.WriteOptions(
-            include_header=False, delimiter=delimiter, null_string=self.null[0] if self.null else ""
-        )
+        delimiter, null = self.delimiter or _usual_delimiter(self.path), self.null[0] if self.null else ""
+        options = pacsv.WriteOptions(include_header=False, delimiter=delimiter, null_string=null)
+        # A lone null would be a blank line, which most readers skip.
+        lone = len(delivery.schema) == 1 and not null
 
         def text(_: int, table: pa.Table) -> bytes:
-            sink = pa.BufferOutputStream()
-            pacsv.write_csv(pa.table(list(map(self._written, table.columns)), names=table.column_names), sink, options)
+            sink, columns = pa.BufferOutputStream(), [self._written(whole(values)) for values in table.columns]
+            columns = [as_text(columns[0]).fill_null("")] if lone else columns
+            pacsv.write_csv(pa.table(columns, names=table.column_names), sink, options)
             return sink.getvalue().to_pybytes()
 
-        header = io.StringIO()
-        csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(delivery.schema.names)
+        header, quoting = io.StringIO(), csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL
+        csv.writer(header, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(delivery.schema.names)
         encoder = codecs.getincrementalencoder(self.encoding)()
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file:
-            file.write(encoder.encode(header.getvalue()))
-            for block in delivery.map(text):
-                file.write(block if self.encoding == "utf-8" else encoder.encode(block.decode()))
+            try:
+                file.write(encoder.encode(header.getvalue()))
+                for block in delivery.map(text):
+                    file.write(block if self.encoding == "utf-8" else encoder.encode(block.decode()))
+            except UnicodeError:
+                raise PublishError(f"some text has characters that {self.encoding} lacks. Change encoding=.") from None
 
-    def _written(self, values: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-        if pa.types.is_nested(values.type):
-            return json_texts(whole(values))
-        if self.decimal == "," and is_number(values.type) and not pa.types.is_integer(values.type):
-            return pc.replace_substring(values.cast(pa.string()), ".", ",")
-        if self.date_format and pa.types.is_date(values.type):
-            return pc.strftime(values, self.date_format)
+    def _written(self, values: pa.Array) -> pa.Array:
+        kind = values.type
+        if self.decimal == "," and is_number(kind) and not pa.types.is_integer(kind):
+            return pc.replace_substring(as_text(values), ".", ",")
+        if pa.types.is_nested(kind) or kind == pa.binary() or (self.date_format and pa.types.is_date(kind)):
+            return as_text(values, self.date_format)
         return values
+
+
+def _usual_delimiter(path: str) -> str:
+    return "\t" if format_suffix(path) in (".tsv", ".tab") else ","

@@ -22,6 +22,7 @@ from dataraft_core.errors import SourceError
 BLOCK_BYTES = 8 << 20
 LONGEST_RECORD = 32 << 20
 _HEAD_BYTES = 1 << 20
+_LINE_BREAK = r"\r\n|\r|\n"
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -31,8 +32,16 @@ class _Layout:
     names: list[str]
     quotes_everything: bool
     """Then a quoted empty field is the only way to write a null."""
+    spaced: bool
+    """A space follows every delimiter, and is no part of the value."""
     header_lines: int
     flaws: list[Flaw]
+
+    @property
+    def field(self) -> str:
+        """A pattern for one field, without the spaces before it."""
+        mark = re.escape(self.delimiter)
+        return rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{" " * self.spaced}{mark}\r\n][^{mark}\r\n]*+|)'
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ def read_blocks(
     stream: pa.NativeFile, place: str, expected: Collection[str], delimiters: Sequence[str], nulls: Sequence[str]
 ) -> Iterator[Block]:
     head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
+    if b"\0" in head[:4]:
+        raise UnicodeError("UTF-16 with no byte-order mark is valid UTF-8, but is not text.")
     lines = head.splitlines(keepends=True)
     lines = lines[: min(2 * SEARCHED_RECORDS, len(lines) - (len(head) + len(_BOM) >= _HEAD_BYTES))]
     if head and not lines:
@@ -61,7 +72,7 @@ def read_blocks(
     )
 
     line = layout.header_lines + 1
-    cuts = _cut(stream, head[sum(map(len, lines[: layout.header_lines])) :], layout.delimiter)
+    cuts = _cut(stream, head[sum(map(len, lines[: layout.header_lines])) :], layout)
     for parsed in in_parallel(lambda cut: _parse(*cut, layout, nulls), cuts):
         flaws = [Flaw(place, line + offset, reason, text) for offset, reason, text in parsed.flaws]
         own = parsed.lines
@@ -80,11 +91,14 @@ def _layout(lines: list[str], place: str, expected: Collection[str], delimiters:
     _, index, delimiter, records, ends = max(candidates, key=lambda candidate: candidate[0])
     texts = ["".join(lines[start:end]).rstrip("\r\n") for start, end in zip([0, *ends], ends, strict=False)]
     above = (n for n in range(index) if looks_like_data(records[n], records[index]))
-    quoted = re.compile(rf'"(?:[^"]|"")*"(?:{re.escape(delimiter)}"(?:[^"]|"")*")*')
+    mark = re.escape(delimiter)
+    quoted = re.compile(rf'"(?:[^"]|"")*"(?:{mark}"(?:[^"]|"")*")*')
+    bare = re.sub('"[^"]*"', "q", "\n".join(texts[index:]))
     return _Layout(
         delimiter,
         column_names(records[index], expected),
         all(quoted.fullmatch(text) for text in texts[index:] if text),
+        f"{delimiter} " in texts[index] and not re.search(rf"{mark}[^ {mark}\n]", bare),
         ends[index],
         [Flaw(place, ends[n], "is a full row, but stands above the header", texts[n]) for n in above],
     )
@@ -100,12 +114,12 @@ def _records(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[in
     return records, ends
 
 
-def _cut(stream: pa.NativeFile, rest: bytes, delimiter: str) -> Iterator[tuple[bytes, bytes]]:
+def _cut(stream: pa.NativeFile, rest: bytes, layout: _Layout) -> Iterator[tuple[bytes, bytes]]:
     """Blocks of whole records. The second item is empty, or holds the line at which quoting went wrong."""
-    mark = re.escape(delimiter)
-    field = rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{mark}\r\n][^{mark}\r\n]*+|)'
+    mark, spaces = re.escape(layout.delimiter), " *+" * layout.spaced
+    field = spaces + layout.field
     records = rf"(?:(?:{field}{mark})*+{field}(?:\r\n|\n|\r))*+"
-    unfinished = re.compile(rf'(?:{field}{mark})*+(?:"[^"]*+(?:""[^"]*+)*+\Z|{field}\Z)'.encode())
+    unfinished = re.compile(rf'(?:{field}{mark})*+(?:{spaces}"[^"]*+(?:""[^"]*+)*+\Z|{field}\Z)'.encode())
     while True:
         more = stream.read(BLOCK_BYTES)
         data = rest + more if more else rest.rstrip(b"\r\n") + b"\n"
@@ -141,6 +155,8 @@ def _matches_whole(data: bytes, end: int, pattern: str) -> bool:
 def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) -> _Parsed:
     if not data.isascii():
         data.decode()
+    if layout.spaced:
+        data = re.sub(rf" *+({layout.field}[{re.escape(layout.delimiter)}\r\n])".encode(), rb"\1", data)
     width, ragged = len(layout.names), []
     numbers = [str(number) for number in range(width)]
 
@@ -151,8 +167,9 @@ def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) ->
     table = pa.schema([(number, pa.string()) for number in numbers]).empty_table()
     if data:
         table = pacsv.read_csv(
-            pa.BufferReader(data),
-            pacsv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 1),
+            # Arrow drops one byte-order mark from the start, but here it would be part of a value.
+            pa.BufferReader(_BOM + data if data.startswith(_BOM) else data),
+            pacsv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 4),
             pacsv.ParseOptions(
                 delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
             ),
@@ -174,20 +191,29 @@ def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) ->
         reason = "has a quote that is not closed, or text after a closing quote, so the rest cannot be read"
         flaws.append((count, reason, broken.decode(errors="replace")))
     if width > 1:
-        table, lines = _without_spacing(data, table, lines, layout.delimiter)
+        table, lines = _without_spacing(data, table, lines, layout)
     return _Parsed(table.rename_columns(layout.names), lines, count, flaws)
 
 
 def _without_spacing(
-    data: bytes, table: pa.Table, lines: Positions | range, delimiter: str
+    data: bytes, table: pa.Table, lines: Positions | range, layout: _Layout
 ) -> tuple[pa.Table, Positions | range]:
     """Drop the lines that hold only separators. A line of null markers is a row, and stays."""
     empty = empty_rows(table)
     if not empty.any():
         return table, lines
-    numbers, texts = np.asarray(lines), data.split(b"\n") if b"\n" in data[:-1] else data.splitlines()
-    empty[empty] = [line >= len(texts) or not texts[line].strip(f'{delimiter}"\r'.encode()) for line in numbers[empty]]
+    numbers, texts = np.asarray(lines), data.splitlines()
+    filler = (layout.delimiter + '"' * layout.quotes_everything).encode()
+    empty[empty] = [not texts[line].strip(filler) for line in numbers[empty]]
     return table.filter(~empty), numbers[~empty]
+
+
+def _line_count(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        ends |= (codes == ord("\r")) & np.append(~ends[1:], True)
+    return int(np.count_nonzero(ends))
 
 
 def _line_numbers(
@@ -195,13 +221,13 @@ def _line_numbers(
 ) -> tuple[Positions | range, list[int], int]:
     """The line on which each row and each ragged record starts, and the number of lines."""
     records = table.num_rows + len(ragged)
-    multiline = b'"' in data and np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) > records
+    multiline = b'"' in data and _line_count(data) > records
     if not ragged and not multiline:
         return range(records), [], records
     is_row, heights = np.ones(records, bool), np.ones(records, np.int64)
     for row in ragged:
-        is_row[row.number - 1], heights[row.number - 1] = False, 1 + row.text.count("\n")
+        is_row[row.number - 1], heights[row.number - 1] = False, 1 + len(re.findall(_LINE_BREAK, row.text))
     for column in table.columns if multiline else ():
-        heights[is_row] += pc.count_substring(column, "\n").fill_null(0).to_numpy()
+        heights[is_row] += pc.count_substring_regex(column, _LINE_BREAK).fill_null(0).to_numpy()
     starts = np.cumsum(heights) - heights
     return starts[is_row], starts[~is_row].tolist(), int(heights.sum())

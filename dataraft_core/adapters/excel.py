@@ -57,6 +57,8 @@ class Excel(TextFile):
         except calamine.PasswordError as error:
             raise SourceError(f"{blob.label} is protected by a password. Save it without one.") from error
         except calamine.CalamineError as error:
+            if "limit exceeded" in str(error):
+                raise SourceError(f"A sheet of {blob.label} is too large. Has it a stray cell far out?") from error
             raise SourceError(f"{blob.label} is not a whole workbook. Is it still being written?") from error
         if sheet is None:
             yield Block(blob.label, pa.table({}), range(0))
@@ -86,7 +88,8 @@ class Excel(TextFile):
         if self.sheet and self.sheet not in (names := [sheet.name for sheet in sheets]):
             raise SourceError(f"{label} has no sheet {self.sheet!r}. Its sheets are: {choices(names)}.")
         visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
-        opened = (_opened(book.get_sheet_by_name(name), expected) for name in ([self.sheet] if self.sheet else visible))
+        wanted = [self.sheet] if self.sheet else visible
+        opened = (_opened(book.get_sheet_by_name(name, load_merged_cells=False), expected) for name in wanted)
         found = [sheet for sheet in opened if sheet]
         best = [sheet for sheet in found if sheet.hits == max(sheet.hits for sheet in found)]
         if len(best) > 1:
@@ -135,8 +138,7 @@ def _spelled(cell: Any) -> str:
         if abs(cell) >= 1e15:
             # Excel keeps 15 digits of what is typed. In scientific notation, the number is never taken for an integer.
             return f"{Decimal(repr(cell)).normalize():e}"
-        text = repr(cell)
-        return f"{Decimal(text):f}" if "e" in text else text.removesuffix(".0")
+        return repr(cell).removesuffix(".0")
     if type(cell) is bool:
         return str(cell).lower()
     return "" if cell is None else str(getattr(cell, "value", cell))

@@ -1,6 +1,5 @@
 """Writing a workbook in which no value is rounded and no text is a formula."""
 
-import html
 import math
 import tempfile
 from collections.abc import Callable
@@ -24,13 +23,15 @@ _DIGITS = 15
 _EPOCH = datetime(1899, 12, 30)
 _FIRST_DAY = date(1900, 3, 1)
 """Excel's calendar is wrong before this day."""
+_MISESCAPED = r"_x[[:xdigit:]]{4}(_x[[:xdigit:]]{4}_|(_x[[:xdigit:]]{4})?[\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}])"
+"""XlsxWriter escapes text such as `_x0041_`, but not where another escape overlaps it."""
 
 
 class _AllDigits(float):
     """XlsxWriter formats numbers with 16 digits, and a double needs up to 17."""
 
     def __format__(self, _: str) -> str:
-        return repr(self)
+        return repr(self).removesuffix(".0")
 
 
 def write_workbook(delivery: Delivery, path: Path, sheet_name: str) -> None:
@@ -49,7 +50,7 @@ def write_workbook(delivery: Delivery, path: Path, sheet_name: str) -> None:
         writers = []
         for column, field in enumerate(delivery.schema):
             sheet.set_column(column, column, max(len(field.name) + 2, 20 if pa.types.is_timestamp(field.type) else 12))
-            _write_text(sheet, 0, column, field.name, bold)
+            sheet.write_string(0, column, field.name, bold)
             writers.append(_writer(book, sheet, pa.string() if field.name in textual else field.type))
         row = 0
         for batch in delivery.batches():
@@ -68,8 +69,11 @@ def write_workbook(delivery: Delivery, path: Path, sheet_name: str) -> None:
 def _text_columns(table: pa.Table) -> set[str]:
     names = {name for name in table.column_names if not _has_cell_type(whole(table[name]))}
     for name in names:
-        if (pc.max(pc.utf8_length(as_text(whole(table[name])))).as_py() or 0) > LONGEST_TEXT:
+        text = as_text(whole(table[name]))
+        if (pc.max(pc.utf8_length(text)).as_py() or 0) > LONGEST_TEXT:
             raise PublishError(f"a cell holds {LONGEST_TEXT:,} characters, and {name} has longer text.")
+        if pc.any(pc.match_substring_regex(text, _MISESCAPED)).as_py():
+            raise PublishError(f"{name} has text that Excel would take for escaped characters. Write it to CSV.")
     return names
 
 
@@ -106,12 +110,4 @@ def _writer(book: Any, sheet: Any, kind: pa.DataType) -> Callable[[int, int, Any
         return moment
     if pa.types.is_boolean(kind):
         return sheet.write_boolean
-    return number if is_number(kind) else lambda row, column, text: _write_text(sheet, row, column, text)
-
-
-def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> None:
-    if text.startswith("<r>") and text.endswith("</r>"):
-        # XlsxWriter would copy such text into the sheet as markup, which can hold a formula.
-        text = f'<r><t xml:space="preserve">{html.escape(text, quote=False)}</t></r>'
-    if sheet.write_string(row, column, text, *style):
-        raise PublishError(f"the text in row {row + 1}, column {column + 1} is too long for a cell.")
+    return number if is_number(kind) else sheet.write_string

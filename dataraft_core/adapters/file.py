@@ -13,7 +13,7 @@ from dataraft_core.definition.frozen import Definition, definition
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.errors import MissingSourceError, SourceError
+from dataraft_core.errors import MissingSourceError, SourceError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder, split
 from dataraft_core.storage.scratch import Scratch
@@ -75,21 +75,25 @@ class File(Definition):
         folder, name = split(address, self.storage_options)
         if folder.info(name).is_file:
             return [(folder, name)]
-        if folder.exists(name) or not (wildcard := re.search(r"[*?\[]", address)):
-            base, pattern = folder / name, "**"
-        else:
-            cut = address.rindex("/", 0, wildcard.start())
-            base, pattern = Folder(address[:cut] or "/", self.storage_options), address[cut + 1 :]
-        if base.exists("_delta_log"):
-            raise SourceError(
-                f"{base.address} is a Delta table, whose folder also holds old rows. Read a release of it."
-            )
-        deep = "/" in pattern or "**" in pattern
-        names = (info.path.removeprefix(base.path()).lstrip("/") for info in base.entries(deep) if info.is_file)
+        base, pattern = self.searched(address)
+        entries = base.entries("/" in pattern or "**" in pattern)
+        names = (info.path.removeprefix(base.path()).lstrip("/") for info in entries if info.is_file)
         found = [name for name in names if not re.search(r"(^|/)[._~]", name) and self._matches(name, pattern)]
         if not found:
-            raise MissingSourceError(f"There is no file at {address}.")
+            wanted = f" that ends in {choices(self.suffixes)}" * (pattern == "**" and bool(entries))
+            raise MissingSourceError(f"There is no file at {address}{wanted}.")
+        logs = (info.path.removesuffix("_delta_log") for info in entries if info.base_name == "_delta_log")
+        if any(base.path(name).startswith(table) for table in logs for name in found):
+            raise SourceError(f"{address} has a Delta table, whose folder also holds old rows. Read a release of it.")
         return [(base, name) for name in found]
+
+    def searched(self, address: str) -> tuple[Folder, str]:
+        """The folder to search, and what to look for. The name of a folder that exists is never a wildcard."""
+        for step in re.finditer(r"/([^/]*[*?\[][^/]*)", address):
+            parent = Folder(address[: step.start()] or "/", self.storage_options)
+            if not parent.exists(step[1]):
+                return parent, address[step.start(1) :]
+        return Folder(address, self.storage_options), "**"
 
     def _matches(self, name: str, pattern: str) -> bool:
         if pattern == "**":

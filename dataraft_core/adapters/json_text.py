@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from dataraft_core.definition.types import is_list, is_number
 from dataraft_core.delivery.pieces import as_mask, whole
-from dataraft_core.delivery.text import text_bytes
+from dataraft_core.delivery.spelling import Notation
+from dataraft_core.delivery.text import read_text, text_bytes
 from dataraft_core.errors import PublishError
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
@@ -62,7 +63,10 @@ def as_text(values: pa.Array, date_format: str | None = None) -> pa.Array:
     if pa.types.is_nested(values.type):
         return json_texts(values, date_format)
     if date_format and pa.types.is_date(values.type):
-        return pc.strftime(values, date_format)
+        text = pc.strftime(values, date_format)
+        if not read_text(text, values.type, Notation(date_format=date_format))[0].equals(values):
+            raise PublishError("some dates would read back as other dates. Give date_format a four-digit year.")
+        return text
     try:
         text = values.cast(pa.string())
     except pa.ArrowInvalid:

@@ -34,7 +34,7 @@ class Parquet(File):
     def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
         schemas = [_schema(blob) for blob in blobs]
         delivery = read_parquet(blobs, _common(blobs, schemas))
-        root = re.split(r"[*?\[]", self.address(context))[0].rpartition("/")[0]
+        root = self.searched(self.address(context))[0].address.rpartition("/")[0]
         constants = [_folder_columns(blob.label.removeprefix(root), delivery.schema) for blob in blobs]
         if any(constants) and blobs[0].label != self.address(context):
             delivery = _with_constants(blobs, constants, delivery.schema)

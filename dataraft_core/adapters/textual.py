@@ -25,6 +25,7 @@ from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
 MOST_FLAWS = 100_000
+_NUMBER_OR_BOOL = r"(?i)true|false|nan|-?inf(inity)?|-?\d+([.,]\d+)?(e[+-]?\d+)?"
 
 Expected = Mapping[str, pa.DataType]
 """The columns that the contract or `types` declares."""
@@ -39,7 +40,7 @@ class Block:
     lines: Positions | range
     flaws: Sequence[Flaw] = ()
     strings: Collection[str] = ()
-    """Columns that the format itself marks as text, so that no other type is inferred for them."""
+    """Columns in which the format marks as text what looks like a number, so that no type is inferred for them."""
 
 
 @definition
@@ -59,7 +60,7 @@ class TextFile(File):
 
     def problems(self) -> Iterator[str]:
         if self.date_format and not is_date_format(self.date_format):
-            yield "date_format must give the year, the month and the day, as '%d/%m/%Y' does."
+            yield "date_format must give the year, the month and the day, as '%d/%m/%Y' does, and a zone only as %z."
 
     def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
         """At least one block. A column may have an empty name."""
@@ -119,8 +120,7 @@ class TextFile(File):
                 only = cells if len(kinds) == 1 else [cell if type(cell) is str else None for cell in cells]
                 text = pa.array(only, pa.string())
                 text = pc.if_else(pc.is_in(text, pa.array(self.null, pa.string())), None, text) if self.null else text
-                # A date has to be written as text in JSON, so text that looks like one may still be inferred to be one.
-                if not pc.all(matches(text, r"\d{4}-\d\d-\d\d.*"), min_count=0).as_py():
+                if pc.any(matches(text, _NUMBER_OR_BOOL)).as_py():
                     strings.append(name or f"column_{number}")
             if kinds - {str}:
                 spelled = pa.array([None if c is None or type(c) is str else spell(c) for c in cells], pa.string())

@@ -1,5 +1,6 @@
 """Bare paths become adapters, so that the executor needs to know only protocols."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,7 +24,7 @@ def format_of(path: str) -> type[File] | None:
 
 
 def as_source(part: Any, replacing: Any = None) -> Any:
-    """A path given in place of a file source keeps that source's options, unless it names another format."""
+    """A path given in place of a file source keeps those of that source's options that its format has."""
     if not is_path(part):
         return part
     path = os.fspath(part)
@@ -32,7 +33,11 @@ def as_source(part: Any, replacing: Any = None) -> Any:
         return replacing.replace(path=path)
     if kind is None and format_suffix(path):
         raise _unknown_format(path)
-    return (kind or Parquet)(path)
+    source = (kind or Parquet)(path)
+    if not isinstance(replacing, File):
+        return source
+    shared = (option.name for option in dataclasses.fields(source)[1:] if hasattr(replacing, option.name))
+    return source.replace(**{name: getattr(replacing, name) for name in shared})
 
 
 def as_target(part: Any) -> Any:

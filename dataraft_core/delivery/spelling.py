@@ -29,6 +29,7 @@ DECIMAL_COMMA = r"\s*[+-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}([. ]\d{3})+),\
 """A number whose comma cannot be one that separates thousands."""
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_NULL_MARKERS = {"na", "n/a", "#n/a", "null", "none", "-", "\\n"}
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMBER = {
     mark: re.compile(
@@ -53,6 +54,8 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
         return None
     if len(text) > _LONGEST:
         raise MisfitError(f"longer than {_LONGEST} characters")
+    if text.lower() in _NULL_MARKERS:
+        raise MisfitError("it looks like a marker of a missing value. A file source takes those as null=")
     if pa.types.is_boolean(target):
         if text.lower() not in _BOOLEANS:
             raise MisfitError("not true or false, yes or no, 1 or 0")
@@ -72,6 +75,8 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
 
 def is_date_format(date_format: str) -> bool:
     """Whether a date survives the format. `strptime` would silently fill in a year, month or day that it lacks."""
+    if "%Z" in date_format:
+        return False
     sample = datetime(2001, 2, 3, tzinfo=UTC)
     try:
         return datetime.strptime(sample.strftime(date_format), date_format).date() == sample.date()
@@ -153,6 +158,8 @@ def _day(text: str, date_format: str | None) -> date:
         return declared.date()
     if date_format and not re.fullmatch(r"\d{4}-\d\d-\d\d", text):
         raise MisfitError("not in the declared date_format")
+    if re.fullmatch(r"\d{5}(\.\d+)?", text):
+        raise MisfitError("a number, perhaps a spreadsheet's count of days. Save the column as dates")
     compact = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text, re.ASCII)
     words = compact.groups() if compact else re.split(r"[-/., ]+", text)
     if len(words) != 3:
@@ -191,6 +198,8 @@ def _moment_as(moment: datetime, target: pa.DataType) -> date | datetime:
         raise MisfitError("has a time zone, which only timestamptz can hold")
     if zoned and not moment.tzinfo:
         raise MisfitError("has no time zone, so the instant is unknown")
+    if zoned and not datetime.min.replace(tzinfo=UTC) <= moment <= datetime.max.replace(tzinfo=UTC):
+        raise MisfitError("outside the years 1 to 9999")
     if pa.types.is_date(target) and moment.time() != time():
         raise MisfitError("has a time of day, which a date cannot hold")
     return moment.date() if pa.types.is_date(target) else moment

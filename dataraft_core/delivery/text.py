@@ -21,9 +21,10 @@ _PLAIN = {
 }
 _INFERRED = {
     "int64": r"0|-?[1-9]\d*",
-    "float64": r"-?(0|[1-9]\d{0,14})(\.\d+)?",
+    "float64": r"-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+[eE][+-]?|[eE][+-])[0-2]?\d?\d|inf|Infinity)|nan|NaN",
     "bool": r"(?i)true|false",
-    **{name: _PLAIN[SCALARS[name]] for name in ("date", "timestamp", "timestamptz")},
+    "date": rf"{_DAY}|\d{{4}}/\d\d?/\d\d?|\d\d?[ -][A-Za-z]{{3,9}}[ -]\d{{4}}|[A-Za-z]{{3,9}} \d\d?, \d{{4}}",
+    **{name: _PLAIN[SCALARS[name]] for name in ("timestamp", "timestamptz")},
 }
 
 
@@ -34,6 +35,9 @@ def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> tuple[
     if (values := _cast_if_exact(text, target)) is not None:
         return values, None
     plain = matches(text, _plain_form(target))
+    if target == SCALARS["timestamptz"]:
+        # An offset can carry the last day past the year 9999.
+        plain = pc.and_not(plain, pc.starts_with(text, "9999-12-31"))
     try:
         values = pc.if_else(plain, text, None).cast(target)
     except pa.ArrowInvalid:
@@ -52,15 +56,16 @@ def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> tuple[
 def surviving_types(text: pa.Array, notation: Notation) -> list[str]:
     """The types, best first, that hold every value without losing anything of it, such as a leading zero."""
 
-    def survives(name: str) -> bool:
+    def survives(name: str, text: pa.Array) -> bool:
         written = pc.replace_substring(text, ",", ".") if name == "float64" and commas else text
-        if not all(pc.all(matches(part, _INFERRED[name]), min_count=0).as_py() for part in (written[:16], written)):
+        form = r".*\d.*" if notation.date_format and pa.types.is_temporal(SCALARS[name]) else _INFERRED[name]
+        if not pc.all(matches(written, form), min_count=0).as_py():
             return False
         values, misfits = read_text(text, SCALARS[name], notation)
         return misfits is None and (name != "float64" or _same_digits(written, values))
 
     commas = notation.decimal == "," or notation.commas_seen
-    return [name for name in _INFERRED if survives(name)]
+    return [name for name in _INFERRED if survives(name, text[:16]) and survives(name, text)]
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
@@ -103,7 +108,8 @@ def _cast_if_exact(text: pa.Array, target: pa.DataType) -> pa.Array | None:
         return values if longest <= 15 or (longest <= 50 and pc.max(pc.abs(values)).as_py() < 1 << 53) else None
     # Arrow also takes an hour without minutes, and the year 0.
     has_minutes = pa.types.is_date(target) or shortest >= (20 if target.tz else 16)
-    return values if has_minutes and pc.year(pc.min(values)).as_py() >= 1000 else None
+    first, last = (pc.year(bound).as_py() for bound in pc.min_max(values).values())
+    return values if has_minutes and first >= 1000 and last <= 9999 else None
 
 
 def _plain_form(target: pa.DataType) -> str:

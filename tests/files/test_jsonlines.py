@@ -1,0 +1,69 @@
+import json
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from support import checked, failures, file, table
+
+import dataraft_core as dr
+
+
+def test_numbers_keep_every_digit():
+    source = file("t.jsonl", '{"id": 9007199254740993, "big": 18446744073709551617, "price": 0.10000000000000000001}')
+    rows = checked(source, {"id": "int64", "big": "decimal(20,0)", "price": "decimal(21,20)"}).collect()
+    assert list(rows.to_pylist()[0].values()) == [9007199254740993, (1 << 64) + 1, Decimal("0.10000000000000000001")]
+
+
+def test_with_no_contract_a_string_stays_a_string():
+    source = file(
+        "t.jsonl", '{"zip": "420", "ok": "true", "n": 420, "b": true, "day": "2026-05-04", "o": {"a": [1.10]}}'
+    )
+    assert checked(source).collect().to_pylist() == [
+        {"zip": "420", "ok": "true", "n": 420, "b": True, "day": date(2026, 5, 4), "o": '{"a":[1.10]}'}
+    ]
+
+
+def test_a_decimal_comma_applies_to_strings_only():
+    source = dr.JsonLines(file("t.jsonl", '{"x": 1.234}', '{"x": "1.234"}'), decimal=",")
+    assert checked(source, {"x": "float64"}).collect()["x"].to_pylist() == [1.234, 1234]
+
+
+def test_nested_values_are_typed_by_the_contract():
+    source = file("t.jsonl", '{"o": {"a": [1, 2]}}', '{"o": {"a": [2.5]}}', '{"o": {"b": 1}}')
+    result = checked(source, {"o": "struct<a: list<int8>>"})
+    assert result.failing_rows("type:o")["_line"].to_pylist() == [2, 3]
+
+
+@pytest.mark.parametrize("block_lines", [1, 2, 100])
+def test_a_key_may_first_appear_on_any_line_of_any_file(block_lines, monkeypatch):
+    monkeypatch.setattr("dataraft_core.adapters.jsonlines.BLOCK_LINES", block_lines)
+    file("in/a.jsonl", '\ufeff{"a": 1}', "", '{"b": 2, "a": null}', '{"b": "3"}', newline="\r\n")
+    file("in/b.jsonl", '{"c": true}')
+    expected = table(a=[1, None, None, None], b=[None, "2", "3", None], c=[None, None, None, True])
+    assert checked(dr.JsonLines("in")).collect() == expected
+
+
+@pytest.mark.parametrize(
+    "line",
+    ['{"a": 1', '{"a": 1} {"a": 2}', "[1]", "{}", '{"a": 1, "a": 2}', '{"a": "\\ud800"}', "[" * 100_000],
+    ids=lambda line: line[:20],
+)
+def test_a_bad_line_blocks_and_is_shown(line):
+    result = checked(file("t.jsonl", '{"a": 1}', "", line, '{"a": 3}'))
+    assert (result.status, result.rows_read) == ("blocked", 3)
+    assert result.failing_rows().select(["_line", "_text"]).to_pylist() == [{"_line": 3, "_text": line}]
+
+
+def test_an_empty_file_has_no_rows():
+    assert failures(checked(file("t.jsonl"), {"a": "int8"})) == {"nonempty": 1}
+
+
+def test_keys_that_are_data_are_refused():
+    assert "different keys" in str(checked(file("t.jsonl", *(f'{{"k{n}": 1}}' for n in range(2001)))).error)
+
+
+def test_written_lines_are_strict_json():
+    dr.run(dr.Product("p", table(f=[1.0, float("inf")], s=['"\n', None], items=[[1], []]), outputs="t.jsonl"))
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in Path("t.jsonl").read_text().splitlines()]
+    assert repr(rows) == repr([{"f": 1.0, "s": '"\n', "items": [1]}, {"f": "inf", "s": None, "items": []}])
