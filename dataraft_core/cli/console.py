@@ -26,7 +26,12 @@ if TYPE_CHECKING:
     from dataraft_core.config.project import Project
 
 _AS_OPTIONS = {
-    r"[Cc]all retry_ports\(product, '\S+'\), or run: dataraft retry \S+": "resume the run.",
+    r"\nAfter the repair, call retry_ports.*": "",
+    r"Call retry_ports\(product, '\S+'\), or run:": "Run:",
+    r"Set (encoding|sheet)= on the source": r"Set the source's option `\1`",
+    r"skip_unsupported=True": "--skip-unsupported",
+    r"references=\{'(\S+)': \.\.\.\}": r"--reference \1=SOURCE",
+    r"Choose one by name:": "Choose one with --table:",
     r"assume=\{'(\S+)': '(\w+)'\}": r"--assume \1=\2",
     r"needs a business_date": "needs --date",
     r"pass data=": "pass --data",

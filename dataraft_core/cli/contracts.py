@@ -1,5 +1,6 @@
 """The commands that compare contracts, and exchange them with other tools."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,6 +46,7 @@ def diff(
         if against and release:
             raise DefinitionError("Give --against or --release, not both.")
         ids = [shell.project.product(product).id] if product or release else list(shell.project.products)
+        olds: Mapping[str, Contract | Product]
         olds = _declared_in(shell, against, product) if against else _released(shell, ids, release)
         if not (olds := {id: old for id, old in olds.items() if product in (None, id)}):
             raise NoReleaseError(f"{against or 'The current releases'} gave no contract to compare with.")

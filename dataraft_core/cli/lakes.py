@@ -45,8 +45,8 @@ def releases(
 
 def diff(
     product: ProductId = None,
-    old: Annotated[str | None, Argument(metavar="[OLD]", help=f"{_RELEASE} the one before NEW.")] = None,
-    new: Annotated[str | None, Argument(metavar="[NEW]", help=f"{_RELEASE} the current one.")] = None,
+    old: Annotated[str | None, Argument(metavar="OLD", help=f"{_RELEASE} the one before NEW.")] = None,
+    new: Annotated[str | None, Argument(metavar="NEW", help=f"{_RELEASE} the current one.")] = None,
     key: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Match rows by this, not the contract's key. Repeatable.")
     ] = None,

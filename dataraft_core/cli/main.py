@@ -1,6 +1,6 @@
 """The entry point, and the list of commands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import typer
 
@@ -16,10 +16,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (starting.init, runs.check, runs.run, runs.retry, status.status):
-    app.command(rich_help_panel="Deliveries")(command)
-for command in (lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean):
-    app.command(rich_help_panel="Releases")(command)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Deliveries": [starting.init, runs.check, runs.run, runs.retry, status.status],
+    "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 contract = typer.Typer(help="Compare, import and export contracts.", no_args_is_help=True)
 contract.command("diff")(contracts.diff)

@@ -12,9 +12,9 @@ DEFAULT_FILE = "dataraft.yaml"
 LONGEST_RANGE = 10_000
 
 ProductId = Annotated[
-    str | None, Argument(metavar="[PRODUCT]", help="The product's id. It may be left out if there is only one.")
+    str | None, Argument(metavar="PRODUCT", help="The product's id. It may be left out if there is only one.")
 ]
-AnyProductId = Annotated[str | None, Argument(metavar="[PRODUCT]", help="One product's id. By default, all of them.")]
+AnyProductId = Annotated[str | None, Argument(metavar="PRODUCT", help="One product's id. By default, all of them.")]
 File = Annotated[
     str | None,
     Option(

@@ -49,7 +49,7 @@ def tell(shell: Shell, result: "Result") -> None:
     shell.show(renderable(result, shell.reword))
     for run in runs:
         if any(not receipt.finished for receipt in run.ports.values()):
-            shell.suggest("To write the remaining ports, without reading the source again:", "retry", run.run_id)
+            shell.suggest("After the repair, this writes the remaining ports:", "retry", run.run_id)
 
 
 def offer_waiver(shell: Shell, result: "Result", data: str | None) -> None:

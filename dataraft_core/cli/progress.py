@@ -13,11 +13,16 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def working(shell: Shell, doing: str, done: int = 0, of: int = 1) -> Iterator[Callable[["Event"], None]]:
-    """Yields a `progress=` callback. If the work is one `of` several, the bar shows how many are `done`."""
-    columns = [SpinnerColumn(), BarColumn(24), *[MofNCompleteColumn()] * (of > 1), TimeElapsedColumn()]
+def working(shell: Shell, doing: str, runs: int = 1) -> Iterator[Callable[["Event"], None]]:
+    """Yields a `progress=` callback. Given several `runs` of the product `doing`, the bar counts them."""
+    columns = [SpinnerColumn(), BarColumn(24), *[MofNCompleteColumn()] * (runs > 1), TimeElapsedColumn()]
     label = TextColumn("{task.description}", markup=False)
     quiet = not shell.err.file.isatty()
     with Progress(*columns, label, console=shell.err, transient=True, redirect_stdout=False, disable=quiet) as bar:
-        task = bar.add_task(doing, total=of if of > 1 else None, completed=done)
-        yield lambda event: bar.update(task, description=f"{event.result.title}: {event.state} {event.port or ''}")
+        task = bar.add_task(doing, total=runs if runs > 1 else None)
+
+        def show(event: "Event") -> None:
+            over = event.state == "finished" and event.result.product == doing
+            bar.update(task, advance=over, description=f"{event.result.title}: {event.state} {event.port or ''}")
+
+        yield show

@@ -62,7 +62,7 @@ def run(
 
 
 def retry(
-    run_id: Annotated[str | None, Argument(metavar="[RUN_ID]", help="The run, as `status` lists it.")] = None,
+    run_id: Annotated[str | None, Argument(metavar="RUN_ID", help="The run, as `status` lists it.")] = None,
     assume: Annotated[
         list[str] | None,
         Option(metavar="PORT=OUTCOME", help="Settle a port whose outcome is unknown as `published` or `failed`."),
@@ -125,7 +125,7 @@ def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data
             shell.project.build_dbt()
     attempt = functools.partial(dr.run, product, data, **options, **_common(shell))
     if len(days) > 1:
-        _deliver_each(shell, product, days, attempt)
+        _deliver_each(shell, product, days, data, attempt)
         return
     with working(shell, product.id) as progress:
         result = attempt(business_date=days[0] if days else None, progress=progress)
@@ -133,22 +133,25 @@ def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data
     offer_waiver(shell, result, data)
 
 
-def _deliver_each(shell: Shell, product: "Product", days: Sequence[date], attempt: Callable[..., "Result"]) -> None:
+def _deliver_each(
+    shell: Shell, product: "Product", days: Sequence[date], data: str | None, attempt: Callable[..., "Result"]
+) -> None:
     outcomes: list[Outcome] = []
-    for day in days:
-        with working(shell, f"{product.id} for {day}", len(outcomes), len(days)) as progress:
+    with working(shell, product.id, len(days)) as progress:
+        for day in days:
             result = attempt(business_date=day, progress=progress)
-        outcomes.append(Outcome.of(shell, result))
-        # A port that is down would fail for every later date too, and each would be left to retry.
-        if outcomes[-1].code is Exit.PARTIAL:
-            tell(shell, result)
-            shell.show("")
-            break
+            outcomes.append(Outcome.of(shell, result))
+            # A port that is down would fail for every later date too, and each would be left to retry.
+            if outcomes[-1].code is Exit.PARTIAL:
+                break
+    if outcomes[-1].code is Exit.PARTIAL:
+        tell(shell, result)
+        shell.show("")
     shell.code = gravest(outcome.code for outcome in outcomes)
     shell.answer({"runs": [outcome.record for outcome in outcomes], "not_run": days[len(outcomes) :]})
     summarize(shell, outcomes, len(days) - len(outcomes))
     if blocked := next((outcome for outcome in outcomes if outcome.code is Exit.BLOCKED), None):
-        words = ("check", product.id, "--date", blocked.record["business_date"])
+        words = ("check", product.id, "--date", blocked.record["business_date"], *["--data", data] * bool(data))
         shell.suggest("To see the rows that block a date, and whether it can be waived:", *words)
 
 

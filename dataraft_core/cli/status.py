@@ -30,7 +30,8 @@ def status(product: AnyProductId = None, dates: Dates = None, file: File = None,
     It exits with 4 if a run is unfinished, else with 5 if a date is missing.
     """
     with shell_for(file, as_json) as shell:
-        days, records = days_of(dates), []
+        days = days_of(dates)
+        records: list[dict[str, Any]] = []
         for id in [product] if product else shell.project.products:
             shell.show(*[""] * bool(records))
             records.append(_describe(shell, shell.project.product(id), days))

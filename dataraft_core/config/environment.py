@@ -39,7 +39,9 @@ class Environment:
         if not (value := os.environ.get(name)):
             self.unset.append((keys, name))
             return found[0]
-        self.used |= {value: name, repr(value)[1:-1]: name}
+        # Masking a value as short as `1` would garble counts and hide nothing.
+        if len(value) > 3:
+            self.used |= {value: name, repr(value)[1:-1]: name}
         return value
 
 

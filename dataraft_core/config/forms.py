@@ -8,12 +8,13 @@ import inspect
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NotRequired, Union
+from typing import Annotated, Any, NotRequired, Union, cast
 
 import pydantic
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from typing_extensions import TypedDict
 
+from dataraft_core.definition.frozen import Text, one_or_many
 from dataraft_core.errors import DefinitionError, choices
 
 _CONFIG = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
@@ -67,7 +68,7 @@ class Form:
 
     @property
     def type(self) -> Any:
-        shape: Any = TypedDict(self.name, dict(self.fields))  # type: ignore[operator]
+        shape = cast(Any, TypedDict)(self.name, dict(self.fields))
         shape.__doc__, shape.__pydantic_config__ = self.about, _CONFIG
         return Annotated[shape, pydantic.WrapValidator(self._validate)]
 
@@ -99,9 +100,18 @@ def one_of(*forms: Form, text: Any = None, text_is: str = "") -> Any:
     return _union(members, tag, f"{f'{text_is}, or ' * bool(text)}a mapping with {keys}")
 
 
+def named(part: Any, name: Any = Text) -> Any:
+    return dict[name, part]
+
+
+def several(part: Any) -> Any:
+    """A list, or its one member."""
+    return Annotated[tuple[part, ...], pydantic.BeforeValidator(one_or_many)]
+
+
 def or_text(mapping: Any, text: Any, expected: str) -> Any:
     """A mapping, or the text that is short for one."""
-    tags = {dict: "mapping", str: "text"}
+    tags: dict[type, str] = {dict: "mapping", str: "text"}
     return _union({"mapping": mapping, "text": text}, lambda data: tags.get(type(data)), expected)
 
 

@@ -42,7 +42,7 @@ class Project:
         """A product as it is published: with adapters for its paths, and with a port. An only product needs no id."""
         if id is None and len(self.products) == 1:
             [id] = self.products
-        if id not in self.products:
+        if id is None or id not in self.products:
             lead = f"There is no product {id!r}." if id is not None else "Name a product."
             raise DefinitionError(f"{lead} The products are: {choices(self.products)}.")
         product = resolved(self.products[id])

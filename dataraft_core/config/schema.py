@@ -5,24 +5,25 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired, cast
 
-from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo, WrapValidator
+from pydantic import AfterValidator, TypeAdapter, ValidationInfo, WrapValidator
 
 from dataraft_core.adapters.database.database import Database
 from dataraft_core.adapters.openlineage import OpenLineage
 from dataraft_core.adapters.openmetadata import OpenMetadata
 from dataraft_core.adapters.rds import Rds
 from dataraft_core.api.shorthand import FORMATS, as_source, as_target
-from dataraft_core.config.forms import Form, one_of, or_text
+from dataraft_core.config.forms import Form, named, one_of, or_text, several
 from dataraft_core.config.python import named_object
 from dataraft_core.config.reader import Reader
 from dataraft_core.dbt.project import DbtProject
 from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Column, Contract
-from dataraft_core.definition.frozen import Text, one_or_many
+from dataraft_core.definition.frozen import Text
 from dataraft_core.definition.port import Daily, ExecutionConfig, Output
 from dataraft_core.definition.product import Name, Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.sla import SLA
+from dataraft_core.definition.types import declared_type
 from dataraft_core.errors import DefinitionError
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics.metric import Metric
@@ -147,7 +148,9 @@ _BarePort = _text(lambda text, reader: as_target(reader.path(text)))
 _Port = one_of(*map(_port, (*_ADAPTERS, _PYTHON)), text=_BarePort, text_is="a path")
 
 _COLUMN = Form.of(Column).building(_column)
-_Column = or_text(_COLUMN.type, _text(lambda text, _: Column(text)), "a type, or a mapping with the key type")
+_Column = or_text(
+    _COLUMN.type, _text(lambda text, _: Column(declared_type(text))), "a type, or a mapping with the key type"
+)
 _RULE = Form.of(Rule, check=Text)
 _PYTHON_RULE = Form(
     "PythonRule",
@@ -170,15 +173,15 @@ _ProductForm = (
         Product,
         without=["id"],
         source=_Source,
-        transform=Annotated[tuple[_Step, ...], BeforeValidator(one_or_many)],
-        contract=Form.of(Contract, columns=dict[Text, _Column]).type,
-        rules=dict[Text, _Rule],
-        outputs=or_text(dict[Name, _Port], _BarePort, "a path, or a mapping from names to ports"),
+        transform=several(_Step),
+        contract=Form.of(Contract, columns=named(_Column)).type,
+        rules=named(_Rule),
+        outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
         partition_by=or_text(Form.of(Daily).type, Text, "a column's name, or a mapping with the key column"),
-        catalogs=Annotated[tuple[_Catalog, ...], BeforeValidator(one_or_many)],
+        catalogs=several(_Catalog),
         execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
     )
-    .building(_build_product, inputs=dict[Text, _Source])
+    .building(_build_product, inputs=named(_Source))
     .type
 )
 _PRODUCT: TypeAdapter[Product] = TypeAdapter(_ProductForm)
@@ -188,22 +191,21 @@ _MetricForm = (
     .type
 )
 _DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path)
-_DbtForm = _DBT_PROJECT.building(_build_dbt, sources=dict[Text, _text(lambda id, reader: reader.known(id))]).type
-_DBT = TypeAdapter(_DbtForm)
+_DbtForm = _DBT_PROJECT.building(_build_dbt, sources=named(_text(lambda id, reader: reader.known(id)))).type
+_DBT: TypeAdapter[Any] = TypeAdapter(_DbtForm)
 
-PROJECT: TypeAdapter[dict[str, Any]] = TypeAdapter(
-    Form(
-        "DataRaft",
-        "A DataRaft project. Relative paths start at this file's folder, and ${NAME} is an environment variable.",
-        {
-            "version": NotRequired[Literal[1]],
-            "workdir": NotRequired[_Path],
-            "evidence": NotRequired[_Path],
-            "lake": NotRequired[_Path],
-            "products": _each("products", _ProductForm),
-            "metrics": NotRequired[_each("metrics", _MetricForm)],
-            "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
-        },
-        lambda values, _: values,
-    ).type
+_FILE = Form(
+    "DataRaft",
+    "A DataRaft project. Relative paths start at this file's folder, and ${NAME} is an environment variable.",
+    {
+        "version": NotRequired[Literal[1]],
+        "workdir": NotRequired[_Path],
+        "evidence": NotRequired[_Path],
+        "lake": NotRequired[_Path],
+        "products": _each("products", _ProductForm),
+        "metrics": NotRequired[_each("metrics", _MetricForm)],
+        "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
+    },
+    lambda values, _: values,
 )
+PROJECT: TypeAdapter[dict[str, Any]] = TypeAdapter(_FILE.type)

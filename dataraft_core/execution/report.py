@@ -105,6 +105,8 @@ def _sections(result: "Result", reword: Reword) -> Iterator[RenderableType]:
         yield from _failing_rows(result, reword)
     if result.ports:
         yield grid(["port", "status", "SLA", "where"], [_port(receipt, reword) for receipt in result.ports.values()])
+    if result.release:
+        yield line(f"Release {result.release.id}: {result.release.rows:,} rows in all")
     for name, error in result.rule_errors.items():
         yield line(reword(scrub(f"{name} raised {type(error).__name__}: {error}")))
     if result.failure and not (result.status == "blocked" and result.checks):
@@ -113,11 +115,11 @@ def _sections(result: "Result", reword: Reword) -> Iterator[RenderableType]:
         yield line(reword(scrub(f"Cause: {type(result.error).__name__}: {result.error}")))
     if result.reject_file:
         yield line(f"Rejected rows: {reword(result.reject_file)}")
-    if result.release:
-        yield line(f"Release {result.release.id}: {result.release.rows:,} rows in all")
 
 
 def _headline(result: "Result") -> str:
+    if result.ports and (written := sum(receipt.finished for receipt in result.ports.values())) < len(result.ports):
+        return f", {result.rows:,} rows passed the gate, {written} of {len(result.ports)} ports written"
     if not result.checks:
         return f", {result.rows:,} rows, unvalidated" if result.delivery else ""
     broken = sum(check.status == "failed" for check in result.checks.values())

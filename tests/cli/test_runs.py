@@ -179,4 +179,21 @@ def test_help_imports_nothing_heavy(command):
     ended = subprocess.run([sys.executable, "-X", "importtime", "-c", script], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in ended.stderr.splitlines()}
     assert (ended.returncode, "Usage" in ended.stdout, "typer" in imported) == (0, True, True)
-    assert not imported & {"pyarrow", "pydantic", "pandas", "duckdb", "deltalake", "dagster", "numpy", "sqlglot"}
+    assert not imported & {"pyarrow", "pandas", "duckdb", "deltalake", "dagster", "numpy", "sqlglot"}
+    # typer itself loads pydantic once it parses a subcommand's options.
+    assert "pydantic" not in imported or command != "--help"
+
+
+def test_a_product_from_a_dbt_model_builds_it_first(dataraft):
+    pytest.importorskip("dbt.adapters.duckdb")
+    file("a.csv", "n", "1", "2")
+    file("analytics/dbt_project.yml", "name: analytics", "profile: analytics")
+    file("analytics/models/sources.yml", "sources: [{name: raw, tables: [{name: numbers}]}]")
+    file("analytics/models/total.sql", "select sum(n)::int as n from {{ source('raw', 'numbers') }}")
+    file(
+        "dataraft.yaml",
+        "products: {numbers: {source: a.csv}, total: {source: {dbt_model: total}}}",
+        "dbt: {project: analytics, database: analytics.duckdb, sources: {raw.numbers: numbers}}",
+    )
+    assert [dataraft(f"run {id}").code for id in ("total", "numbers", "total")] == [5, 0, 0]
+    assert dr.Lake("lake").release("total").collect()["n"].to_pylist() == [3]

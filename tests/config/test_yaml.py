@@ -155,7 +155,10 @@ def test_all_mistakes_come_at_once_each_with_its_line():
         ("products: {a: {source: b}, b: {source: a}}", "cycle: a -> b -> a"),
         ("products: {a/b: {source: a.csv}}", "not a valid name"),
         ("products: {a: {source: {dbt_model: m}}}", "needs the section dbt"),
-        ("products: {a: {}}\ndbt: {project: p, sources: {raw.b: b}}", "line 2: dbt.sources.raw.b: there is no product"),
+        (
+            "products: {a: {}}\ndbt: {project: p, database: d.db, sources: {raw.b: b}}",
+            "line 2: dbt.sources.raw.b: there is no product",
+        ),
         ("products: {a: {source: {python: os}}}", "module:name"),
         ("products: {a: {source: {csv: a, parquet: b}}}", "parquet: there is no such option"),
         ("products: {a: {source: a.csv}", "not valid YAML"),
@@ -227,3 +230,9 @@ def test_any_shape_loads_or_is_refused_with_a_line(shape):
             assert isinstance(load(json.dumps(data)).products, dict)
         except dr.DefinitionError as error:
             assert all(problem.startswith("dataraft.yaml, line 1: ") for problem in error.problems)
+
+
+def test_the_manuals_first_example_loads(monkeypatch):
+    monkeypatch.setenv("WAREHOUSE_PASSWORD", "hunter2")
+    example = (ROOT / "docs/yaml.md").read_text().split("```yaml\n")[1].split("```")[0]
+    assert list(load(example).products) == ["airports", "flights", "carrier_delays"]
