@@ -15,6 +15,7 @@ from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import BackendError, DataRaftError, DbtError, wrap
 from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.lock import locked
 
 PATIENCE = 60.0
 """Seconds to wait for another program to close the database."""
@@ -36,8 +37,8 @@ class Place:
         return Path(self.private.prepared(name).path())
 
     def turn(self) -> contextlib.AbstractContextManager[None]:
-        """Builds, and reads of a model, queue here."""
-        return duck.turn(self._location)
+        """Builds, and reads of a model, queue here. Before the first build there is nothing to wait for."""
+        return locked(self.private.root, "turn") if self.private.root.exists() else contextlib.nullcontext()
 
     def attachments(self, databases: Iterable[str]) -> dict[str, str]:
         """A file for each database that sources name, other than the project's own."""
@@ -47,7 +48,7 @@ class Place:
     @contextlib.contextmanager
     def connected(self, databases: Iterable[str], writing: bool) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
-            with duck.connect(self._location, writing, PATIENCE) as connection:
+            with duck.connect(Location.of_file("duckdb", str(self.database)), writing, PATIENCE) as connection:
                 for name, file in self.attachments(databases).items():
                     connection.execute(f"ATTACH IF NOT EXISTS {literal(file)} AS {quote(name)}")
                 yield connection
@@ -55,10 +56,6 @@ class Place:
             if is_held(error):
                 raise refusal(BackendError(f"Another program has {self.database} open. Close it.")) from error
             raise refusal(error, f"DuckDB could not use {self.database}") from error
-
-    @property
-    def _location(self) -> Location:
-        return Location.of_file("duckdb", str(self.database))
 
 
 def refusal(cause: BaseException, doing: str = "dbt") -> DataRaftError:

@@ -26,7 +26,7 @@ def sales(lake):
         "sales",
         contract=dr.Contract(COLUMNS),
         rules={"positive": "amount > 0"},
-        partition_by=dr.Daily("day"),
+        partition_by=dr.Daily("day", start="2026-05-01"),
         outputs=lake,
     )
 
