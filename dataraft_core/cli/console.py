@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import json
 import os
 import re
@@ -108,6 +109,8 @@ def shell_for(file: str | None, as_json: bool) -> Iterator[Shell]:
 
 def _console(stream: Any) -> Console:
     """Output that goes to a file or a pipe is not folded to fit a screen."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
     return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 1000)
 
 

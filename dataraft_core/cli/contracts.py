@@ -117,7 +117,10 @@ def _declared_in(shell: Shell, path: str, id: str | None) -> dict[str, "Product"
         return {id: product for id, product in dr.load_project(path).products.items() if product.contract}
     id, tables = shell.project.product(id).id, data.get("schema")
     table = id if isinstance(tables, list) and len(tables) > 1 else None
-    return {id: dr.import_odcs(path, table, references=shell.project.products).product}
+    imported = dr.import_odcs(path, table, references=shell.project.products, skip_unsupported=True)
+    for rule in imported.skipped:
+        shell.complain("Not compared", "yellow", rule)
+    return {id: imported.product}
 
 
 def _compare(shell: Shell, id: str, old: "Contract | Product | None") -> dict[str, Any]:

@@ -85,7 +85,7 @@ def _recent(product: "Product") -> list[date]:
     daily, today = product.daily, sla.now().astimezone(ZoneInfo(zones[0])).date()
     last = min(today, daily.end) if daily and daily.end else today
     days = [last - timedelta(back) for back in reversed(range(RECENT_DAYS))]
-    return [day for day in days if not (daily and daily.start) or day >= daily.start]
+    return [day for day in days if not daily or daily.covers(day)]
 
 
 def _sla_row(product: "Product", port: str, verdict: "SlaVerdict") -> list[Any]:

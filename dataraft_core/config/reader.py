@@ -14,6 +14,7 @@ from dataraft_core.config.forms import explained, keys_of
 from dataraft_core.definition.address import canonical, is_url
 from dataraft_core.errors import DefinitionError, choices, refuse
 
+DEEPEST = 64
 _REPORTED = "depends on a part that has a mistake."
 
 
@@ -57,6 +58,10 @@ class Reader:
             cycle = [str(part[-1]) for part in (*self.building[self.building.index(keys) :], keys)]
             raise DefinitionError(f"the products form a cycle: {' -> '.join(cycle)}.")
         if keys not in self._built:
+            if len(self.building) > DEEPEST:
+                raise DefinitionError(
+                    f"over {DEEPEST} products in a row need a later one. Declare upstream ones first."
+                )
             self.building.append(keys)
             try:
                 self._built[keys] = validate(data, context=self)

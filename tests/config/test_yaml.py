@@ -169,6 +169,12 @@ def test_one_mistake_is_one_problem(text, message):
     assert message in problem
 
 
+def test_a_chain_too_long_to_resolve_is_refused_with_the_remedy():
+    chain = [f"  p{n}: {{source: p{n + 1}}}" for n in range(200)] + ["  p200: {source: a.csv}"]
+    assert "Declare upstream ones first" in problems("\n".join(["products:", *chain]))[0]
+    assert len(load("\n".join(["products:", *reversed(chain)])).products) == 201
+
+
 def test_no_error_shows_the_value_of_a_variable(monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2\\'\nx")
     found = problems("""
