@@ -68,12 +68,13 @@ class Csv(TextFile):
             pacsv.write_csv(pa.table(columns, names=table.column_names), sink, options)
             return sink.getvalue().to_pybytes()
 
-        header, quoting = io.StringIO(), csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL
-        csv.writer(header, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(delivery.schema.names)
+        header = io.StringIO()
+        writer = csv.writer(header, delimiter=delimiter, quoting=csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL)
+        writer.writerow(delivery.schema.names)
         encoder = codecs.getincrementalencoder(self.encoding)()
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file:
             try:
-                file.write(encoder.encode(header.getvalue()))
+                file.write(encoder.encode(header.getvalue().removesuffix("\r\n") + "\n"))
                 for block in delivery.map(text):
                     file.write(block if self.encoding == "utf-8" else encoder.encode(block.decode()))
             except UnicodeError:

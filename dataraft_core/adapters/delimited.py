@@ -33,7 +33,7 @@ class _Layout:
     quotes_everything: bool
     """Then a quoted empty field is the only way to write a null."""
     spaced: bool
-    """A space follows every delimiter, and is no part of the value."""
+    """A space stands before every unquoted field but the first, and is no part of the value."""
     header_lines: int
     flaws: list[Flaw]
 
@@ -93,7 +93,7 @@ def _layout(lines: list[str], place: str, expected: Collection[str], delimiters:
     above = (n for n in range(index) if looks_like_data(records[n], records[index]))
     mark = re.escape(delimiter)
     quoted = re.compile(rf'"(?:[^"]|"")*"(?:{mark}"(?:[^"]|"")*")*')
-    bare = re.sub('"[^"]*"', "q", "\n".join(texts[index:]))
+    bare = re.sub('"[^"]*"', " ", "\n".join(texts[index:]))
     return _Layout(
         delimiter,
         column_names(records[index], expected),

@@ -1,7 +1,6 @@
 """A table as an R data frame, with only those conversions that lose nothing."""
 
 import gzip
-import io
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,11 @@ import pyarrow.compute as pc
 from dataraft_core.definition.types import is_number, type_name
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.pieces import as_mask, whole
+from dataraft_core.delivery.text import text_bytes
 from dataraft_core.errors import PublishError, require
 
 _INTEGER_NA = -(1 << 31)
+_UTF8_STRING = 0x8009
 
 
 def write_data_frame(table: pa.Table, path: Path) -> None:
@@ -29,9 +30,7 @@ def write_data_frame(table: pa.Table, path: Path) -> None:
     def vector(name: str, converter: Any) -> Any:
         values = whole(table[name])
         if values.type == pa.string():
-            encoded = _without_nul(name, values).dictionary_encode(null_encoding="encode")
-            distinct = [to_r.build_r_char(text, encoding="utf-8") for text in encoded.dictionary.to_pylist()]
-            return to_r.build_r_object(types.STR, value=[distinct[index] for index in encoded.indices.to_pylist()])
+            return _without_nul(name, values)
         if values.type == pa.bool_() or _fits_integer(values):
             integers = values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy()
             return to_r.build_r_object(types.LGL if values.type == pa.bool_() else types.INT, value=integers)
@@ -49,9 +48,27 @@ def write_data_frame(table: pa.Table, path: Path) -> None:
         attributes = {"names": np.array(table.column_names, object), "class": "data.frame", "row.names": row_names}
         return classed(types.VEC, vectors, attributes, converter)
 
+    class Unparser(rdata.unparser.UnparserXDR):  # type: ignore[name-defined]
+        def unparse_r_object(self, obj: Any) -> None:
+            """rdata writes strings one at a time, which is a hundred times slower."""
+            if isinstance(obj, pa.Array):
+                self.unparse_int(types.STR.value)
+                self.unparse_int(len(obj))
+                self.file.write(_serialized(obj))
+            else:
+                super().unparse_r_object(obj)
+
     data = rdata.conversion.convert_python_to_r_data(table, constructor_dict={pa.Table: frame})
-    with gzip.open(path, "wb", compresslevel=1) as compressed, io.BufferedWriter(compressed, 1 << 20) as file:
-        rdata.unparser.unparse_fileobj(file, data, file_type="rds")
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        Unparser(file).unparse_r_data(data)
+
+
+def _serialized(strings: pa.Array) -> bytes:
+    """Each string as its flags, its length (-1 for NA) and its bytes."""
+    heads = np.empty((len(strings), 2), ">i4")
+    heads[:, 0], heads[:, 1] = _UTF8_STRING, pc.binary_length(strings).fill_null(-1).to_numpy()
+    head = pa.Array.from_buffers(pa.binary(8), len(strings), [None, pa.py_buffer(heads.tobytes())]).cast(pa.binary())
+    return text_bytes(pc.binary_join_element_wise(head, strings.fill_null("").cast(pa.binary()), b"")).tobytes()
 
 
 def _fits_integer(values: pa.Array) -> bool:

@@ -166,7 +166,7 @@ class _Joined:
         numeric = (
             values
             for name, values in zip(names, table.columns, strict=True)
-            if is_number(self.declared.get(name, pa.int8()))
+            if is_number(self.declared.get(name, pa.string() if name in block.strings else pa.int8()))
         )
         self.commas_seen = self.commas_seen or any(_has_decimal_comma(whole(values)) for values in numeric)
 

@@ -1,7 +1,6 @@
 """One adapter on empty storage, and the steps that proofs are made of."""
 
 import functools
-import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ _NOTES = ["00420", None, 'a "quote", it\'s;\nnaïve', "NA", "=1+1"]
 def sample(ids: Iterable[int], day: date = DAY) -> pa.Table:
     """Rows whose values careless adapters are apt to change."""
     rows = [(number, day, _NOTES[number % len(_NOTES)], number * 0.1) for number in ids]
-    return pa.table(list(zip(*rows, strict=True)) or [[]] * len(_SCHEMA), schema=_SCHEMA)
+    return pa.table(list(zip(*rows, strict=True)) or [()] * len(_SCHEMA), schema=_SCHEMA)
 
 
 def expect(truth: object, otherwise: str) -> None:
@@ -78,9 +77,9 @@ class Trial:
         product = Product(
             PRODUCT, rows, contract=CONTRACT, outputs=self.adapter, partition_by=Daily("day") if daily else None
         )
-        with tempfile.TemporaryDirectory(dir=self.folder.parent) as own:
-            execution = ExecutionConfig(workdir=f"{self.folder}-workdir")
-            result = run(product, business_date=day, execution=execution, evidence=own, stop_on_failure=False)
+        # Both places are given, so that nothing reaches those that the environment names.
+        execution, evidence = ExecutionConfig(workdir=f"{self.folder}-workdir"), f"{self.folder}-evidence"
+        result = run(product, business_date=day, execution=execution, evidence=evidence, stop_on_failure=False)
         if strict and result.error:
             raise result.error
         return result

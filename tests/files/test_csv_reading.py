@@ -37,6 +37,7 @@ def cells(kind, *texts, **options):
         [line + "," for line in CLEAN],
         ['"' + line.replace(",", '","') + '"' for line in CLEAN],
         ['"' + line.replace(",", '", "') + '"' for line in CLEAN],
+        ["sku, qty, day", 'A,"1", 2026-05-04', "B, 2, 2026-05-05"],
         [" sku ,qty ,day", *CLEAN[1:]],
     ],
 )
