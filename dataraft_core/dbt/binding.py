@@ -112,7 +112,8 @@ def rebind(place: Place, connection: duckdb.DuckDBPyConnection, views: Mapping[s
 def _query(connection: duckdb.DuckDBPyConnection, view: View) -> str:
     """Old partitions may lack a column, or hold it in a narrower type."""
     files = ", ".join(literal(glob.escape(str(file))) for file in view.files)
-    scan = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false)"
+    # Parquet statistics leave NaN out, and by default DuckDB trusts them so far that isnan() finds nothing.
+    scan = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false, can_have_nan = true)"
     stored = {name.casefold() for name in connection.sql(f"FROM {scan}").columns}
     types = connection.from_arrow(view.schema.empty_table()).types
     columns = (

@@ -30,7 +30,7 @@ def build(
             try:
                 if isinstance(release, LakeRelease):
                     stack.enter_context(release.pinned("dbt"))
-            except LakeError as error:
+            except (LakeError, OSError) as error:
                 raise refusal(error, f"{name} cannot be bound") from error
         parsed = parse(place, variables)
         graph = Graph(parsed.manifest)

@@ -137,17 +137,20 @@ def test_builds_wait_their_turn_keep_their_releases_and_may_be_killed(shop, monk
     assert shop.lake.clean("orders", keep=1).pinned == {}
 
 
-def test_a_release_on_s3_with_an_added_column(bucket, s3_server):
+def test_a_versioned_model_of_a_release_on_s3_with_an_added_column(bucket, s3_server):
     lake = dr.Lake(bucket, storage_options=s3_server)
     product = dr.Product("t", partition_by="week", outputs=lake)
     dr.run(product, data=table(week=["w=1"], x=[1]))
     result = dr.run(product, data=table(week=["w=2"], x=[2], **{'new "one"': ["n"]}))
     file("p/dbt_project.yml", "{name: p}")
     file("p/models/s.yml", "sources: [{name: raw, tables: [{name: t}]}]")
-    file("p/models/m.sql", "select * from {{ source('raw', 't') }} order by x")
+    file("p/models/m.yml", "models: [{name: m, latest_version: 2, versions: [{v: 1}, {v: 2}]}]")
+    file("p/models/m_v1.sql", "select 1 as x")
+    file("p/models/m_v2.sql", "select * from {{ source('raw', 't') }} order by x")
     project = dr.DbtProject("p", "p.duckdb")
     project.build({"raw.t": result})
     assert dr.check(dr.Product("m", project.model("m"))).collect() == result.release.collect()
+    assert dr.check(dr.Product("m", project.model("m.v1"))).rows == 1
 
 
 def test_the_manifest_follows_the_files_and_the_variables_that_they_name(monkeypatch):
