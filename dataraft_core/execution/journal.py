@@ -105,8 +105,8 @@ class Journal:
     def close(self) -> None:
         """Keep the receipts, and delete the rows."""
         (self.workdir.prepared("finished") / self.product).write_record(f"{self.run_id}.json", self._record(), FORMAT)
-        self._home.delete("run.json")
-        self._home.remove()
+        for name in ("run.json", *self.files):
+            self._home.delete(name)
 
     @property
     def _home(self) -> Folder:
@@ -131,12 +131,21 @@ def holding_run(workdir: Workdir, product: str, run_id: str, patience: float = P
             yield
         finally:
             if not home.exists("run.json"):
-                home.remove()
+                _clear(home)
 
 
 def holding_product(workdir: Workdir, product: str) -> contextlib.AbstractContextManager[None]:
     """Held briefly, while a new run looks at the unfinished ones and joins them."""
     return locked(workdir.prepared("locks"), product)
+
+
+def _clear(home: Folder) -> None:
+    """The lock goes last, since from then on the folder may be the next holder's."""
+    with contextlib.suppress(OSError):
+        for info in home.entries():
+            if info.base_name != "run.lock":
+                home.delete(info.base_name)
+        home.remove()
 
 
 def _home(workdir: Workdir, product: str, run_id: str) -> Folder:

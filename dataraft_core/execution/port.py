@@ -92,7 +92,7 @@ class PortWriter:
         if overtaken and capabilities_of(self._target).replaces:
             if not mine:
                 self._state.status, self._state.in_doubt = "superseded", False
-                self._state.message = "the port already holds a later delivery"
+                self._state.message = "a later delivery has already been sent to the port"
                 return
             delivery = only_partitions(delivery, str(context.partition_by), mine)
             context = replace(context, partitions=tuple(mine))
@@ -104,14 +104,22 @@ class PortWriter:
         self.ledger.set_heads(self.name, dict.fromkeys(claimed, journal.sequence))
         try:
             self._record(self._write(delivery, context))
-        except Exception:
+        except Exception as error:
             # The commit may have gone through, and only its acknowledgement been lost.
-            with contextlib.suppress(Exception):
-                if hasattr(self._target, "committed") and self._already_landed():
-                    return
+            landed = self._landed_despite(error)
+            if landed is False:
                 self._state.in_doubt = False
-            self.ledger.set_heads(self.name, claimed)
-            raise
+                self.ledger.set_heads(self.name, claimed)
+            if not landed:
+                raise
+
+    def _landed_despite(self, error: Exception) -> bool | None:
+        """None if the target does not answer. The heads then stay claimed, so that no older run writes over it."""
+        if getattr(error, "wrote_nothing", False) or not hasattr(self._target, "committed"):
+            return False
+        with contextlib.suppress(Exception):
+            return self._already_landed()
+        return None
 
     def _write(self, delivery: Delivery, context: Context) -> Any:
         if self._is_primary and hasattr(self._target, "execute"):

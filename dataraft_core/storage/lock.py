@@ -36,8 +36,17 @@ def locked(folder: Folder, name: str, patience: float = PATIENCE) -> Iterator[No
 
 @contextlib.contextmanager
 def _on_disk(folder: Folder, name: str, patience: float) -> Iterator[None]:
-    Path(folder.path()).mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.path(name)).acquire(timeout=patience, poll_interval=0.01):
+    lock = filelock.FileLock(folder.path(name), timeout=patience)
+    # A holder may remove the folder as its last act, just as a waiter makes sure of it.
+    for attempts_left in reversed(range(100)):
+        try:
+            Path(folder.path()).mkdir(parents=True, exist_ok=True)
+            held = lock.acquire(poll_interval=0.01)
+            break
+        except (FileExistsError, FileNotFoundError):
+            if not attempts_left:
+                raise
+    with held:
         yield
 
 
@@ -48,8 +57,9 @@ def _on_object_store(folder: Folder, name: str, patience: float) -> Iterator[Non
     while True:
         claims.write(mine, b"")
         written = {info.base_name: info.mtime_ns / 1e9 for info in claims.entries() if info.is_file}
-        claimed_at = written.pop(mine)
-        if all(claimed_at - other > LEASE for other in written.values()):
+        # The claim is gone if the last holder has just removed the folder.
+        claimed_at = written.pop(mine, None)
+        if claimed_at and all(claimed_at - other > LEASE for other in written.values()):
             break
         claims.delete(mine)
         if time.monotonic() >= give_up:
