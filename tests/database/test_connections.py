@@ -119,6 +119,8 @@ def test_a_configured_duckdb_resource_supplies_the_connection(duck, monkeypatch,
     from dagster import EnvVar
     from dagster_duckdb import DuckDBResource
 
+    with pytest.raises(dr.DefinitionError, match="vanish"):
+        dr.Database(DuckDBResource(database=":memory:"), table="t")
     monkeypatch.setenv("WAREHOUSE", "store.duckdb")
     resource = DuckDBResource(
         database=EnvVar("WAREHOUSE") if from_environment else "store.duckdb", connection_config={"threads": 1}

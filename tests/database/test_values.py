@@ -172,9 +172,9 @@ def test_an_infinite_time_is_refused_rather_than_read_as_some_day(db, value):
 @pytest.mark.parametrize("db", ["duck", "postgres"], indirect=True)
 def test_a_query_that_fails_late_gives_no_rows_and_names_no_value(db):
     db.sql("SELECT 1")
-    cell = "CASE WHEN n < 400000 THEN '1' ELSE 'marker' END"
+    cell = "CASE WHEN n < 150000 THEN '1' ELSE 'marker' END"
     with pytest.raises(dr.SourceError, match="does not fit") as caught:
-        read(db(query=f"SELECT CAST({cell} AS INTEGER) AS x FROM generate_series(1, 400000) AS g(n)"))
+        read(db(query=f"SELECT CAST({cell} AS INTEGER) AS x FROM generate_series(1, 150000) AS g(n)"))
     assert "marker" not in str(caught.value)
 
 

@@ -16,9 +16,8 @@ from dataraft_core.adapters.database.session import Session
 from dataraft_core.errors import DefinitionError, MissingSourceError
 
 _CONNECT = {"duckdb": duck.connect, "sqlite": sqlite.connect, "postgres": postgres.connect}
-_BORROWING = threading.RLock()
-"""A connection has one transaction, so threads that borrow take turns."""
-_TURNS: dict[Location, threading.Lock] = {}
+_TURN = threading.RLock()
+"""Threads take turns at databases of unknown place, since they may share one connection or one DuckDB file."""
 
 
 def session_type(connection: Any) -> type[Session] | None:
@@ -55,6 +54,8 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
     with contextlib.ExitStack() as stack:
         if location and location.dialect == "duckdb":
             stack.enter_context(duck.turn(location, writing))
+        if not location:
+            stack.enter_context(_TURN)
         if isinstance(given, str) and location:
             connection = _CONNECT[location.dialect](location, writing, timeout)
             stack.callback(connection.close)
@@ -62,16 +63,11 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
             connection = duck.patiently(functools.partial(_made, given, stack), timeout)
         else:
             connection = given
-            stack.enter_context(_BORROWING)
         if not (kind := session_type(connection)):
             raise DefinitionError(
                 f"The factory gave a {type(connection).__name__}, not a duckdb, sqlite3 or ADBC PostgreSQL connection."
             )
-        session = kind(connection, timeout)
-        if writing and not location and kind is duck.DuckSession:
-            # Other processes are kept out by now, but other threads share the open file.
-            stack.enter_context(_TURNS.setdefault(session.location(), threading.Lock()))
-        yield session
+        yield kind(connection, timeout)
 
 
 def _made(factory: Any, stack: contextlib.ExitStack) -> Any:

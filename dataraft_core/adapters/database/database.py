@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, StrictBool
 from dataraft_core.adapters.database import runs
 from dataraft_core.adapters.database.connect import is_factory, known_location, opened, session_type
 from dataraft_core.adapters.database.failures import explained
-from dataraft_core.adapters.database.names import Location, TableName, tables_of, uses_date, with_date
+from dataraft_core.adapters.database.names import IN_MEMORY, Location, TableName, tables_of, uses_date, with_date
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.adapters.database.write import write_table
 from dataraft_core.definition.frozen import Definition, Text, definition
@@ -53,6 +53,8 @@ class Database(Definition):
         try:
             if isinstance(given, str):
                 Location.parse(given)
+            elif hasattr(given, "get_connection") and getattr(given, "database", None) == ":memory:":
+                yield IN_MEMORY
             elif not session_type(given) and not is_factory(given):
                 yield (
                     "A Database takes an address such as duckdb:///warehouse.duckdb, a duckdb, sqlite3 or ADBC "
@@ -109,7 +111,7 @@ class Database(Definition):
     def describe(self) -> dict[str, Any]:
         given = self.url_or_connection
         database = str(known_location(given) or ("a factory" if is_factory(given) else "a borrowed connection"))
-        rest = {"query": self.query} if self.query else {"table": self.table, "mode": self.mode}
+        rest: dict[str, Any] = {"query": self.query} if self.query else {"table": self.table, "mode": self.mode}
         return {"database": database, **rest, **({"adopt": True} if self.adopt else {})}
 
     def read(self, context: Context) -> Delivery:

@@ -14,6 +14,8 @@ from sqlglot import exp
 from dataraft_core.definition.address import canonical, redact
 from dataraft_core.errors import DefinitionError
 
+IN_MEMORY = "A database in memory would vanish after each use. Pass its connection instead."
+
 _FILE_URL = re.compile(r"(duckdb|sqlite):///([^?]+)")
 _SERVER_URL = re.compile(r"postgres(ql)?://")
 _DATE_OUTSIDE_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$business_date\b)""", re.DOTALL)
@@ -53,7 +55,7 @@ class Location:
                 "or postgresql://user:password@host/database. For other settings, pass a function that connects."
             )
         if match[2].startswith(":memory:"):
-            raise DefinitionError("A database in memory would vanish after each use. Pass its connection instead.")
+            raise DefinitionError(IN_MEMORY)
         return cls.of_file(match[1], match[2])
 
     @classmethod

@@ -179,6 +179,8 @@ class PostgresSession(Session):
         decimals = (field.name for field in schema if pa.types.is_decimal(field.type))
         if changes := ", ".join(f"ALTER {column} TYPE numeric USING {column}::numeric" for column in decimals):
             self.rows(f"ALTER TABLE {name} {changes}")
+        # Knowing how few the rows are, the planner uses the table's indexes.
+        self.rows(f"ANALYZE {name}")
 
 
 def _exact(declared: str) -> pa.DataType | None:

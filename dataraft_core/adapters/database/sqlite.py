@@ -134,6 +134,8 @@ class SqliteSession(Session):
             for table in delivery.tables():
                 for batch in table.to_batches(BATCH_ROWS):
                     cursor.executemany(statement, zip(*map(_plain, batch.columns), strict=True))
+        # Knowing how few the rows are, the planner uses the table's indexes.
+        self.rows(f"ANALYZE temp.{name}")
 
     def _batches(self, query: str, columns: Sequence[StoredColumn], kinds: Sequence[set[str]]) -> Iterator[pa.Table]:
         names = [column.name for column in columns]

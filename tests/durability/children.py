@@ -1,0 +1,100 @@
+"""What the tests' child processes do."""
+
+import ctypes
+import itertools
+import os
+import resource
+import signal
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+
+import dataraft_core as dr
+from dataraft_core.adapters.database.duck import DuckSession
+from dataraft_core.adapters.database.sqlite import SqliteSession
+from dataraft_core.definition.protocols import Context
+from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.lock import locked
+
+
+def held(port):
+    """The rows that a reader of the port sees."""
+    rows = port.read(Context("", "p", dr.Contract({"week": "int64", "id": "int64"}))).collect(["week", "id"])
+    return sorted((int(row["week"]), int(row["id"])) for row in rows.to_pylist())
+
+
+def in_children(processes, function, *arguments):
+    """Call the function with each set of arguments, all at once and each in a process of its own."""
+    with ProcessPoolExecutor(len(arguments), processes) as pool:
+        return [future.result() for future in [pool.submit(function, *given) for given in arguments]]
+
+
+def die_at(step):
+    """Kill this process at its nth step: a rename, a deletion, a sync or an SQL statement that changes something."""
+    steps = itertools.count()
+
+    def arm(owner, name, counts=lambda *args: True):
+        real = getattr(owner, name)
+
+        def deadly(*args, **options):
+            answer = real(*args, **options)
+            if counts(*args) and next(steps) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return answer
+
+        setattr(owner, name, deadly)
+
+    arm(Path, "replace")
+    arm(Folder, "delete")
+    arm(Folder, "sync")
+    arm(dr.Csv, "encode")
+    for session in (DuckSession, SqliteSession):
+        arm(session, "rows", lambda _, statement, *args: statement.startswith(("DELETE", "INSERT", "ALTER", "COMMIT")))
+
+
+def run(product, step):
+    die_at(step)
+    dr.run(product)
+
+
+def retry(product, run_id, step=None):
+    die_at(step)
+    dr.retry_ports(product, run_id)
+
+
+def publish_all(product, deliveries, execution=None):
+    results = (dr.run(product, pa.table(data), execution=execution, stop_on_failure=False) for data in deliveries)
+    return [str(result.failure or result.status) for result in results]
+
+
+def publish_within(product, data, largest_file):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, resource.RLIM_INFINITY))
+    return _outcome(product, data)
+
+
+def publish_unprivileged(product, data):
+    if os.geteuid() == 0:
+        # Root gives up its capabilities, and with them its way around a folder's permissions.
+        assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
+    return _outcome(product, data)
+
+
+def count_under_lock(address, options, times):
+    folder = Folder(address, options)
+    for _ in range(times):
+        with locked(folder, "turn"):
+            seen = int(folder.read("count"))
+            time.sleep(0.01)
+            folder.write("count", str(seen + 1).encode())
+
+
+def die_holding_lock(address, options):
+    with locked(Folder(address, options), "turn"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _outcome(product, data):
+    result = dr.run(product, pa.table(data), stop_on_failure=False)
+    return result.run_id, isinstance(result.failure, dr.PublishError), str(result.failure)

@@ -1,0 +1,86 @@
+"""A process is really killed at every step of a publication, and other processes finish it."""
+
+import itertools
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from durability import children
+from durability.children import held
+from support import file, files_here
+
+import dataraft_core as dr
+
+CONTRACT = dr.Contract({"week": "int64", "id": "int64"})
+PORTS = {
+    "lake first": {
+        "lake": dr.Lake("lake"),
+        "log": dr.Database("duckdb:///store.duckdb", table="log", mode="append"),
+        "copy": dr.Database("sqlite:///store.db", table="copy"),
+        "file": dr.Csv("out.csv"),
+    },
+    "database first, in partitions": {
+        "copy": dr.Database("duckdb:///store.duckdb", table="copy"),
+        "log": dr.Database("sqlite:///store.db", table="log", mode="append"),
+        "lake": dr.Lake("lake"),
+    },
+}
+
+
+def deliver(rows):
+    file("in.csv", "week,id", *(f"{week},{id}" for week, id in rows))
+
+
+def survives(processes, function, *arguments):
+    child = processes.Process(target=function, args=arguments)
+    child.start()
+    child.join()
+    assert child.exitcode in (0, -signal.SIGKILL)
+    return child.exitcode == 0
+
+
+@pytest.mark.parametrize("ports", PORTS)
+def test_after_a_kill_at_any_step_a_retry_leaves_each_row_once_in_each_port(ports, processes, tmp_path, monkeypatch):
+    partitioned, chance = "partitions" in ports, random.Random(4)
+    product = dr.Product(
+        "p", "in.csv", contract=CONTRACT, partition_by="week" if partitioned else None, outputs=PORTS[ports]
+    )
+    old = sorted((week, chance.randrange(1000)) for week in (1, 2) * 3)
+    new = sorted((week, chance.randrange(1000)) for week in (2, 3) * 4)
+    replaced = sorted(new + [row for row in old if partitioned and row[0] == 1])
+    after = [sorted(old + new) if name == "log" else replaced for name in product.outputs]
+
+    def seen():
+        """Which ports hold the new delivery. The others must hold exactly the old one, and come later."""
+        found = [held(port) for port in PORTS[ports].values()]
+        done = sum(rows == final for rows, final in zip(found, after, strict=True))
+        assert found == after[:done] + [old] * (len(after) - done)
+        return done
+
+    (start := tmp_path / "start").mkdir()
+    monkeypatch.chdir(start)
+    deliver(old)
+    dr.run(product)
+    deliver(new)
+
+    stages = set()
+    for step in itertools.count():
+        monkeypatch.chdir(shutil.copytree(start, tmp_path / str(step)))
+        if survives(processes, children.run, product, step):
+            break
+        stages.add(done := seen())
+        if unfinished := dr.unfinished_runs(product):
+            Path("in.csv").unlink()
+            run_id = unfinished[0]["run_id"]
+            if not survives(processes, children.retry, product, run_id, chance.randrange(80)):
+                assert seen() >= done
+                assert survives(processes, children.retry, product, run_id)
+        else:
+            assert done == 0
+            dr.run(product)
+        assert seen() == len(after)
+        assert (len(dr.Lake("lake").releases("p")), dr.Lake("lake").verify().ok) == (2, True)
+        assert not [name for name in files_here() if "unfinished/p" in name]
+    assert stages == set(range(len(after) + 1))
