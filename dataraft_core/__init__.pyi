@@ -3,11 +3,13 @@ from .adapters.database.database import Database as Database
 from .adapters.excel import Excel as Excel
 from .adapters.jsonlines import JsonLines as JsonLines
 from .adapters.odcs.exporting import export_odcs as export_odcs
+from .adapters.odcs.exporting import export_odcs_yaml as export_odcs_yaml
 from .adapters.odcs.importing import import_odcs as import_odcs
 from .adapters.openlineage import OpenLineage as OpenLineage
 from .adapters.openmetadata import OpenMetadata as OpenMetadata
 from .adapters.parquet import Parquet as Parquet
 from .adapters.rds import Rds as Rds
+from .api.impact import affected as affected
 from .api.records import inspect as inspect
 from .api.records import list_runs as list_runs
 from .api.records import read_run as read_run
@@ -72,5 +74,6 @@ from .lake.lake import Lake as Lake
 from .metrics.measure import measure as measure
 from .metrics.metric import Metric as Metric
 from .metrics.report import freeze_report as freeze_report
+from .metrics.report import list_reports as list_reports
 from .metrics.report import read_report as read_report
 from .metrics.report import verify_report as verify_report

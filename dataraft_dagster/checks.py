@@ -105,7 +105,7 @@ def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
 
 
 def _sentence(check: Check) -> str:
-    count = f" ({check.failed:,} of {check.total:,} rows)" if check.total > 1 else ""
+    count = f" ({check.failed:,} of {check.total:,} rows fail)" if check.total > 1 else ""
     return f"{check.name} {check.status}{count}: {check.message}"
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
-from dataraft_core.metrics.metric import Metric
 
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product
 from dataraft_core.errors import DefinitionError, choices
 from dataraft_core.execution.plan import graph
+from dataraft_core.metrics.metric import Metric
 from dataraft_dagster.assets import build_product_assets
 from dataraft_dagster.dbt import DbtBinding, build_dbt_assets, model_key
 from dataraft_dagster.metrics import build_metric_assets

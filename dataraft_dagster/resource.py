@@ -17,7 +17,7 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, NoReleaseError
-from dataraft_core.execution.describe import describe_input
+from dataraft_core.execution.describe import describe_port
 from dataraft_core.execution.settings import Settings
 from dataraft_dagster.config import ProductConfig
 from dataraft_dagster.releases import bound_release
@@ -109,4 +109,4 @@ class _FirstPort:
         return self.product.primary.read(replace(context, product=self.product.id, contract=self.product.contract))
 
     def describe(self) -> dict[str, Any]:
-        return describe_input(self.product.primary) | {"product": self.product.id}
+        return describe_port(self.product, Context("", self.product.id))

@@ -11,7 +11,9 @@ from dataraft_core.errors import DefinitionError
 def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
     """The ids of this run and of those that it resumes, ending with the nearest one that was a fresh start."""
     found = [run.run_id]
-    while run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)) and _resumes(run, parent):
+    while (
+        run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)) and _resumes(run, parent, instance)
+    ):
         found.append(parent.run_id)
         run = parent
     return found
@@ -30,9 +32,19 @@ def refuse_unsafe_executor(executor: Any) -> None:
         )
 
 
-def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun) -> bool:
+def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
     """`root_run_id` cannot tell: "re-execute all" sets it too, and that is a fresh delivery."""
-    automatic = "dagster/retry_number" in run.tags
-    # This tag is inherited, so it also stands on a "re-execute all" of a resume that succeeded.
-    from_asset_failure = run.tags.get("dagster/is_asset_resume_retry") == "true" and not parent.is_success
-    return automatic or from_asset_failure or run.tags.get("dagster/is_resume_retry") == "true"
+    # The second tag is inherited, so it also stands on a "re-execute all" of a resume that succeeded.
+    if parent.is_success:
+        return False
+    if any(
+        tag in run.tags for tag in ("dagster/is_resume_retry", "dagster/is_asset_resume_retry", "dagster/retry_number")
+    ):
+        return True
+    # `ReexecutionOptions.from_failure` sets no tag, but its plan builds on the parent's.
+    known = (
+        instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).initial_known_state
+        if run.execution_plan_snapshot_id
+        else None
+    )
+    return bool(known and known.parent_state)

@@ -71,6 +71,7 @@ class DagsterDataRaftTranslator:
             f"{product.id}_{port}" if place else product.id,
             deps=deps,
             description=f"The port {port} of {product.id}." if place else description,
+            group_name="products",
             metadata=metadata,
             owners=[owner if re.search("^team:|@", owner) else "team:" + re.sub(r"\W", "_", owner)] if owner else None,
             kinds={_kind(output.target) if output else "deltalake"},

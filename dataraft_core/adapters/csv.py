@@ -60,7 +60,7 @@ class Csv(TextFile):
         delimiter, null = self.delimiter or _usual_delimiter(self.path), self.null[0] if self.null else ""
         options = pacsv.WriteOptions(include_header=False, delimiter=delimiter, null_string=null)
         # A lone null would be a blank line, which most readers skip.
-        lone = len(delivery.schema) == 1 and not null
+        lone = len(delivery.schema) == 1 and not null and any(table[0].null_count for table in delivery.tables())
 
         def text(_: int, table: pa.Table) -> bytes:
             sink, columns = pa.BufferOutputStream(), [self._written(whole(values)) for values in table.columns]

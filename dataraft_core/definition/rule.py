@@ -74,7 +74,7 @@ class Reference(Definition):
     @property
     def summary(self) -> str:
         table = getattr(self.to, "id", "the reference table")
-        return self.description or f"{', '.join(self.columns)} occurs in {table} ({', '.join(self.target_columns)})"
+        return self.description or f"{', '.join(self.columns)} must occur in {table} ({', '.join(self.target_columns)})"
 
     def problems(self) -> Iterator[str]:
         yield from _ceiling_problems(self.action, self.threshold)

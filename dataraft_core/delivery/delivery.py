@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from dataraft_core.delivery import frames
@@ -68,10 +67,8 @@ class Delivery:
         if isinstance(data, Delivery):
             return data
         if (table := frames.as_table(data)) is not None:
-            count = -(-table.num_rows // piece_rows(table.num_columns))
-            bounds = np.linspace(0, table.num_rows, count + 1, dtype=np.int64).tolist()
-            pieces = (MemoryPiece(table.slice(start, end - start)) for start, end in itertools.pairwise(bounds))
-            return cls(table.schema, tuple(pieces))
+            chunks = (pa.Table.from_batches([batch]) for batch in table.to_batches())
+            return cls(table.schema, tuple(map(MemoryPiece, _regrouped(chunks, piece_rows(table.num_columns)))))
         schema, tables = frames.as_stream(data)
         room = scratch or Scratch()
         return cls(schema, tuple(hold(table, room) for table in _regrouped(tables, piece_rows(len(schema)))))
@@ -103,8 +100,11 @@ class Delivery:
 
     def take(self, positions: Positions, columns: Sequence[str] | None = None) -> pa.Table:
         """The rows at sorted positions. Only the parts that hold one are read."""
-        wanted = ((within(positions, start, rows), load) for start, rows, load in self._parts(columns, False))
-        tables = in_parallel(lambda part: part[1]().take(part[0]), (part for part in wanted if len(part[0])))
+        wanted = ((within(positions, start, rows), load) for start, rows, load in self._parts(columns, True))
+        tables = in_parallel(
+            lambda part: part[1]().take(part[0]).cast(self._schema_of(columns)),
+            (part for part in wanted if len(part[0])),
+        )
         return self._joined(tables, columns)
 
     def without(self, positions: Positions) -> "Delivery":
@@ -145,8 +145,9 @@ def _regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     """The same rows in tables of about `size` rows."""
     waiting, rows = [], 0
     for table in tables:
-        for start in range(0, table.num_rows, size):
-            waiting.append(table.slice(start, size))
+        even = -(-table.num_rows // -(-table.num_rows // size)) if table.num_rows else 1
+        for start in range(0, table.num_rows, even):
+            waiting.append(table.slice(start, even))
             rows += waiting[-1].num_rows
             if rows * 2 >= size:
                 yield pa.concat_tables(waiting)

@@ -1,6 +1,7 @@
 """Parquet files as pieces, and deliveries as Parquet files."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
@@ -116,7 +118,9 @@ def shares(delivery: Delivery) -> list[Delivery]:
 def write_blob(delivery: Delivery, scratch: Scratch) -> Blob:
     """One Parquet file, written by the calling thread."""
     names = delivery.schema.names
-    tables = (load() for piece in delivery.pieces for _, load in piece.parts(names, False))
+    # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
+    encoded = all(arrow in SCALARS.values() for arrow in delivery.schema.types)
+    tables = (load() for piece in delivery.pieces for _, load in piece.parts(names, encoded))
     if delivery.rows <= piece_rows(len(names)) and scratch.reserve(8 * delivery.rows * len(names)):
         sink = pa.BufferOutputStream()
         write_parquet(tables, delivery.schema, sink)
@@ -128,11 +132,17 @@ def write_blob(delivery: Delivery, scratch: Scratch) -> Blob:
 
 def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.NativeFile) -> None:
     first = next(tables, schema.empty_table())
-    options = {"use_dictionary": _repeating_columns(first), "store_decimal_as_integer": True}
-    with pq.ParquetWriter(sink, schema, **options) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    dictionaries = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
+    options = {
+        "use_dictionary": dictionaries + _repeating_columns(first),
+        # The bounds of strings cost a sixth of the time, and seldom let a reader skip anything.
+        "write_statistics": [field.name for field in first.schema if field.type != pa.string()],
+        "store_decimal_as_integer": True,
+        "store_schema": not dictionaries,
+    }
+    with pq.ParquetWriter(sink, first.schema, **options) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
 
 
 def _repeating_columns(table: pa.Table) -> list[str]:

@@ -120,4 +120,7 @@ def _without(load: Loader, dropped: Positions) -> pa.Table:
         return table
     keep = np.ones(table.num_rows, bool)
     keep[dropped] = False
-    return table.filter(keep) if table.num_columns else table.slice(len(dropped))
+    # Filtering column by column copies whole runs of rows, where `Table.filter` takes one row at a time.
+    flags = pa.array(keep)
+    kept = [column.filter(flags) for column in table.columns]
+    return pa.table(kept, schema=table.schema) if kept else table.slice(len(dropped))

@@ -8,9 +8,7 @@ from typing import Any
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.protocols import Context
 from dataraft_core.errors import BackendError, explain
-from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.evidence import FORMAT, record_of, write_evidence
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event, Settings, enter
@@ -64,28 +62,12 @@ def _tell_catalogs(result: Result, settings: Settings) -> None:
     if not result.definition.catalogs:
         return
     record = record_of(result)
-    record["inputs"] = _located(result)
     for catalog, name in _named(result.definition):
         if _send(catalog, record):
             folder = settings.workdir.prepared("catalogs") / result.product / name
             folder.write_record(f"{result.run_id}.json", record, FORMAT)
         else:
             _settle(settings.workdir.folder("catalogs") / result.product / name, record)
-
-
-def _located(result: Result) -> dict[str, Any]:
-    """The inputs. A product that was handed over in memory gets its first port's address, where lineage joins up."""
-    product, inputs = result.definition, dict(result.inputs)
-    parts = {**product.inputs, **{f"reference:{name}": rule.to for name, rule in product.references.items()}}
-    for label, read in result.inputs.items():
-        part = parts.get(label)
-        upstream, day = (
-            (part.definition, part.business_date) if isinstance(part, Result) else (part, result.business_date)
-        )
-        if isinstance(upstream, Product) and not read.keys() & {"address", "release"}:
-            context = Context(result.run_id, upstream.id, business_date=day)
-            inputs[label] = read | {"address": address_of(upstream.primary, context)}
-    return inputs
 
 
 def _named(product: Product) -> Iterator[tuple[Any, str]]:

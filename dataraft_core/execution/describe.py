@@ -36,9 +36,9 @@ def describe_input(part: Any) -> dict[str, Any]:
     if isinstance(part, Product):
         return {"kind": "product", "product": part.id}
     if isinstance(part, Result):
-        return {"kind": "result", "product": part.product, "run_id": part.run_id} | (
-            part.release.describe() if part.release else {}
-        )
+        address = next((receipt.address for receipt in part.ports.values()), None)
+        held = part.release.describe() if part.release else {"address": address}
+        return {"kind": "result", "product": part.product, "run_id": part.run_id, **held}
     if is_path(part):
         return {"kind": "path", "path": scrub(str(part))}
     if is_table(part):
@@ -46,6 +46,11 @@ def describe_input(part: Any) -> dict[str, Any]:
     if hasattr(part, "__qualname__"):
         return {"kind": "function", "name": part.__qualname__}
     return {"kind": type(part).__name__, **(scrub(dict(part.describe())) if hasattr(part, "describe") else {})}
+
+
+def describe_port(product: Product, context: Context) -> dict[str, Any]:
+    """A product's first port, read as an input."""
+    return describe_input(product.primary) | {"product": product.id, "address": address_of(product.primary, context)}
 
 
 def describe_step(step: Any) -> Any:

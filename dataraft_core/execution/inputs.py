@@ -10,7 +10,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import BlockedError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution import acquire
-from dataraft_core.execution.describe import address_of, describe_input
+from dataraft_core.execution.describe import address_of, describe_input, describe_port
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event
 from dataraft_core.gate.engine import Engine
@@ -83,7 +83,7 @@ class Gatherer:
                 return product.primary.release(product.id)
             context = replace(self.context, product=product.id, contract=product.contract)
             rows = self.engine.take_in(product.primary.read(context), context.scratch)
-            return _Described(lambda: rows, describe_input(product.primary) | {"product": product.id})
+            return _Described(lambda: rows, describe_port(product, context))
         except (MissingSourceError, FileNotFoundError):
             return None
         except Exception as error:

@@ -75,7 +75,7 @@ def wiring_problems(products: dict[str, Product], day: date | None = None, with_
     """Mistakes in adapters and their addresses, which hold for any run."""
     taken: dict[str, str] = {}
     for product in products.values():
-        context = Context("", product.id, business_date=day)
+        context = Context("", product.id, product.contract, day)
         checks = (rule.check for rule in product.rules.values() if isinstance(rule, Rule))
         ports = {name: output.target for name, output in product.outputs.items()} if with_ports else {}
         for adapter in (
@@ -86,14 +86,13 @@ def wiring_problems(products: dict[str, Product], day: date | None = None, with_
             *product.catalogs * with_ports,
         ):
             yield from (f"{product.id}: {problem}" for problem in _adapter_problems(adapter))
-        inputs = (
-            [_place(source, context) for part in graph(product).values() for source in _sources(part)] if ports else []
-        )
+        sources = [source for part in graph(product).values() for source in _sources(part)] if ports else []
+        inputs = [place for source in sources for place in _places(source, context)]
         for name, target in ports.items():
             port = f"the port {name} of {product.id}"
-            yield from _partition_problems(product, port, target)
-            if place := _place(target, context):
-                if any(source and _covers(source, place) for source in inputs):
+            yield from _target_problems(product, port, target, context)
+            for place in _places(target, context):
+                if any(_covers(source, place) for source in inputs):
                     yield f"Writing {port} would overwrite an input: {place}."
                 if taken.setdefault(place, port) != port:
                     yield f"Both {taken[place]} and {port} write to {place}."
@@ -142,8 +141,12 @@ def _waiver_problems(products: dict[str, Product], settings: Settings) -> Iterat
             yield f"{name!r} cannot be waived. Only rules and value constraints can: {choices(allowed)}."
 
 
-def _partition_problems(product: Product, port: str, target: Any) -> Iterator[str]:
+def _target_problems(product: Product, port: str, target: Any, context: Context) -> Iterator[str]:
     able = capabilities_of(target)
+    if hasattr(target, "port_problems"):
+        yield from target.port_problems(context)
+    elif able.read and not able.write:
+        yield f"The target of {port} can only be read."
     if product.partition_by and able.replaces and (not able.partitions or (is_dated(target) and not product.daily)):
         remedy = (
             "Put {business_date} in its path, or use a lake or a database"
@@ -168,9 +171,9 @@ def _sources(product: Product) -> list[Any]:
     return [part for part in parts if not isinstance(part, Product) and not is_table(part)]
 
 
-def _place(adapter: Any, context: Context) -> str | None:
-    address = address_of(adapter, context)
-    return address if not address or is_url(address) else os.path.realpath(address)
+def _places(adapter: Any, context: Context) -> list[str]:
+    addresses = adapter.addresses(context) if hasattr(adapter, "addresses") else [address_of(adapter, context)]
+    return [address if is_url(address) else os.path.realpath(address) for address in filter(None, addresses)]
 
 
 def _covers(source: str, place: str) -> bool:

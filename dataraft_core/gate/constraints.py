@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.types import is_list
 from dataraft_core.delivery.pieces import Mask, as_mask, whole
-from dataraft_core.delivery.text import matches
 from dataraft_core.gate.part import RowTest
+from dataraft_core.gate.patterns import matching
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def column_tests(name: str, column: Column) -> Iterator[tuple[str, RowTest]]:
         allowed = pa.array([column.value(item) for item in column.allowed], column.arrow_type)
         yield f"allowed:{name}", ValueTest(name, functools.partial(among, allowed))
     if column.pattern is not None:
-        yield f"pattern:{name}", ValueTest(name, functools.partial(matches, pattern=column.pattern))
+        yield f"pattern:{name}", ValueTest(name, functools.partial(matching, column.pattern))
     if (column.min_length, column.max_length) != (None, None):
         yield f"length:{name}", ValueTest(name, functools.partial(_length, column.min_length, column.max_length))
 

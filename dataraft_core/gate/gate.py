@@ -95,7 +95,7 @@ class _Gate:
         for column in schema:
             if (name := f"type:{column.name}") in self.promises or name in tally.failures:
                 reasons = "".join(f"; {reason}" for reason in sorted(set(tally.notes.get(name, ())))[:3])
-                message = f"{column.name} is {type_name(column.type)}{reasons}"
+                message = f"{column.name} must be {type_name(column.type)}{reasons}"
                 self.checks[name] = judge(name, len(tally.failures.get(name, ())), typed.rows, message)
         return typed
 

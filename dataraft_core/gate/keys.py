@@ -1,5 +1,6 @@
-"""Finding rows that share a key: sort 64-bit hashes to find suspects, then compare the suspects' real values."""
+"""Finding rows that share a key: look for repeated 64-bit hashes, then compare the suspects' real values."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,8 @@ from dataraft_core.storage.scratch import Scratch
 
 Hashes = NDArray[np.uint64]
 
-BUCKET_ROWS = 1 << 19
+BUCKET_ROWS = 1 << 18
+_MOST_BUCKET_BITS = 7
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _FILTER_BITS = 22
 _POSITION = " position"
@@ -25,7 +27,7 @@ _POSITION = " position"
 
 @dataclass(frozen=True)
 class _Run:
-    """One part's sorted hashes, in memory or in a file, and where each bucket starts in them."""
+    """One part's hashes in order of their buckets, in memory or in a file, and where each bucket starts in them."""
 
     hashes: Hashes | str
     starts: Positions
@@ -48,9 +50,14 @@ class Duplicates:
     def observe(self, table: pa.Table) -> _Run:
         keys = table.select(self.columns)
         hashes = _hashes(keys.drop_null() if any(column.null_count for column in keys.columns) else keys)
-        hashes.sort()
-        bounds = np.arange(self._buckets, dtype=np.uint64) * np.uint64(((1 << 64) - 1) // self._buckets)
-        starts = np.append(np.searchsorted(hashes, bounds), len(hashes))
+        starts = np.array([0, len(hashes)])
+        if self._bits:
+            buckets = (hashes >> np.uint64(64 - self._bits)).astype(np.uint8)
+            order = np.argsort(buckets, kind="stable")
+            hashes, starts = (
+                hashes.take(order),
+                np.searchsorted(buckets.take(order), np.arange(2**self._bits + 1, dtype=np.uint8)),
+            )
         if self.scratch.reserve(hashes.nbytes):
             return _Run(hashes, starts)
         folder, name = self.scratch.new_file(".keys")
@@ -59,16 +66,15 @@ class Duplicates:
 
     def finish(self, runs: Sequence[_Run]) -> Positions:
         def repeated(index: int) -> Hashes:
-            hashes = np.concatenate([run.bucket(index) for run in runs])
-            hashes.sort()
-            return hashes[1:][hashes[1:] == hashes[:-1]]
+            return _repeated(np.concatenate([run.bucket(index) for run in runs]))
 
-        suspects = np.concatenate(list(in_parallel(repeated, range(self._buckets)))) if runs else np.empty(0, np.uint64)
-        return self._confirm(suspects) if len(suspects) else np.empty(0, np.int64)
+        suspects = np.concatenate(list(in_parallel(repeated, range(2**self._bits)))) if runs else np.empty(0, np.uint64)
+        return self._confirm(np.unique(suspects)) if len(suspects) else np.empty(0, np.int64)
 
-    @property
-    def _buckets(self) -> int:
-        return self.delivery.rows // BUCKET_ROWS + 1
+    @functools.cached_property
+    def _bits(self) -> int:
+        """How many of a hash's top bits choose its bucket."""
+        return min((self.delivery.rows // BUCKET_ROWS).bit_length(), _MOST_BUCKET_BITS)
 
     def _confirm(self, suspects: Hashes) -> Positions:
         shift = np.uint64(64 - _FILTER_BITS)
@@ -87,6 +93,19 @@ class Duplicates:
         columns = ", ".join(map(quote, self.columns))
         query = f'SELECT "{_POSITION}" FROM input QUALIFY count(*) OVER (PARTITION BY {columns}) > 1'
         return np.sort(fetch(query, {"input": rows}).column(0).to_numpy())
+
+
+def _repeated(hashes: Hashes) -> Hashes:
+    """The hashes that occur more than once. Each claims a slot, and only the few that lose theirs need sorting."""
+    size = 4 << len(hashes).bit_length()
+    slots, numbers = (hashes >> np.uint64(24)).view(np.int64) & (size - 1), np.arange(len(hashes), dtype=np.int32)
+    owners = np.empty(size, np.int32)
+    owners[slots] = numbers
+    winners = owners.take(slots)
+    lost = np.flatnonzero(winners != numbers)
+    losers = hashes.take(lost)
+    ordered = np.sort(losers)
+    return np.concatenate([losers[losers == hashes.take(winners.take(lost))], ordered[1:][ordered[1:] == ordered[:-1]]])
 
 
 def _hashes(keys: pa.Table) -> Hashes:

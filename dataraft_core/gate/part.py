@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.convert import nan_as_null
-from dataraft_core.delivery.pieces import Mask
+from dataraft_core.delivery.pieces import Mask, whole
+from dataraft_core.delivery.text import text_bytes
 from dataraft_core.gate.expressions import row_failures
 from dataraft_core.gate.rows import RowSet, row_set
 
@@ -50,8 +51,10 @@ class Inspection:
     """The rows come from a sender's binary file, whose strings and decimals may be malformed."""
 
     def __call__(self, start: int, table: pa.Table) -> Tally:
-        if self.untrusted:
-            table.validate(full=True)
+        table = table.combine_chunks()
+        for column in table.columns if self.untrusted else ():
+            if column.type != pa.string() or text_bytes(whole(column)).max(initial=0) > 127:
+                column.validate(full=True)
         table = without_nan(table)
         tally = Tally(notes={name: [observe(table)] for name, observe in self.observers.items()})
         for name, test in self.tests.items():
@@ -67,9 +70,19 @@ class Inspection:
 def without_nan(table: pa.Table) -> pa.Table:
     """NaN counts as null in every check."""
     for index, arrow in enumerate(table.schema.types):
-        if pa.types.is_floating(arrow):
+        if pa.types.is_floating(arrow) and any(map(_may_hold_nan, table.column(index).chunks)):
             table = table.set_column(index, table.field(index).name, nan_as_null(table.column(index)))
     return table
+
+
+def _may_hold_nan(values: pa.Array) -> bool:
+    """numpy's minimum is NaN if any value is, and is the quickest way to tell."""
+    if not len(values):
+        return False
+    stored = np.frombuffer(
+        values.buffers()[1], f"f{values.type.byte_width}", len(values), values.offset * values.type.byte_width
+    )
+    return bool(np.isnan(stored.min()))
 
 
 def combine(tallies: Iterable[Tally]) -> Tally:

@@ -114,7 +114,7 @@ class Folder:
             shutil.rmtree(self.address) if self.local else self.filesystem.delete_dir(self.path())
 
     def write_record(self, name: str, record: Mapping[str, Any], version: int) -> None:
-        self.write(name, json.dumps({"format": version, **record}, indent=1, default=str).encode())
+        self.write(name, json.dumps({"format": version, **record}, default=str).encode())
 
     def read_record(self, name: str, version: int) -> dict[str, Any] | None:
         """A stored record, or None if there is none. One from a later DataRaft is refused, never guessed at."""

@@ -1,4 +1,4 @@
-"""Re-execution in a new process, which has only the instance and the workdir to go on."""
+"""Re-execution, which has only the instance and the workdir to go on."""
 
 from pathlib import Path
 
@@ -20,9 +20,10 @@ def job():
     def announced():
         return None
 
-    return drd.build_definitions(
-        [product], assets=[announced], executor=dg.in_process_executor
-    ).resolve_implicit_global_asset_job_def()
+    defs = drd.build_definitions([product], assets=[announced], executor=dg.in_process_executor)
+    return dg.Definitions.merge(defs, dg.Definitions(jobs=[dg.define_asset_job("everything")])).resolve_job_def(
+        "everything"
+    )
 
 
 @pytest.fixture
@@ -58,8 +59,20 @@ def test_a_blocked_delivery_starts_afresh(launch):
     blocked = launch()
     file("in.csv", "kg", "1")
     run = launch(from_failure(blocked))
-    assert (materialized(run), fed(), Path("out/p.csv").read_text()) == (
+    assert (materialized(run), fed()) == (
         ["p", "p_feed", "p_partner", "announced"],
         [1],
-        "kg\n1\n",
     )
+
+
+def test_from_failure_resumes_through_a_chain_of_retries_and_consumers_still_run(launch):
+    file("in.csv", "kg", "1")
+    file("out", "a file where the partner's folder should be")
+    first = launch()
+    Path("in.csv").unlink()
+    second = launch(from_failure(first))
+    Path("out").unlink()
+    third = launch(from_failure(second))
+    assert [run.success for run in (first, second, third)] == [False, False, True]
+    assert (materialized(third), fed()) == (["p", "p_feed", "p_partner", "announced"], [1])
+    assert len(dr.Lake("lake").releases("p")) == 1

@@ -63,6 +63,8 @@ def test_a_path_keeps_the_options_of_the_source_that_it_replaces():
         ({"source": "in.csv", "outputs": "in.csv"}, {}, "overwrite an input"),
         ({"source": "in/*.csv", "outputs": "in/all.csv"}, {}, "overwrite an input"),
         ({"source": dr.Product("p", table(kg=[1]))}, {}, "cycle"),
+        ({"outputs": dr.Database("sqlite:///a.db", table="t", mode="upsert")}, {}, "needs a contract with a key"),
+        ({"outputs": dr.Rds("versions", version=1)}, {}, "only be read"),
         ({"source": None}, {}, "no source"),
         ({}, {"cache": True}, "code_version"),
         (

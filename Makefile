@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export DO_NOT_TRACK := 1
+export DAGSTER_DISABLE_TELEMETRY := 1
+
+.PHONY: setup demo ui test lint bench pin
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python -m examples.flights.demo
+
+ui: setup .demo/dagster/dagster.yaml
+	DAGSTER_HOME="$(CURDIR)/.demo/dagster" PATH="$(CURDIR)/$(BIN):$$PATH" dagster dev -w workspace.yaml -h 127.0.0.1
+
+.demo/dagster/dagster.yaml:
+	$(MAKE) demo
+
+test: setup
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: setup
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pins every package at the version that .venv has.
+pin:
+	$(BIN)/python -m pip freeze --exclude-editable --exclude uv > constraints.txt

@@ -1,0 +1,5 @@
+telemetry:
+  enabled: false
+concurrency:
+  runs:
+    max_concurrent_runs: 4

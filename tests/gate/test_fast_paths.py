@@ -1,0 +1,61 @@
+"""Each shortcut gives what the plain way gives."""
+
+from collections import Counter
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.text import matches
+from dataraft_core.gate import keys
+from dataraft_core.gate.patterns import matching
+from dataraft_core.gate.references import reference_test
+from dataraft_core.storage.scratch import Scratch
+
+steps = st.tuples(
+    st.sampled_from(["[A-Z]", "[A-Z0-9]", "[^a]", "[äA]", r"\d", r"\w", r"\.", "-", "A", "."]),
+    st.sampled_from(["", "{2}", "?"]),
+)
+integers = st.integers(-5, 5) | st.sampled_from([-(2**63), 2**63 - 1, 2**40])
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(steps, min_size=1, max_size=3),
+    st.lists(st.none() | st.text("AZ0a-.ä\n", max_size=3), min_size=1, max_size=9),
+)
+def test_byte_ranges_agree_with_re2(parts, values):
+    pattern, text = "".join(map("".join, parts)), pa.array(values * 601, pa.string())[1:]
+    found = matching(pattern, text)
+    found = [True] * len(text) if found is None else found.to_pylist()
+    assert all(
+        got == wanted
+        for got, wanted in zip(found, matches(text, pattern).to_pylist(), strict=True)
+        if wanted is not None
+    )
+
+
+@given(st.lists(st.none() | integers, max_size=40), st.sampled_from([0, 1 << 20]), st.booleans())
+def test_hashing_finds_exactly_the_repeated_keys_even_if_all_hashes_collide(values, budget, collide):
+    delivery = Delivery.of(iter(pa.table({"k": pa.array(values, pa.int64())}).to_batches(3) or [pa.table({"k": []})]))
+    hashes = (lambda table: np.zeros(table.num_rows, np.uint64)) if collide else keys._hashes
+    with (
+        mock.patch.multiple(keys, BUCKET_ROWS=4, _hashes=hashes),
+        mock.patch("dataraft_core.storage.scratch.MEMORY_BUDGET", budget),
+    ):
+        finder = keys.Duplicates(delivery, ["k"], Scratch())
+        found = finder.finish([finder.observe(table) for table in delivery.tables()])
+    counts = Counter(values)
+    assert found.tolist() == [row for row, value in enumerate(values) if value is not None and counts[value] > 1]
+
+
+@given(st.lists(integers), st.lists(st.none() | integers, min_size=1))
+def test_the_lookup_table_agrees_with_a_set(known, values):
+    failing = reference_test(pa.table({"k": pa.array(known, pa.int64())}))(
+        0, pa.table({"k": pa.array(values, pa.int64())})
+    )
+    expected = [value is not None and value not in known for value in values]
+    assert ([False] * len(values) if failing is None else failing.tolist()) == expected

@@ -1,0 +1,5 @@
+load_from:
+  - python_module:
+      module_name: examples.flights.definitions
+      working_directory: .
+      location_name: flights
