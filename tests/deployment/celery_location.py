@@ -1,4 +1,4 @@
-"""Products on the Celery executor. One port refuses the worker that tried it first, so its retry must move."""
+"""Products on the Celery executor. One port refuses the worker that tried it first, which the test then stops."""
 
 import os
 from pathlib import Path
@@ -36,6 +36,6 @@ products = [dr.Product("total", base, transform="SELECT sum(kg)::INT AS kg FROM 
 redis = os.environ["REDIS_URL"]
 executor = celery_executor.configured({"broker": redis, "backend": redis})
 defs = dg.Definitions.merge(
-    drd.build_definitions(products, retry_policy=dg.RetryPolicy(10), executor=executor),
+    drd.build_definitions(products, retry_policy=dg.RetryPolicy(10, delay=2), executor=executor),
     dg.Definitions(jobs=[dg.define_asset_job("everything")]),
 )
