@@ -102,7 +102,7 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
     """Paths stay as they are in Python, relative to the working directory."""
     found = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
     metrics = [item for item in found if isinstance(item, Metric)]
-    # A `DbtBinding` is known by its fields, since it is defined with Dagster's assets.
+    # A `DbtBinding` is known by its name, since it is defined with Dagster's assets.
     bindings = [item for item in found if type(item).__name__ == "DbtBinding"]
     sources = bindings[0].sources if bindings else {}
     roots = [*found, *(metric.product for metric in metrics), *sources.values()]

@@ -17,7 +17,7 @@ WEEKLY = dr.Contract({"week": "string", "id": "int64"}, key="id", version="1")
 
 
 def by_deltalake(release, **options):
-    return deltalake.DeltaTable(release.uri, version=release.version, **options).to_pyarrow_table()
+    return deltalake.DeltaTable(release.uri, version=release.version, **options).to_pyarrow_dataset().to_table()
 
 
 def test_every_type_reads_back_through_deltalake_alone(lake):
