@@ -120,6 +120,7 @@ def duckdb_queries(product):
     import duckdb
 
     connection, conditions = duckdb.connect(), {}
+    connection.execute("SET enable_progress_bar = false")
     for name, column in product.contract.columns.items():
         conditions |= {f"not_null:{name}": f"{name} IS NULL"} if column.required else {}
         conditions |= {f"min:{name}": f"{name} < {column.min}"} if column.min is not None else {}

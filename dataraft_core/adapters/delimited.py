@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
+from numpy.typing import NDArray
 
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
 from dataraft_core.adapters.textual import Block, empty_rows
@@ -19,7 +20,7 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import Positions
 from dataraft_core.errors import SourceError
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 6 << 20
 LONGEST_RECORD = 32 << 20
 _HEAD_BYTES = 1 << 20
 _LINE_BREAK = r"\r\n|\r|\n"
@@ -86,6 +87,8 @@ def _layout(lines: list[str], place: str, expected: Collection[str], delimiters:
         records, ends = _records(lines, delimiter)
         if found := locate_header(records, expected):
             candidates.append((*found, delimiter, records, ends))
+            if found[0][0] == len(expected) > 1:
+                break
     if not candidates:
         return None
     _, index, delimiter, records, ends = max(candidates, key=lambda candidate: candidate[0])
@@ -126,9 +129,10 @@ def _cut(stream: pa.NativeFile, rest: bytes, layout: _Layout) -> Iterator[tuple[
         # Line breaks at the very end are held back, since they may be the last thing in the file.
         body = len(data.rstrip(b"\r\n")) if more and data[-1:] in b"\r\n" else len(data)
         end = _after_last_line(data, body) if more else body
-        if b'"' in data and not _matches_whole(data, end, records.replace("*+", "*")):
-            end = re.match(records.encode(), data[:end]).end()  # type: ignore[union-attr]
-            if not more or len(data) - end > LONGEST_RECORD or not unfinished.match(data[end:].rstrip(b"\r\n")):
+        if b'"' in data and not _quotes_pair_up(np.frombuffer(data, np.uint8, end), layout.delimiter):
+            limit, end = end, re.match(records.encode(), data[:end]).end()  # type: ignore[union-attr]
+            hopeless = not more or len(data) - end > LONGEST_RECORD
+            if end < limit and (hopeless or not unfinished.match(data[end:].rstrip(b"\r\n"))):
                 yield data[:end], data[end : end + 1000].splitlines()[0]
                 return
         if len(data) - end > LONGEST_RECORD:
@@ -145,11 +149,15 @@ def _after_last_line(data: bytes, limit: int) -> int:
     return max(feed, data.rfind(b"\r", feed + 1, limit)) + 1
 
 
-def _matches_whole(data: bytes, end: int, pattern: str) -> bool:
-    """RE2 is many times faster than Python's `re`, but cannot say where a match stops."""
-    offsets = pa.array([0, end], pa.int32()).buffers()[1]
-    block = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
-    return pc.match_substring_regex(block, rf"\A{pattern}\z")[0].as_py()
+def _quotes_pair_up(codes: NDArray[np.uint8], delimiter: str) -> bool:
+    """The usual case, seen many times faster than by a pattern: quotes take turns to open a field and to close it."""
+    edge = np.zeros(256, bool)
+    edge[list(f'{delimiter}"\r\n'.encode())] = True
+    quotes = np.flatnonzero(codes == ord('"'))
+    # A block ends with a line break, which is what the index -1 finds before a quote at its very start.
+    return len(quotes) % 2 == 0 and bool(
+        edge.take(codes.take(quotes[::2] - 1)).all() and edge.take(codes.take(quotes[1::2] + 1)).all()
+    )
 
 
 def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) -> _Parsed:

@@ -1,5 +1,6 @@
 """A delivery: one snapshot of a table, as an ordered set of pieces."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,12 +11,14 @@ import pyarrow as pa
 from dataraft_core.delivery import frames
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import (
+    CachedPiece,
     FilteredPiece,
     Loader,
     MemoryPiece,
     Piece,
     Positions,
     hold,
+    joined,
     piece_rows,
     within,
 )
@@ -25,6 +28,7 @@ from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Delivery:
         self, work: Callable[[int, pa.Table], R], columns: Sequence[str] | None = None, encoded: bool = False
     ) -> Iterator[R]:
         """Call `work(position of the first row, rows)` for each part, on all cores. Results come in order."""
-        return in_parallel(lambda part: work(part[0], part[2]()), self._parts(columns, encoded))
+        return in_parallel(lambda part: work(part[0], part[2]()), self.parts(columns, encoded))
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return self.map(lambda _, table: table, columns)
@@ -100,7 +104,7 @@ class Delivery:
 
     def take(self, positions: Positions, columns: Sequence[str] | None = None) -> pa.Table:
         """The rows at sorted positions. Only the parts that hold one are read."""
-        wanted = ((within(positions, start, rows), load) for start, rows, load in self._parts(columns, True))
+        wanted = ((within(positions, start, rows), load) for start, rows, load in self.parts(columns, True))
         tables = in_parallel(
             lambda part: part[1]().take(part[0]).cast(self._schema_of(columns)),
             (part for part in wanted if len(part[0])),
@@ -114,6 +118,10 @@ class Delivery:
         pieces = (FilteredPiece(piece, within(positions, start, piece.rows)) for start, piece in self.placed())
         return replace(self, pieces=tuple(pieces), files=())
 
+    def cached(self, scratch: Scratch) -> "Delivery":
+        """The same delivery, for several passes."""
+        return replace(self, pieces=tuple(CachedPiece(piece, self.schema.names, scratch) for piece in self.pieces))
+
     def select(self, columns: Sequence[str]) -> "Delivery":
         same = set(columns) == set(self.schema.names)
         return replace(self, schema=self._schema_of(columns), files=self.files if same else ())
@@ -122,13 +130,18 @@ class Delivery:
         """Each piece, with the position of its first row."""
         return zip(itertools.accumulate((piece.rows for piece in self.pieces), initial=0), self.pieces, strict=False)
 
-    def _parts(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
-        start, names = 0, self._schema_of(columns).names
-        for piece in self.pieces:
-            for rows, load in piece.parts(names, encoded):
-                if rows:
-                    yield start, rows, load
-                start += rows
+    def parts(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
+        """Each part's first position, row count and loader. Small ones are joined, since each has a fixed cost."""
+        start, names, size = 0, self._schema_of(columns).names, piece_rows(len(self.schema))
+        found = ((rows, load) for piece in self.pieces for rows, load in piece.parts(names, encoded) if rows)
+        for group in _gathered(found, lambda part: part[0], size):
+            rows = sum(rows for rows, _ in group)
+            yield (
+                start,
+                rows,
+                group[0][1] if len(group) == 1 else functools.partial(joined, [load for _, load in group]),
+            )
+            start += rows
 
     def _schema_of(self, columns: Sequence[str] | None) -> pa.Schema:
         if columns is None:
@@ -143,14 +156,22 @@ class Delivery:
 
 def _regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     """The same rows in tables of about `size` rows."""
-    waiting, rows = [], 0
-    for table in tables:
-        even = -(-table.num_rows // -(-table.num_rows // size)) if table.num_rows else 1
-        for start in range(0, table.num_rows, even):
-            waiting.append(table.slice(start, even))
-            rows += waiting[-1].num_rows
-            if rows * 2 >= size:
-                yield pa.concat_tables(waiting)
-                waiting, rows = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting)
+
+    def slices(table: pa.Table) -> Iterator[pa.Table]:
+        even = -(-table.num_rows // -(-table.num_rows // size))
+        return (table.slice(start, even) for start in range(0, table.num_rows, even))
+
+    small = (part for table in tables if table.num_rows for part in slices(table))
+    return map(pa.concat_tables, _gathered(small, len, size))
+
+
+def _gathered(items: Iterable[T], rows: Callable[[T], int], size: int) -> Iterator[list[T]]:
+    """Consecutive items, in groups of at least half of `size` rows."""
+    group, count = [], 0
+    for item in items:
+        group.append(item)
+        if (count := count + rows(item)) * 2 >= size:
+            yield group
+            group, count = [], 0
+    if group:
+        yield group

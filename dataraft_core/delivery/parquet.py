@@ -65,6 +65,8 @@ class ParquetPiece:
     @functools.cached_property
     def _repetitive(self) -> list[str]:
         """The string columns that are stored in few bytes a row, which means as a small dictionary."""
+        if self.rows * 8 < piece_rows(len(self.schema)):
+            return []
         group = self.metadata.row_group(self.groups[0])
         strings = {field.name for field in self.schema if field.type == pa.string()}
         chunks = (group.column(index) for index in range(group.num_columns))
@@ -82,6 +84,8 @@ class ParquetPiece:
             stays = column.type == target or (encoded and pa.types.is_dictionary(column.type))
             return column if stays else column.cast(target)
 
+        if table.schema.equals(self.schema) and table.column_names == columns:
+            return table.replace_schema_metadata()
         return pa.table([shaped(name) for name in columns], names=columns) if columns else table
 
 
@@ -120,7 +124,7 @@ def write_blob(delivery: Delivery, scratch: Scratch) -> Blob:
     names = delivery.schema.names
     # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
     encoded = all(arrow in SCALARS.values() for arrow in delivery.schema.types)
-    tables = (load() for piece in delivery.pieces for _, load in piece.parts(names, encoded))
+    tables = (load().combine_chunks() for _, _, load in delivery.parts(names, encoded))
     if delivery.rows <= piece_rows(len(names)) and scratch.reserve(8 * delivery.rows * len(names)):
         sink = pa.BufferOutputStream()
         write_parquet(tables, delivery.schema, sink)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
 PIECE_ROWS = 1 << 17
-PIECE_CELLS = 1 << 22
+PIECE_CELLS = 1 << 23
 
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.int64]
@@ -85,6 +85,31 @@ class FilteredPiece:
             start += rows
 
 
+@dataclass(eq=False)
+class CachedPiece:
+    """Another piece, which is decoded only once if there is room for all of its `names`."""
+
+    piece: Piece
+    names: Sequence[str]
+    scratch: Scratch
+    _table: pa.Table | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.piece.rows
+
+    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+        if self._table is not None or (self.rows <= 3 * piece_rows(len(self.names)) and self.scratch.has_room):
+            return iter([(self.rows, functools.partial(self._load, columns, encoded))])
+        return self.piece.parts(columns, encoded)
+
+    def _load(self, columns: Sequence[str], encoded: bool) -> pa.Table:
+        if (table := self._table) is None:
+            table = joined([load for _, load in self.piece.parts(self.names, True)])
+            self._table = table if self.scratch.reserve(table.nbytes) else None
+        return table.select(columns) if encoded else decoded(table.select(columns))
+
+
 def hold(table: pa.Table, scratch: Scratch) -> Piece:
     """Keep a table in memory while there is room, else in a file."""
     if scratch.reserve(table.nbytes):
@@ -111,7 +136,46 @@ def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
 
 
 def as_mask(flags: pa.ChunkedArray | pa.Array, nulls: bool = False) -> Mask:
-    return whole(flags.fill_null(nulls) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+    """numpy unpacks bits many times faster than Arrow does."""
+    bits = whole(flags)
+    if not len(bits):
+        return np.zeros(0, bool)
+
+    def unpacked(buffer: pa.Buffer) -> Mask:
+        found = np.unpackbits(
+            np.frombuffer(buffer, np.uint8)[bits.offset // 8 :], count=len(bits) + bits.offset % 8, bitorder="little"
+        )
+        return found[bits.offset % 8 :].view(bool)
+
+    validity, values = bits.buffers()
+    if not bits.null_count:
+        return unpacked(values)
+    return unpacked(values) | ~unpacked(validity) if nulls else unpacked(values) & unpacked(validity)
+
+
+def stored_numbers(values: pa.Array) -> NDArray[Any]:
+    """The buffer of an integer or float array, without a copy. What stands in the place of a null is arbitrary."""
+    kind = np.dtype(values.type.to_pandas_dtype())
+    return np.frombuffer(values.buffers()[1] or b"", kind, len(values), values.offset * kind.itemsize)
+
+
+def as_flags(mask: Mask) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, pa.py_buffer(np.packbits(mask, bitorder="little"))], 0)
+
+
+def joined(loaders: Sequence[Loader]) -> pa.Table:
+    """Several small parts as one. A column stays a dictionary only if it is one in all of them."""
+    tables = [load() for load in loaders]
+    if not tables[0].num_columns:
+        return pa.table([pa.nulls(sum(table.num_rows for table in tables))], names=["rows"]).select([])
+    if any(table.schema != tables[0].schema for table in tables):
+        tables = [decoded(table) for table in tables]
+    return pa.concat_tables(tables)
+
+
+def decoded(table: pa.Table) -> pa.Table:
+    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
+    return table if kinds == table.schema.types else table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
 def _without(load: Loader, dropped: Positions) -> pa.Table:
@@ -121,6 +185,6 @@ def _without(load: Loader, dropped: Positions) -> pa.Table:
     keep = np.ones(table.num_rows, bool)
     keep[dropped] = False
     # Filtering column by column copies whole runs of rows, where `Table.filter` takes one row at a time.
-    flags = pa.array(keep)
+    flags = as_flags(keep)
     kept = [column.filter(flags) for column in table.columns]
     return pa.table(kept, schema=table.schema) if kept else table.slice(len(dropped))

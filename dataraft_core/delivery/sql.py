@@ -27,15 +27,33 @@ Tables = Mapping[str, Delivery | pa.Table]
 Parameters = Mapping[str, Any] | Sequence[Any] | None
 
 _starting = threading.Lock()
+_this_thread = threading.local()
 
 
 def fetch(query: str, tables: Tables, parameters: Parameters = None) -> pa.Table:
     """Run one query on the calling thread alone, so that even a floating-point sum always comes out the same."""
     with _session(tables, serial=True) as session:
-        statements = session.extract_statements(query)
-        if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-            raise DefinitionError("Only a single SELECT can run here.")
+        _require_select(session, query)
         return _relation(session, query, parameters).to_arrow_table(PIECE_ROWS)
+
+
+def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa.Table:
+    """`fetch` over `input`, for a query that runs on part after part. Each thread sets up its session only once."""
+    sessions = vars(_this_thread).setdefault("sessions", {})
+    key = (query, rows.schema, os.getpid())
+    if key not in sessions:
+        if len(sessions) >= 8:
+            sessions.clear()
+        session, slot = _cursor(serial=True), _Scannable(rows)
+        _require_select(session, query)
+        session.register("input", slot)
+        sessions[key] = (session, slot)
+    session, slot = sessions[key]
+    slot.rows = rows
+    try:
+        return _relation(session, query, parameters).to_arrow_table(PIECE_ROWS)
+    finally:
+        slot.rows = rows.schema.empty_table()
 
 
 def derive(query: str, tables: Tables, parameters: Parameters, scratch: Scratch) -> Delivery:
@@ -55,7 +73,7 @@ def diagnose(error: BaseException) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Scannable:
     """Gives DuckDB a fresh stream for each scan, so a query may read a table twice."""
 
@@ -68,15 +86,24 @@ class _Scannable:
         return (self.rows.reader() if isinstance(self.rows, Delivery) else self.rows).__arrow_c_stream__()
 
 
+def _require_select(session: duckdb.DuckDBPyConnection, query: str) -> None:
+    statements = session.extract_statements(query)
+    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+        raise DefinitionError("Only a single SELECT can run here.")
+
+
+def _cursor(serial: bool) -> duckdb.DuckDBPyConnection:
+    with _starting:
+        return _database(serial, os.getpid()).cursor()
+
+
 def _relation(session: duckdb.DuckDBPyConnection, query: str, parameters: Parameters) -> duckdb.DuckDBPyRelation:
     return session.sql(query, params=parameters or None)
 
 
 @contextlib.contextmanager
 def _session(tables: Tables, serial: bool) -> Iterator[duckdb.DuckDBPyConnection]:
-    with _starting:
-        session = _database(serial, os.getpid()).cursor()
-    with session:
+    with _cursor(serial) as session:
         for name, rows in tables.items():
             session.register(name, _Scannable(rows))
         yield session

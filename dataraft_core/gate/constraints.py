@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.types import is_list
-from dataraft_core.delivery.pieces import Mask, as_mask, whole
+from dataraft_core.delivery.pieces import Mask, as_mask, stored_numbers, whole
 from dataraft_core.gate.part import RowTest
 from dataraft_core.gate.patterns import matching
 
@@ -25,13 +25,15 @@ class ValueTest:
     nulls_fail: bool = False
 
     def __call__(self, start: int, table: pa.Table) -> Mask | None:
-        values = whole(table[self.column])
+        values = whole(table.column(self.column))
         encoded = pa.types.is_dictionary(values.type)
         distinct = values.dictionary if encoded else values
         passing = self.acceptable(distinct)
-        if passing is None or pc.all(passing, min_count=0).as_py():
+        if passing is None or not passing.false_count:
             return _nulls(values) if self.nulls_fail else None
-        failing = ~as_mask(passing.take(values.indices) if encoded else passing, nulls=True)
+        failing = ~as_mask(passing, nulls=True)
+        if encoded:
+            failing = failing.take(stored_numbers(values.indices), mode="clip")
         if (nulls := _nulls(values)) is None:
             return failing
         return failing | nulls if self.nulls_fail else failing & ~nulls

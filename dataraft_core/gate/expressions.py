@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import Sql, condition
 from dataraft_core.delivery.pieces import Mask, as_mask
-from dataraft_core.delivery.sql import fetch
+from dataraft_core.delivery.sql import fetch_again
 from dataraft_core.errors import DataRaftError
 
 
@@ -25,7 +25,7 @@ def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date
     selected = ", ".join(f'{enclosed(sql)} AS " rule {number}"' for number, sql in enumerate(parsed))
     try:
         rows = table.select(list(columns) or table.column_names[:1])
-        verdicts = fetch(f"SELECT {selected} FROM input", {"input": rows}, parameters(parsed, business_date))
+        verdicts = fetch_again(f"SELECT {selected} FROM input", rows, parameters(parsed, business_date))
         if verdicts.num_rows != table.num_rows:
             raise DataRaftError("it does not give one verdict for each row.")
         return {

@@ -58,6 +58,11 @@ class _Gate:
         rules = {name: rule for name, rule in self.product.rules.items() if self._can_run(name, rule, typed)}
         sieves = {name: rule for name, rule in rules.items() if rule.action == "quarantine"}
         if sieves:
+            typed = (
+                typed.cached(self.context.scratch)
+                if self.read.origin.blobs and not self.read.origin.notation
+                else typed
+            )
             self._check_rows(typed, sieves, with_contract=False)
             self.set_aside = rows_of(self.failures, sieves)
         kept = typed.without(positions_of(self.set_aside))

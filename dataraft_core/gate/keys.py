@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Positions, whole
-from dataraft_core.delivery.sql import fetch
+from dataraft_core.delivery.pieces import Mask, Positions, as_mask, stored_numbers, whole
+from dataraft_core.delivery.sql import fetch, fetch_again
 from dataraft_core.gate.part import without_nan
 from dataraft_core.storage.scratch import Scratch
 
@@ -21,7 +21,6 @@ Hashes = NDArray[np.uint64]
 BUCKET_ROWS = 1 << 18
 _MOST_BUCKET_BITS = 7
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
-_FILTER_BITS = 22
 _POSITION = " position"
 
 
@@ -47,9 +46,24 @@ class Duplicates:
     columns: Sequence[str]
     scratch: Scratch
 
-    def observe(self, table: pa.Table) -> _Run:
-        keys = table.select(self.columns)
-        hashes = _hashes(keys.drop_null() if any(column.null_count for column in keys.columns) else keys)
+    def observe(self, table: pa.Table) -> _Run | pa.Table:
+        """Integer keys are kept as they are while there is room, since they may need no hashing."""
+        keys = _complete(table.select(self.columns))[0]
+        return keys if _is_integer(keys) and self.scratch.reserve(keys.nbytes) else self._run(keys)
+
+    def finish(self, notes: Sequence[_Run | pa.Table]) -> Positions:
+        if all(isinstance(note, pa.Table) for note in notes) and _dense_and_distinct(notes):
+            return np.empty(0, np.int64)
+        runs = list(in_parallel(lambda note: note if isinstance(note, _Run) else self._run(note), notes))
+
+        def repeated(index: int) -> Hashes:
+            return _repeated(np.concatenate([run.bucket(index) for run in runs]))
+
+        suspects = np.concatenate(list(in_parallel(repeated, range(2**self._bits))))
+        return self._confirm(np.unique(suspects)) if len(suspects) else np.empty(0, np.int64)
+
+    def _run(self, keys: pa.Table) -> _Run:
+        hashes = _hashes(keys)
         starts = np.array([0, len(hashes)])
         if self._bits:
             buckets = (hashes >> np.uint64(64 - self._bits)).astype(np.uint8)
@@ -64,35 +78,57 @@ class Duplicates:
         hashes.tofile(folder.path(name))
         return _Run(folder.path(name), starts)
 
-    def finish(self, runs: Sequence[_Run]) -> Positions:
-        def repeated(index: int) -> Hashes:
-            return _repeated(np.concatenate([run.bucket(index) for run in runs]))
-
-        suspects = np.concatenate(list(in_parallel(repeated, range(2**self._bits)))) if runs else np.empty(0, np.uint64)
-        return self._confirm(np.unique(suspects)) if len(suspects) else np.empty(0, np.int64)
-
     @functools.cached_property
     def _bits(self) -> int:
         """How many of a hash's top bits choose its bucket."""
         return min((self.delivery.rows // BUCKET_ROWS).bit_length(), _MOST_BUCKET_BITS)
 
     def _confirm(self, suspects: Hashes) -> Positions:
-        shift = np.uint64(64 - _FILTER_BITS)
-        likely = np.zeros(1 << _FILTER_BITS, bool)
+        bits = min(len(suspects).bit_length() + 8, 26)
+        likely, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
         likely[suspects >> shift] = True
 
         def candidates(start: int, table: pa.Table) -> pa.Table:
-            numbered = without_nan(table).append_column(_POSITION, pa.array(np.arange(start, start + table.num_rows)))
-            numbered = numbered.drop_null() if any(column.null_count for column in numbered.columns) else numbered
-            hashes = _hashes(numbered.select(self.columns))
-            near = np.flatnonzero(likely[(hashes >> shift).view(np.int64)])
-            nearest = suspects.take(np.searchsorted(suspects, hashes[near]), mode="clip")
-            return numbered.take(near[nearest == hashes[near]])
+            keys, present = _complete(without_nan(table))
+            hashes = _hashes(keys)
+            near = np.flatnonzero(likely.take((hashes >> shift).view(np.int64)))
+            near = near[suspects.take(np.searchsorted(suspects, hashes[near]), mode="clip") == hashes[near]]
+            positions = near if present is None else np.flatnonzero(present)[near]
+            return keys.take(near).append_column(_POSITION, pa.array(positions + start))
 
         rows = Delivery.of(self.delivery.map(candidates, self.columns), self.scratch)
         columns = ", ".join(map(quote, self.columns))
         query = f'SELECT "{_POSITION}" FROM input QUALIFY count(*) OVER (PARTITION BY {columns}) > 1'
         return np.sort(fetch(query, {"input": rows}).column(0).to_numpy())
+
+
+def _complete(keys: pa.Table) -> tuple[pa.Table, Mask | None]:
+    """The keys that hold no null and, unless that is all of them, which they are."""
+    if not any(column.null_count for column in keys.columns):
+        return keys, None
+    present = np.logical_and.reduce([as_mask(column.is_valid()) for column in keys.columns])
+    return keys.filter(present), present
+
+
+def _is_integer(keys: pa.Table) -> bool:
+    return keys.num_columns == 1 and pa.types.is_integer(keys.schema.types[0])
+
+
+def _dense_and_distinct(parts: Sequence[pa.Table]) -> bool:
+    """Ids from a narrow range each tick a byte. They are distinct if there are as many ticks as ids."""
+    ids = [stored_numbers(whole(part.column(0))) for part in parts if part.num_rows]
+    if not ids:
+        return True
+    low, high, count = min(int(each.min()) for each in ids), max(int(each.max()) for each in ids), sum(map(len, ids))
+    if high - low > 8 * count:
+        return False
+    ticks = np.zeros(high - low + 1, bool)
+
+    def tick(each: NDArray[np.int64]) -> None:
+        ticks[np.subtract(each, low, dtype=np.int64)] = True
+
+    list(in_parallel(tick, ids))
+    return np.count_nonzero(ticks) == count
 
 
 def _repeated(hashes: Hashes) -> Hashes:
@@ -110,7 +146,7 @@ def _repeated(hashes: Hashes) -> Hashes:
 
 def _hashes(keys: pa.Table) -> Hashes:
     """Equal keys get equal hashes, spread evenly over 64 bits."""
-    if keys.num_columns == 1 and pa.types.is_integer(keys.schema.types[0]):
+    if _is_integer(keys):
         return whole(keys.column(0)).to_numpy().astype(np.int64, copy=False).view(np.uint64) * _SPREAD
-    hashed = fetch(f"SELECT hash({', '.join(map(quote, keys.column_names))}) FROM input", {"input": keys})
+    hashed = fetch_again(f"SELECT hash({', '.join(map(quote, keys.column_names))}) FROM input", keys)
     return whole(hashed.column(0)).to_numpy() * _SPREAD

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.convert import nan_as_null
-from dataraft_core.delivery.pieces import Mask, whole
+from dataraft_core.delivery.pieces import Mask, stored_numbers, whole
 from dataraft_core.delivery.text import text_bytes
 from dataraft_core.gate.expressions import row_failures
 from dataraft_core.gate.rows import RowSet, row_set
@@ -35,8 +35,8 @@ class Tally:
         self.errors = other.errors | self.errors
 
     def mark(self, name: str, start: int, failing: Mask | None) -> None:
-        if failing is not None and len(positions := np.flatnonzero(failing)):
-            self.failures[name] = row_set(positions + start)
+        if failing is not None and failing.any():
+            self.failures[name] = row_set(np.flatnonzero(failing) + start)
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,7 @@ class Inspection:
     def __call__(self, start: int, table: pa.Table) -> Tally:
         table = table.combine_chunks()
         for column in table.columns if self.untrusted else ():
-            if column.type != pa.string() or text_bytes(whole(column)).max(initial=0) > 127:
-                column.validate(full=True)
+            _validate(whole(column))
         table = without_nan(table)
         tally = Tally(notes={name: [observe(table)] for name, observe in self.observers.items()})
         for name, test in self.tests.items():
@@ -75,14 +74,16 @@ def without_nan(table: pa.Table) -> pa.Table:
     return table
 
 
+def _validate(values: pa.Array) -> None:
+    values = values.dictionary if pa.types.is_dictionary(values.type) else values
+    is_ascii = values.type == pa.string() and text_bytes(values).max(initial=0) < 128
+    if not is_ascii and not pa.types.is_primitive(values.type):
+        values.validate(full=True)
+
+
 def _may_hold_nan(values: pa.Array) -> bool:
     """numpy's minimum is NaN if any value is, and is the quickest way to tell."""
-    if not len(values):
-        return False
-    stored = np.frombuffer(
-        values.buffers()[1], f"f{values.type.byte_width}", len(values), values.offset * values.type.byte_width
-    )
-    return bool(np.isnan(stored.min()))
+    return bool(np.isnan(stored_numbers(values).min(initial=0)))
 
 
 def combine(tallies: Iterable[Tally]) -> Tally:

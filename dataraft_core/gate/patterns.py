@@ -5,10 +5,9 @@ import re
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dataraft_core.delivery.pieces import as_mask
+from dataraft_core.delivery.pieces import as_flags, as_mask
 from dataraft_core.delivery.text import matches, text_bytes
 
 _STEP = re.compile(r"(\[[^][\\]+\]|\\[dw]|\\[^A-Za-z0-9]|[A-Za-z0-9 _:/#@-])(?:\{([1-9]\d?)\})?")
@@ -21,17 +20,19 @@ def matching(pattern: str, text: pa.Array) -> pa.Array | None:
     if ranges is None:
         return matches(text, pattern)
     width = ranges.shape[2] // _TILE
-    doubtful = pc.binary_length(text).fill_null(-1).to_numpy() != width
+    doubtful = np.diff(np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, text.offset * 4)) != width
+    if text.null_count:
+        doubtful |= as_mask(text.is_null())
     if not doubtful.any():
         doubtful[_outside(text_bytes(text), ranges) // width] = True
     else:
         fitting = np.flatnonzero(~doubtful)
-        doubtful[fitting[_outside(text_bytes(text.filter(~doubtful)), ranges) // width]] = True
+        doubtful[fitting[_outside(text_bytes(text.filter(as_flags(~doubtful))), ranges) // width]] = True
     if not doubtful.any():
         return None
     passing = ~doubtful
-    passing[doubtful] = as_mask(matches(text.filter(doubtful), pattern))
-    return pa.array(passing)
+    passing[doubtful] = as_mask(matches(text.filter(as_flags(doubtful)), pattern))
+    return as_flags(passing)
 
 
 def _outside(data: NDArray[np.uint8], ranges: NDArray[np.uint8]) -> NDArray[np.int64]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.convert import convert, nan_as_null
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Mask, whole
+from dataraft_core.delivery.pieces import Mask, as_flags, stored_numbers, whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.constraints import ValueTest, among
@@ -45,9 +45,9 @@ def reference_test(known: pa.Table) -> RowTest:
 
 def _looked_up(low: int, present: Mask, values: pa.Array) -> pa.Array:
     """Integers in a narrow range index a table of flags, whose last entry stands for all that are outside it."""
-    numbers = (values.fill_null(0) if values.null_count else values).to_numpy()
+    numbers = stored_numbers(values)
     offsets = np.subtract(numbers, low, dtype=np.int64).view(np.uint64)
-    return pa.array(present.take(np.minimum(offsets, len(present) - 1, out=offsets).view(np.int64)))
+    return as_flags(present.take(np.minimum(offsets, len(present) - 1, out=offsets).view(np.int64)))
 
 
 @dataclass(frozen=True)

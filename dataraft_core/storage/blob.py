@@ -1,11 +1,12 @@
 """A file's bytes, held so that what is checked is what is published."""
 
 import contextlib
-import functools
 import hashlib
 import shutil
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -16,6 +17,7 @@ from dataraft_core.storage.scratch import Scratch
 
 SMALL = 32 << 20
 """Files up to this size are held in memory."""
+_HASHING: "WeakKeyDictionary[Blob, threading.Lock]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +38,21 @@ class Blob:
         if not info.is_file:
             raise MissingSourceError(f"There is no file {label}.")
         original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns))
-        if scratch.copies == "none" or (scratch.copies == "small" and folder.local and info.size > SMALL):
+        in_memory = scratch.copies != "none" and info.size <= SMALL and scratch.reserve(info.size)
+        if not in_memory and (scratch.copies == "none" or (scratch.copies == "small" and folder.local)):
             return original
         with original.open() as source:
-            if info.size <= SMALL and scratch.reserve(info.size):
+            if in_memory:
                 return cls(label, source.read_buffer())
-            home, copy = scratch.new_file("")
+            home, copy = scratch.new_file(".parquet" if name.endswith(".parquet") else "")
             if folder.local:
                 shutil.copyfile(folder.path(name), home.path(copy))
             else:
                 pafs.copy_files(folder.path(name), home.path(copy), folder.filesystem, home.filesystem)
-        return cls(label, (home, copy), scratch)
+        snapshot = cls(label, (home, copy), scratch)
+        if scratch.copies == "all" and info.size > SMALL:
+            threading.Thread(target=snapshot._get_ready, daemon=True).start()
+        return snapshot
 
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
@@ -61,23 +67,26 @@ class Blob:
         finally:
             self._check_unchanged()
 
-    @functools.cached_property
+    @property
     def size(self) -> int:
         with self.open() as file:
             return file.size()
 
-    @functools.cached_property
+    @property
     def sha256(self) -> str:
-        digest = hashlib.sha256()
-        with self.open() as file:
-            while block := file.read_buffer(1 << 20):
-                digest.update(block)
-        return digest.hexdigest()
+        with _HASHING.setdefault(self, threading.Lock()):
+            if "_sha256" not in vars(self):
+                digest = hashlib.sha256()
+                with self.open() as file:
+                    while block := file.read_buffer(1 << 20):
+                        digest.update(block)
+                vars(self)["_sha256"] = digest.hexdigest()
+        return vars(self)["_sha256"]
 
     def hashed_elsewhere(self, sha256: str, owner: Scratch | None = None) -> "Blob":
         """The same file, with the digest that another process has worked out."""
         known = Blob(self.label, self.content, owner or self.owner, self.stamp)
-        vars(known)["sha256"] = sha256
+        vars(known)["_sha256"] = sha256
         return known
 
     def store(self, folder: Folder, name: str) -> None:
@@ -87,6 +96,13 @@ class Blob:
             return
         with self.open() as file:
             folder.write(name, file.read_buffer())
+
+    def _get_ready(self) -> None:
+        """Hash a large copy, and let the disk have it, while the gate runs. A failure shows when they are needed."""
+        with contextlib.suppress(OSError):
+            _ = self.sha256
+            if self.content[1].endswith(".parquet"):
+                self.content[0].sync(self.content[1])
 
     def _check_unchanged(self) -> None:
         if self.stamp:

@@ -30,6 +30,10 @@ class Scratch:
         self._room = MEMORY_BUDGET
         self._guard = threading.Lock()
 
+    @property
+    def has_room(self) -> bool:
+        return self._room > MEMORY_BUDGET // 2
+
     def reserve(self, size: int) -> bool:
         """Whether `size` more bytes may stay in memory."""
         with self._guard:

@@ -5,10 +5,14 @@ from unittest import mock
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dataraft_core as dr
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import as_flags, as_mask
 from dataraft_core.delivery.text import matches
 from dataraft_core.gate import keys
 from dataraft_core.gate.patterns import matching
@@ -59,3 +63,16 @@ def test_the_lookup_table_agrees_with_a_set(known, values):
     )
     expected = [value is not None and value not in known for value in values]
     assert ([False] * len(values) if failing is None else failing.tolist()) == expected
+
+
+@given(st.lists(st.none() | st.booleans(), max_size=30), st.integers(0, 12), st.booleans())
+def test_unpacking_bits_agrees_with_arrow(flags, offset, nulls):
+    expected = [nulls if flag is None else flag for flag in flags[offset:]]
+    mask = as_mask(pa.array(flags, pa.bool_())[offset:], nulls)
+    assert mask.tolist() == as_flags(mask).to_pylist() == expected
+
+
+@pytest.mark.parametrize("repeats", [1, 50_000])
+def test_malformed_text_in_a_parquet_file_is_never_published(repeats):
+    pq.write_table(pa.table({"name": pa.array([b"\xff"] * repeats).view(pa.string())}), "in.parquet")
+    assert dr.run(dr.Product("p", "in.parquet", outputs="lake"), stop_on_failure=False).status == "error"
