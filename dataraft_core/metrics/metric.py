@@ -27,10 +27,15 @@ class Metric(Definition):
     time: Text | None = None
     kind: Literal["flow", "stock"] | None = None
     """A flow adds up over dates, as sales do. A stock, such as a balance, holds for one date at a time."""
-    timezone: Zone = "UTC"
-    """Where a day begins, if the time column holds instants."""
+    timezone: Zone | None = None
+    """Where a day begins, if the time column holds instants. By default, where a daily product's does, else in UTC."""
     approved_by: Text | None = None
     description: str | None = None
+
+    def __post_init__(self) -> None:
+        daily = self.product.daily if isinstance(self.product, Product) else None
+        object.__setattr__(self, "timezone", self.timezone or (daily.timezone if daily else "UTC"))
+        super().__post_init__()
 
     @property
     def product_id(self) -> str | None:

@@ -153,3 +153,14 @@ def test_grouped_sums_equal_plain_ones(rows):
     result = unpublished(table(g=[g for g, _ in rows], x=[x for _, x in rows]))
     found = dr.measure(dr.Metric("m", "sum(x)", dimensions="g"), result, by="g").collect().to_pydict()
     assert dict(zip(*found.values(), strict=True)) == {g: sum(x for h, x in rows if h == g) for g, _ in rows}
+
+
+def test_a_day_begins_where_the_daily_products_does(lake):
+    daily = dr.Daily("day", start="2026-05-01", timezone="America/New_York")
+    product = dr.Product("p", partition_by=daily, outputs=lake)
+    late_evening = datetime.fromisoformat("2026-05-02T03:00Z")
+    result = dr.run(product, pa.table({"day": [date(2026, 5, 1)], "at": [late_evening]}), business_date="2026-05-01")
+    count = dr.Metric("n", "count(*)", product, time="at", kind="flow", approved_by="team:ops")
+    dr.freeze_report(lake, "may", dr.measure(count, result, at="2026-05-01"))
+    assert dr.verify_report(lake, "may").figures[0].recomputed.value == 1
+    assert dr.measure(count.replace(timezone="UTC"), result, at="2026-05-02").value == 1
