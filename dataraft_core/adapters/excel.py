@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from dataraft_core.adapters.excel_formulas import uncalculated
 from dataraft_core.adapters.excel_writer import write_workbook
 from dataraft_core.adapters.file import compression_of, format_suffix
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
@@ -54,6 +55,11 @@ class Excel(TextFile):
         try:
             with blob.open() as file:
                 sheet = self._chosen(calamine.CalamineWorkbook.from_filelike(file), calamine, blob.label, expected)
+                if sheet and (cell := uncalculated(file, sheet.name, below=len(sheet.above))):
+                    raise SourceError(
+                        f"{blob.label}[{sheet.name}] has a formula with no stored result in {cell}. "
+                        "Open the workbook in a spreadsheet program, and save it."
+                    )
         except calamine.PasswordError as error:
             raise SourceError(f"{blob.label} is protected by a password. Save it without one.") from error
         except calamine.CalamineError as error:

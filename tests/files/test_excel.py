@@ -70,6 +70,28 @@ def test_the_sheet_is_found_by_the_contract_or_named():
     assert "Set sheet=" in str(checked(workbook(May=[["qty"], [1]], June=[["qty"], [2]]), {"qty": "int8"}).error)
 
 
+@pytest.mark.parametrize("chunk", [7, 1 << 20])
+@pytest.mark.parametrize(
+    ("cell", "refused"),
+    [
+        ('<c r="B2"><f>A2*2</f><v></v></c>', True),
+        ('<c r="B2" s="0"><f>A2*2</f><v /></c>', True),
+        ('<c r="B2"><f t="shared" si="0"/></c>', True),
+        ('<c r="B2"><f>A2*2</f><v>2</v></c>', False),
+        ('<c r="B2" t="str"><f>""</f><v></v></c>', False),
+    ],
+)
+def test_a_formula_that_was_never_calculated_is_not_taken_for_null(cell, refused, chunk, monkeypatch):
+    monkeypatch.setattr("dataraft_core.adapters.excel_formulas.CHUNK", chunk)
+    original = workbook(other=[["a", "b"], [1, 8]], data=[["a", "b"], [1, 7]])
+    with zipfile.ZipFile(original) as old, zipfile.ZipFile("edited.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'<c r="B2"><v>7</v></c>', cell.encode()))
+    result = checked(dr.Excel("edited.xlsx", sheet="data"))
+    assert (result.ok, "no stored result in B2" in str(result.error)) == (not refused, refused)
+    assert checked(dr.Excel("edited.xlsx", sheet="other")).ok
+
+
 def test_text_is_never_a_formula():
     texts = ["=1+1", "{=1+1}", "@A1", "http://example.org", "<r></r></is><f>1+1</f><is><r></r>"]
     dr.run(dr.Product("p", table(**{"=A2": texts}), outputs="t.xlsx"))
