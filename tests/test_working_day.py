@@ -147,9 +147,9 @@ def test_a_working_day(dataraft, at, monkeypatch):
         dataraft(f"{waived} --data {edited(day, lambda _, rows: rows.pop(), 'other.csv')}", code=3)
         assert "mostly_departed waived" in dataraft(waived)
     dataraft("run flights --date 2013-01-01..2013-01-31 --date 2013-03-01..2013-03-31")
-    before, mean_delay = lake.release("flights"), dr.load_project("day_1.py").metrics["mean_delay"]
+    before = lake.release("flights")
     assert before.collect(["month"])["month"].to_pylist().count(2) == 24_951
-    dr.freeze_report(lake, "2013-q1", [dr.measure(mean_delay, before, between=("2013-01-01", "2013-03-31"))])
+    assert "5.8578" in dataraft("report freeze 2013-q1 mean_delay --date 2013-01-01..2013-03-31")
 
     at(8, "11:30")
 

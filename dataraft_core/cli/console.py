@@ -29,7 +29,12 @@ if TYPE_CHECKING:
 _AS_OPTIONS = {
     r"\nAfter the repair, call retry_ports.*": "",
     r"Call retry_ports\(product, '\S+'\), or run:": "Run:",
-    r"Set (encoding|sheet)= on the source": r"Set the source's option `\1`",
+    r"Set (encoding|sheet)=(?: on the source)?": r"Set the source's option `\1`",
+    r"cache=True": "--cache",
+    r"pass adopt=True": "set the port's option `adopt`",
+    r"name the partitions to roll back": r"\g<0>, with --date or --partition",
+    r"Give at=, or by='(.+)'": r"Give one --date, or --by \1",
+    r"neither at= nor between=": "no --date",
     r"skip_unsupported=True": "--skip-unsupported",
     r"references=\{'(\S+)': \.\.\.\}": r"--reference \1=SOURCE",
     r"Choose one by name:": "Choose one with --table:",
@@ -47,6 +52,7 @@ class Shell:
 
     def __init__(self, file: str | None, as_json: bool) -> None:
         self.file, self.as_json, self.code = file, as_json, Exit.OK
+        self.wording = dict(_AS_OPTIONS)
         self.out, self.err = _console(sys.stdout), _console(sys.stderr)
 
     @property
@@ -82,7 +88,7 @@ class Shell:
 
     def reword(self, text: str) -> str:
         """A message with no secret of the project, with options for keywords, and with paths as seen from here."""
-        for python, option in _AS_OPTIONS.items():
+        for python, option in self.wording.items():
             text = re.sub(python, option, text)
         return re.sub(rf"(?<![^\s(]){re.escape(str(Path.cwd()))}/(?=\S)", "", self.masked(text))
 
@@ -105,6 +111,10 @@ def shell_for(file: str | None, as_json: bool) -> Iterator[Shell]:
         shell.answer({"error": {"kind": type(error).__name__, "message": shell.masked(explain(error))}})
         shell.code = code_of_error(error)
     raise typer.Exit(shell.code)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _console(stream: Any) -> Console:

@@ -101,7 +101,7 @@ def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "Cont
     from dataraft_core.execution.acquire import current_release
 
     if name:
-        found = [release_named(*home_of(shell, ids[0], None, ""), name)]
+        found = [release_named(*home_of(shell, ids[0]), name)]
     else:
         found = [current_release(product) for product in map(shell.project.product, ids) if product.keeps_releases]
     recorded = {release.product: release.provenance["contract"] for release in found if release}

@@ -22,9 +22,9 @@ def lakes_of(shell: Shell, path: str | None, layer: str = "products") -> list["L
     return list({lake.folder.address: lake for lake, _ in _in_lakes(shell)}.values())
 
 
-def release_named(home: Any, product: str, name: str) -> Any:
-    """A release by its id, or by the version number with which an id starts."""
-    if not name.isdecimal():
+def release_named(home: Any, product: str, name: str | None) -> Any:
+    """A release by its id, or by the version number with which an id starts. With no name, the current one."""
+    if name is None or not name.isdecimal():
         return home.release(product, name)
     if not (found := [release for release in home.releases(product) if release.version == int(name)]):
         raise NoReleaseError(f"{product} has no kept release of version {name}. `dataraft releases` lists them.")
@@ -35,7 +35,7 @@ def _by_project(shell: Shell, path: str | None) -> bool:
     return not path and shell.has_project
 
 
-def home_of(shell: Shell, id: str | None, path: str | None, layer: str) -> tuple[Any, str]:
+def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = "products") -> tuple[Any, str]:
     """The target that keeps a product's releases, and the product's id."""
     from dataraft_core.execution.plan import needs_releases
 

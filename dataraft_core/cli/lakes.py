@@ -7,13 +7,12 @@ from rich.filesize import decimal as file_size
 from rich.text import Text
 from typer import Argument, Option
 
-import dataraft_core as dr
 from dataraft_core.cli.codes import Exit
-from dataraft_core.cli.console import Shell, shell_for
-from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_before, release_named, tables_of
+from dataraft_core.cli.console import Shell, counted, shell_for
+from dataraft_core.cli.finding import as_lake, home_of, release_before, release_named, tables_of
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import choices
 from dataraft_core.execution.report import SHOWN_ROWS, cell, clock, grid, status_text
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ def diff(
     """Show which rows were added, removed and changed between two releases."""
     with shell_for(file, as_json) as shell:
         home, id = home_of(shell, product, lake, layer)
-        after = release_named(home, id, new) if new else home.release(id)
+        after = release_named(home, id, new)
         before = release_named(home, id, old) if old else release_before(home, after)
         with working(shell, "comparing"):
             found = as_lake(home, id).diff(before, after, key)
@@ -86,7 +85,7 @@ def verify(
         checked = {part: sum(getattr(outcome, part) for outcome in outcomes) for part in ("releases", "files")}
         shell.code = Exit.MISMATCH if findings else Exit.OK
         shell.answer({"ok": not findings, **checked, "findings": findings})
-        scope = f"{_count(checked['releases'], 'release')} in {_count(checked['files'], 'file')}"
+        scope = f"{counted(checked['releases'], 'release')} in {counted(checked['files'], 'file')}"
         shell.show(Text.assemble(f"{scope}: ", status_text("failed" if findings else "passed")), *findings)
 
 
@@ -112,30 +111,9 @@ def clean(
         rows = [[release, "removed" if apply else "would go", ""] for release in gone]
         rows += [[release, "stays", choices(pins)] for release, pins in pinned.items()]
         shell.show(*[grid(["release", "fate", "needed by"], rows)] * bool(rows))
-        amount = f"{_count(len(gone), 'release')} and {_count(files, 'file')} ({file_size(size)})"
+        amount = f"{counted(len(gone), 'release')} and {counted(files, 'file')} ({file_size(size)})"
         done = f"Removed {amount}." if apply else f"This is a preview. Add --apply to remove {amount}."
         shell.show(done if gone or files else "There is nothing to remove.")
-
-
-def verify_report(
-    name: Annotated[str, Argument(metavar="NAME", help="The name under which the report was frozen.")],
-    lake: LakePath = None,
-    file: File = None,
-    as_json: Json = False,
-) -> None:
-    """Check a frozen report's digests and recompute its figures. A copy of the lake is all that it needs."""
-    from dataraft_core.metrics.report import list_reports
-
-    with shell_for(file, as_json) as shell:
-        if not (lakes := lakes_of(shell, lake)):
-            raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
-        with working(shell, "verifying"):
-            outcome = dr.verify_report(next((one for one in lakes if name in list_reports(one)), lakes[0]), name)
-        figures = [{"metric": figure.frozen.metric.name, "matches": figure.matches} for figure in outcome.figures]
-        shell.code = Exit.OK if outcome.ok else Exit.MISMATCH
-        verdict = {"report": name, "ok": outcome.ok, "files": outcome.files, "findings": outcome.findings}
-        shell.answer({**verdict, "figures": figures})
-        shell.show(outcome)
 
 
 def _release_row(release: "Release") -> list[Any]:
@@ -164,7 +142,3 @@ def _show_rows(shell: Shell, found: "Diff", key: list[str] | None) -> None:
         rows.append([status_text(kind), cells(row, key or list(row)[:6]), changes])
     more = found.delivery.rows - len(rows)
     shell.show(*[grid(["change", "row", "values"], rows)] * bool(rows), *[f"  and {more:,} more rows"] * (more > 0))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

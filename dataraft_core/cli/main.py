@@ -1,10 +1,14 @@
 """The entry point, and the list of commands."""
 
+import atexit
+import gc
+import importlib.metadata
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import typer
 
-from dataraft_core.cli import contracts, lakes, runs, starting, status
+from dataraft_core.cli import contracts, lakes, reports, runs, starting, status
 from dataraft_core.cli.codes import LEGEND
 
 app = typer.Typer(
@@ -19,6 +23,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Deliveries": [starting.init, runs.check, runs.run, runs.retry, status.status],
     "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean],
+    "Metrics": [reports.measure],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
@@ -28,12 +33,28 @@ contract = typer.Typer(help="Compare, import and export contracts.", no_args_is_
 contract.command("diff")(contracts.diff)
 contract.command("import")(contracts.import_)
 contract.command("export")(contracts.export)
-app.add_typer(contract, name="contract", rich_help_panel="Contracts and reports")
+app.add_typer(contract, name="contract", rich_help_panel="Contracts")
 
-report = typer.Typer(help="Verify frozen reports.", no_args_is_help=True)
-report.command("verify")(lakes.verify_report)
-app.add_typer(report, name="report", rich_help_panel="Contracts and reports")
+report = typer.Typer(help="Freeze and verify reports.", no_args_is_help=True)
+report.command()(reports.freeze)
+report.command()(reports.verify)
+app.add_typer(report, name="report", rich_help_panel="Metrics")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dataraft {importlib.metadata.version('dataraft-dagster')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Collecting the objects of every imported library, just before the process ends, takes a sixth of a small run.
+    atexit.register(gc.freeze)
     app(arguments, prog_name="dataraft")

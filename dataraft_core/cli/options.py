@@ -38,16 +38,22 @@ LakePath = Annotated[
 Layer = Annotated[str, Option("--layer", metavar="NAME", help="The layer of --lake that holds the product.")]
 
 
-def days_of(written: Sequence[str] | None) -> list[date]:
-    """The dates that `--date` names, each once and in order. A range includes both of its ends."""
+def span_of(text: str) -> tuple[date, date]:
+    """The first and the last date of a range. One date is both."""
     from dataraft_core.definition.sla import as_date
 
+    start, dots, end = text.partition("..")
+    first, last = as_date(start), as_date(end if dots else start)
+    if first > last:
+        raise DefinitionError(f"The range {text} ends before it starts.")
+    return first, last
+
+
+def days_of(written: Sequence[str] | None) -> list[date]:
+    """The dates that `--date` names, each once and in order. A range includes both of its ends."""
     days: set[date] = set()
     for text in written or ():
-        start, dots, end = text.partition("..")
-        first, last = as_date(start), as_date(end if dots else start)
-        if first > last:
-            raise DefinitionError(f"The range {text} ends before it starts.")
+        first, last = span_of(text)
         if (count := (last - first).days + 1) > LONGEST_RANGE:
             raise DefinitionError(f"The range {text} is longer than the limit of {LONGEST_RANGE:,} days.")
         days.update(first + timedelta(n) for n in range(count))

@@ -120,9 +120,8 @@ def _common(shell: Shell) -> dict[str, Any]:
 def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data: str | None, **options: Any) -> None:
     days = days_of(dates)
     _refuse_strays(product, days)
-    if options["write"] and not data and shell.project.builds_dbt_for(product):
-        with working(shell, "dbt build"):
-            shell.project.build_dbt()
+    if options["write"] and not data:
+        _build_dbt(shell, product)
     attempt = functools.partial(dr.run, product, data, **options, **_common(shell))
     if len(days) > 1:
         _deliver_each(shell, product, days, data, attempt)
@@ -131,6 +130,20 @@ def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data
         result = attempt(business_date=days[0] if days else None, progress=progress)
     conclude(shell, result)
     offer_waiver(shell, result, data)
+
+
+def _build_dbt(shell: Shell, product: "Product") -> None:
+    from dataraft_core.config.project import dbt_models
+
+    models = dbt_models(product)
+    if unbound := [model.name for model in models if model.project != shell.project.dbt]:
+        stale = (
+            f"{choices(unbound)} is read as dbt last built it. To build it first, use a project with its DbtBinding."
+        )
+        shell.complain("Warning", "yellow", stale)
+    if len(unbound) < len(models):
+        with working(shell, "dbt build"):
+            shell.project.build_dbt()
 
 
 def _deliver_each(
@@ -170,9 +183,9 @@ def _owner(shell: Shell, run_id: str) -> "Product":
     from dataraft_core.definition.product import safe_name
     from dataraft_core.execution.journal import Journal
 
-    for product in shell.project.products.values():
+    for product in map(shell.project.product, shell.project.products):
         if Journal.load(settings_for(product).workdir, product.id, safe_name(run_id)):
-            return shell.project.product(product.id)
+            return product
     raise DefinitionError(
         f"No product has a publication {run_id!r} in its workdir. `dataraft status` lists the unfinished runs. "
         "A run that was blocked, or that stopped before its first port, is simply run again."
@@ -190,9 +203,8 @@ def _abandon(shell: Shell, run_id: str) -> None:
 
 def _resend(shell: Shell) -> None:
     with working(shell, "catalogs"):
-        pending = {
-            id: dr.resend_catalogs(product) for id, product in shell.project.products.items() if product.catalogs
-        }
+        products = map(shell.project.product, shell.project.products)
+        pending = {product.id: dr.resend_catalogs(product) for product in products if product.catalogs}
     left = [f"{id}: {count:,} still pending" for id, count in pending.items() if count]
     shell.code = Exit.PARTIAL if left else Exit.OK
     shell.answer({"pending": pending})

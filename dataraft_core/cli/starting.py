@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich.text import Text
 from typer import Argument, Option
 
-from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.console import Shell, counted, shell_for
 from dataraft_core.cli.options import DEFAULT_FILE, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
@@ -57,6 +57,7 @@ def init(
         from dataraft_core.api.shorthand import as_source
         from dataraft_core.config.draft import draft, id_for
 
+        shell.wording[r"Set the source's option `(\w+)`(?: to)?"] = r"Give --\1"
         if taken := [name for name in (DEFAULT_FILE, *_FOR_DAGSTER) if os.path.lexists(name)]:
             raise DefinitionError(f"init never overwrites, and this folder has {choices(taken)}. Use another folder.")
         given = {"null": null, "encoding": encoding, "sheet": sheet}
@@ -66,7 +67,7 @@ def init(
                 drafted = draft(id or id_for(path), source)
         except BlockedError as error:
             conclude(shell, error.result)
-            shell.show("", "No contract can be drafted from a file that is not whole. Repair it, and try again.")
+            shell.show("", "No contract can be drafted from the file as it is. Repair it, and try again.")
             return
         files = {DEFAULT_FILE: _project_text(drafted), **_FOR_DAGSTER}
         for name, text in files.items():
@@ -95,7 +96,7 @@ def _present(shell: Shell, drafted: "Draft", files: list[str]) -> None:
         [name, column.type, "key" if name in contract.key else "required" if column.required else "optional"]
         for name, column in contract.columns.items()
     ]
-    shell.show(Text.assemble((id, "bold"), f": a contract drafted from {drafted.rows:,} rows"))
+    shell.show(Text.assemble((id, "bold"), f": a contract drafted from {counted(drafted.rows, 'row')}"))
     shell.show(grid(["column", "type", ""], rows), *drafted.notes, "", f"Wrote {choices(files)}.")
     shell.suggest(f"Look over {DEFAULT_FILE}, then publish the first release to ./lake:", "run", id)
     shell.show("", "To open it in Dagster, with the extra `ui` installed:", Text("  dagster dev", "cyan"))

@@ -1,6 +1,5 @@
 """Where each product stands: its release, its unfinished runs and its SLAs."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import date, timedelta
@@ -13,7 +12,6 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, days_of
-from dataraft_core.errors import MissingSourceError
 from dataraft_core.execution.report import clock, grid, standing, status_text
 
 if TYPE_CHECKING:
@@ -39,7 +37,9 @@ def status(product: AnyProductId = None, dates: Dates = None, file: File = None,
 
 
 def _describe(shell: Shell, product: "Product", days: Sequence[date]) -> dict[str, Any]:
-    release, unfinished = _current(product), dr.unfinished_runs(product)
+    from dataraft_core.execution.acquire import current_release
+
+    release, unfinished = current_release(product) if product.keeps_releases else None, dr.unfinished_runs(product)
     verdicts = [
         (port, verdict)
         for day in days or _recent(product)
@@ -62,12 +62,6 @@ def _describe(shell: Shell, product: "Product", days: Sequence[date]) -> dict[st
         "unfinished": unfinished,
         "sla": [{"port": port, **asdict(verdict)} for port, verdict in verdicts],
     }
-
-
-def _current(product: "Product") -> "Release | None":
-    with contextlib.suppress(MissingSourceError):
-        return product.primary.release(product.id) if product.keeps_releases else None
-    return None
 
 
 def _headline(product: "Product", release: "Release | None") -> str:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,10 @@ from dataraft_core.errors import SourceError, choices
 from dataraft_core.execution.result import Result
 
 _MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "\\N")
+_LOOKS = {
+    "numbers": (r"^[-+]?[1-9]\d{0,2}([.,' ]\d{3})+([.,]\d+)?$|^[-+]?(0|[1-9]\d*)([.,]\d+)?$", "decimal(18,2)"),
+    "dates": (r"^\d\d?[./-]\d\d?[./-](\d\d){1,2}$", "date"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,9 @@ def draft(id: str, source: File) -> Draft:
         trial.raise_for_status()
     columns = {name: Column(kind, required=f"not_null:{name}" not in broken) for name, kind in types.items()}
     key = [name for name in key if columns[name].required and "unique_key" not in broken]
-    return Draft(Product(id, source, contract=Contract(columns, key=key, version="1.0")), rows.rows, notes)
+    return Draft(
+        Product(id, source, contract=Contract(columns, key=key, version="1.0")), rows.rows, (*notes, *_doubts(rows))
+    )
 
 
 def _read(product: Product) -> Result:
@@ -75,6 +82,18 @@ def _with_markers(id: str, source: TextFile, rows: Delivery) -> tuple[TextFile, 
         f"{choices(typed)} as strings. If it always means missing, draft again with --null {markers[0]}."
     )
     return source, rows, (note,)
+
+
+def _doubts(rows: Delivery) -> Iterator[str]:
+    """A spelling such as `1,234` or `03/04/2026` has two readings, so its column stays text until the user types it."""
+    sample = next(rows.tables()).slice(0, 1000)
+    text = [field.name for field in sample.schema if field.type == pa.string()]
+    for what, (pattern, kind) in _LOOKS.items():
+        if names := [name for name in text if pc.all(pc.match_substring_regex(sample[name], pattern)).as_py()]:
+            yield (
+                f"Kept as text, though it looks like {what}: {choices(names)}. Give it a type such as {kind}, and "
+                "`dataraft check` says if its spelling needs an option."
+            )
 
 
 def _markers_by_column(rows: Delivery) -> dict[str, set[str]]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dataraft_core.adapters.yamltext import read_yaml
 from dataraft_core.api.overrides import with_destination
@@ -37,6 +37,8 @@ class Project:
     workdir: str | None = None
     evidence: str | None = None
     environment: Environment = field(default_factory=Environment, repr=False, compare=False)
+    resource: Any = field(default=None, repr=False, compare=False)
+    """A Python project's `DataRaftResource`, which then says where its products run."""
 
     def product(self, id: str | None = None) -> Product:
         """A product as it is published: with adapters for its paths, and with a port. An only product needs no id."""
@@ -48,12 +50,8 @@ class Project:
         product = resolved(self.products[id])
         own = product.execution or ExecutionConfig()
         execution = own.replace(lake=own.lake or self.lake, workdir=own.workdir or self.workdir)
+        execution = self.resource.execution_of(product) if self.resource else execution
         return with_destination(product, None, execution).replace(execution=execution)
-
-    def builds_dbt_for(self, product: Product) -> bool:
-        """Whether the product reads a model of the dbt project, itself or through others."""
-        inputs = (part for member in graph(product).values() for part in member.inputs.values())
-        return any(isinstance(part, DbtModel) and part.project == self.dbt for part in inputs)
 
     def build_dbt(self) -> Any:
         """Build the dbt project on the current release of each product that it binds."""
@@ -62,6 +60,11 @@ class Project:
         bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
         refuse(needs_releases(product, "dbt") for product in bound.values() if not product.keeps_releases)
         return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
+
+
+def dbt_models(product: Product) -> list[DbtModel]:
+    """The models that a product reads, itself or through others."""
+    return [part for member in graph(product).values() for part in member.inputs.values() if isinstance(part, DbtModel)]
 
 
 def load_project(path: str | os.PathLike[str] = "dataraft.yaml") -> Project:
@@ -100,7 +103,8 @@ def _from_yaml(reader: Reader) -> Project:
 
 def _from_python(path: object, values: Iterable[Any]) -> Project:
     """Paths stay as they are in Python, relative to the working directory."""
-    found = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    # Dagster's `Definitions` is a kind of tuple, which refuses to be iterated.
+    found = [item for value in values for item in (value if type(value) in (list, tuple) else [value])]
     metrics = [item for item in found if isinstance(item, Metric)]
     # A `DbtBinding` is known by its name, since it is defined with Dagster's assets.
     bindings = [item for item in found if type(item).__name__ == "DbtBinding"]
@@ -110,9 +114,27 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
         raise DefinitionError(f"{path} has no Product at its top level.")
     if len(bindings) > 1 or len({metric.name for metric in metrics}) < len(set(map(id, metrics))):
         raise DefinitionError(f"{path} has two metrics of one name, or several dbt bindings. Keep one of each.")
+    resource = _resource(path, found)
     return Project(
         FrozenDict(products),
         FrozenDict({metric.name: metric for metric in metrics}),
         bindings[0].project if bindings else None,
         FrozenDict({name: products[getattr(part, "id", part)] for name, part in sources.items()}),
+        evidence=resource and resource.evidence,
+        resource=resource,
     )
+
+
+def _resource(path: object, found: list[Any]) -> Any:
+    """The resource `dataraft` of a top-level `Definitions`, with its environment variables filled in."""
+    locations = (item for item in found if type(item).__name__ == "Definitions")
+    resource = next(filter(None, ((location.resources or {}).get("dataraft") for location in locations)), None)
+    if not hasattr(resource, "execution_of"):
+        return None
+    try:
+        with cast(Any, resource).process_config_and_initialize_cm() as ready:
+            return ready
+    except Exception as error:
+        raise DefinitionError(
+            f"{path}: the resource dataraft cannot be set up. Set each EnvVar that it uses."
+        ) from error

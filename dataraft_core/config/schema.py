@@ -108,15 +108,14 @@ def _build_dbt(values: dict[str, Any], reader: Reader) -> tuple[DbtProject, dict
     return _DBT_PROJECT.build(values, reader), sources
 
 
-def _each(section: str, form: Any) -> Any:
+def _each(section: str, form: Any, adapter: TypeAdapter[Any]) -> Any:
     """A section whose parts have names. They may need each other, so the reader builds them, each of them once."""
-    validate = TypeAdapter(form).validate_python
 
     def build(data: Any, usual: Callable[[Any], Any], info: ValidationInfo) -> Any:
         built = {}
         for name in data if isinstance(data, dict) else usual(data):
             with contextlib.suppress(DefinitionError):
-                built[name] = cast(Reader, info.context).once((section, name), data[name], validate)
+                built[name] = cast(Reader, info.context).once((section, name), data[name], adapter.validate_python)
         return built
 
     return Annotated[dict[Name, form], WrapValidator(build)]
@@ -202,8 +201,8 @@ _FILE = Form(
         "workdir": NotRequired[_Path],
         "evidence": NotRequired[_Path],
         "lake": NotRequired[_Path],
-        "products": _each("products", _ProductForm),
-        "metrics": NotRequired[_each("metrics", _MetricForm)],
+        "products": _each("products", _ProductForm, _PRODUCT),
+        "metrics": NotRequired[_each("metrics", _MetricForm, TypeAdapter(_MetricForm))],
         "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
     },
     lambda values, _: values,

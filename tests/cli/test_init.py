@@ -49,6 +49,12 @@ def test_other_formats(dataraft, ending):
     assert drafted() == {"id": "int64", "kg": "float64?"}
 
 
+def test_spellings_with_two_readings_stay_text_and_are_pointed_out(dataraft):
+    answer = dataraft(f"init {file('a.csv', 'nr;net;day', '00420;1.234,50;03.05.2026')}")
+    assert set(drafted().values()) == {"string"}
+    assert all(part in answer.out for part in ("from 1 row\n", "like numbers: net.", "like dates: day."))
+
+
 def test_odd_names_stay_text(dataraft):
     name = file("Übersicht [1] ${HOME} #1: 2026-05-04.CSV", "NO;1.10;[bold];null;a: b;${X}", "1;2,5;3;4;5;6")
     answer = dataraft(f"init {shlex.quote(name)}")
@@ -83,7 +89,7 @@ def test_it_never_overwrites(dataraft, taken):
     [
         (["a,b"], "a.csv", 1, "has no rows"),
         (["a,b", "1,2", "1,2,3"], "a.csv", 3, "line 3"),
-        (["a", "é"], "a.csv", 1, "encoding"),
+        (["a", "é"], "a.csv", 1, "Give --encoding, such as"),
         ([], "b.csv", 5, "There is no file"),
         ([], "a.docx", 2, "unknown"),
         (["a", "1"], "a.csv --sheet x", 2, "no such option"),

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from support import file, files_here
 
 import dataraft_core as dr
 
@@ -35,6 +36,56 @@ def test_rollback_reaches_every_port_and_no_other_date(dataraft, history):
     assert dr.Lake("lake").release("sales").collect()["kg"].to_pylist() == [1, 2, 3]
     assert "77" not in Path("outbox/sales_2026-05-01.csv").read_text()
     assert f"rolled back to {history[0].id} by team:ops: withdrawn" in dataraft("releases").out
+
+
+def test_diff_by_another_key(dataraft, history):
+    found = dataraft("diff --key kg --json").json
+    assert (found["added"], found["removed"], found["changed"]) == (2, 1, 0)
+    assert dataraft("diff --key weight").code == 2
+
+
+def test_rollback_of_a_partition_that_is_no_date(dataraft):
+    file("dataraft.yaml", "products: {stock: {source: a.csv, partition_by: week, outputs: lake}}")
+    for kg in (1, 2):
+        file("a.csv", "week,kg", f"7,{kg}", f"8,{kg}")
+        dataraft("run")
+    command = "rollback --to 1 --by team:ops --reason recount"
+    assert "with --date or --partition" in dataraft(command).err
+    assert dataraft(f"{command} --partition 9").code == 5
+    assert dataraft(f"{command} --partition 7").code == 0
+    assert dr.Lake("lake").release("stock").collect().sort_by("week")["kg"].to_pylist() == [1, 2]
+
+
+def test_contract_diff_with_an_earlier_release(dataraft):
+    file("a.csv", "n", "1")
+    for version, kind in ((1, "int32"), (2, "int64")):
+        file(
+            "dataraft.yaml",
+            f"products: {{p: {{source: a.csv, contract: {{version: {version}, columns: {{n: {kind}}}}}}}}}",
+        )
+        assert dataraft("run").code == 0
+    assert [dataraft(f"contract diff --release {number}").code for number in (1, 2, 3)] == [6, 0, 5]
+
+
+def test_a_project_on_s3(dataraft, bucket, s3_server, monkeypatch):
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    file(
+        "dataraft.yaml",
+        f"workdir: {bucket}/work",
+        f"evidence: {bucket}/runs",
+        f"products: {{p: {{source: a.csv, outputs: {{lake: '{bucket}/lake', copy: '{bucket}/p.csv'}}}}}}",
+        "metrics: {total: {expression: sum(n), product: p, approved_by: team:ops}}",
+    )
+    for n in "123":
+        file("a.csv", "n", n)
+        assert dataraft("run").code == 0
+    for command in ("status", "diff", "report freeze first total --release 1", "clean --keep 1 --apply"):
+        assert dataraft(command).code == 0
+    Path("dataraft.yaml").unlink()
+    assert dataraft(f"releases --lake {bucket}/lake --json").json["total"] == 2
+    assert "total 1 1 3" in dataraft(f"report verify first --lake {bucket}/lake").words
+    assert (dataraft(f"verify --lake {bucket}/lake").code, files_here()) == (0, ["a.csv"])
 
 
 def test_clean_previews_and_leaves_other_projects_alone(dataraft, history, lake):

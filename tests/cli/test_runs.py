@@ -1,3 +1,4 @@
+import importlib.metadata
 import shlex
 import subprocess
 import sys
@@ -197,3 +198,42 @@ def test_a_product_from_a_dbt_model_builds_it_first(dataraft):
     )
     assert [dataraft(f"run {id}").code for id in ("total", "numbers", "total")] == [5, 0, 0]
     assert dr.Lake("lake").release("total").collect()["n"].to_pylist() == [3]
+
+
+def test_a_model_of_an_unbound_dbt_project_is_said_not_to_be_built(dataraft):
+    file("p.py", "import dataraft_core as dr", "p = dr.Product('p', dr.DbtProject('a', 'a.duckdb').model('total'))")
+    answer = dataraft("run -f p.py")
+    assert (answer.code, "total is read as dbt last built it" in answer.err) == (5, True)
+
+
+def test_the_cache_skips_only_an_unchanged_delivery(dataraft):
+    file("a.csv", "n", "1")
+    file("dataraft.yaml", "products: {p: {source: a.csv}, q: {source: a.csv, code_version: 1}}")
+    assert "--cache needs a code_version" in dataraft("run p --cache").err
+    assert [dataraft("run q --cache --json").json["status"] for _ in range(2)] == ["published", "cached"]
+    file("a.csv", "n", "2")
+    assert dataraft("run q --cache --json").json["status"] == "published"
+
+
+def test_the_command_works_where_a_code_locations_resource_does(dataraft, monkeypatch):
+    file("a.csv", "n", "1"), file("out.csv/obstacle")
+    file(
+        "located.py",
+        "import dagster as dg, dataraft_core as dr, dataraft_dagster as drd",
+        "products = [dr.Product('p', 'a.csv'), dr.Product('q', 'a.csv', outputs={'lake': 'own', 'copy': 'out.csv'})]",
+        "resource = drd.DataRaftResource(lake='shared', workdir=dg.EnvVar('WORK'), evidence='runs')",
+        "defs = drd.build_definitions(products, resource=resource)",
+    )
+    monkeypatch.delenv("WORK", raising=False)
+    assert "Set each EnvVar" in dataraft("status -f located.py").err
+    monkeypatch.setenv("WORK", "work")
+    assert dataraft("run p -f located.py").code == 0
+    retry = dataraft("run q -f located.py").suggested
+    assert dataraft("status -f located.py").code == 4
+    Path("out.csv/obstacle").unlink(), Path("out.csv").rmdir()
+    assert dataraft(retry).code == 0
+    assert {path.name for path in Path().glob("*/")} - {"__pycache__"} == {"shared", "own", "work", "runs"}
+
+
+def test_the_version(dataraft):
+    assert dataraft("--version").out == f"dataraft {importlib.metadata.version('dataraft-dagster')}\n"

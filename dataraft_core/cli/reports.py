@@ -1,0 +1,97 @@
+"""The commands that measure metrics, freeze them as a report, and verify that."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import dataraft_core as dr
+from dataraft_core.cli.codes import Exit
+from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_named
+from dataraft_core.cli.options import File, Json, LakePath, span_of
+from dataraft_core.cli.progress import working
+from dataraft_core.errors import DefinitionError, choices
+
+if TYPE_CHECKING:
+    from dataraft_core.metrics.measurement import Measurement
+
+Name = Annotated[str, Argument(metavar="NAME", help="The report's name.")]
+Metrics = Annotated[list[str], Argument(metavar="METRIC...", help="Metrics of the project.")]
+Period = Annotated[
+    str | None, Option("--date", "-d", metavar="DATE", help="A date, or a range: 2026-01-01..2026-03-31.")
+]
+Groups = Annotated[list[str] | None, Option("--by", metavar="COLUMN", help="A figure for each value. Repeatable.")]
+ReleaseName = Annotated[
+    str | None, Option("--release", metavar="ID", help="A release id or version number. By default, the current one.")
+]
+FiguresJson = Annotated[bool, Option("--json", help="Print the figures as one JSON document.")]
+
+
+def measure(
+    metrics: Metrics,
+    period: Period = None,
+    by: Groups = None,
+    release: ReleaseName = None,
+    file: File = None,
+    as_json: FiguresJson = False,
+) -> None:
+    """Compute metrics on a release."""
+    with shell_for(file, as_json) as shell:
+        figures = _measured(shell, metrics, period, by, release)
+        shell.answer({"measurements": [figure.describe() for figure in figures]})
+        shell.show(*figures)
+
+
+def freeze(
+    name: Name,
+    metrics: Metrics,
+    period: Period = None,
+    by: Groups = None,
+    release: ReleaseName = None,
+    file: File = None,
+    as_json: FiguresJson = False,
+) -> None:
+    """Measure metrics, and store the figures for good in the lake of their products."""
+    with shell_for(file, as_json) as shell:
+        figures = _measured(shell, metrics, period, by, release)
+        with working(shell, "freezing"):
+            report = dr.freeze_report(as_lake(*home_of(shell, figures[0].metric.product_id)), name, figures)
+        shell.answer({"report": name, "uri": report.uri, "measurements": [figure.describe() for figure in figures]})
+        shell.show(report)
+
+
+def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json = False) -> None:
+    """Check a frozen report's digests and recompute its figures. A copy of the lake is all that it needs."""
+    from dataraft_core.metrics.record import list_reports
+
+    with shell_for(file, as_json) as shell:
+        if not (lakes := lakes_of(shell, lake)):
+            raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
+        with working(shell, "verifying"):
+            outcome = dr.verify_report(next((one for one in lakes if name in list_reports(one)), lakes[0]), name)
+        figures = [{"metric": figure.frozen.metric.name, "matches": figure.matches} for figure in outcome.figures]
+        shell.code = Exit.OK if outcome.ok else Exit.MISMATCH
+        verdict = {"report": name, "ok": outcome.ok, "files": outcome.files, "findings": outcome.findings}
+        shell.answer({**verdict, "figures": figures})
+        shell.show(outcome)
+
+
+def _measured(
+    shell: Shell, names: Sequence[str], period: str | None, by: Sequence[str] | None, release: str | None
+) -> list["Measurement"]:
+    """Metrics of one product are all measured on the same release, even if another is published meanwhile."""
+    declared = shell.project.metrics
+    if unknown := [name for name in names if name not in declared]:
+        raise DefinitionError(f"There is no metric {choices(unknown)}. The metrics are: {choices(declared)}.")
+    metrics = [declared[name] for name in dict.fromkeys(names)]
+    products = {metric.product_id for metric in metrics}
+    if release and len(products) > 1:
+        raise DefinitionError("--release names a release of one product, but these metrics are of several.")
+    releases = {id: release_named(*home_of(shell, id), release) for id in products}
+    when: dict[str, Any] = {}
+    if period:
+        first, last = span_of(period)
+        when = {"at": first} if first == last else {"between": (first, last)}
+    with working(shell, "measuring"):
+        return [dr.measure(metric, releases[metric.product_id], by=by, **when) for metric in metrics]
