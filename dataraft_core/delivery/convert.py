@@ -32,7 +32,9 @@ def convert(column: pa.Array | pa.ChunkedArray, target: pa.DataType, notation: N
         return pa.nulls(len(values), target), None
     if pa.types.is_dictionary(source):
         return convert(values.dictionary_decode(), target, notation)
-    if isinstance(source, pa.BaseExtensionType):
+    if source == pa.uuid() and target == pa.string():
+        return _each(values, str, target)
+    if isinstance(source, pa.JsonType) or (source == pa.uuid() and target == pa.binary()):
         return convert(values.storage, target, notation)
     if is_list(source) and pa.types.is_list(target):
         return _list(values, target, notation)

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from dataraft_core.definition.protocols import Rows
-from dataraft_core.definition.types import is_list
 from dataraft_core.delivery.convert import convert
+from dataraft_core.delivery.from_pandas import from_pandas
 from dataraft_core.errors import DataRaftError
 
 _PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -19,7 +19,7 @@ _PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 def as_table(data: Any) -> pa.Table | None:
     """An Arrow table, if `data` is a table that is already in memory."""
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
-        return _plain(_from_pandas(data))
+        return _plain(from_pandas(data))
     if "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame | sys.modules["polars"].LazyFrame):
         return _plain(data.lazy().collect().to_arrow())
     return _plain(pa.table(data)) if isinstance(data, pa.Table | pa.RecordBatch) else None
@@ -52,7 +52,7 @@ def to_pandas(table: pa.Table) -> Any:
 
 
 def as_argument(rows: Rows, function: Callable[..., Any], name: str | None = None) -> Any:
-    """The rows in the form that a parameter (by default the first) asks for: Arrow if annotated so, else pandas."""
+    """The rows in the form that a parameter (by default the first) asks for: Arrow, polars, else pandas."""
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:
@@ -60,6 +60,8 @@ def as_argument(rows: Rows, function: Callable[..., Any], name: str | None = Non
     parameter = parameters.get(name) if name else next(iter(parameters.values()), None)
     annotation = parameter.annotation if parameter else None
     wants_arrow = annotation is pa.Table or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Table")
+    if "polars" in sys.modules and annotation in (sys.modules["polars"].DataFrame, "pl.DataFrame"):
+        return sys.modules["polars"].from_arrow(rows.collect())
     return rows.collect() if wants_arrow else rows.to_pandas()
 
 
@@ -83,32 +85,3 @@ def _plain(table: pa.Table) -> pa.Table:
     """Without metadata and nullability claims, and without view types, which few kernels support."""
     columns = [column.cast(_PLAIN[column.type]) if column.type in _PLAIN else column for column in table.columns]
     return pa.table(columns, names=table.column_names)
-
-
-def _from_pandas(frame: Any) -> pa.Table:
-    """Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    columns = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
-    return pa.table([_from_series(values) for _, values in columns], names=[str(name) for name, _ in columns])
-
-
-def _from_series(values: Any) -> pa.Array:
-    import pandas as pd
-
-    try:
-        # Arrow would share a numpy buffer that the caller can still write to.
-        array = pa.array(values if values.dtype == object else values.copy(), from_pandas=True)
-        if values.dtype != object or pa.types.is_string(array.type) or is_list(array.type) or _uniform(values):
-            return array
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        pass
-    # Python objects of mixed kinds go on as text, for the contract to judge cell by cell.
-    return pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.string())
-
-
-def _uniform(values: Any) -> bool:
-    """False where Arrow would coerce silently: datetimes among dates, or aware datetimes among naive ones."""
-    kinds = {
-        (type(value), getattr(value, "tzinfo", None) is None) for value in values.dropna() if hasattr(value, "year")
-    }
-    return len(kinds) <= 1

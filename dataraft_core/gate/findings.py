@@ -1,5 +1,6 @@
 """What the gate found: the verdicts, the rows that passed, and the rows that did not."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,8 @@ from dataraft_core.gate.check import Check
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 
 _CHUNK = 1 << 20
+_ADDED = ("_checks", "_row", "_file", "_line", "_text")
+"""A column of the data with one of these names gets an underscore after it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +103,9 @@ class Findings:
         if mistyped:
             original = self.read.take(positions, mistyped)
             columns |= {name: convert(original[name], _plain(original[name].type))[0] for name in mistyped}
+        for name in [name for name in _ADDED if name in columns]:
+            free = next(name + "_" * n for n in itertools.count(1) if name + "_" * n not in columns)
+            columns = {free if key == name else key: values for key, values in columns.items()}
         columns |= {"_checks": self._broken(positions, names), "_row": pa.array(positions + 1)}
         if self.read.origin.locate:
             files, lines = self.read.origin.locate(positions)

@@ -187,6 +187,9 @@ class _Gate:
             self._judge(name, int(not outcome.passed), 1)
         else:
             self._settle(name, Tally({name: row_set(outcome.rows)}), rows)
+            if not rule.sql and len(outcome.rows) and not self.checks[name].failed:
+                unsure = "it failed only rows with a cell of the wrong type, which cannot be judged"
+                self.checks[name] = Check(name, "skipped", message=unsure, action=rule.action)
 
     def _settle(self, name: str, tally: Tally, rows: Delivery) -> None:
         if name in tally.errors:

@@ -90,6 +90,14 @@ def _from_verdicts(verdicts: Iterable[Verdict], rows: int) -> Outcome:
     found = list(verdicts)
     if not found or not all(isinstance(verdict, Verdict) for verdict in found):
         raise DataRaftError("evaluate() must return at least one Verdict, and nothing else.")
+    for verdict in found:
+        named = np.asarray(() if verdict.failing_rows is None else verdict.failing_rows)
+        if not isinstance(verdict.passed, bool | np.bool_) or (
+            len(named) and (verdict.passed or named.dtype.kind not in "iu")
+        ):
+            raise DataRaftError(
+                "a Verdict needs passed=True or False, and only a failed one lists the positions of rows."
+            )
     failed = [verdict for verdict in found if not verdict.passed]
     note = f"failed: {choices(verdict.name for verdict in failed)}" if failed else ""
     if any(verdict.failing_rows is None or not len(verdict.failing_rows) for verdict in failed):

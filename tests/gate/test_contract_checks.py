@@ -1,3 +1,4 @@
+import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -153,3 +154,31 @@ def test_without_a_contract_nothing_looks_validated():
         "unvalidated",
         [pa.int16()],
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([date(2020, 1, 1), 5], "date"),
+        ([datetime(2020, 1, 1), 5], "timestamp"),
+        ([1.5, True], "float64"),
+        ([pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-01 00:00:00.000000001")], "timestamp"),
+        ([[date(2020, 1, 1)], [date(2020, 1, 1), datetime(2020, 1, 1, 5)]], "list<date>"),
+        ([None, pd.Period("2020-01")], "int64"),
+    ],
+)
+def test_python_objects_are_never_coerced_on_their_way_in(values, kind):
+    result = checked(pd.DataFrame({"x": pd.Series(values, dtype=object)}), {"x": dr.Column(kind, required=False)})
+    assert result.failing_rows("type:x")["_row"].to_pylist() == [2]
+
+
+def test_uuids_and_sparse_columns_keep_their_values():
+    frame = pd.DataFrame({"id": [uuid.UUID(int=65)], "n": pd.arrays.SparseArray([1])})
+    assert checked(frame, {"id": "string"}, allow_extra=True).collect().to_pylist() == [
+        {"id": str(frame.id[0]), "n": 1}
+    ]
+
+
+def test_a_column_named_like_an_added_one_survives_in_the_failing_rows():
+    rows = checked(table(_row=[5, -7]), {"_row": dr.Column("int64", min=0)}).failing_rows()
+    assert rows.select(["_row", "_row_"]).to_pylist() == [{"_row": 2, "_row_": -7}]

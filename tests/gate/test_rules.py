@@ -1,4 +1,5 @@
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -158,3 +159,34 @@ def test_only_rules_and_value_constraints_can_be_waived():
     assert dr.check(product, waiver=waiver).checks["r"].status == "error"
     with pytest.raises(dr.DefinitionError, match="cannot be waived"):
         dr.check(product, waiver=waiver.replace(checks="not_null:kg"))
+
+
+@pytest.mark.parametrize(
+    "verdicts",
+    [
+        [],
+        [True],
+        [dr.Verdict("v", False, [False, True])],
+        [dr.Verdict("v", "False")],
+        [dr.Verdict("v", True, [0])],
+        [dr.Verdict("v", False, [2])],
+    ],
+)
+def test_a_malformed_verdict_is_an_error(verdicts):
+    class Validator:
+        def evaluate(self, delivery, context):
+            return verdicts
+
+    assert checked(table(kg=[1, 2]), KG, {"r": quarantine(Validator())}).checks["r"].status == "error"
+
+
+def test_a_function_that_fails_only_mistyped_rows_is_not_green():
+    result = checked(table(a=["z"], b=[-1]), {"a": "int64", "b": "int64"}, {"r": lambda rows: rows.b > 0})
+    assert result.checks["r"].status == "skipped"
+
+
+def test_a_function_may_ask_for_polars():
+    def light(rows: pl.DataFrame):
+        return rows["kg"] < 2
+
+    assert failures(checked(table(kg=[1, 2]), KG, {"r": light})) == {"r": 1}

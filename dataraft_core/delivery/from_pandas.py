@@ -1,0 +1,60 @@
+"""A pandas frame as an Arrow table, with no value changed on the way."""
+
+import contextlib
+import json
+import math
+import numbers
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+def from_pandas(frame: Any) -> pa.Table:
+    """Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    columns = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
+    return pa.table([_from_series(values) for _, values in columns], names=[str(name) for name, _ in columns])
+
+
+def _from_series(values: Any) -> pa.Array:
+    import pandas as pd
+
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = pd.Series(values.array.to_dense())
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
+        # Arrow would share a numpy buffer that the caller can still write to.
+        array = pa.array(values if values.dtype == object else values.copy(), from_pandas=True)
+        if values.dtype != object or pa.types.is_string(array.type) or not _coerced(values.dropna()):
+            return array
+    # Python objects of mixed kinds go on as text, for the contract to judge cell by cell.
+    return pa.array([None if pd.isna(value) is True else _spelled(value) for value in values], pa.string())
+
+
+def _coerced(values: Iterable[Any]) -> bool:
+    """Arrow makes one type of anything: 5 among dates becomes a date, and a time among dates loses its hour."""
+    kinds: dict[tuple[Any, ...], set[Any]] = {}
+
+    def note(path: tuple[Any, ...], value: Any) -> None:
+        if isinstance(value, dict):
+            for name, item in value.items():
+                note((*path, name), item)
+        elif isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+            for item in value:
+                note((*path, None), item)
+        elif value is not None and not (isinstance(value, float) and math.isnan(value)):
+            number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+            kind = "number" if number else "datetime" if isinstance(value, datetime) else type(value)
+            kinds.setdefault(path, set()).add((kind, getattr(value, "tzinfo", None) is None))
+            if getattr(value, "nanosecond", 0):
+                kinds[path].add("finer than Arrow would keep")
+
+    for value in values:
+        note((), value)
+    return any(len(found) > 1 for found in kinds.values())
+
+
+def _spelled(value: Any) -> str:
+    return json.dumps(value, default=str) if isinstance(value, dict | list | tuple) else str(value)
