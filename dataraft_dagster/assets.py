@@ -6,14 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core.api.shorthand import as_target, resolved, with_parts
+from dataraft_core.api.shorthand import as_target
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.protocols import is_path
+from dataraft_core.definition.protocols import capabilities_of, is_path
 from dataraft_core.errors import DefinitionError, refuse
 from dataraft_core.execution.plan import needs_releases, wiring_problems
-from dataraft_dagster.checks import SLA, CheckGroup, check_groups, plain_name
+from dataraft_dagster.checks import SLA, CheckGroup, check_groups
 from dataraft_dagster.config import ProductConfig
+from dataraft_dagster.names import clashes, plain_name
 from dataraft_dagster.translator import PORT, PRODUCT, RESOURCE_KEY, DagsterDataRaftTranslator, ProductId, ports_of
+from dataraft_dagster.upstream import alone
 
 _SLA_CHECK = CheckGroup(SLA, (), "The business date was first published by its deadline.", blocking=False)
 _CONFIG = ProductConfig.to_fields_dict()
@@ -56,6 +58,7 @@ def dataraft_assets(
         groups += [_SLA_CHECK] if port in product.outputs and product.outputs[port].sla else []
         checks += [translator.get_check_spec(product, group, spec) for group in groups]
         specs.append(spec)
+    refuse(clashes(_outputs(product, specs, checks)))
 
     def decorate(body: Callable[..., Any]) -> dg.AssetsDefinition:
         return dg.multi_asset(
@@ -85,13 +88,25 @@ def _run(context: dg.AssetExecutionContext) -> Iterator[Any]:
 def _problems(product: Product) -> Iterator[str]:
     if not isinstance(product, Product):
         raise DefinitionError(f"Expected a Product, but got a {type(product).__name__}.")
-    # Upstream products are other steps' business, so they are left out: loading stays linear in a long chain.
-    alone = with_parts(product, lambda _, part: list if isinstance(part, Product) else part)
-    yield from wiring_problems({product.id: resolved(alone)})
+    yield from wiring_problems({product.id: alone(product)})
     for upstream in map(_primary_resolved, product.upstream):
         readable = hasattr(upstream.primary, "read") and not upstream.partition_by
+        if any(isinstance(part, Product) and part.id == upstream.id for part in product.inputs.values()):
+            # A port that adds rows would hand its consumer all earlier deliveries again.
+            readable = readable and capabilities_of(upstream.primary).replaces
         if upstream.outputs and not upstream.keeps_releases and not readable:
             yield needs_releases(upstream, f"In Dagster, {product.id} reads what was published. That")
+
+
+def _outputs(
+    product: Product, specs: Iterable[dg.AssetSpec], checks: Iterable[dg.AssetCheckSpec]
+) -> Iterator[tuple[str, str]]:
+    """Assets and checks are all outputs of one op."""
+    for spec in specs:
+        yield plain_name("__".join(spec.key.path)), f"the port {spec.metadata[PORT]} of {product.id}"
+    for check in checks:
+        key = "__".join(check.asset_key.path)
+        yield plain_name(f"{key}_{check.name}"), f"the check {check.name} of {key}"
 
 
 def _primary_resolved(product: Product) -> Product:

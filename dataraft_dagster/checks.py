@@ -1,7 +1,6 @@
 """A product's Dagster checks: a few for the contract, so that a wide table stays readable, and one for each rule."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.errors import refuse
 from dataraft_core.execution.result import Result
 from dataraft_core.gate.check import VALUE_CONSTRAINTS, Check, promises
+from dataraft_dagster.names import clashes, plain_name
 
 SLA = "sla"
 _SAMPLE_ROWS = 20
@@ -49,16 +49,12 @@ def check_groups(product: Product) -> list[CheckGroup]:
         CheckGroup(plain_name(name), [name], rule.summary, rule.action != "warn")
         for name, rule in product.rules.items()
     ]
-    refuse(_collisions(product))
+    rules = [(plain_name(name), f"the rule {name!r} of {product.id}") for name in product.rules]
+    refuse(clashes([*((name, "a built-in check") for name in (*_CONTRACT, SLA)), *rules]))
     return groups
 
 
-def plain_name(text: str) -> str:
-    """Dagster allows only letters, digits and underscores in the names of checks, ops and sensors."""
-    return re.sub(r"[^A-Za-z0-9_]", "_", text)
-
-
-def check_result(group: CheckGroup, key: dg.AssetKey, result: Result, show_values: bool) -> dg.AssetCheckResult:
+def gate_outcome(group: CheckGroup, result: Result, show_values: bool) -> dict[str, Any]:
     """Only a check that ran and passed is green. One that was waived, skipped or only warns is amber."""
     checks = [result.checks.get(name) or Check(name, "skipped", message="did not run") for name in group.members]
     notable = [check for check in checks if check.status != "passed" or check.failed]
@@ -77,14 +73,13 @@ def check_result(group: CheckGroup, key: dg.AssetKey, result: Result, show_value
             dg.TableRecord({name: None if cell is None else str(cell) for name, cell in row.items()}) for row in sample
         ]
         metadata |= {"failing_rows": dg.MetadataValue.table(records)} if records else {}
-    return dg.AssetCheckResult(
-        asset_key=key,
-        check_name=group.name,
-        passed=all(check.status == "passed" for check in checks),
-        severity=dg.AssetCheckSeverity.ERROR if blocks else dg.AssetCheckSeverity.WARN,
-        description="\n\n".join(map(_sentence, notable[:20])) or None,
-        metadata=metadata,
-    )
+    return {
+        "check_name": group.name,
+        "passed": all(check.status == "passed" for check in checks),
+        "severity": dg.AssetCheckSeverity.ERROR if blocks else dg.AssetCheckSeverity.WARN,
+        "description": "\n\n".join(map(_sentence, notable[:20])) or None,
+        "metadata": metadata,
+    }
 
 
 def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
@@ -107,10 +102,3 @@ def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
 def _sentence(check: Check) -> str:
     count = f" ({check.failed:,} of {check.total:,} rows fail)" if check.total > 1 else ""
     return f"{check.name} {check.status}{count}: {check.message}"
-
-
-def _collisions(product: Product) -> Iterator[str]:
-    taken = dict.fromkeys([*_CONTRACT, SLA], "a built-in check")
-    for name in product.rules:
-        if (other := taken.setdefault(plain_name(name), f"the rule {name!r}")) != f"the rule {name!r}":
-            yield f"In Dagster, the rule {name!r} of {product.id} would have the same name as {other}. Rename it."

@@ -11,7 +11,7 @@ from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text
 from dataraft_core.definition.product import Product
 from dataraft_core.errors import require
 from dataraft_core.execution.plan import needs_releases
-from dataraft_dagster.checks import plain_name
+from dataraft_dagster.names import plain_name
 
 if TYPE_CHECKING:
     from dataraft_dagster.translator import DagsterDataRaftTranslator

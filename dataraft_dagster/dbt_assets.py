@@ -12,9 +12,10 @@ from dataraft_core.dbt.build import build
 from dataraft_core.dbt.graph import Graph
 from dataraft_core.dbt.outcome import Build
 from dataraft_core.definition.release import Release
-from dataraft_core.errors import DataRaftError, DefinitionError, NoReleaseError
-from dataraft_dagster.checks import plain_name
+from dataraft_core.errors import DataRaftError, NoReleaseError
 from dataraft_dagster.dbt import DbtBinding, model_key
+from dataraft_dagster.failures import forbid_run_retries
+from dataraft_dagster.names import plain_name
 from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
 
 _ID = "dagster_dbt/unique_id"
@@ -33,20 +34,11 @@ def project_assets(
         **{"name": f"dbt_{plain_name(binding.project.place.project.name)}", **options},
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        failure, outcome = None, None
-        try:
+        with context.resources.dataraft.discreet(next(iter(binding.sources.values()), None)):
             outcome = _build(context, binding, graph)
             yield from _events(context, outcome)
-            outcome.raise_for_status()
-        except DataRaftError as error:
-            bad_data = outcome and any(node.status == "fail" for node in outcome.nodes.values())
-            if bad_data:
-                context.instance.add_run_tags(context.run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
-            retry = not bad_data and not isinstance(error, DefinitionError)
-            failure = dg.Failure(str(error), _about(outcome) if outcome else None, allow_retries=retry)
-        # Raised out here, the failure drags along no exception whose text could hold a cell value.
-        if failure:
-            raise failure
+            if failure := _failure(context, outcome):
+                raise failure
 
     return assets
 
@@ -111,6 +103,16 @@ def _events(context: dg.AssetExecutionContext, outcome: Build) -> Iterator[Any]:
                 severity=dg.AssetCheckSeverity.WARN if node.status == "warn" else dg.AssetCheckSeverity.ERROR,
                 metadata={"status": node.status, "failures": node.failures, "log": dg.MetadataValue.path(outcome.log)},
             )
+
+
+def _failure(context: dg.AssetExecutionContext, outcome: Build) -> dg.Failure | None:
+    try:
+        outcome.raise_for_status()
+    except DataRaftError as error:
+        if bad_data := any(node.status == "fail" for node in outcome.nodes.values()):
+            forbid_run_retries(context)
+        return dg.Failure(str(error), _about(outcome), allow_retries=not bad_data)
+    return None
 
 
 def _about(outcome: Build) -> dict[str, Any]:

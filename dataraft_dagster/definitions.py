@@ -1,23 +1,25 @@
 """A whole code location from products, a dbt project and metrics. It is made of public parts only."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product
-from dataraft_core.errors import DefinitionError, choices
-from dataraft_core.execution.plan import graph
+from dataraft_core.errors import DefinitionError, choices, refuse
+from dataraft_core.execution.plan import graph, wiring_problems
 from dataraft_core.metrics.metric import Metric
 from dataraft_dagster.assets import build_product_assets
 from dataraft_dagster.dbt import DbtBinding, build_dbt_assets, model_key
 from dataraft_dagster.metrics import build_metric_assets
+from dataraft_dagster.names import clashes, plain_name
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.runs import refuse_unsafe_executor
 from dataraft_dagster.sensors.releases import release_sensor
 from dataraft_dagster.sensors.sla import Alert, sla_sensor
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.upstream import alone
 
 
 def build_definitions(
@@ -50,6 +52,7 @@ def build_definitions(
         for metric in metrics
     ]
 
+    refuse(_conflicts(every, translator))
     built = [
         build_product_assets(product, translator=translator, retry_policy=retry_policy) for product in every.values()
     ]
@@ -75,6 +78,17 @@ def build_definitions(
         resources={RESOURCE_KEY: resource or DataRaftResource(), **(resources or {})},
         executor=executor,
     )
+
+
+def _conflicts(products: Mapping[str, Product], translator: DagsterDataRaftTranslator) -> Iterator[str]:
+    """What no product shows by itself: a name or a port's address that another one has too."""
+    yield from clashes((plain_name(name), f"the product {name}") for name in products)
+    yield from clashes(
+        (translator.key_of(product, port), f"the port {port} of {product.id}")
+        for product in products.values()
+        for port in ports_of(product)
+    )
+    yield from wiring_problems({name: alone(product) for name, product in products.items()})
 
 
 def _made_from_dbt(products: Iterable[Product]) -> set[str]:

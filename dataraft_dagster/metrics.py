@@ -8,14 +8,14 @@ import dagster as dg
 
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product, safe_name
-from dataraft_core.errors import DataRaftError, DefinitionError, MetricError, refuse
+from dataraft_core.errors import DefinitionError, MetricError, refuse
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics.measure import latest_date, measure, measure_selection
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.metrics.report import Report, freeze_report, list_reports, read_report, verify_report
 from dataraft_core.metrics.selection import Selection
-from dataraft_dagster.checks import plain_name
+from dataraft_dagster.names import plain_name
 from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
 
 GROUP = "metrics"
@@ -98,12 +98,8 @@ def _asset(
 
     @dg.multi_asset(name="_".join(spec.key.path), specs=[spec], required_resource_keys={RESOURCE_KEY})
     def asset(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        try:
+        with context.resources.dataraft.discreet(products[0]):
             return compute(context)
-        except DataRaftError as error:
-            failure = dg.Failure(str(error), allow_retries=not isinstance(error, MetricError | DefinitionError))
-        # Raised out here, the failure drags along no exception whose text could hold a cell value.
-        raise failure
 
     return asset
 

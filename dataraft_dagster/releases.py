@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.journal import Journal
 from dataraft_core.execution.plan import needs_releases
@@ -15,8 +16,8 @@ FORMAT = 1
 
 
 def release_tag(product: str) -> str:
-    """A run with this tag reads the release that the tag names."""
-    return f"dataraft/release.{product}"[:72]
+    """A run with this tag reads the release that the tag names. Dagster limits the length of its key."""
+    return f"dataraft/release.{product if len(product) <= 46 else digest_of(product)[:16]}"
 
 
 def bound_release(product: Product, ancestry: Sequence[str], tags: Mapping[str, str], workdir: Workdir) -> Release:

@@ -1,7 +1,8 @@
 """The resource `dataraft`: it runs products, and is the IO manager that loads their releases."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from datetime import date
 from typing import Any
 
 import dagster as dg
@@ -10,20 +11,22 @@ from pydantic import Field
 
 from dataraft_core.api.overrides import with_destination
 from dataraft_core.api.run import settings_for
-from dataraft_core.api.shorthand import resolved
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, NoReleaseError
-from dataraft_core.execution.describe import describe_port
 from dataraft_core.execution.settings import Settings
+from dataraft_core.execution.workdir import Workdir
 from dataraft_dagster.config import ProductConfig
+from dataraft_dagster.failures import discreet
 from dataraft_dagster.releases import bound_release
+from dataraft_dagster.request import Request
 from dataraft_dagster.runs import ancestry
-from dataraft_dagster.step import Step
+from dataraft_dagster.step import run_step
 from dataraft_dagster.translator import product_of
+from dataraft_dagster.upstream import FirstPort, alone
 
 
 class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -43,10 +46,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         self, context: dg.AssetExecutionContext, *, data: Any = None, config: ProductConfig | None = None
     ) -> Iterator[Any]:
         """Run the product of a `@dataraft_assets` function. `data` takes the place of its source."""
-        if config is None:
-            given = context.op_execution_context.op_config or {}
-            config = ProductConfig(**{name: given[name] for name in ProductConfig.model_fields if name in given})
-        return Step(context, self, config).run(data)
+        return run_step(Request(context, self, config or _config_of(context)), data)
 
     def release(self, context: dg.AssetExecutionContext, product: Product) -> Release:
         """The release that this run made, else the current one. All steps and retries of a run get the same."""
@@ -55,11 +55,11 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
     def published(self, context: dg.AssetExecutionContext, product: Product) -> Any:
         """A product as an input: its release, or whatever else its first port holds."""
         product = self.prepared(product)
-        return self.release(context, product) if product.keeps_releases else _FirstPort(product)
+        return self.release(context, product) if product.keeps_releases else FirstPort(product)
 
     def prepared(self, product: Product) -> Product:
         """The product as it runs here: with adapters for its paths, and with a port."""
-        return with_destination(resolved(product), None, self.execution_of(product))
+        return with_destination(alone(product), None, self.execution_of(product))
 
     def execution_of(self, product: Product) -> ExecutionConfig:
         own = product.execution or ExecutionConfig()
@@ -70,24 +70,28 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
     def settings(self, product: Product, **more: Any) -> Settings:
         return settings_for(product, self.execution_of(product), evidence=self.evidence, **more)
 
+    def discreet(self, product: Product | None = None) -> AbstractContextManager[None]:
+        """A block whose exceptions reach Dagster without their text, which goes to the product's workdir."""
+        own = product.execution.workdir if product and product.execution else None
+        return discreet(Workdir(self.workdir or own), self.show_values)
+
     def load_input(self, context: dg.InputContext) -> Any:
         """The release, or a partitioned asset's dates of it, as the annotation asks: pandas, Arrow or `Release`."""
         product = product_of(context.upstream_output.definition_metadata if context.upstream_output else None)
         if product is None:
             raise DefinitionError(f"{context.asset_key.to_user_string()} is not a port of a DataRaft product.")
-        release, wanted = (
-            self._release(context.step_context.dagster_run, context.instance, product),
-            context.dagster_type.typing_type,
-        )
-        if isinstance(wanted, type) and issubclass(wanted, Release):
-            return release
-        days = None
-        if product.daily and context.has_partition_key and context.has_asset_partitions:
-            days = [as_date(key) for key in context.asset_partition_keys]
-            if len(days) == 1 and release.origin(days[0]) is None:
-                raise NoReleaseError(f"{product.id} has not published {days[0]}.")
-        rows = release.delivery(days)
-        return rows.collect() if wanted is pa.Table else rows.to_pandas()
+        wanted = context.dagster_type.typing_type
+        wants_release = isinstance(wanted, type) and issubclass(wanted, Release)
+        with self.discreet(product):
+            product = self.prepared(product)
+            if product.keeps_releases or wants_release or product.partition_by:
+                release = self._release(context.step_context.dagster_run, context.instance, product)
+                if wants_release:
+                    return release
+                rows = release.delivery(_days(context, product, release))
+            else:
+                rows = FirstPort(product).read(Context("", product.id))
+            return rows.collect() if wanted is pa.Table else rows.to_pandas()
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         raise DefinitionError(
@@ -99,14 +103,19 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         return bound_release(product, ancestry(run, instance), run.tags, self.settings(product).workdir)
 
 
-@dataclass(frozen=True)
-class _FirstPort:
-    """Reads the primary port of a product that keeps no releases."""
+def _config_of(context: dg.AssetExecutionContext) -> ProductConfig:
+    """A body's own kind of config is none of our business, even if a field has the name of one of ours."""
+    op = context.op_execution_context
+    declared = getattr(op.op_def.config_schema.config_type, "fields", {})
+    ours = ProductConfig.model_fields.keys()
+    given = (op.op_config or {}) if ours <= declared.keys() else {}
+    return ProductConfig(**{name: given[name] for name in ours if name in given})
 
-    product: Product
 
-    def read(self, context: Context) -> Any:
-        return self.product.primary.read(replace(context, product=self.product.id, contract=self.product.contract))
-
-    def describe(self) -> dict[str, Any]:
-        return describe_port(self.product, Context("", self.product.id))
+def _days(context: dg.InputContext, product: Product, release: Release) -> list[date] | None:
+    if not (product.daily and context.has_partition_key and context.has_asset_partitions):
+        return None
+    days = [as_date(key) for key in context.asset_partition_keys]
+    if len(days) == 1 and release.origin(days[0]) is None:
+        raise NoReleaseError(f"{product.id} has not published {days[0]}.")
+    return days

@@ -7,6 +7,8 @@ import dagster as dg
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError
 
+_FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
+
 
 def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
     """The ids of this run and of those that it resumes, ending with the nearest one that was a fresh start."""
@@ -34,13 +36,13 @@ def refuse_unsafe_executor(executor: Any) -> None:
 
 def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
     """`root_run_id` cannot tell: "re-execute all" sets it too, and that is a fresh delivery."""
-    # The second tag is inherited, so it also stands on a "re-execute all" of a resume that succeeded.
     if parent.is_success:
         return False
-    if any(
-        tag in run.tags for tag in ("dagster/is_resume_retry", "dagster/is_asset_resume_retry", "dagster/retry_number")
-    ):
+    if "dagster/is_resume_retry" in run.tags or "dagster/retry_number" in run.tags:
         return True
+    if _FROM_ASSET_FAILURE in run.tags:
+        # This tag is inherited, so it also stands on a "re-execute all" of such a resume.
+        return _FROM_ASSET_FAILURE not in parent.tags or not _repeats_finished_assets(run, parent, instance)
     # `ReexecutionOptions.from_failure` sets no tag, but its plan builds on the parent's.
     known = (
         instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).initial_known_state
@@ -48,3 +50,15 @@ def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInst
         else None
     )
     return bool(known and known.parent_state)
+
+
+def _repeats_finished_assets(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
+    """A resume leaves out each asset that its parent materialized with no blocking check against it."""
+    kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
+    made, held = set(), set()
+    for entry in instance.all_logs(parent.run_id, of_type=kinds):
+        if entry.asset_materialization:
+            made.add(entry.asset_materialization.asset_key)
+        elif (check := entry.asset_check_evaluation) and check.blocking and not check.passed:
+            held.add(check.asset_key)
+    return run.asset_selection == parent.asset_selection and bool(made - held)

@@ -17,6 +17,7 @@ from dataraft_core.definition.protocols import Context, is_path
 from dataraft_core.definition.sla import SLA
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.describe import address_of
+from dataraft_core.execution.plan import graph
 from dataraft_dagster.checks import CheckGroup
 from dataraft_dagster.dbt import model_key
 
@@ -92,6 +93,10 @@ class DagsterDataRaftTranslator:
         """`get_asset_spec`, called once for each port, by default the primary."""
         slot = (id(product), port or ports_of(product)[0])
         if slot not in self._specs:
+            if any((id(part), ports_of(part)[0]) not in self._specs for part in product.upstream):
+                # From the far end, or a long chain would overflow the stack.
+                for part in graph(*product.upstream).values():
+                    self.spec_of(part)
             self._specs[slot] = (product, self.get_asset_spec(product, slot[1]))
         return self._specs[slot][1]
 

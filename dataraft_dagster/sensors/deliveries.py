@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Any
@@ -14,11 +14,12 @@ from dataraft_core.adapters.file import DATE_MARK, File
 from dataraft_core.api.shorthand import as_source
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.product import Product
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError, MissingSourceError, SourceError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
-from dataraft_dagster.checks import plain_name
-from dataraft_dagster.step import DATE_TAG, FILE_TAG
+from dataraft_dagster.names import plain_name
+from dataraft_dagster.request import DATE_TAG, FILE_TAG
 from dataraft_dagster.translator import DagsterDataRaftTranslator, ports_of
 
 _DATE = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
@@ -32,6 +33,32 @@ class _Seen:
     settled: bool = False
     sha256: str | None = None
     """Of the bytes for which a run was last requested."""
+
+
+@dataclass(frozen=True)
+class _File:
+    folder: Folder
+    name: str
+    day: date | None
+    """The business date that its path names."""
+    size: int
+    mtime_ns: int
+
+    @property
+    def address(self) -> str:
+        return self.folder.uri(self.name)
+
+    def seen(self, old: _Seen | None) -> _Seen:
+        stamp = [self.size, self.mtime_ns]
+        return old if old and old.stamp == stamp else _Seen(stamp, time.time(), sha256=old.sha256 if old else None)
+
+    def is_whole(self, old: _Seen | None, quiet_seconds: float, marker: str | None) -> bool:
+        if marker:
+            return bool((done := self.folder.info(self.name + marker)).is_file and done.mtime_ns >= self.mtime_ns)
+        return old is not None and self.seen(old) is old and time.time() - old.since >= quiet_seconds
+
+    def sha256(self) -> str:
+        return Blob(self.address, (self.folder, self.name), stamp=(self.size, self.mtime_ns)).sha256
 
 
 def delivery_sensor(
@@ -60,38 +87,43 @@ def delivery_sensor(
     @dg.sensor(name=name or plain_name(f"{product.id}_deliveries"), target=target, **options)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
-        now, runs = {}, []
-        for folder, file, day in _files(source, marker):
-            info, address = folder.info(file), folder.uri(file)
-            stamp, old = [info.size, info.mtime_ns], before.get(address)
-            changed = old is None or old.stamp != stamp
-            seen = now[address] = (
-                _Seen(stamp, time.time(), sha256=old.sha256 if old else None) if changed or not old else old
-            )
-            if marker:
-                whole = (done := folder.info(file + marker)).is_file and done.mtime_ns >= info.mtime_ns
-            else:
-                whole = not changed and time.time() - seen.since >= quiet_seconds
-            if seen.settled or not whole or (day and partitions and not partitions.has_partition_key(str(day))):
+        now: dict[str, _Seen] = {}
+        runs = []
+        for files in _deliveries(source, marker, by_date=bool(product.daily)):
+            now |= {file.address: file.seen(before.get(file.address)) for file in files}
+            day, known = files[0].day, [now[file.address] for file in files]
+            if all(seen.settled for seen in known) or (
+                day and partitions and not partitions.has_partition_key(str(day))
+            ):
+                continue
+            if not all(file.is_whole(before.get(file.address), quiet_seconds, marker) for file in files):
                 continue
             try:
-                sha256 = Blob(address, (folder, file), stamp=(info.size, info.mtime_ns)).sha256
+                hashes = [file.sha256() for file in files]
             except SourceError:
                 continue
-            if sha256 != seen.sha256:
-                tags = {FILE_TAG: f"{product.id}:{address}"} | ({DATE_TAG: str(day)} if day and not partitions else {})
-                runs.append(
-                    dg.RunRequest(f"{day or ''}:{sha256}", tags=tags, partition_key=str(day) if partitions else None)
-                )
-            seen.settled, seen.sha256 = True, sha256
+            if hashes != [seen.sha256 for seen in known]:
+                tags = {} if product.daily else {FILE_TAG: f"{product.id}:{files[0].address}"}
+                tags |= {DATE_TAG: str(day)} if day and not partitions else {}
+                key = f"{day or ''}:{digest_of(hashes)}"
+                runs.append(dg.RunRequest(key, tags=tags, partition_key=str(day) if partitions else None))
+            for seen, sha256 in zip(known, hashes, strict=True):
+                seen.settled, seen.sha256 = True, sha256
         cursor = json.dumps({address: asdict(seen) for address, seen in now.items()})
         return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else "No new file has arrived whole.")
 
     return sensor
 
 
-def _files(source: File, marker: str | None) -> Iterator[tuple[Folder, str, date | None]]:
-    """The source's files, with the business date that each one's path names."""
+def _deliveries(source: File, marker: str | None, by_date: bool) -> Iterable[list[_File]]:
+    """A daily run replaces its date, so all of a date's files are one delivery. Otherwise each file is."""
+    groups: dict[object, list[_File]] = {}
+    for file in _files(source, marker):
+        groups.setdefault(file.day if by_date else file.address, []).append(file)
+    return groups.values()
+
+
+def _files(source: File, marker: str | None) -> Iterator[_File]:
     template = canonical(source.path)
     try:
         files = source.files(template.replace(DATE_MARK, _DATE))
@@ -103,11 +135,10 @@ def _files(source: File, marker: str | None) -> Iterator[tuple[Folder, str, date
     for folder, name in files:
         if marker and name.endswith(marker):
             continue
+        match = dated.match(folder.uri(name)) if source.dated else None
         try:
-            yield (
-                folder,
-                name,
-                date.fromisoformat(match[1]) if source.dated and (match := dated.match(folder.uri(name))) else None,
-            )
+            day = date.fromisoformat(match[1]) if match else None
         except ValueError:
             continue
+        info = folder.info(name)
+        yield _File(folder, name, day, info.size, info.mtime_ns)

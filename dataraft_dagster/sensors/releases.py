@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -9,14 +10,27 @@ import dagster as dg
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
-from dataraft_core.execution.journal import Journal
-from dataraft_dagster.checks import plain_name
+from dataraft_core.execution.cache import restore
+from dataraft_core.execution.journal import Journal, unfinished_ids
+from dataraft_core.execution.result import Result
+from dataraft_dagster.checks import check_groups, gate_outcome
 from dataraft_dagster.metadata import release_metadata
+from dataraft_dagster.names import plain_name
 from dataraft_dagster.releases import release_tag
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+from dataraft_dagster.translator import DagsterDataRaftTranslator
 
 RELEASES_A_TICK = 100
+
+
+@dataclass
+class _State:
+    """The sensor's cursor."""
+
+    seen: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """The version and id of each product's latest release that was handled."""
+    unfinished: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """By product and run id, the ports already reported of a publication outside Dagster that has more to write."""
 
 
 def release_sensor(
@@ -31,45 +45,54 @@ def release_sensor(
     """Run `job` (a job or an asset selection) once for each release, bound to that release, from the first on.
 
     With `latest_only`, one run covers all that are new at a tick. With no job, the sensor reports releases that were
-    published outside Dagster as materializations. Other options go to `dagster.sensor`.
+    published outside Dagster as materializations, with their checks. Other options go to `dagster.sensor`.
     """
     watched: Sequence[Product] = one_or_many(products)
     keys = translator or DagsterDataRaftTranslator()
     name = name or plain_name(f"{watched[0].id}_releases" + (f"_to_{job.name}" if hasattr(job, "name") else ""))
 
-    @dg.sensor(name=name, target=job, required_resource_keys={RESOURCE_KEY}, **options)
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        resource: DataRaftResource = context.resources.dataraft
-        seen: dict[str, int] = json.loads(context.cursor or "{}")
-        new: list[tuple[Product, Release]] = []
+    @dg.sensor(name=name, target=job, **options)
+    def sensor(context: dg.SensorEvaluationContext, dataraft: DataRaftResource) -> dg.SensorResult:
+        state = _State(**json.loads(context.cursor or "{}"))
+        new: list[Release] = []
+        events: list[Any] = []
         for product in watched:
-            releases = _releases_after(resource.prepared(product), seen.get(product.id, 0))
-            for release in releases[-1:] if latest_only else releases[: max(RELEASES_A_TICK - len(new), 0)]:
-                new.append((product, release))
-                seen[product.id] = release.version
+            with dataraft.discreet(product):
+                found = _releases_after(dataraft.prepared(product), state.seen.get(product.id))
+                found = found[-1:] if latest_only else found[: max(RELEASES_A_TICK - len(new), 0)]
+                if found:
+                    new += found
+                    state.seen[product.id] = (found[-1].version, found[-1].id)
+                if job is None:
+                    events += _made_outside(product, found, state, dataraft, keys)
+        cursor = json.dumps(asdict(state))
         if job is None:
-            events = [
-                event for product, release in new for event in _materializations(product, release, resource, keys)
-            ]
-            return dg.SensorResult(asset_events=list(events), cursor=json.dumps(seen))
+            return dg.SensorResult(asset_events=events, cursor=cursor)
         if latest_only:
-            runs = [dg.RunRequest(run_key=" ".join(release.id for _, release in new))] if new else []
+            runs = [dg.RunRequest(run_key=" ".join(release.id for release in new))] if new else []
         else:
-            dated = _is_partitioned(context, sensor)
-            runs = [_request(product, release, dated) for product, release in new]
-        return dg.SensorResult(runs, cursor=json.dumps(seen), skip_reason=None if runs else "No new release.")
+            runs = [_request(release, _is_partitioned(context, sensor)) for release in new]
+        return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else "No new release.")
 
     return sensor
 
 
-def _releases_after(product: Product, version: int) -> Sequence[Release]:
-    return product.primary.releases(product.id, after=version) if product.keeps_releases else ()
+def _releases_after(product: Product, seen: tuple[int, str] | None) -> Sequence[Release]:
+    if not product.keeps_releases:
+        return ()
+    if seen:
+        version, release_id = seen
+        found = product.primary.releases(product.id, after=version - 1)
+        # Otherwise the table was made anew, and its versions have started again.
+        if found and (found[0].version > version or found[0].id == release_id):
+            return [release for release in found if release.version > version]
+    return product.primary.releases(product.id)
 
 
-def _request(product: Product, release: Release, dated: bool) -> dg.RunRequest:
+def _request(release: Release, dated: bool) -> dg.RunRequest:
     partition = release.provenance["business_date"] if dated else None
     return dg.RunRequest(
-        f"{product.id}:{release.id}", tags={release_tag(product.id): release.id}, partition_key=partition
+        f"{release.product}:{release.id}", tags={release_tag(release.product): release.id}, partition_key=partition
     )
 
 
@@ -78,21 +101,40 @@ def _is_partitioned(context: dg.SensorEvaluationContext, sensor: dg.SensorDefini
     return getattr(job, "partitions_def", None) is not None
 
 
-def _materializations(
-    product: Product, release: Release, resource: DataRaftResource, keys: DagsterDataRaftTranslator
-) -> Iterator[dg.AssetMaterialization]:
-    if "dagster_run_id" in release.provenance:
-        return
-    journal = Journal.load(resource.settings(product).workdir, product.id, release.run_id)
-    states = journal.ports if journal else {}
-    for port in [
-        None,
-        *(name for name in list(product.outputs)[1:] if name in states and states[name].status == "published"),
-    ]:
-        yield dg.AssetMaterialization(
-            keys.key_of(product, port),
-            description="Published outside Dagster.",
-            metadata={"release": release.id} if port else release_metadata(release),
-            partition=release.provenance["business_date"] if product.daily else None,
-            tags={"dagster/data_version": release.id, "dagster/data_version_is_user_provided": "true"},
-        )
+def _made_outside(
+    product: Product,
+    releases: Sequence[Release],
+    state: _State,
+    resource: DataRaftResource,
+    keys: DagsterDataRaftTranslator,
+) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
+    """A release comes with its own checks, lest an earlier one's stand for it. Later ports follow as they commit."""
+    reported = state.unfinished.pop(product.id, {})
+    for release in releases:
+        if "dagster_run_id" not in release.provenance:
+            reported[release.run_id] = []
+            key, day = keys.key_of(product), release.provenance["business_date"] if product.daily else None
+            yield _materialization(key, release_metadata(release), day)
+            result = Result(product, release.run_id)
+            restore(result, release.provenance)
+            for group in check_groups(product):
+                yield dg.AssetCheckEvaluation(key, partition=day, **gate_outcome(group, result, show_values=False))
+
+    for run_id, ports in reported.items():
+        workdir = resource.settings(product).workdir
+        # Asked first, so that a run which ends meanwhile is looked at once more.
+        if run_id in unfinished_ids(workdir, product.id):
+            state.unfinished.setdefault(product.id, {})[run_id] = ports
+        if not (journal := Journal.load(workdir, product.id, run_id)):
+            continue
+        details = {"release": journal.ports[journal.port_order[0]].details.get("release")}
+        day = journal.provenance["business_date"] if product.daily else None
+        for port in list(product.outputs)[1:]:
+            if port not in ports and port in journal.ports and journal.ports[port].status == "published":
+                ports.append(port)
+                yield _materialization(keys.key_of(product, port), details, day)
+
+
+def _materialization(key: dg.AssetKey, details: dict[str, Any], day: str | None) -> dg.AssetMaterialization:
+    tags = {"dagster/data_version": details["release"], "dagster/data_version_is_user_provided": "true"}
+    return dg.AssetMaterialization(key, "Published outside Dagster.", details, day, tags)

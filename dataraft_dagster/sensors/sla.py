@@ -16,7 +16,7 @@ from dataraft_core.errors import explain
 from dataraft_dagster.checks import sla_outcome
 from dataraft_dagster.metadata import RUN, STATUS
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+from dataraft_dagster.translator import DagsterDataRaftTranslator
 
 FOLLOWED_FOR = timedelta(days=90)
 """How long a missing date is watched for a late arrival."""
@@ -64,15 +64,16 @@ def sla_sensor(
     """
     keys = translator or DagsterDataRaftTranslator()
 
-    @dg.sensor(name=name, required_resource_keys={RESOURCE_KEY}, **options)
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    @dg.sensor(name=name, **options)
+    def sensor(context: dg.SensorEvaluationContext, dataraft: DataRaftResource) -> dg.SensorResult:
         now = sla.now()
         state = _State(**json.loads(context.cursor)) if context.cursor else _State(now.timestamp(), now.timestamp())
-        tick = _Tick(context, context.resources.dataraft, keys, state, now)
+        tick = _Tick(context, dataraft, keys, state, now)
         for product in one_or_many(products):
             if on_alert:
                 tick.watch_runs(product)
-            tick.watch_deadlines(product)
+            with dataraft.discreet(product):
+                tick.watch_deadlines(product)
         state.judged_until, state.alerted = now.timestamp(), state.alerted[-_REMEMBERED:]
         state.unsent = [alert for alert in state.unsent if on_alert and not _sent(on_alert, Alert(**alert), context)]
         return dg.SensorResult(asset_events=list(tick.evaluations), cursor=json.dumps(asdict(state)))

@@ -7,6 +7,7 @@ import dataraft_core as dr
 import dataraft_dagster as drd
 
 CONTRACT = dr.Contract({"day": "date", "kg": dr.Column("int64", min=0, description="Weight")}, key="day")
+APPENDED = dr.Database("sqlite:///fed.sqlite", table="fed", mode="append")
 
 
 def parcels(**changes):
@@ -52,6 +53,7 @@ def test_a_product_is_one_multi_asset_and_loading_touches_nothing():
         (parcels(partition_by=dr.Daily("day")), "start date"),
         (parcels(outputs="out.csv"), "erase"),
         (dr.Product("p", dr.Product("fed", table(kg=[1]), outputs=Recorder())), "needs releases"),
+        (dr.Product("p", dr.Product("fed", table(kg=[1]), outputs=APPENDED)), "needs releases"),
     ],
 )
 def test_mistakes_are_found_when_the_location_loads(product, message):

@@ -31,9 +31,9 @@ def launch(tmp_path):
     (tmp_path / "home").mkdir()
     with dg.instance_for_test(temp_dir=str(tmp_path / "home")) as instance:
 
-        def launch(options=None):
+        def launch(options=None, tags=None):
             reexecution = options(instance) if options else None
-            return dg.execute_job(dg.reconstructable(job), instance, QUIET, reexecution_options=reexecution)
+            return dg.execute_job(dg.reconstructable(job), instance, QUIET, tags, reexecution_options=reexecution)
 
         yield launch
 
@@ -76,3 +76,14 @@ def test_from_failure_resumes_through_a_chain_of_retries_and_consumers_still_run
     assert [run.success for run in (first, second, third)] == [False, False, True]
     assert (materialized(third), fed()) == (["p", "p_feed", "p_partner", "announced"], [1])
     assert len(dr.Lake("lake").releases("p")) == 1
+
+
+def test_reexecute_all_is_fresh_even_with_the_tag_that_it_inherits_from_a_failed_resume(launch):
+    file("out", "a file where the partner's folder should be")
+    file("in.csv", "kg", "-1")
+    run = launch()
+    for kg in ("1", "2"):
+        file("in.csv", "kg", kg)
+        options = dg.ReexecutionOptions(run.run_id)
+        run = launch(lambda _, options=options: options, tags={"dagster/is_asset_resume_retry": "true"})
+    assert fed() == [1, 2]

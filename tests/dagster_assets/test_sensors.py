@@ -1,5 +1,7 @@
 import os
+import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -95,7 +97,8 @@ def test_releases_from_outside_dagster_are_reported_with_who_and_why():
     location.run(day=DAY)
     assert location.tick("dataraft_releases").asset_events == []
     result = dr.rollback(product, dr.Lake("lake").release("parcels"), partitions=DAY, by="team:ops", reason="withdrawn")
-    primary, partner = location.tick("dataraft_releases").asset_events
+    primary, *_, check, partner = location.tick("dataraft_releases").asset_events
+    assert (check.check_name, check.partition, check.passed) == ("sign", DAY, True)
     assert (primary.partition, primary.tags["dagster/data_version"]) == (DAY, result.release.id)
     assert (primary.metadata["rollback"].value["reason"], partner.asset_key) == (
         "withdrawn",
@@ -175,3 +178,53 @@ def test_blocked_and_partial_runs_alert_once_even_if_the_callback_first_fails():
     for _ in range(3):
         location.tick("dataraft_sla")
     assert sorted((alert.kind, alert.business_date) for alert in alerts) == [("blocked", DAY), ("partial", DAY)]
+
+
+def test_a_date_that_comes_in_several_files_is_published_whole():
+    product = parcels(source="in/{business_date}/*.csv")
+    location = Location([product], sensors=[drd.delivery_sensor(product, marker=".done")])
+    for kg in (1, 2):
+        file(f"in/{DAY}/{kg}.csv", "day,kg", f"{DAY},{kg}")
+    file(f"in/{DAY}/1.csv.done")
+    assert location.tick("parcels_deliveries").run_requests == []
+    file(f"in/{DAY}/2.csv.done")
+    (request,) = location.tick("parcels_deliveries").run_requests
+    location.run(day=request.partition_key, tags=request.tags)
+    assert dr.Lake("lake").release("parcels").collect()["kg"].to_pylist() == [1, 2]
+
+
+def test_a_release_made_outside_shows_its_own_checks_and_each_port_once_it_commits():
+    product = dr.Product("p", table(kg=[1]), rules={"sign": "kg > 0"}, outputs={"lake": "lake", "partner": "out/p.csv"})
+    location, obstacle = Location([product]), file("out", "not a folder")
+    unchecked = product.replace(rules={})
+    result = dr.run(unchecked, stop_on_failure=False)
+    _, check = location.tick("dataraft_releases").asset_events
+    assert (check.passed, check.metadata["status"].value) == (False, "skipped")
+    Path(obstacle).unlink()
+    dr.retry_ports(unchecked, result)
+    ticks = [[event.asset_key.path for event in location.tick("dataraft_releases").asset_events] for _ in range(2)]
+    assert ticks == [[["p_partner"]], []]
+
+
+def test_no_release_is_skipped_when_the_lake_is_made_anew():
+    product = dr.Product("p", table(kg=[1]), outputs="lake")
+    location = Location([product], sensors=[drd.release_sensor(product, dg.AssetSelection.assets("p"))])
+    for count in (2, 1, 3):
+        shutil.rmtree("lake", ignore_errors=True)
+        for _ in range(count):
+            dr.run(product)
+        assert len(location.tick("p_releases").run_requests) == count
+
+
+def test_sensors_can_be_called_directly(clock):
+    product, resources = parcels(), {"dataraft": drd.DataRaftResource()}
+    deliver(DAY, 1)
+    dr.run(product, business_date=DAY)
+    for job in (dg.AssetSelection.assets("next"), dg.define_asset_job("follow", ["next"])):
+        assert len(drd.release_sensor(product, job)(dg.build_sensor_context(resources=resources)).run_requests) == 1
+    sensor, instance, cursor = drd.sla_sensor(product), dg.DagsterInstance.ephemeral(), None
+    for hour in (7, 9):
+        clock(5, hour)
+        tick = sensor(dg.build_sensor_context(instance, cursor, resources=resources))
+        cursor = tick.cursor
+    assert [check.metadata["status"].value for check in tick.asset_events] == ["missing"]

@@ -172,3 +172,76 @@ def test_dagster_duckdb_supplies_a_ports_connection():
     assert Location([dr.Product("p", table(kg=[1]), outputs={"lake": "lake", "warehouse": port})]).run().success
     with duckdb.connect("warehouse.duckdb") as connection:
         assert connection.sql("FROM kg").fetchall() == [(1,)]
+
+
+def test_a_file_is_not_taken_for_checked_when_only_the_release_would_be():
+    location = Location([dr.Product("p", table(kg=[1]), rules={"sign": "kg > 0"})])
+    location.run()
+    config = {"p": {"data": file("candidate.csv", "kg", "-1")}}
+    run = location.run(selection=dg.AssetSelection.all_asset_checks(), config=config)
+    assert (colours(run), "dry_run" in failure(run).description) == ({}, True)
+
+
+def test_the_sla_check_alone_reports_a_date_that_never_came():
+    only = dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("parcels"), "sla"))
+    assert colours(Location([parcels()]).run(selection=only, tags={"dagster/partition": DAY})) == {"sla": "red"}
+
+
+def test_a_product_with_no_partitions_takes_the_date_of_a_partitioned_run():
+    daily = parcels(rules={})
+    raw = dr.Product("raw", daily.source)
+    assert Location([daily.replace(source=raw)]).run(day=DAY).success
+    assert releases("raw")[0].provenance["business_date"] == DAY
+
+
+def test_a_bodys_own_config_is_not_mistaken_for_ours_and_our_file_replaces_its_data():
+    class Own(dg.Config):
+        data: int = 3
+
+    @drd.dataraft_assets(product=dr.Product("own"))
+    def own(context: dg.AssetExecutionContext, dataraft: drd.DataRaftResource, config: Own):
+        yield from dataraft.run(context, data=table(kg=[config.data]))
+
+    @drd.dataraft_assets(product=dr.Product("ours"))
+    def ours(context: dg.AssetExecutionContext, dataraft: drd.DataRaftResource):
+        yield from dataraft.run(context, data=table(kg=[3]))
+
+    Location([], assets=[own, ours]).run(config={"ours": {"data": file("fixed.csv", "kg", "4")}})
+    assert [releases(name)[0].collect()["kg"].to_pylist() for name in ("own", "ours")] == [[3], [4]]
+
+
+@pytest.mark.parametrize("port", ["base.csv", dr.Database("sqlite:///base.sqlite", table="base")])
+def test_consumers_of_a_port_with_no_releases_get_the_contracts_types(port):
+    contract = dr.Contract({"code": "string", "price": "decimal(9,2)"})
+    product = dr.Product("base", table(code=["12"], price=["1.10"]), contract=contract, outputs=port)
+
+    @dg.asset
+    def plain(base: pa.Table):
+        return base.to_pylist()
+
+    copy = dr.Product("copy", product, rules={"known": dr.Reference("code", to=product)})
+    run, rows = Location([copy], assets=[plain]).run(), dr.check(product).collect().to_pylist()
+    assert run.output_for_node("plain") == releases("copy")[0].collect().to_pylist() == rows
+
+
+@pytest.mark.parametrize("show_values", [False, True])
+@pytest.mark.parametrize("consumer", ["next", "plain", "metrics/rows"])
+def test_a_foreign_exception_outside_the_executor_is_kept_private_too(consumer, show_values, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError(MARKER)
+
+    @dg.asset
+    def plain(p):
+        return None
+
+    product = dr.Product("p", table(kg=[1]), outputs="lake")
+    location = Location(
+        [dr.Product("next", product)],
+        assets=[plain],
+        metrics=[dr.Metric("rows", "count(*)", product=product)],
+        resource=drd.DataRaftResource(show_values=show_values),
+    )
+    monkeypatch.setattr(dr.Lake, "release", refuse)
+    run = location.run(consumer)
+    assert (run.success, MARKER in repr(location.instance.all_logs(run.run_id))) == (False, show_values)
+    assert show_values or MARKER in Path(failure(run).metadata["traceback"].value).read_text()
