@@ -25,9 +25,13 @@ class DefinitionError(DataRaftError, ValueError):
     """A definition or a call is wrong. `problems` lists every mistake that was found."""
 
     def __init__(self, *problems: str) -> None:
-        self.problems = problems
+        self._problems = problems
         listed = f"{len(problems)} problems:" + "".join(f"\n- {problem}" for problem in problems)
         super().__init__(problems[0] if len(problems) == 1 else listed)
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return getattr(self, "_problems", self.args)
 
 
 class BlockedError(DataRaftError):
@@ -68,6 +72,10 @@ class PublishError(DataRaftError):
 
 class LakeError(DataRaftError):
     """The lake refused a request, or does not hold what was asked for."""
+
+
+class UnfitError(LakeError):
+    """The delivery or its contract does not fit the table, so no retry of the same run can succeed."""
 
 
 class NoReleaseError(LakeError, MissingSourceError):
@@ -120,19 +128,23 @@ def wrap(kind: type[Error], doing: str, cause: BaseException) -> Error:
         also = BackendError
     elif isinstance(cause, DataRaftError):
         also = type(cause)
-    error = _unpickle((kind, also) if also else (kind,), (f"{doing}: {explain(cause)}",))
+    error = _unpickle(
+        (kind, also) if also else (kind,), (f"{doing}: {explain(cause, path=kind is not TransformError)}",)
+    )
     if isinstance(cause, DataRaftError):
         error.__dict__.update(cause.__dict__)
     error.__cause__ = cause
     return cast(Error, error)
 
 
-def explain(cause: BaseException) -> str:
-    """What can safely be said of any exception."""
+def explain(cause: BaseException, path: bool = True) -> str:
+    """What can safely be said of any exception. Code that is given rows may have made a `path` from a cell."""
     if isinstance(cause, DataRaftError):
         return str(cause)
     if isinstance(cause, OSError) and cause.errno:
-        place = f" ({cause.filename})" if isinstance(cause.filename, str) and "://" not in cause.filename else ""
+        place = (
+            f" ({cause.filename})" if path and isinstance(cause.filename, str) and "://" not in cause.filename else ""
+        )
         return f"{os.strerror(cause.errno)}{place}."
     return f"it raised {type(cause).__name__}."
 

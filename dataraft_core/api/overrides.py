@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dataraft_core.api.shorthand import as_source, as_target, resolved, with_parts
+from dataraft_core.api.shorthand import as_source, resolved, with_parts
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError, choices, refuse
+from dataraft_core.execution.describe import describe_input
 from dataraft_core.execution.plan import graph
 from dataraft_core.lake.lake import Lake
 
@@ -15,6 +17,8 @@ from dataraft_core.lake.lake import Lake
 def with_inputs(root: Product, data: Any, sources: Mapping[str, Any] | None) -> Product:
     if data is not None and sources is not None:
         raise DefinitionError("Pass data= or sources=, not both.")
+    if not isinstance(sources, Mapping | None):
+        raise DefinitionError("sources= takes a dict of inputs by name. Pass a lone input as data=.")
     if data is None and not sources:
         return root
     products = graph(root)
@@ -39,25 +43,32 @@ def with_inputs(root: Product, data: Any, sources: Mapping[str, Any] | None) -> 
 
 def with_destination(root: Product, lake: Any, execution: ExecutionConfig) -> Product:
     if lake is not None:
-        return root.replace(outputs=as_lake(lake))
+        return resolved(root.replace(outputs=as_lake(lake)))
     if execution.lake is not None and not root.outputs:
         home = as_lake(execution.lake)
         return root.replace(outputs=home.replace(layer=execution.layer) if execution.layer else home)
     return root
 
 
+def ports_key(product: Product) -> str:
+    """Identifies a product's ports. A run that bypassed them records it, so that its retry does not go to them."""
+    return digest_of([describe_input(output.target) for output in product.outputs.values()])
+
+
 def as_lake(lake: Any) -> Any:
-    return Lake(lake) if is_path(lake) else as_target(lake)
+    return Lake(lake) if is_path(lake) else lake
 
 
 def _leaf(product: Product, asker: str) -> tuple[str, str]:
     """The product and input at the end of a chain of single inputs. Replacing there keeps every gate on the way."""
-    if len(product.inputs) > 1:
-        raise DefinitionError(
-            f"{asker} is ambiguous: {product.id} has the inputs {choices(product.inputs)}. Name one in sources=."
-        )
-    name, part = next(iter(product.inputs.items()), ("input", None))
-    return _leaf(part, asker) if isinstance(part, Product) else (product.id, name)
+    while len(product.inputs) <= 1:
+        name, part = next(iter(product.inputs.items()), ("input", None))
+        if not isinstance(part, Product):
+            return product.id, name
+        product = part
+    raise DefinitionError(
+        f"{asker} is ambiguous: {product.id} has the inputs {choices(product.inputs)}. Name one in sources=."
+    )
 
 
 def _replaced(root: Product, slots: Mapping[tuple[str, str], Any]) -> Product:

@@ -37,7 +37,7 @@ def rollback(
 
     Each date of a daily product is a run of its own. All are checked before any is published, and the last is returned.
     """
-    product, named = resolved(product), one_or_many(partitions)
+    product, named = resolved(product), one_or_many(sorted(partitions) if isinstance(partitions, set) else partitions)
     refuse(_rollback_problems(product, to, named, by, reason))
     release = to if isinstance(to, Release) else product.primary.release(product.id, to)
     note = {"rollback": {"to": release.id, "by": by, "reason": reason}}
@@ -83,6 +83,8 @@ class _AsDeclared(ReleasePart):
 def _rollback_problems(product: Product, to: Any, partitions: Sequence[Any], by: str, reason: str) -> Iterator[str]:
     if not product.keeps_releases:
         yield needs_releases(product, "rollback")
+    if not isinstance(to, Release | str):
+        yield f"to= takes a release or its id, such as result.release, not a {type(to).__name__}."
     if isinstance(to, Release) and to.product != product.id:
         yield f"Release {to.id} is of {to.product}, not of {product.id}."
     if bool(partitions) != bool(product.partition_by):
@@ -93,6 +95,9 @@ def _rollback_problems(product: Product, to: Any, partitions: Sequence[Any], by:
         )
     for name, output in product.outputs.items():
         if not capabilities_of(output.target).replaces:
-            yield f"The port {name} adds rows instead of replacing them, so a rollback could not take any back."
-    if not by.strip() or not reason.strip():
+            yield (
+                f"The port {name} adds rows instead of replacing them, so a rollback could not take any back. "
+                "A target of your own that does replace them says so with Capabilities(idempotent=True)."
+            )
+    if not all(isinstance(text, str) and text.strip() for text in (by, reason)):
         yield "A rollback needs by= and reason=."

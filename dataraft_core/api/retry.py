@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dataraft_core.api.overrides import with_destination
+from dataraft_core.api.overrides import ports_key, with_destination
 from dataraft_core.api.run import Place, config_of, finish, settings_for
 from dataraft_core.api.shorthand import resolved
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product, safe_name
-from dataraft_core.errors import DefinitionError
+from dataraft_core.errors import DefinitionError, choices
 from dataraft_core.execution import announce, resume
 from dataraft_core.execution.evidence import FORMAT
 from dataraft_core.execution.journal import Journal, unfinished_ids
@@ -34,6 +34,14 @@ def retry_ports(
     `assume={"port": "published"}`, or `"failed"`, settles a port whose outcome is `unknown`.
     """
     graph, settings = _recall(product, run, evidence, execution)
+    journal = Journal.load(settings.workdir, product.id, settings.run_id)
+    if journal and journal.provenance.get("bypassed") == ports_key(graph):
+        if not isinstance(run, Result):
+            raise DefinitionError(
+                f"Run {run} went to {choices(state.address for state in journal.ports.values())} instead of the ports "
+                f"of {product.id}. Retry it with product.replace(outputs=...), naming that place."
+            )
+        graph = graph.replace(outputs=run.definition.outputs)
     return finish(resume.resume(graph, settings, assume), stop_on_failure, notify, progress)
 
 

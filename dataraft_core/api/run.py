@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from dataraft_core.api.overrides import with_destination, with_inputs
-from dataraft_core.api.shorthand import resolved
+from dataraft_core.api.overrides import ports_key, with_destination, with_inputs
+from dataraft_core.api.shorthand import as_target, resolved
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, explain
@@ -47,17 +48,22 @@ def run(
 
     A run that fails raises, and the error has `.result`. With `stop_on_failure=False` the result is returned instead.
     """
-    graph = with_inputs(resolved(product), data, sources)
-    graph = with_destination(graph, lake, config_of(product, execution))
+    own = with_inputs(resolved(product), data, sources)
+    graph = with_destination(own, lake, config_of(product, execution))
     waivers = one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
-    settings = settings_for(product, execution, business_date, evidence, write=write, cache=cache, waivers=waivers)
+    note = {"bypassed": ports_key(own)} if lake is not None and ports_key(graph) != ports_key(own) else {}
+    settings = settings_for(
+        product, execution, business_date, evidence, write=write, cache=cache, waivers=waivers, note=note
+    )
     return finish(execute(graph, settings), stop_on_failure, notify if write else None, progress)
 
 
 def check(product: Product, data: Any = None, **options: Any) -> Result:
     """Run the gate and write nothing. Bad data is a result, not an exception."""
+    if options.pop("write", False):
+        raise DefinitionError("check writes nothing. Use run to publish.")
     return run(product, data, **{"stop_on_failure": False, **options}, write=False)
 
 
@@ -66,7 +72,7 @@ def publish(product: Product, to: Any = None, **options: Any) -> Result:
     config = config_of(resolved(product), options.get("execution"))
     if to is None and not product.outputs and config.lake is None:
         to = Lake("lake", config.layer or "products")
-    return run(product if to is None else product.replace(outputs=to), **options)
+    return run(product, **{"lake": as_target(to), **options})
 
 
 def last_failure(clear: bool = False) -> Result | None:
@@ -99,6 +105,8 @@ def settings_for(
 
 def evidence_folder(evidence: Place | None) -> Folder | None:
     address = evidence or os.environ.get("DATARAFT_EVIDENCE")
+    if address and not is_path(address):
+        raise DefinitionError(f"evidence= takes the path of a folder, not a {type(address).__name__}.")
     return Folder(address) if address else None
 
 

@@ -14,6 +14,7 @@ from dataraft_core.definition.address import redact
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.execution.plan import walk
 from dataraft_core.lake.lake import Lake
 
 FORMATS: tuple[type[File], ...] = (Csv, Parquet, JsonLines, Excel)
@@ -66,28 +67,25 @@ def with_parts(product: Product, change: Callable[[str | None, Any], Any]) -> Pr
 
 def resolved(root: Product) -> Product:
     """The graph with an adapter in place of each bare path. One path is one source, so it is read once."""
+    if not isinstance(root, Product):
+        raise DefinitionError(f"Expected a Product, but got a {type(root).__name__}.")
     products: dict[int, Product] = {}
     sources: dict[str, Any] = {}
-
-    def resolve(product: Product) -> Product:
-        if id(product) not in products:
-            outputs = {
-                name: port.replace(target=as_target(port.target))
-                for name, port in product.outputs.items()
-                if is_path(port.target)
-            }
-            changed = with_parts(product, adapter)
-            products[id(product)] = changed.replace(outputs={**product.outputs, **outputs}) if outputs else changed
-        return products[id(product)]
 
     def adapter(_: str | None, part: Any) -> Any:
         if is_path(part):
             return sources.setdefault(os.fspath(part), as_source(part))
-        return resolve(part) if isinstance(part, Product) else part
+        return products[id(part)] if isinstance(part, Product) else part
 
-    if not isinstance(root, Product):
-        raise DefinitionError(f"Expected a Product, but got a {type(root).__name__}.")
-    return resolve(root)
+    for product in walk([root]):
+        outputs = {
+            name: port.replace(target=as_target(port.target))
+            for name, port in product.outputs.items()
+            if is_path(port.target)
+        }
+        changed = with_parts(product, adapter)
+        products[id(product)] = changed.replace(outputs={**product.outputs, **outputs}) if outputs else changed
+    return products[id(root)]
 
 
 def _unknown_format(path: str) -> DefinitionError:

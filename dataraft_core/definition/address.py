@@ -1,7 +1,9 @@
 """Paths and URLs as text: comparing them, and showing them without their secrets."""
 
+import math
 import os
 import re
+from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any
 
@@ -12,7 +14,12 @@ from dataraft_core.definition.frozen import Text
 Address = Annotated[Text, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)([^/].*@)?([^?#]*).*", re.DOTALL)
-_SECRET_KEY = re.compile(r"pass|secret|token|credential|auth|(api|access|private|account)_?key", re.IGNORECASE)
+_SECRET = r"pass(?!e[dsn])|pwd|secret|token|credential|auth(?!or(?!i[sz]))|(?:api|access|private|account)[_-]?key"
+_SECRET_KEY = re.compile(_SECRET, re.IGNORECASE)
+_SECRET_SETTING = re.compile(
+    rf"""((?<![^\s;])\w*?(?:{_SECRET})\w*=)('[^']*'|"[^"]*"|{{[^}}]*}}|[^\s;]+)""", re.IGNORECASE
+)
+"""As in the connection string `host=db password=x`."""
 _URL_IN_TEXT = re.compile(r"[A-Za-z][\w+.-]*://\S+")
 
 
@@ -37,12 +44,13 @@ def canonical(address: str | os.PathLike[str]) -> str:
 
 def scrub(value: Any) -> Any:
     """What an adapter said of itself as JSON-ready data, without anything that looks like a secret."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(key): "***" if _SECRET_KEY.search(str(key)) else scrub(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [scrub(item) for item in value]
-    if value is None or isinstance(value, bool | int | float):
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, date):
         return value.isoformat()
-    return _URL_IN_TEXT.sub(lambda url: redact(url[0]), str(value))
+    text = _URL_IN_TEXT.sub(lambda url: redact(url[0]), str(value))
+    return _SECRET_SETTING.sub(r"\1***", text)

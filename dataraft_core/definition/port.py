@@ -15,6 +15,8 @@ from dataraft_core.errors import DefinitionError
 
 
 def _target(value: Any) -> Any:
+    if isinstance(value, type):
+        raise DefinitionError(f"A target is an object, not a class. Write {value.__name__}(...).")
     if is_path(value) or hasattr(value, "write") or hasattr(value, "execute"):
         return value
     raise DefinitionError(f"A target is a path or has write() or execute(), unlike this {type(value).__name__}.")

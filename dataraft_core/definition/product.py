@@ -1,6 +1,7 @@
 """A product: where a table comes from, what it must satisfy, and where it goes."""
 
 import inspect
+import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY
@@ -13,7 +14,7 @@ from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.port import Daily, ExecutionConfig, Output
-from dataraft_core.definition.protocols import capabilities_of, is_input
+from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.errors import DefinitionError, choices
 
@@ -33,6 +34,10 @@ Name = Annotated[str, AfterValidator(safe_name)]
 
 def _source(value: Any) -> Any:
     for name, item in value.items() if isinstance(value, Mapping) else [("the source", value)]:
+        if not isinstance(name, str):
+            raise DefinitionError(f"The name of an input is text, unlike {name!r}.")
+        if isinstance(item, io.IOBase):
+            raise DefinitionError(f"{name} is an open file. Give its path instead.")
         if value is not None and not is_input(item):
             kinds = "a table, a path, a function, a source adapter, a product, a result or a release"
             raise DefinitionError(f"{name} is a {type(item).__name__}, but an input is {kinds}.")
@@ -42,9 +47,23 @@ def _source(value: Any) -> Any:
 def _step(value: Any) -> Any:
     if isinstance(value, str):
         sql.query(value)
-    elif not callable(value) and not hasattr(value, "apply"):
+    elif is_table(value) or not (callable(value) or hasattr(value, "apply")):
         raise DefinitionError("A step is an SQL query, a function of a table, or an object with apply().")
     return value
+
+
+def _contract(value: Any) -> Any:
+    if not isinstance(value, Contract | None):
+        raise DefinitionError(
+            f"It takes a Contract, such as Contract({{'id': 'int64'}}), not a {type(value).__name__}."
+        )
+    return value
+
+
+def _rules(value: Any) -> Any:
+    if not isinstance(value, Mapping | None):
+        raise DefinitionError("Give the rules names, as in {'positive': 'amount > 0'}.")
+    return value or {}
 
 
 def _rule(value: Any) -> Rule | Reference:
@@ -69,10 +88,10 @@ class Product(Definition):
     source: Annotated[Any, BeforeValidator(_source)] = None
     _: KW_ONLY
     transform: Annotated[tuple[Annotated[Any, BeforeValidator(_step)], ...], BeforeValidator(one_or_many)] = ()
-    contract: Contract | None = None
+    contract: Annotated[Contract | None, BeforeValidator(_contract)] = None
     rules: Annotated[
         Mapping[Text, Annotated[Rule | Reference, BeforeValidator(_rule)]],
-        BeforeValidator(lambda rules: {} if rules is None else rules),
+        BeforeValidator(_rules),
         Frozen,
     ] = FrozenDict()
     outputs: Annotated[Mapping[Name, Annotated[Output, BeforeValidator(_port)]], BeforeValidator(_ports), Frozen] = (

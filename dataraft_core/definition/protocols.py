@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.frozen import Definition
+from dataraft_core.errors import DefinitionError
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,10 @@ class Catalog(Protocol):
 
 
 def capabilities_of(adapter: Any) -> Capabilities:
-    return getattr(adapter, "capabilities", None) or Capabilities()
+    claimed = getattr(adapter, "capabilities", None) or Capabilities()
+    if not isinstance(claimed, Capabilities):
+        raise DefinitionError(f"The capabilities of {type(adapter).__name__} must be a Capabilities(...).")
+    return claimed
 
 
 def is_table(value: Any) -> bool:

@@ -12,7 +12,15 @@ from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
 
 Action = Literal["block", "warn", "quarantine"]
-Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise DefinitionError("It is the share of rows that may fail, from 0 to 1, not true or false.")
+    return value
+
+
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
 
 
 def _check(value: Any) -> Any:

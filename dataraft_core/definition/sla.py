@@ -14,9 +14,9 @@ WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", 
 
 
 def as_date(value: Any) -> date:
-    """A business date from a date or from ISO text."""
+    """A business date from a date, from ISO text, or from a midnight with no zone, as pandas gives dates."""
     try:
-        return date.fromisoformat(str(value))
+        return date.fromisoformat(str(value).removesuffix(" 00:00:00"))
     except ValueError:
         raise DefinitionError(f"{value!r} is not a date. Write it like 2026-05-04.") from None
 
@@ -89,7 +89,9 @@ def check_sla(
     sla: SLA, business_date: date | str, delivered_at: datetime | str | None = None, at: datetime | str | None = None
 ) -> SlaVerdict:
     """The standing of `business_date` as seen at the instant `at`, by default now."""
-    day, delivered, seen = as_date(business_date), _instant(delivered_at), _instant(at)
+    if not isinstance(sla, SLA):
+        raise DefinitionError(f"check_sla takes an SLA, such as SLA('08:00'), not a {type(sla).__name__}.")
+    day, delivered, seen = as_date(business_date), as_instant(delivered_at), as_instant(at)
     deadline = sla.deadline(day)
     if delivered and seen and delivered > seen:
         delivered = None
@@ -100,7 +102,7 @@ def check_sla(
     return SlaVerdict("pending" if (seen or now()) < deadline else "missing", day, deadline)
 
 
-def _instant(value: datetime | str | None) -> datetime | None:
+def as_instant(value: datetime | str | None) -> datetime | None:
     if value is None:
         return None
     try:

@@ -68,6 +68,10 @@ def condition(text: str) -> Sql:
     sql = expression(text)
     if isinstance(_parse(text).unnest(), _NEVER_BOOLEAN):
         raise DefinitionError(f"{text!r} is neither true nor false. Compare it with something, as in 'amount >= 0'.")
+    if any(map(_multiplies, _parse(text).walk())):
+        raise DefinitionError(
+            f"{text!r} gives several verdicts at once. Write a rule for each column, or use list_bool_and for a list."
+        )
     return sql
 
 
@@ -112,10 +116,9 @@ def _summarize(text: str, tree: exp.Expr) -> Sql:
     tables = set()
     for node in nodes:
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
-            tables.add(".".join(part.name for part in node.parts).casefold())
+            tables |= {".".join(part.name for part in node.parts).casefold()} - _ctes_seen_by(node)
         elif isinstance(node, exp.Table) and not _generates_rows(node.this):
             raise DefinitionError(f"{text!r} calls a table function. SQL here reads its inputs, never files.")
-    tables -= {node.alias.casefold() for node in nodes if isinstance(node, exp.CTE)}
     names = frozenset(node.name.casefold() for node in nodes if isinstance(node, exp.Identifier))
     return Sql(
         text=text,
@@ -125,6 +128,28 @@ def _summarize(text: str, tree: exp.Expr) -> Sql:
         dated=bool(parameters),
         volatile=any(isinstance(node, _CLOCK_NODES) or _unknown_function(node).startswith(_CLOCKS) for node in nodes),
     )
+
+
+def _ctes_seen_by(node: exp.Expr) -> set[str]:
+    """Inside `WITH orders AS (...)`, the name `orders` still means the input, unless the WITH is recursive."""
+    seen = set()
+    while parent := node.parent:
+        for clause in (child for child in parent.iter_expressions() if isinstance(child, exp.With)):
+            if clause is not node:
+                seen |= {cte.alias.casefold() for cte in clause.expressions}
+        if isinstance(parent, exp.With):
+            visible = parent.expressions if parent.recursive else parent.expressions[: node.index]
+            seen |= {cte.alias.casefold() for cte in visible}
+        node = parent
+    return seen
+
+
+def _multiplies(node: exp.Expr) -> bool:
+    """Whether it turns the expression around it into several columns or rows."""
+    spreads = isinstance(node, exp.Explode | exp.Unnest) or (
+        isinstance(node, exp.Columns) and not node.args.get("unpack")
+    )
+    return spreads and not node.find_ancestor(exp.Select)
 
 
 def _scope(nodes: list[exp.Expr]) -> Literal["row", "window", "table"]:

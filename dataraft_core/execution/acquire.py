@@ -8,10 +8,9 @@ from typing import Any
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, is_table
 from dataraft_core.definition.release import Release
-from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.partitions import only_partitions, partition_values
-from dataraft_core.errors import MissingSourceError
+from dataraft_core.delivery.partitions import partition_values
+from dataraft_core.errors import DefinitionError, MissingSourceError, choices
 from dataraft_core.execution.result import Result
 
 
@@ -42,10 +41,19 @@ def call(function: Callable[..., Any], context: Context, *args: Any, **kwargs: A
     """Call a user's function, adding `context` and `business_date` if it has parameters of those names."""
     try:
         wanted = list(inspect.signature(function).parameters)[len(args) :]
+        signature = inspect.signature(function, follow_wrapped=False)
     except ValueError:
-        wanted = []
+        return function(*args, **kwargs)
     offered = {"context": context, "business_date": context.business_date}
-    return function(*args, **{name: value for name, value in offered.items() if name in wanted} | kwargs)
+    kwargs = {name: value for name, value in offered.items() if name in wanted} | kwargs
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        given = choices([*["one table"] * len(args), *(f"{name}=" for name in kwargs)])
+        raise DefinitionError(
+            f"the function's parameters ({choices(signature.parameters)}) do not fit its arguments ({given})."
+        ) from None
+    return function(*args, **kwargs)
 
 
 def current_release(product: Product) -> Release | None:
@@ -63,18 +71,6 @@ def part_for(consumer: Product, release: Release, context: Context) -> ReleasePa
     if release.origin(day) is None:
         raise MissingSourceError(f"{release.product} has not published {day}.")
     return ReleasePart(release, [day])
-
-
-def as_if_published(result: Result) -> Delivery:
-    """The whole table that a partitioned product would hold after a run that wrote nothing."""
-    product, new = result.definition, result.checked()
-    if not (release := current_release(product)):
-        return new
-    old, column = Delivery.of(release.delivery()), str(product.partition_column)
-    kept = only_partitions(old, column, set(partition_values(old, column)) - set(partitions_of(result) or ()))
-    return Delivery(
-        new.schema, (*(ConvertedPiece(piece, old.schema, new.schema) for piece in kept.pieces), *new.pieces)
-    )
 
 
 def partitions_of(result: Result) -> tuple[Any, ...] | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, capabilities_of
 from dataraft_core.definition.sla import check_sla
-from dataraft_core.errors import ConflictError, KeyClashError, PublishError, wrap
+from dataraft_core.errors import ConflictError, KeyClashError, MissingSourceError, PublishError, UnfitError, wrap
 from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.journal import Journal, PortState, holding_product, holding_run, unfinished_ids
 from dataraft_core.execution.ledger import Ledger
@@ -117,7 +117,9 @@ def show_receipts(result: Result, journal: Journal) -> None:
         )
     primary = journal.ports.get(journal.port_order[0])
     if result.release is None and product.keeps_releases and primary and (release := primary.details.get("release")):
-        result.release = product.primary.release(product.id, release)
+        # The release of a run that ended long ago may have been cleaned away.
+        with contextlib.suppress(*[MissingSourceError] * journal.finished):
+            result.release = product.primary.release(product.id, release)
 
 
 def _stop(result: Result, journal: Journal, context: Context, port: str, error: Exception) -> None:
@@ -128,6 +130,8 @@ def _stop(result: Result, journal: Journal, context: Context, port: str, error: 
     show_receipts(result, journal)
     failure = wrap(PublishError, f"{result.title} could not be written to the port {port}", error)
     resume = f"After the repair, call retry_ports(product, {result.run_id!r}), or run: dataraft retry {result.run_id}"
+    if isinstance(error, UnfitError):
+        resume = f"Then run the product again, or give this run up with abandon(product, {result.run_id!r})."
     failure.args = (f"{failure}\n{resume}",)
     result.fail("error", failure, error)
 

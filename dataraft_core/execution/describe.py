@@ -1,6 +1,7 @@
 """Definitions, adapters and results as JSON-ready data with no secrets and no rows."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from dataraft_core.definition.address import scrub
@@ -45,7 +46,8 @@ def describe_input(part: Any) -> dict[str, Any]:
         return {"kind": "table"}
     if hasattr(part, "__qualname__"):
         return {"kind": "function", "name": part.__qualname__}
-    return {"kind": type(part).__name__, **(scrub(dict(part.describe())) if hasattr(part, "describe") else {})}
+    said = part.describe() if hasattr(part, "describe") else {}
+    return {"kind": type(part).__name__, **scrub(said if isinstance(said, Mapping) else {"description": said})}
 
 
 def describe_port(product: Product, context: Context) -> dict[str, Any]:
@@ -109,7 +111,7 @@ def _result(result: Result) -> dict[str, Any]:
             }
             for field in schema
         ],
-        "column_lineage": scrub(lineage_of(result)),
+        "column_lineage": {name: scrub(made) for name, made in lineage_of(result).items()},
         "ports": {name: _receipt(receipt) for name, receipt in result.ports.items()},
         "release": result.release.describe() if result.release else None,
         "upstream": {name: {"run_id": run.run_id, "status": run.status} for name, run in result.upstream.items()},

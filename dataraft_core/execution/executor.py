@@ -22,6 +22,7 @@ from dataraft_core.execution.evidence import write_evidence
 from dataraft_core.execution.inputs import Gatherer, StopRunError
 from dataraft_core.execution.rejects import write_rejects
 from dataraft_core.execution.result import Result
+from dataraft_core.execution.retype import in_released_types
 from dataraft_core.execution.settings import Event, Settings, enter, new_run_id
 from dataraft_core.execution.transform import apply_step
 from dataraft_core.gate.engine import Engine, engine_named
@@ -44,11 +45,7 @@ def execute(root: Product, settings: Settings) -> Generator[Event, None, Result]
     else:
         publishing = settings.write and any(product.outputs for product in products)
         scratch = settings.workdir.scratch() if publishing else Scratch()
-    graph = _Graph(settings, engines, scratch)
-    try:
-        return (yield from graph.run(root, settings))
-    finally:
-        graph.memo.clear()
+    return (yield from _Graph(settings, engines, scratch).run(root))
 
 
 def _engine_name(product: Product, root: Product, settings: Settings) -> str:
@@ -63,14 +60,27 @@ class _Graph:
     results: dict[str, Result] = field(default_factory=dict)
     memo: dict[Any, tuple[Any, Delivery]] = field(default_factory=dict)
 
-    def run_upstream(self, product: Product) -> Generator[Event, None, Result]:
-        if product.id not in self.results:
-            settings = replace(self.settings, run_id=new_run_id(), ports=None, carried=(), note={})
-            refuse(plan.run_problems(product, settings))
-            self.results[product.id] = yield from self.run(product, settings)
-        return self.results[product.id]
+    def run(self, root: Product) -> Generator[Event, None, Result]:
+        """A run that yields a product waits while that one runs. They are stacked here, so depth is no limit."""
+        running = [self._run_one(root, self.settings)]
+        try:
+            while running:
+                step = next(running[-1], None)
+                if step is None:
+                    running.pop()
+                elif isinstance(step, Event):
+                    yield step
+                elif step.id not in self.results:
+                    settings = replace(self.settings, run_id=new_run_id(), ports=None, carried=(), note={})
+                    refuse(plan.run_problems(step, settings))
+                    running.append(self._run_one(step, settings))
+        finally:
+            for unfinished in reversed(running):
+                unfinished.close()
+            self.memo.clear()
+        return self.results[root.id]
 
-    def run(self, product: Product, settings: Settings) -> Generator[Event, None, Result]:
+    def _run_one(self, product: Product, settings: Settings) -> Generator[Event | Product]:
         engine = self.engines[product.id]
         result = Result(
             product, settings.run_id, settings.business_date, engine.name, workdir=settings.workdir.root.address
@@ -85,10 +95,10 @@ class _Graph:
         )
         with contextlib.suppress(StopRunError):
             yield from _Run(result, context, settings, engine).steps(
-                Gatherer(result, context, engine, self.run_upstream, self.memo)
+                Gatherer(result, context, engine, self.results, self.memo)
             )
+        self.results[product.id] = result
         yield from conclude(result, settings)
-        return result
 
 
 @dataclass(frozen=True)
@@ -100,7 +110,7 @@ class _Run:
     settings: Settings
     engine: Engine
 
-    def steps(self, gatherer: Gatherer) -> Iterator[Event]:
+    def steps(self, gatherer: Gatherer) -> Iterator[Event | Product]:
         result, product = self.result, self.result.definition
         publishing = self.settings.write and bool(product.outputs)
 
@@ -119,7 +129,10 @@ class _Run:
 
         yield enter(result, "checking")
         with self._failing(SourceError, "could not read its source"):
-            findings = self._waived(inspect_delivery(product, delivery, references, self.context, self.engine))
+            findings = inspect_delivery(product, delivery, references, self.context, self.engine)
+            if publishing and (retyped := in_released_types(product, findings)):
+                findings = inspect_delivery(product, retyped, references, self.context, self.engine)
+            findings = self._waived(findings)
         self._accept(findings)
         yield enter(result, "checked")
 

@@ -1,18 +1,20 @@
 """Gathering a product's inputs and references, running upstream products where needed."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import pyarrow as pa
 
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, capabilities_of, is_table
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import BlockedError, MissingSourceError, SourceError, wrap
+from dataraft_core.errors import BlockedError, DataRaftError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution import acquire
 from dataraft_core.execution.describe import address_of, describe_input, describe_port
 from dataraft_core.execution.result import Result
-from dataraft_core.execution.settings import Event
+from dataraft_core.execution.retype import as_if_published
 from dataraft_core.gate.engine import Engine
 
 
@@ -22,15 +24,18 @@ class StopRunError(Exception):
 
 @dataclass
 class Gatherer:
-    """Works for one product's run. `memo` is shared by the whole graph, so that each source is read once."""
+    """Works for one product's run. It yields each upstream product that it needs, and then finds it in `results`.
+
+    `memo` is shared by the whole graph, so that each source is read once.
+    """
 
     result: Result
     context: Context
     engine: Engine
-    run_upstream: Callable[[Product], Generator[Event, None, Result]]
+    results: Mapping[str, Result]
     memo: dict[Any, tuple[Any, Delivery]] = field(default_factory=dict)
 
-    def inputs(self) -> Generator[Event, None, dict[str, Delivery]]:
+    def inputs(self) -> Generator[Product, None, dict[str, Delivery]]:
         product, found = self.result.definition, {}
         context = replace(self.context, contract=None) if product.transform else self.context
         for name, part in product.inputs.items():
@@ -40,7 +45,7 @@ class Gatherer:
             found[name] = self._read(name, part, context)
         return found
 
-    def references(self) -> Generator[Event, None, dict[str, Delivery]]:
+    def references(self) -> Generator[Product, None, dict[str, Delivery]]:
         found = {}
         for name, reference in self.result.definition.references.items():
             label, part, context = f"reference:{name}", reference.to, replace(self.context, contract=None)
@@ -52,18 +57,23 @@ class Gatherer:
             )
         return found
 
-    def _upstream(self, product: Product) -> Generator[Event, None, Result]:
-        upstream = yield from self.run_upstream(product)
-        self.result.upstream |= {**upstream.upstream, product.id: upstream}
+    def _upstream(self, product: Product) -> Generator[Product, None, Result]:
+        yield product
+        upstream = self.results[product.id]
         if upstream.failure:
-            failure = wrap(
-                BlockedError if upstream.status == "blocked" else SourceError,
-                f"{self.result.title} needs {product.id}",
-                upstream.failure,
-            )
-            self.result.fail(upstream.status, failure, None if upstream.error is upstream.failure else upstream.error)
-            raise StopRunError
+            raise self._failed_like(upstream, upstream.failure)
+        self._note(upstream)
         return upstream
+
+    def _note(self, upstream: Result) -> None:
+        self.result.upstream |= {**upstream.upstream, upstream.product: upstream}
+
+    def _failed_like(self, upstream: Result, failure: DataRaftError) -> StopRunError:
+        self._note(upstream)
+        kind = BlockedError if upstream.status == "blocked" else SourceError
+        cause = None if upstream.error is failure else upstream.error
+        self.result.fail(upstream.status, wrap(kind, f"{self.result.title} needs {upstream.product}", failure), cause)
+        return StopRunError()
 
     def _view(self, upstream: Result, whole: bool) -> Any:
         """What a consumer sees of an upstream run: its delivery, or all partitions with that delivery among them."""
@@ -72,7 +82,7 @@ class Gatherer:
             return upstream
         if upstream.release:
             return acquire.ReleasePart(upstream.release, None)
-        return _Described(lambda: acquire.as_if_published(upstream), describe_input(upstream))
+        return _Described(lambda: as_if_published(upstream), describe_input(upstream))
 
     def _published(self, label: str, product: Product) -> Any:
         """What the product's first port holds now, if it can be read and holds anything."""
@@ -90,6 +100,8 @@ class Gatherer:
             raise self._failed(label, error) from error
 
     def _read(self, name: str, part: Any, context: Context) -> Delivery:
+        if isinstance(part, Result) and part.failure and part.delivery is None:
+            raise self._failed_like(part, part.failure)
         try:
             if isinstance(part, Release):
                 part = acquire.part_for(self.result.definition, part, context)
@@ -110,6 +122,8 @@ class Gatherer:
         if known := self.memo.get(general) or self.memo.get(particular):
             return known[1]
         delivery = self.engine.take_in(acquire.read(part, context), context.scratch)
+        if isinstance(part, pa.RecordBatchReader) and not delivery.rows:
+            raise SourceError("the stream is empty or was read before. Pass a table, or a function that opens it.")
         if is_table(part) or not capabilities_of(part).immutable:
             self.memo[particular if delivery.origin.notation else general] = (part, delivery)
         return delivery

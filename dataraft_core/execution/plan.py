@@ -2,7 +2,7 @@
 
 import fnmatch
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from typing import Any
 
@@ -11,7 +11,7 @@ from dataraft_core.definition.address import is_url, scrub
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, capabilities_of, is_table
 from dataraft_core.definition.rule import Rule
-from dataraft_core.errors import DefinitionError, choices, refuse
+from dataraft_core.errors import DefinitionError, choices, refuse, wrap
 from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.settings import Settings
 from dataraft_core.gate.check import waivable
@@ -20,27 +20,39 @@ from dataraft_core.gate.check import waivable
 def graph(*roots: Product) -> dict[str, Product]:
     """Every product that the roots need, by id, each after those that it needs."""
     found: dict[str, Product] = {}
-
-    def visit(product: Product, path: tuple[str, ...]) -> None:
-        if product.id in path:
-            raise DefinitionError(f"The products form a cycle: {' -> '.join([*path, product.id])}.")
-        if product.id not in found:
-            for upstream in product.upstream:
-                visit(upstream, (*path, product.id))
+    for product in walk(roots):
         if not _same(found.setdefault(product.id, product), product):
             raise DefinitionError(
                 f"Two different products have the id {product.id!r}. Use one definition, or rename one."
             )
-
-    for root in roots:
-        visit(root, ())
     return found
+
+
+def walk(
+    roots: Iterable[Product], needs: Callable[[Product], Iterable[Product]] = lambda product: product.upstream
+) -> Iterator[Product]:
+    """Each definition once, after those that it needs. It does not recurse, so a chain may be of any length."""
+    seen: set[int] = set()
+    path: dict[str, Product] = {}
+    waiting = [iter(roots)]
+    while waiting:
+        product = next(waiting[-1], None)
+        if product is None:
+            waiting.pop()
+            if path:
+                yield path.popitem()[1]
+        elif product.id in path:
+            raise DefinitionError(f"The products form a cycle: {' -> '.join([*path, product.id])}.")
+        elif id(product) not in seen:
+            seen.add(id(product))
+            path[product.id] = product
+            waiting.append(iter(needs(product)))
 
 
 def validate(root: Product, settings: Settings) -> None:
     products = graph(root)
     problems = list(call_problems(root, settings))
-    for product in _always_run(root).values():
+    for product in walk([root], _always_run):
         problems += run_problems(product, settings)
     problems += _waiver_problems(products, settings)
     problems += wiring_problems(products, settings.business_date, with_ports=settings.write)
@@ -107,13 +119,10 @@ def is_dated(adapter: Any) -> bool:
     return not is_table(adapter) and getattr(adapter, "dated", False) is True
 
 
-def _always_run(product: Product) -> dict[str, Product]:
+def _always_run(product: Product) -> list[Product]:
     """A referenced product that has a port may already be published, and then it does not run."""
-    found = {product.id: product}
-    for upstream in product.upstream:
-        if not upstream.outputs or any(upstream is part for part in product.inputs.values()):
-            found |= _always_run(upstream)
-    return found
+    inputs = product.inputs.values()
+    return [other for other in product.upstream if not other.outputs or any(other is part for part in inputs)]
 
 
 def date_users(product: Product, write: bool) -> Iterator[str]:
@@ -164,6 +173,8 @@ def _adapter_problems(adapter: Any) -> Iterator[str]:
             yield from error.problems
         except (ValueError, TypeError) as error:
             yield f"{type(adapter).__name__} is not valid: {scrub(str(error))}"
+        except Exception as error:
+            raise wrap(DefinitionError, f"{type(adapter).__name__} is not valid", error) from error
 
 
 def _sources(product: Product) -> list[Any]:

@@ -12,7 +12,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, capabilities_of
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import only_partitions
-from dataraft_core.errors import PublishError, explain
+from dataraft_core.errors import DefinitionError, PublishError, explain
 from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.journal import Journal, PortState
 from dataraft_core.execution.ledger import Ledger
@@ -129,5 +129,10 @@ class PortWriter:
     def _record(self, answer: Any) -> None:
         state = self._state
         state.details = scrub(dict(answer)) if isinstance(answer, Mapping) else {}
-        state.committed_at = state.details.pop("committed_at", None) or sla.now().isoformat()
+        state.committed_at = sla.now().isoformat()
+        # A target may say when it committed. Anything but an instant stays one of its details.
+        with contextlib.suppress(DefinitionError):
+            if said := sla.as_instant(state.details.get("committed_at")):
+                state.committed_at = said.isoformat()
+                del state.details["committed_at"]
         state.status, state.in_doubt = "published", False

@@ -148,12 +148,13 @@ class Result:
         return f"{self.product} for {self.business_date}" if self.business_date else self.product
 
     def _findings(self) -> Findings:
-        if self.findings is None:
-            self.raise_for_status()
-            raise DataRaftError(
-                f"The gate did not run in this process. Rows that it rejected are in: {self.reject_file}"
-            )
-        return self.findings
+        if self.findings:
+            return self.findings
+        if self.delivery and not any(check.failed for check in self.checks.values()):
+            return Findings(self.checks, self.delivery, self.delivery)
+        self.raise_for_status()
+        where = f"are in {self.reject_file}" if self.reject_file else "can be found with check()"
+        raise DataRaftError(f"This result comes from an earlier check, so it holds no failing rows. They {where}.")
 
     def __rich__(self) -> Any:
         from dataraft_core.execution.report import renderable

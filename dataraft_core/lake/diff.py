@@ -1,17 +1,20 @@
 """What changed between two releases."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from dataraft_core.definition.sql import quote
+from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.sql import derive, fetch
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import DefinitionError, LakeError, choices
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.storage.scratch import Scratch
+
+_ADDED = ("_change", "_before")
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,16 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str] | None) -> Di
     if unknown := set(key) - set(names):
         raise DefinitionError(f"There is no column {choices(unknown)}. There are: {choices(names)}.")
 
+    if retyped := [name for name in old.schema.names if name in new.schema.names and not _comparable(old, new, name)]:
+        raise LakeError(f"The releases hold {choices(retyped)} in types that cannot be compared exactly.")
+
     # A file that both releases hold cannot differ, and need not be read.
     shared = set(old.files()) & set(new.files()) if old.uri == new.uri else set()
-    before, after = (_side(release, shared, other) for release, other in ((old, new), (new, old)))
-    tables = {"old": before, "new": after}
+    tables = {"old": _side(old, shared, new), "new": _side(new, shared, old)}
     if key and key != keys[1]:
         _require_unique(tables, key)
-    rows = derive(_by_key(names, key) if key else _whole_rows(names), tables, None, Scratch())
+    labels = {name: _apart(name, _ADDED, names) for name in names}
+    rows = derive(_by_key(labels, key) if key else _whole_rows(labels), tables, None, Scratch())
 
     counts = dict(
         zip(*fetch("SELECT _change, count(*) FROM rows GROUP BY ALL", {"rows": rows}).to_pydict().values(), strict=True)
@@ -56,7 +62,8 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str] | None) -> Di
     columns = {}
     if changed:
         differing = ", ".join(
-            f"count(*) FILTER ({name} IS DISTINCT FROM _before.{name}) AS {name}" for name in map(quote, names)
+            f"count(*) FILTER ({quote(label)} IS DISTINCT FROM _before.{quote(name)}) AS {quote(name)}"
+            for name, label in labels.items()
         )
         columns = fetch(f"SELECT {differing} FROM rows WHERE _change = 'changed'", {"rows": rows}).to_pylist()[0]
     return Diff(
@@ -79,21 +86,40 @@ def _require_unique(tables: dict[str, Delivery], key: Sequence[str]) -> None:
             raise DefinitionError(f"({choices(key)}) does not identify the rows of the {name} release.")
 
 
-def _by_key(names: Sequence[str], key: Sequence[str]) -> str:
-    columns = list(map(quote, names))
+def _comparable(old: LakeRelease, new: LakeRelease, name: str) -> bool:
+    """SQL would otherwise cast one side, and find '01' equal to 1."""
+    types = [release.schema.field(name).type for release in (old, new)]
+    return types[0] == types[1] or all(map(is_number, types))
+
+
+def _apart(name: str, reserved: Collection[str], columns: Collection[str]) -> str:
+    """A reserved name gets underscores at its end, until no column has it."""
+    if name.casefold() in reserved:
+        taken = {*reserved, *(column.casefold() for column in columns)}
+        while name.casefold() in taken:
+            name += "_"
+    return name
+
+
+def _by_key(labels: Mapping[str, str], key: Sequence[str]) -> str:
+    columns, here = list(map(quote, labels)), _apart("_here", ["_here"], labels)
     before = ", ".join(f"{name} := o.{name}" for name in columns)
+    current = ", ".join(
+        f"CASE WHEN n.{here} THEN n.{quote(name)} ELSE o.{quote(name)} END AS {quote(label)}"
+        for name, label in labels.items()
+    )
     return f"""
-        SELECT CASE WHEN o._here IS NULL THEN 'added' WHEN n._here IS NULL THEN 'removed' ELSE 'changed' END AS _change,
-               {", ".join(f"CASE WHEN n._here THEN n.{name} ELSE o.{name} END AS {name}" for name in columns)},
-               CASE WHEN o._here AND n._here THEN struct_pack({before}) END AS _before
-        FROM (SELECT *, true AS _here FROM old) o FULL JOIN (SELECT *, true AS _here FROM new) n
+        SELECT CASE WHEN o.{here} IS NULL THEN 'added' WHEN n.{here} IS NULL THEN 'removed' ELSE 'changed' END _change,
+               {current}, CASE WHEN o.{here} AND n.{here} THEN struct_pack({before}) END AS _before
+        FROM (SELECT *, true AS {here} FROM old) o FULL JOIN (SELECT *, true AS {here} FROM new) n
           ON {" AND ".join(f"o.{name} IS NOT DISTINCT FROM n.{name}" for name in map(quote, key))}
-        WHERE {" OR ".join(f"o.{name} IS DISTINCT FROM n.{name}" for name in ["_here", *columns])}
-        ORDER BY {", ".join(str(names.index(name) + 2) for name in key)}
+        WHERE {" OR ".join(f"o.{name} IS DISTINCT FROM n.{name}" for name in [here, *columns])}
+        ORDER BY {", ".join(str(list(labels).index(name) + 2) for name in key)}
     """
 
 
-def _whole_rows(names: Sequence[str]) -> str:
-    old, new = (f"SELECT {', '.join(map(quote, names))} FROM {side}" for side in ("old", "new"))
+def _whole_rows(labels: Mapping[str, str]) -> str:
+    columns = ", ".join(f"{quote(name)} AS {quote(label)}" for name, label in labels.items())
+    old, new = (f"SELECT {columns} FROM {side}" for side in ("old", "new"))
     added, removed = f"{new} EXCEPT ALL {old}", f"{old} EXCEPT ALL {new}"
     return f"SELECT 'added' AS _change, * FROM ({added}) UNION ALL SELECT 'removed', * FROM ({removed})"

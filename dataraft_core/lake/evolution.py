@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import arrow_type, type_name
-from dataraft_core.errors import DefinitionError, LakeError, choices
+from dataraft_core.errors import DefinitionError, UnfitError, choices
 
 
 def contract_versions(previous: Mapping[str, Any] | None, context: Context) -> dict[str, str]:
@@ -15,11 +15,11 @@ def contract_versions(previous: Mapping[str, Any] | None, context: Context) -> d
     used, contract = dict(previous["contracts"]) if previous else {}, context.contract
     if contract is None:
         if used:
-            raise LakeError(f"{context.product} was released under a contract, so it cannot go on without one.")
+            raise UnfitError(f"{context.product} was released under a contract, so it cannot go on without one.")
         return used
     if used.setdefault(contract.version or "", contract.fingerprint) != contract.fingerprint:
         label = f"version {contract.version}" if contract.version else "no version"
-        raise LakeError(
+        raise UnfitError(
             f"{context.product} was released under a different contract with {label}. Give this one a new version."
         )
     return used
@@ -32,7 +32,7 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
         try:
             arrow_type(kind)
         except DefinitionError:
-            raise LakeError(f"A lake cannot hold {name}, of type {kind}. Convert it in a transform.") from None
+            raise UnfitError(f"A lake cannot hold {name}, of type {kind}. Convert it in a transform.") from None
     if not kept:
         return columns
     folded = {name.casefold() for name in kept}
@@ -46,7 +46,7 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
     ]
     problems += [f"the new column {name} is required" for name in added if name in declared and declared[name].required]
     if problems:
-        raise LakeError(
+        raise UnfitError(
             f"The delivery does not fit the partitions that {context.product} keeps: {choices(problems)}. "
             "Declare the earlier types and make new columns optional, or publish under a new id."
         )

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from dataraft_core.definition.address import Address
-from dataraft_core.definition.frozen import Definition, definition
+from dataraft_core.definition.address import Address, redact
+from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.delivery.delivery import Delivery
@@ -28,7 +28,7 @@ class Lake(Definition):
     uri: Address
     layer: Name = "products"
     _: KW_ONLY
-    storage_options: Mapping[str, str] | None = field(default=None, repr=False)
+    storage_options: Annotated[Mapping[str, str], Frozen] | None = field(default=None, repr=False)
     """S3 settings, such as `AWS_ENDPOINT_URL`. They add to those of the environment."""
 
     capabilities: ClassVar = Capabilities(
@@ -89,7 +89,9 @@ class Lake(Definition):
         """Preview, or with `apply` remove, all but the newest `keep` releases. Pinned and younger ones stay."""
         from dataraft_core.lake import upkeep
 
-        if keep < 1:
+        if not isinstance(older_than, timedelta):
+            raise DefinitionError("older_than takes a timedelta, such as timedelta(days=30).")
+        if not isinstance(keep, int) or keep < 1:
             raise DefinitionError("keep must be at least 1: the current release is never removed.")
         outcome = upkeep.Cleaning(apply)
         for table in self._tables(product_id):
@@ -121,6 +123,9 @@ class Lake(Definition):
 
     def describe(self) -> dict[str, Any]:
         return {"uri": self.uri, "layer": self.layer}
+
+    def __repr__(self) -> str:
+        return f"Lake({redact(self.uri)!r}, layer={self.layer!r})"
 
     def _table(self, product_id: str) -> Table:
         return Table(product_id, self.folder / self.layer / safe_name(product_id))

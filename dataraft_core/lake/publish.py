@@ -21,7 +21,7 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import encoded, read_parquet
 from dataraft_core.delivery.partitions import split_partitions
-from dataraft_core.errors import ConflictError, LakeError
+from dataraft_core.errors import ConflictError, LakeError, UnfitError
 from dataraft_core.lake import evolution, pins, uniqueness
 from dataraft_core.lake.table import FORMAT, Table, data_file, live_files
 from dataraft_core.storage.blob import Blob
@@ -126,7 +126,7 @@ def _commit(
         raise LakeError(change)
     if (used := delta.metadata().partition_columns) != [column] * bool(column):
         was = f"partitioned by {used[0]}" if used else "not partitioned"
-        raise LakeError(f"{table.product} is {was} in the lake, and that cannot change. Publish under a new id.")
+        raise UnfitError(f"{table.product} is {was} in the lake, and that cannot change. Publish under a new id.")
     contracts = evolution.contract_versions(previous, context)
     kept = _kept_files(delta, context) if previous and column else pa.table({"num_records": pa.array([], pa.int64())})
     columns = evolution.table_columns(

@@ -53,7 +53,12 @@ class LakeRelease(Release):
         listed = self._listing
         if partitions is not None:
             values = self._partition_values()
-            listed = listed.filter(pc.is_in(values, pa.array(partitions).cast(values.type)))
+            try:
+                wanted = pa.array(partitions).cast(values.type)
+            except pa.ArrowException:
+                kind = self.provenance["columns"][self.partition_column]
+                raise DefinitionError(f"Name the partitions of {self.product} in a list of {kind} values.") from None
+            listed = listed.filter(pc.is_in(values, wanted))
         return listed["path"].to_pylist()
 
     def delivery(self, partitions: Sequence[Any] | None = None) -> Delivery:
