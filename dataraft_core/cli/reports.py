@@ -11,13 +11,13 @@ from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_named
 from dataraft_core.cli.options import File, Json, LakePath, span_of
 from dataraft_core.cli.progress import working
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import DefinitionError, MissingSourceError, choices
 
 if TYPE_CHECKING:
     from dataraft_core.metrics.measurement import Measurement
 
 Name = Annotated[str, Argument(metavar="NAME", help="The report's name.")]
-Metrics = Annotated[list[str], Argument(metavar="METRIC...", help="Metrics of the project.")]
+Metrics = Annotated[list[str], Argument(metavar="METRIC", help="Metrics of the project.")]
 Period = Annotated[
     str | None, Option("--date", "-d", metavar="DATE", help="A date, or a range: 2026-01-01..2026-03-31.")
 ]
@@ -39,7 +39,7 @@ def measure(
     """Compute metrics on a release."""
     with shell_for(file, as_json) as shell:
         figures = _measured(shell, metrics, period, by, release)
-        shell.answer({"measurements": [figure.describe() for figure in figures]})
+        shell.answer({"measurements": [figure.describe() | {"gaps": figure.gaps} for figure in figures]})
         shell.show(*figures)
 
 
@@ -49,12 +49,15 @@ def freeze(
     period: Period = None,
     by: Groups = None,
     release: ReleaseName = None,
+    allow_gaps: Annotated[bool, Option("--allow-gaps", help="Accept a period with dates that have no rows.")] = False,
     file: File = None,
     as_json: FiguresJson = False,
 ) -> None:
     """Measure metrics, and store the figures for good in the lake of their products."""
     with shell_for(file, as_json) as shell:
         figures = _measured(shell, metrics, period, by, release)
+        if not allow_gaps and (gaps := next(filter(None, (figure.gaps for figure in figures)), None)):
+            raise MissingSourceError(f"{gaps} A report never changes, so publish them first, or give --allow-gaps.")
         with working(shell, "freezing"):
             report = dr.freeze_report(as_lake(*home_of(shell, figures[0].metric.product_id)), name, figures)
         shell.answer({"report": name, "uri": report.uri, "measurements": [figure.describe() for figure in figures]})

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
 from rich.console import Group, RenderableType
 
 from dataraft_core.definition.contract import Column
+from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.errors import MetricError, choices
 from dataraft_core.execution.report import SHOWN_ROWS, grid, plain
+from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.printed import Printed
 from dataraft_core.metrics.selection import Selection, spelled
@@ -47,6 +50,20 @@ class Measurement(Printed):
     @property
     def summary(self) -> str:
         return f"{self.table.num_rows:,} groups" if self.selection.by else f"{self.value:,}"
+
+    @property
+    def gaps(self) -> str | None:
+        """If it is a daily product's figure over a period, and its release lacks some of the dates: which."""
+        product, release = self.metric.product, self.release
+        daily = product.daily if isinstance(product, Product) else None
+        if not (daily and self.selection.between and isinstance(release, LakeRelease) and release.partition_column):
+            return None
+        (first, last), held = self.selection.between, set(release.partitions())
+        days = map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1))
+        if not (absent := [day for day in days if day not in held and daily.covers(day)]):
+            return None
+        more = f" and {len(absent) - 5:,} more dates" * (len(absent) > 5)
+        return f"{self.title} is incomplete: {release.product} has no rows for {choices(absent[:5])}{more}."
 
     def collect(self) -> pa.Table:
         """The `by` columns and `value`, in the order of the former."""
@@ -90,6 +107,7 @@ class Measurement(Printed):
     def __rich__(self) -> RenderableType:
         origin = f"release {self.release.id} of {self.release.product}" if self.release else "unpublished data"
         parts: list[RenderableType] = [plain(f"{self.title}: {self.summary}, from {self.rows:,} rows of {origin}")]
+        parts += [plain(gaps)] if (gaps := self.gaps) else []
         if self.selection.by:
             shown = self.table.slice(0, 2 * SHOWN_ROWS).to_pylist()
             parts.append(grid(self.table.column_names, [list(row.values()) for row in shown]))

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 from support import file
 
@@ -55,3 +58,15 @@ def test_a_frozen_report_never_changes(dataraft):
         assert "sold 7 sales 1-" in dataraft("report freeze may sold --release 1").words
     assert "already frozen" in dataraft("report freeze may sold").err
     assert "sold 7 7 43" in dataraft("report verify may").words
+
+
+def test_a_period_with_a_blocked_date_is_not_frozen_unawares(dataraft, deliver):
+    with Path("dataraft.yaml").open("a") as project:
+        project.write("  sold: {expression: sum(kg), product: sales, time: day, kind: flow, approved_by: team:ops}")
+    shutil.rmtree("lake")
+    deliver(1, 5), deliver(2, 500), deliver(3, 7)
+    dataraft("run -d 2026-05-01..2026-05-03")
+    period = "sold -d 2026-04-01..2026-05-03"
+    assert "sales has no rows for 2026-05-02." in dataraft(f"measure {period}").out
+    assert (dataraft(f"report freeze may {period}").code, dr.list_reports(dr.Lake("lake"))) == (5, [])
+    assert dataraft(f"report freeze may {period} --allow-gaps").code == 0
