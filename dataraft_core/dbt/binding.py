@@ -10,9 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from dataraft_core.dbt.graph import Graph, Node, parts, relation
-from dataraft_core.dbt.place import Place, literal, refusal
+from dataraft_core.dbt.place import Place, refusal
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.parquet import encoded

@@ -9,12 +9,11 @@ import duckdb
 import pyarrow as pa
 import yaml
 
-from dataraft_core.dbt.place import literal
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product, safe_name
 from dataraft_core.definition.rule import Reference, Rule
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.errors import DefinitionError
 
 _PLAIN = re.compile(r"\w[\w -]*")

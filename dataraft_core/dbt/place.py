@@ -11,7 +11,7 @@ import duckdb
 from dataraft_core.adapters.database import duck
 from dataraft_core.adapters.database.failures import is_held
 from dataraft_core.adapters.database.names import Location
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import BackendError, DataRaftError, DbtError, wrap
 from dataraft_core.execution.workdir import Workdir
@@ -63,11 +63,6 @@ def refusal(cause: BaseException, doing: str = "dbt") -> DataRaftError:
     error = wrap(DbtError, doing, cause)
     error.nodes, error.log = {}, None
     return error
-
-
-def literal(text: str) -> str:
-    """Text as SQL, for statements that take no parameters."""
-    return "'" + text.replace("'", "''") + "'"
 
 
 def prune(area: Path) -> None:

@@ -88,6 +88,11 @@ def unknown_tables(sql: Sql, inputs: Collection[str]) -> Iterator[str]:
         yield f"{sql.text!r} reads {table!r}, but it can read only: {choices(inputs)}."
 
 
+def literal(text: str) -> str:
+    """Text as SQL, for statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 def quote(name: str) -> str:
     """A name as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'

@@ -1,12 +1,11 @@
 """A result as a report for people. Unlike messages and evidence, it shows cell values."""
 
-import io
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -74,21 +73,6 @@ def cell(value: Any) -> str:
 
 def renderable(result: "Result", reword: Reword = str) -> RenderableType:
     return Group(*_sections(result, reword))
-
-
-def as_text(result: "Result") -> str:
-    return "\n".join(line.rstrip() for line in _printed(result).export_text().splitlines())
-
-
-def as_html(result: "Result") -> str:
-    page = '<pre style="font-family:monospace;line-height:1.3">{code}</pre>'
-    return _printed(result).export_html(inline_styles=True, code_format=page)
-
-
-def _printed(result: "Result") -> Console:
-    console = Console(file=io.StringIO(), record=True, width=120, force_jupyter=False)
-    console.print(renderable(result), crop=False)
-    return console
 
 
 def _sections(result: "Result", reword: Reword) -> Iterator[RenderableType]:

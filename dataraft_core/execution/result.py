@@ -14,6 +14,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import ContractError, DataRaftError, QualityError, wrap
+from dataraft_core.execution.printed import Printed
 from dataraft_core.gate.check import Check
 from dataraft_core.gate.findings import Findings
 
@@ -39,7 +40,7 @@ class Receipt:
 
 
 @dataclass(eq=False, repr=False)
-class Result:
+class Result(Printed):
     """The executor fills this in as the run goes; `status` is `running` only until the run returns."""
 
     definition: Product
@@ -160,16 +161,6 @@ class Result:
         from dataraft_core.execution.report import renderable
 
         return renderable(self)
-
-    def __repr__(self) -> str:
-        from dataraft_core.execution.report import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        from dataraft_core.execution.report import as_html
-
-        return as_html(self)
 
 
 def _count(check: Check) -> str:

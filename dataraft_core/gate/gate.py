@@ -215,7 +215,9 @@ class _Gate:
 
     def _record_error(self, name: str, error: Exception) -> None:
         self.errors[name] = error
-        self.checks[name] = Check(name, "error", message=f"could not be evaluated: {diagnose(error) or explain(error)}")
+        self.checks[name] = Check(
+            name, "error", message=f"could not be evaluated: {diagnose(error) or explain(error, path=False)}"
+        )
 
 
 def _columns_of(rule: Rule | Reference, available: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Finding rows that share a key: look for repeated 64-bit hashes, then compare the suspects' real values."""
 
 import functools
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Mask, Positions, as_mask, stored_numbers, whole
+from dataraft_core.delivery.pieces import Mask, Piece, Positions, as_mask, hold, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch, fetch_again
 from dataraft_core.gate.part import without_nan
 from dataraft_core.storage.scratch import Scratch
@@ -20,6 +21,7 @@ Hashes = NDArray[np.uint64]
 
 BUCKET_ROWS = 1 << 18
 _MOST_BUCKET_BITS = 7
+_MOST_TICKS = 1 << 29
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _POSITION = " position"
 
@@ -34,8 +36,16 @@ class _Run:
     def bucket(self, index: int) -> Hashes:
         start, end = self.starts[index : index + 2]
         if isinstance(self.hashes, str):
-            return np.fromfile(self.hashes, np.uint64, end - start, offset=8 * start)
+            with open(self.hashes, "rb", buffering=0) as file:  # noqa: PTH123
+                return np.frombuffer(os.pread(file.fileno(), 8 * (end - start), 8 * start), np.uint64)
         return self.hashes[start:end]
+
+
+@dataclass(frozen=True)
+class _Ids:
+    piece: Piece
+    low: int
+    high: int
 
 
 @dataclass(frozen=True)
@@ -46,15 +56,26 @@ class Duplicates:
     columns: Sequence[str]
     scratch: Scratch
 
-    def observe(self, table: pa.Table) -> _Run | pa.Table:
-        """Integer keys are kept as they are while there is room, since they may need no hashing."""
+    def observe(self, table: pa.Table) -> _Run | _Ids:
+        """Integer keys are kept as they are, since they may need no hashing."""
         keys = _complete(table.select(self.columns))[0]
-        return keys if _is_integer(keys) and self.scratch.reserve(keys.nbytes) else self._run(keys)
+        if not (_is_integer(keys) and keys.num_rows):
+            return self._run(keys)
+        ids = stored_numbers(whole(keys.column(0)))
+        return _Ids(hold(keys, self.scratch), int(ids.min()), int(ids.max()))
 
-    def finish(self, notes: Sequence[_Run | pa.Table]) -> Positions:
-        if all(isinstance(note, pa.Table) for note in notes) and _dense_and_distinct(notes):
+    def finish(self, notes: Sequence[_Run | _Ids]) -> Positions:
+        kept, runs = (
+            [note for note in notes if isinstance(note, _Ids)],
+            [note for note in notes if isinstance(note, _Run)],
+        )
+        if kept:
+            ids = Delivery(self.delivery.select(self.columns).schema, tuple(note.piece for note in kept))
+            if _dense_and_distinct(ids, min(note.low for note in kept), max(note.high for note in kept)):
+                return np.empty(0, np.int64)
+            runs = list(ids.map(lambda _, keys: self._run(keys)))
+        if not runs:
             return np.empty(0, np.int64)
-        runs = list(in_parallel(lambda note: note if isinstance(note, _Run) else self._run(note), notes))
 
         def repeated(index: int) -> Hashes:
             return _repeated(np.concatenate([run.bucket(index) for run in runs]))
@@ -114,21 +135,17 @@ def _is_integer(keys: pa.Table) -> bool:
     return keys.num_columns == 1 and pa.types.is_integer(keys.schema.types[0])
 
 
-def _dense_and_distinct(parts: Sequence[pa.Table]) -> bool:
+def _dense_and_distinct(ids: Delivery, low: int, high: int) -> bool:
     """Ids from a narrow range each tick a byte. They are distinct if there are as many ticks as ids."""
-    ids = [stored_numbers(whole(part.column(0))) for part in parts if part.num_rows]
-    if not ids:
-        return True
-    low, high, count = min(int(each.min()) for each in ids), max(int(each.max()) for each in ids), sum(map(len, ids))
-    if high - low > 8 * count:
+    if not ids.rows <= high - low + 1 <= min(8 * ids.rows, _MOST_TICKS):
         return False
     ticks = np.zeros(high - low + 1, bool)
 
-    def tick(each: NDArray[np.int64]) -> None:
-        ticks[np.subtract(each, low, dtype=np.int64)] = True
+    def tick(_: int, part: pa.Table) -> None:
+        ticks[np.subtract(stored_numbers(whole(part.column(0))), low, dtype=np.int64)] = True
 
-    list(in_parallel(tick, ids))
-    return np.count_nonzero(ticks) == count
+    list(ids.map(tick))
+    return np.count_nonzero(ticks) == ids.rows
 
 
 def _repeated(hashes: Hashes) -> Hashes:

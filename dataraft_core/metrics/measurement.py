@@ -15,10 +15,10 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.errors import MetricError, choices
+from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.report import SHOWN_ROWS, grid, plain
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics.metric import VALUE, Metric
-from dataraft_core.metrics.printed import Printed
 from dataraft_core.metrics.selection import Selection, spelled
 
 TOLERANCE = 1e-12

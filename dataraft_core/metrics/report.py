@@ -11,13 +11,13 @@ from rich.text import Text
 
 from dataraft_core.definition import sla
 from dataraft_core.errors import ConflictError, LakeError, MetricError, NoReleaseError, wrap
+from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.report import grid, plain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics import record
 from dataraft_core.metrics.measure import measure_selection
 from dataraft_core.metrics.measurement import Measurement
-from dataraft_core.metrics.printed import Printed
 from dataraft_core.metrics.record import list_reports
 from dataraft_core.metrics.verify import verify_report
 from dataraft_core.storage.lock import locked

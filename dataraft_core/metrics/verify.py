@@ -9,12 +9,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dataraft_core.errors import explain
+from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.report import grid, plain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics import record
 from dataraft_core.metrics.measure import measure_selection
 from dataraft_core.metrics.measurement import Measurement
-from dataraft_core.metrics.printed import Printed
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataraft_core.adapters.odcs.standard import children
 from dataraft_core.adapters.odcs.types import column_name, imported_type, physical_length
 from dataraft_core.adapters.yamltext import Keys
 from dataraft_core.definition.contract import Column
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.errors import DefinitionError
 
 BOUNDS = {"minimum": ">=", "maximum": "<=", "exclusiveMinimum": ">", "exclusiveMaximum": "<"}
@@ -97,7 +97,7 @@ class Draft:
         name, sign = quote(self.name), BOUNDS[option]
         if self.element.get("logicalType") == "time":
             # Text that is no time at all is left to the condition on its form.
-            self.conditions[option] = f"TRY_CAST({name} AS TIME) {sign} CAST({values.text(value)} AS TIME)"
+            self.conditions[option] = f"TRY_CAST({name} AS TIME) {sign} CAST({literal(value)} AS TIME)"
         elif option.startswith("exclusive"):
             self.conditions[option] = f"{name} {sign} {values.literal(self.column, value)}"
         else:
@@ -114,7 +114,7 @@ class Draft:
             self._matches("format", _TEXT_FORMATS[form])
 
     def _matches(self, option: str, pattern: str) -> None:
-        self.conditions[option] = f"regexp_full_match({quote(self.name)}, {values.text(pattern)})"
+        self.conditions[option] = f"regexp_full_match({quote(self.name)}, {literal(pattern)})"
 
 
 def remarks(draft: Draft) -> Iterator[str]:

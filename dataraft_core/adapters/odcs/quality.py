@@ -14,6 +14,7 @@ from dataraft_core.adapters.odcs.standard import COMPARISONS, ENGINE, OPERATORS,
 from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.rule import Action, Rule
+from dataraft_core.definition.sql import literal
 from dataraft_core.errors import DefinitionError, choices
 
 _PLACEHOLDER = re.compile(r"\$?\{(?:(object|table|model)|property|column|field)\}")
@@ -162,7 +163,7 @@ def _good(metric: str, arguments: Mapping[str, Any], on: Draft) -> str:
         demands.append(f"{name} IN ({', '.join(values.literal(on.column, value) for value in valid)})")
     if arguments.get("pattern") is not None:
         pattern = Column(on.column.type, pattern=values.whole(arguments["pattern"])).pattern
-        demands.append(f"regexp_full_match({name}, {values.text(str(pattern))})")
+        demands.append(f"regexp_full_match({name}, {literal(str(pattern))})")
     if not demands:
         raise DefinitionError("needs validValues or a pattern among its arguments")
     return f"{name} IS NULL OR {' AND '.join(demands)}"

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from dataraft_core.definition.contract import Column
+from dataraft_core.definition.sql import literal
 from dataraft_core.errors import DefinitionError
 
 _ANYTHING = "(?s:.*)"
@@ -40,11 +41,7 @@ def literal(column: Column, value: Any) -> str:
     spelled = Column(column.type, allowed=[value]).promises["allowed"][0]
     if pa.types.is_integer(column.arrow_type):
         return spelled
-    return f"encode({text(spelled)})" if column.type == "binary" else text(spelled)
-
-
-def text(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"
+    return f"encode({literal(spelled)})" if column.type == "binary" else literal(spelled)
 
 
 def _is_pattern(pattern: str) -> bool:
