@@ -99,7 +99,7 @@ class Draft:
             # Text that is no time at all is left to the condition on its form.
             self.conditions[option] = f"TRY_CAST({name} AS TIME) {sign} CAST({literal(value)} AS TIME)"
         elif option.startswith("exclusive"):
-            self.conditions[option] = f"{name} {sign} {values.literal(self.column, value)}"
+            self.conditions[option] = f"{name} {sign} {values.constant(self.column, value)}"
         else:
             self.column = self.column.replace(**{option[:3]: value})
 

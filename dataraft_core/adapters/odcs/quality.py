@@ -160,7 +160,7 @@ def _good(metric: str, arguments: Mapping[str, Any], on: Draft) -> str:
         return f"{name} IS NOT NULL AND {other}" if None in listed else f"{name} IS NULL OR {other}"
     demands = []
     if valid := [value for value in _listed(arguments, "validValues", []) if value is not None]:
-        demands.append(f"{name} IN ({', '.join(values.literal(on.column, value) for value in valid)})")
+        demands.append(f"{name} IN ({', '.join(values.constant(on.column, value) for value in valid)})")
     if arguments.get("pattern") is not None:
         pattern = Column(on.column.type, pattern=values.whole(arguments["pattern"])).pattern
         demands.append(f"regexp_full_match({name}, {literal(str(pattern))})")
@@ -172,7 +172,7 @@ def _good(metric: str, arguments: Mapping[str, Any], on: Draft) -> str:
 def _possible(column: Column, value: Any) -> str | None:
     """A marker such as N/A cannot occur in a column of numbers: it would have failed the type check."""
     try:
-        return values.literal(column, value)
+        return values.constant(column, value)
     except DefinitionError:
         return None
 

@@ -35,7 +35,7 @@ def declared(column: Column, value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def literal(column: Column, value: Any) -> str:
+def constant(column: Column, value: Any) -> str:
     """SQL for a value of the column's type. DuckDB reads quoted text as the type that it is compared with."""
     value = declared(column, value)
     spelled = Column(column.type, allowed=[value]).promises["allowed"][0]
