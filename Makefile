@@ -5,17 +5,18 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 
 .PHONY: setup demo ui test lint bench pin
 
-setup: .venv/.installed
+setup: .venv/has-dev
 
-.venv/.installed: pyproject.toml constraints.txt
+# Installs one extra of pyproject.toml. The demo needs much less than the tests do.
+.venv/has-%: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
 	touch $@
 
-demo: setup
+demo: .venv/has-demo
 	$(BIN)/python -m examples.flights.demo
 
-ui: setup .demo/dagster/dagster.yaml
+ui: .venv/has-demo .demo/dagster/dagster.yaml
 	DAGSTER_HOME="$(CURDIR)/.demo/dagster" PATH="$(CURDIR)/$(BIN):$$PATH" dagster dev -w workspace.yaml -h 127.0.0.1
 
 .demo/dagster/dagster.yaml:
@@ -30,8 +31,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: setup
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
+bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Pins every package at the version that .venv has.

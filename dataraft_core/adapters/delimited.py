@@ -17,7 +17,8 @@ from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate
 from dataraft_core.adapters.textual import Block, empty_rows
 from dataraft_core.delivery.delivery import Flaw
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.pieces import Positions, whole
+from dataraft_core.delivery.text import text_bytes
 from dataraft_core.errors import SourceError
 
 BLOCK_BYTES = 6 << 20
@@ -216,20 +217,14 @@ def _without_spacing(
     return table.filter(~empty), numbers[~empty]
 
 
-def _line_count(data: bytes) -> int:
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == ord("\n")
-    if b"\r" in data:
-        ends |= (codes == ord("\r")) & np.append(~ends[1:], True)
-    return int(np.count_nonzero(ends))
-
-
 def _line_numbers(
     data: bytes, table: pa.Table, ragged: list[pacsv.InvalidRow]
 ) -> tuple[Positions | range, list[int], int]:
     """The line on which each row and each ragged record starts, and the number of lines."""
     records = table.num_rows + len(ragged)
-    multiline = b'"' in data and _line_count(data) > records
+    multiline = b'"' in data and any(
+        text_bytes(whole(column)).min(initial=255) <= ord("\r") for column in table.columns
+    )
     if not ragged and not multiline:
         return range(records), [], records
     is_row, heights = np.ones(records, bool), np.ones(records, np.int64)

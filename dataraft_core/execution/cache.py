@@ -28,9 +28,11 @@ def cache_key(result: Result) -> str | None:
     ):
         return None
     definition = describe(product)
+    # The digest covers what an input holds. How a file is read counts too, but not where it lay.
     options = [
-        {key: value for key, value in part.items() if key not in ("path", "run_id")}
+        {key: value for key, value in part.items() if key != "path"}
         for part in definition["inputs"].values()
+        if "product" not in part
     ]
     parts = ("transform", "contract", "rules", "partition_by", "code_version")
     return digest_of(result.digest, options, references, [definition[part] for part in parts])
