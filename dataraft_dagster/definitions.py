@@ -18,7 +18,7 @@ from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.runs import refuse_unsafe_executor
 from dataraft_dagster.sensors.releases import release_sensor
 from dataraft_dagster.sensors.sla import Alert, sla_sensor
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator, kind_of, ports_of
 from dataraft_dagster.upstream import alone
 
 
@@ -88,7 +88,13 @@ def _conflicts(products: Mapping[str, Product], translator: DagsterDataRaftTrans
         for product in products.values()
         for port in ports_of(product)
     )
-    yield from wiring_problems({name: alone(product) for name, product in products.items()})
+    # In a lake, each product has a table of its own.
+    sharing = (
+        product
+        for product in products.values()
+        if any(kind_of(output.target) != "deltalake" for output in product.outputs.values())
+    )
+    yield from wiring_problems({product.id: alone(product) for product in sharing})
 
 
 def _made_from_dbt(products: Iterable[Product]) -> set[str]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import dagster as dg
 
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DataRaftError, DefinitionError, MetricError, explain
-from dataraft_core.execution.settings import new_run_id
 from dataraft_core.execution.workdir import Workdir
 
 
@@ -21,7 +21,7 @@ def discreet(workdir: Workdir, show_values: bool) -> Iterator[None]:
         raise
     except Exception as error:
         ours = isinstance(error, DataRaftError)
-        hidden = tracebacks([error] if error.__cause__ or not ours else [], new_run_id(), workdir, show_values)
+        hidden = tracebacks([error] if error.__cause__ or not ours else [], workdir, show_values)
         failure = dg.Failure(
             str(error) if ours else f"DataRaft stopped: {explain(error)}",
             hidden,
@@ -34,12 +34,14 @@ def discreet(workdir: Workdir, show_values: bool) -> Iterator[None]:
             failure.__context__ = None
 
 
-def tracebacks(errors: Iterable[BaseException], name: str, workdir: Workdir, show_values: bool) -> dict[str, Any]:
+def tracebacks(errors: Iterable[BaseException], workdir: Workdir, show_values: bool) -> dict[str, Any]:
     """Metadata that names a file in the workdir or, with `show_values`, holds the text itself."""
     if not (text := "\n".join("".join(traceback.format_exception(error)) for error in errors)):
         return {}
     if show_values:
         return {"traceback": dg.MetadataValue.text(text)}
+    # Named by its content, so a sensor that fails at every tick leaves one file.
+    name = digest_of(text)[:16]
     try:
         folder = workdir.prepared("errors")
         folder.write(f"{name}.txt", text.encode(errors="replace"))

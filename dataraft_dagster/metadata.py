@@ -40,7 +40,7 @@ def release_metadata(release: Release) -> dict[str, Any]:
     found |= {"validation": record["validation"], "digest": record["digest"]}
     found |= {"dagster/partition_row_count": record["rows"]} if record["partition_by"] else {}
     return found | {
-        name: dg.MetadataValue.json(record[name]) for name in ("inputs", "waivers", "rollback") if record.get(name)
+        name: dg.MetadataValue.json(record[name]) for name in ("rollback", "waivers", "inputs") if record.get(name)
     }
 
 

@@ -58,7 +58,7 @@ class Reporter:
         errors = (result.error, *result.rule_errors.values())
         causes = [error for error in errors if error and error is not result.failure]
         details = metadata.outcome_metadata(result, status)
-        details |= tracebacks(causes, result.run_id, request.settings.workdir, request.resource.show_values)
+        details |= tracebacks(causes, request.settings.workdir, request.resource.show_values)
         advice = "\nIn Dagster, re-execute from failure: only the unfinished ports are written." * (status == "partial")
         return dg.Failure(f"{result.failure}{advice}", details, allow_retries=not blocked)
 

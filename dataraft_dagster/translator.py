@@ -75,7 +75,7 @@ class DagsterDataRaftTranslator:
             group_name="products",
             metadata=metadata,
             owners=[owner if re.search("^team:|@", owner) else "team:" + re.sub(r"\W", "_", owner)] if owner else None,
-            kinds={_kind(output.target) if output else "deltalake"},
+            kinds={kind_of(output.target) if output else "deltalake"},
             code_version=product.code_version,
             partitions_def=_partitions(product.daily, product.id) if product.daily else None,
             freshness_policy=_freshness(output.sla) if output and output.sla else None,
@@ -173,13 +173,18 @@ def _code_reference(path: str, line: int) -> dg.CodeReferencesMetadataValue:
         )
 
 
-def _kind(target: Any) -> str:
+def kind_of(target: Any) -> str:
+    if is_path(target):
+        return _kind_of_path(target)
     name = type(target).__name__.lower()
     if name == "database":
         name = (address_of(target, Context("", "")) or name).partition(":")[0]
-    if is_path(target):
-        name = type(as_target(target)).__name__.lower()
     return _KINDS.get(name) or (name if re.fullmatch(r"\w{1,40}", name, re.ASCII) else "table")
+
+
+@functools.lru_cache
+def _kind_of_path(path: str) -> str:
+    return kind_of(as_target(path))
 
 
 def _partitions(daily: Daily, product: str) -> dg.DailyPartitionsDefinition:

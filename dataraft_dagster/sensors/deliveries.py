@@ -1,9 +1,10 @@
 """A sensor that starts a product's run when its file has arrived whole."""
 
+import functools
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core.adapters.file import DATE_MARK, File
-from dataraft_core.api.shorthand import as_source
+from dataraft_core.api.shorthand import as_source, resolved
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.release import Release
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError, MissingSourceError, SourceError
+from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
+from dataraft_dagster.failures import discreet
 from dataraft_dagster.names import plain_name
 from dataraft_dagster.request import DATE_TAG, FILE_TAG
 from dataraft_dagster.translator import DagsterDataRaftTranslator, ports_of
@@ -81,14 +85,19 @@ def delivery_sensor(
             f"delivery_sensor needs {product.id} to have one file source, with {DATE_MARK} in its path if it is daily."
         )
     keys = translator or DagsterDataRaftTranslator()
-    target = job or dg.AssetSelection.assets(*(keys.key_of(product, port) for port in ports_of(product)))
+    name = name or plain_name(f"{product.id}_deliveries")
+    target = job or dg.define_asset_job(f"{name}_job", [keys.key_of(product, port) for port in ports_of(product)])
     partitions = keys.spec_of(product).partitions_def
 
-    @dg.sensor(name=name or plain_name(f"{product.id}_deliveries"), target=target, **options)
+    workdir = Workdir(product.execution.workdir if product.execution else None)
+
+    @dg.sensor(name=name, target=target, **options)
+    @discreet(workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
         now: dict[str, _Seen] = {}
         runs = []
+        releases = functools.cache(lambda: _releases(product))
         for files in _deliveries(source, marker, by_date=bool(product.daily)):
             now |= {file.address: file.seen(before.get(file.address)) for file in files}
             day, known = files[0].day, [now[file.address] for file in files]
@@ -102,7 +111,7 @@ def delivery_sensor(
                 hashes = [file.sha256() for file in files]
             except SourceError:
                 continue
-            if hashes != [seen.sha256 for seen in known]:
+            if hashes != [seen.sha256 for seen in known] and not _is_among(releases(), day, hashes):
                 tags = {} if product.daily else {FILE_TAG: f"{product.id}:{files[0].address}"}
                 tags |= {DATE_TAG: str(day)} if day and not partitions else {}
                 key = f"{day or ''}:{digest_of(hashes)}"
@@ -113,6 +122,20 @@ def delivery_sensor(
         return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else "No new file has arrived whole.")
 
     return sensor
+
+
+def _releases(product: Product) -> Sequence[Release]:
+    product = resolved(product)
+    return product.primary.releases(product.id) if product.keeps_releases else ()
+
+
+def _is_among(releases: Iterable[Release], day: date | None, hashes: Sequence[str]) -> bool:
+    """Whether these bytes were published without the sensor: by hand, or before it was started."""
+    inputs = {"input": digest_of(*hashes)}
+    return any(
+        release.provenance["digest"] == digest_of(release.product, day or release.provenance["business_date"], inputs)
+        for release in releases
+    )
 
 
 def _deliveries(source: File, marker: str | None, by_date: bool) -> Iterable[list[_File]]:

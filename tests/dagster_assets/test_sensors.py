@@ -228,3 +228,12 @@ def test_sensors_can_be_called_directly(clock):
         tick = sensor(dg.build_sensor_context(instance, cursor, resources=resources))
         cursor = tick.cursor
     assert [check.metadata["status"].value for check in tick.asset_events] == ["missing"]
+
+
+@pytest.mark.parametrize("daily", [True, False])
+def test_a_file_that_was_published_by_hand_is_not_delivered_again(daily):
+    product = parcels() if daily else dr.Product("parcels", "in/*.csv", outputs="lake")
+    location = Location([product], sensors=[drd.delivery_sensor(product, quiet_seconds=0)])
+    dr.run(product, deliver(DAY, 1), business_date=DAY)
+    deliver("2026-05-05", 1)
+    assert [len(location.tick("parcels_deliveries").run_requests) for _ in range(3)] == [0, 1, 0]
