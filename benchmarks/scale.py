@@ -57,7 +57,20 @@ def many_products():
 
     def bare(specs, checks):
         """The same specs, written by hand."""
-        own = [dg.AssetSpec(spec.key, metadata=spec.metadata, kinds=spec.kinds, skippable=True) for spec in specs]
+        (spec,), key = specs, "dagster/column_schema"
+        columns = [
+            dg.TableColumn(
+                c.name,
+                c.type,
+                constraints=dg.TableColumnConstraints(c.constraints.nullable, False, c.constraints.other),
+            )
+            for c in spec.metadata[key].columns
+        ]
+        own = [
+            dg.AssetSpec(
+                spec.key, metadata={**spec.metadata, key: dg.TableSchema(columns)}, kinds=spec.kinds, skippable=True
+            )
+        ]
         checks = [
             dg.AssetCheckSpec(c.name, asset=c.asset_key, description=c.description, blocking=c.blocking) for c in checks
         ]

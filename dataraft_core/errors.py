@@ -142,9 +142,9 @@ def explain(cause: BaseException, path: bool = True) -> str:
     if isinstance(cause, DataRaftError):
         return str(cause)
     if isinstance(cause, OSError) and cause.errno:
-        place = (
-            f" ({cause.filename})" if path and isinstance(cause.filename, str) and "://" not in cause.filename else ""
-        )
+        # After a failed rename, the first name is only a draft's.
+        name = cause.filename2 or cause.filename
+        place = f" ({name})" if path and isinstance(name, str) and "://" not in name else ""
         return f"{os.strerror(cause.errno)}{place}."
     return f"it raised {type(cause).__name__}."
 

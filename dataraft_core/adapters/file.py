@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, field
@@ -107,6 +108,7 @@ def compression_of(name: str) -> str | None:
     return COMPRESSIONS.get(Path(name).suffix.lower())
 
 
+@functools.lru_cache(maxsize=1024)
 def format_suffix(name: str) -> str:
     """`.csv` for both `a.csv` and `a.CSV.gz`."""
     return Path(Path(name).stem if compression_of(name) else name).suffix.lower()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ from dataraft_core.delivery.text import text_bytes
 
 def digest_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def delivery_digest(product: str, business_date: Any, contents: Mapping[str, str]) -> str:
+    """What a waiver names. `contents` holds the content digest of each input."""
+    return digest_of(product, business_date, contents)
 
 
 def content_digest(delivery: Delivery) -> str:

@@ -75,7 +75,7 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
 
 def is_date_format(date_format: str) -> bool:
     """Whether a date survives the format. `strptime` would silently fill in a year, month or day that it lacks."""
-    if "%Z" in date_format:
+    if "%Z" in date_format or not re.search("%[YyGcx]", date_format):
         return False
     sample = datetime(2001, 2, 3, tzinfo=UTC)
     try:

@@ -10,7 +10,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.digest import content_digest, digest_of
+from dataraft_core.delivery.digest import content_digest, delivery_digest
 from dataraft_core.delivery.sql import diagnose
 from dataraft_core.errors import DataRaftError, PublishError, SourceError, TransformError, refuse
 from dataraft_core.execution import cache, plan
@@ -211,4 +211,4 @@ class _Run:
 
 
 def _digest(product: str, business_date: Any, inputs: Mapping[str, Delivery]) -> str:
-    return digest_of(product, business_date, {name: content_digest(rows) for name, rows in inputs.items()})
+    return delivery_digest(product, business_date, {name: content_digest(rows) for name, rows in inputs.items()})

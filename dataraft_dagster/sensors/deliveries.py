@@ -16,7 +16,7 @@ from dataraft_core.api.shorthand import as_source, resolved
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
-from dataraft_core.delivery.digest import digest_of
+from dataraft_core.delivery.digest import delivery_digest, digest_of
 from dataraft_core.errors import DefinitionError, MissingSourceError, SourceError
 from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.blob import Blob
@@ -133,7 +133,8 @@ def _is_among(releases: Iterable[Release], day: date | None, hashes: Sequence[st
     """Whether these bytes were published without the sensor: by hand, or before it was started."""
     inputs = {"input": digest_of(*hashes)}
     return any(
-        release.provenance["digest"] == digest_of(release.product, day or release.provenance["business_date"], inputs)
+        release.provenance["digest"]
+        == delivery_digest(release.product, day or release.provenance["business_date"], inputs)
         for release in releases
     )
 

@@ -46,7 +46,7 @@ def connect(location: Location, writing: bool, timeout: float) -> sqlite3.Connec
     if writing:
         path.parent.mkdir(parents=True, exist_ok=True)
     # A reader must be able to roll back what a killed writer left, so it is not read-only.
-    return sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if writing else 'rw'}", timeout, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if writing else 'rw'}", timeout=timeout, uri=True)
 
 
 class SqliteSession(Session):
