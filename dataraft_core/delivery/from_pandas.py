@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.pieces import PIECE_ROWS
+
 
 def from_pandas(frame: Any) -> pa.Table:
     """Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
-    return pa.table([_from_series(values) for _, values in columns], names=[str(name) for name, _ in columns])
+    arrays = (in_parallel if len(frame) > PIECE_ROWS else map)(_from_series, [values for _, values in columns])
+    return pa.table(list(arrays), names=[str(name) for name, _ in columns])
 
 
 def _from_series(values: Any) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from dataraft_core.definition.product import Product
 from dataraft_core.delivery import parquet
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.pieces import Positions, piece_rows
 from dataraft_core.errors import DefinitionError
 from dataraft_core.gate.keys import Duplicates
 from dataraft_core.gate.part import RowTest
@@ -17,6 +18,7 @@ from dataraft_core.gate.references import known_values, reference_test
 from dataraft_core.storage.scratch import Scratch
 
 R = TypeVar("R")
+_FEW_FILES = 16
 
 
 class DuplicateFinder(Protocol):
@@ -51,8 +53,10 @@ class Engine:
         return reference_test(known_values(target, on, delivery.select(columns).schema))
 
     def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
-        """The delivery with its Parquet files."""
-        return parquet.encoded(delivery, scratch)
+        """The delivery with its Parquet files. Many tiny ones are written again, as they would slow every reader."""
+        count = len(delivery.files)
+        tiny = count > _FEW_FILES and delivery.rows < count * piece_rows(len(delivery.schema)) // 8
+        return parquet.encoded(replace(delivery, files=()) if tiny else delivery, scratch)
 
 
 def engine_named(name: str) -> Engine:

@@ -50,6 +50,14 @@ def test_a_conforming_parquet_file_is_published_byte_for_byte(lake, write):
     assert by_deltalake(release).to_pylist() == [{"week": "w1", "id": 1}]
 
 
+def test_many_tiny_files_are_published_as_one(lake):
+    Path("in").mkdir()
+    for number in range(20):
+        pq.write_table(table(id=[number], week=["w1"]), f"in/{number:02}.parquet")
+    release = dr.run(dr.Product("p", "in", contract=WEEKLY, outputs=lake)).release
+    assert (len(release.files()), release.collect()["id"].to_pylist()) == (1, list(range(20)))
+
+
 @pytest.mark.parametrize("small", [1 << 20, 0])
 def test_a_source_that_changes_during_the_gate_is_published_as_it_was_checked(lake, monkeypatch, small):
     monkeypatch.setattr("dataraft_core.storage.blob.SMALL", small)
