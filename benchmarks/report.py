@@ -35,7 +35,9 @@ def chart(cells, path):
     axes, names = figure.subplots(), list(cells)
     ratios, targets = [speedup(cell) for cell in cells.values()], [cell["target"] for cell in cells.values()]
     colours = ["#2a7f62" if ratio >= target else "#d98e04" for ratio, target in zip(ratios, targets, strict=True)]
-    axes.bar_label(axes.barh(names, ratios, color=colours), fmt="%.1fx", padding=8, fontsize=8)
+    axes.barh(names, ratios, color=colours)
+    for name, ratio in zip(names, ratios, strict=True):
+        axes.text(0.06, name, f"{ratio:.1f}x", va="center", color="white", fontsize=8, fontweight="bold")
     axes.scatter(targets, names, marker="|", color="black", label="target")
     axes.set(xlabel="Times as fast as the fastest peer", ylim=(len(names) - 0.4, -0.6))
     axes.tick_params(labelsize=8)
