@@ -1,4 +1,4 @@
-"""Products on the Celery executor. One port refuses the worker that tried it first, which the test then stops."""
+"""Products on the Celery executor, and a script that runs them on worker `a` and retries them on worker `b`."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,6 @@ import dataraft_dagster as drd
 def note(name):
     with Path(name).open("a") as notes:
         notes.write(os.environ["WORKER"])
-    return Path(name).read_text()
 
 
 def source():
@@ -22,20 +21,33 @@ def source():
     return pa.table({"kg": [1, 2]})
 
 
-class Picky:
+class OnlyFromB:
     def write(self, delivery, context):
-        if note("attempts")[0] == os.environ["WORKER"]:
+        if os.environ["WORKER"] != "b":
             raise ConnectionError
         note("writes")
 
 
-base = dr.Product("base", source, outputs={"lake": "lake", "picky": Picky()})
-heavy = dr.Product("heavy", base, rules={"heavy": "kg > 9"})
-products = [dr.Product("total", base, transform="SELECT sum(kg)::INT AS kg FROM input"), dr.Product("after", heavy)]
+def everything(queue):
+    base = dr.Product("base", source, outputs={"lake": "lake", "picky": OnlyFromB()})
+    total = dr.Product("total", base, transform="SELECT sum(kg)::INT AS kg FROM input")
+    heavy = dr.Product("heavy", base, rules={"heavy": "kg > 9"})
+    products = [base, total, heavy, dr.Product("after", heavy)]
+    return dg.Definitions(
+        assets=[drd.build_product_assets(product, op_tags={"dagster-celery/queue": queue}) for product in products],
+        jobs=[dg.define_asset_job("everything")],
+        resources={"dataraft": drd.DataRaftResource()},
+        executor=celery_executor.configured(dict.fromkeys(["broker", "backend"], os.environ["REDIS_URL"])),
+    ).resolve_job_def("everything")
 
-redis = os.environ["REDIS_URL"]
-executor = celery_executor.configured({"broker": redis, "backend": redis})
-defs = dg.Definitions.merge(
-    drd.build_definitions(products, retry_policy=dg.RetryPolicy(10, delay=2), executor=executor),
-    dg.Definitions(jobs=[dg.define_asset_job("everything")]),
-)
+
+def on_worker(queue):
+    here = str(Path(__file__).parent)
+    return dg.build_reconstructable_job("celery_location", "everything", (queue,), reconstructor_working_directory=here)
+
+
+if __name__ == "__main__":
+    with dg.DagsterInstance.get() as instance:
+        first = dg.execute_job(on_worker("a"), instance)
+        retry = dg.ReexecutionOptions.from_failure(first.run_id, instance)
+        dg.execute_job(on_worker("b"), instance, reexecution_options=retry)
