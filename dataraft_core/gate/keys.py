@@ -15,6 +15,7 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import Mask, Piece, Positions, as_mask, hold, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch, fetch_again
 from dataraft_core.gate.part import without_nan
+from dataraft_core.gate.rows import POSITION
 from dataraft_core.storage.scratch import Scratch
 
 Hashes = NDArray[np.uint64]
@@ -23,7 +24,6 @@ BUCKET_ROWS = 1 << 18
 _MOST_BUCKET_BITS = 7
 _MOST_TICKS = 1 << 29
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
-_POSITION = " position"
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ class Duplicates:
             near = np.flatnonzero(likely.take((hashes >> shift).view(np.int64)))
             near = near[suspects.take(np.searchsorted(suspects, hashes[near]), mode="clip") == hashes[near]]
             positions = near if present is None else np.flatnonzero(present)[near]
-            return keys.take(near).append_column(_POSITION, pa.array(positions + start))
+            return keys.take(near).append_column(POSITION, pa.array(positions + start))
 
         rows = Delivery.of(self.delivery.map(candidates, self.columns), self.scratch)
         columns = ", ".join(map(quote, self.columns))
-        query = f'SELECT "{_POSITION}" FROM input QUALIFY count(*) OVER (PARTITION BY {columns}) > 1'
+        query = f'SELECT "{POSITION}" FROM input QUALIFY count(*) OVER (PARTITION BY {columns}) > 1'
         return np.sort(fetch(query, {"input": rows}).column(0).to_numpy())
 
 

@@ -16,6 +16,7 @@ from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.constraints import ValueTest, among
 from dataraft_core.gate.part import RowTest
+from dataraft_core.gate.rows import POSITION, numbered
 
 _WIDEST_LOOKUP = 1 << 26
 
@@ -56,9 +57,9 @@ class _Join:
 
     def __call__(self, start: int, table: pa.Table) -> Mask:
         names = self.known.column_names
-        rows = table.select(names).append_column(" position", pa.array(np.arange(table.num_rows)))
+        rows = numbered(table.select(names))
         columns, filled = ", ".join(map(quote, names)), " AND ".join(f"{quote(name)} IS NOT NULL" for name in names)
-        query = f'SELECT " position" FROM input ANTI JOIN known USING ({columns}) WHERE {filled}'
+        query = f'SELECT "{POSITION}" FROM input ANTI JOIN known USING ({columns}) WHERE {filled}'
         failing = np.zeros(table.num_rows, bool)
         failing[fetch(query, {"input": rows, "known": self.known}).column(0).to_numpy()] = True
         return failing

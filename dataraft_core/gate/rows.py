@@ -4,11 +4,20 @@ import array
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+import pyarrow as pa
 from pyroaring import BitMap64 as RowSet
 
 from dataraft_core.delivery.pieces import Positions
 
-__all__ = ["RowSet", "positions_of", "row_set", "rows_of"]
+__all__ = ["POSITION", "RowSet", "numbered", "positions_of", "row_set", "rows_of"]
+
+
+POSITION = " position"
+"""The column that carries each row's position through a query."""
+
+
+def numbered(table: pa.Table, start: int = 0) -> pa.Table:
+    return table.append_column(POSITION, pa.array(np.arange(start, start + table.num_rows)))
 
 
 def row_set(positions: Positions) -> RowSet:

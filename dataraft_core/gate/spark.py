@@ -26,6 +26,7 @@ from dataraft_core.errors import require
 from dataraft_core.gate.engine import DuplicateFinder, Engine
 from dataraft_core.gate.part import RowTest, without_nan
 from dataraft_core.gate.references import known_values
+from dataraft_core.gate.rows import POSITION, numbered
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -149,10 +150,10 @@ def _parts(placed: tuple[int, Piece], columns: Sequence[str], encoded: bool) -> 
 
 def _key_bytes(start: int, keys: pa.Table) -> pa.Table:
     ordered = ", ".join(f"{quote(name)}, 'ASC NULLS LAST'" for name in keys.column_names)
-    rows = without_nan(keys).append_column(" position", pa.array(np.arange(start, start + keys.num_rows))).drop_null()
-    return fetch(f'SELECT " position" AS position, create_sort_key({ordered}) AS key FROM input', {"input": rows}).cast(
-        _KEYS
-    )
+    rows = numbered(without_nan(keys), start).drop_null()
+    return fetch(
+        f'SELECT "{POSITION}" AS position, create_sort_key({ordered}) AS key FROM input', {"input": rows}
+    ).cast(_KEYS)
 
 
 def _positions(rows: Any) -> Positions:

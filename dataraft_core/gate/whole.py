@@ -19,8 +19,7 @@ from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.gate.expressions import enclosed, failing, parameters
 from dataraft_core.gate.part import without_nan
-
-_POSITION = " position"
+from dataraft_core.gate.rows import POSITION, numbered
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,9 @@ class _AsChecked(Delivery):
         names = self.schema.names if columns is None else columns
 
         def shown(start: int, table: pa.Table) -> pa.Table:
-            numbers = pa.array(np.arange(start, start + table.num_rows))
-            return without_nan(table).append_column(_POSITION, numbers) if _POSITION in names else without_nan(table)
+            return numbered(without_nan(table), start) if POSITION in names else without_nan(table)
 
-        return self.map(shown, [name for name in names if name != _POSITION])
+        return self.map(shown, [name for name in names if name != POSITION])
 
 
 def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
@@ -63,11 +61,11 @@ def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:
         verdict = fetch(f"SELECT {enclosed(sql)}{' FROM input' * (sql.scope == 'table')}", {"input": rows}, values)
         if sql.scope == "table" or sql.tables:
             return Outcome(passed=not failing(verdict.column(0), rule).any())
-    numbered = _AsChecked(rows.schema.append(pa.field(_POSITION, pa.int64())), rows.pieces)
-    judged = f'SELECT "{_POSITION}", {enclosed(sql)} AS verdict FROM numbered AS input'
+    with_positions = _AsChecked(rows.schema.append(pa.field(POSITION, pa.int64())), rows.pieces)
+    judged = f'SELECT "{POSITION}", {enclosed(sql)} AS verdict FROM numbered AS input'
     query = f"SELECT * FROM ({judged}) WHERE verdict::BOOLEAN IS NOT TRUE"
-    doubtful = fetch(query, {"input": rows, "numbered": numbered}, values)
-    return Outcome(np.sort(doubtful[_POSITION].to_numpy()[failing(doubtful["verdict"], rule)]))
+    doubtful = fetch(query, {"input": rows, "numbered": with_positions}, values)
+    return Outcome(np.sort(doubtful[POSITION].to_numpy()[failing(doubtful["verdict"], rule)]))
 
 
 def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
