@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dataraft_core.adapters.csv import Csv
-from dataraft_core.adapters.excel import Excel
+from dataraft_core.adapters.excel.excel import Excel
 from dataraft_core.adapters.file import File, format_suffix
 from dataraft_core.adapters.jsonlines import JsonLines
 from dataraft_core.adapters.parquet import Parquet

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, NotRequired, cast
 
 from pydantic import AfterValidator, TypeAdapter, ValidationInfo, WrapValidator
 
+from dataraft_core.adapters.catalogs.openlineage import OpenLineage
+from dataraft_core.adapters.catalogs.openmetadata import OpenMetadata
 from dataraft_core.adapters.database.database import Database
-from dataraft_core.adapters.openlineage import OpenLineage
-from dataraft_core.adapters.openmetadata import OpenMetadata
-from dataraft_core.adapters.rds import Rds
+from dataraft_core.adapters.rds.rds import Rds
 from dataraft_core.api.shorthand import FORMATS, as_source, as_target
 from dataraft_core.config.forms import Form, named, one_of, or_text, several
 from dataraft_core.config.python import named_object

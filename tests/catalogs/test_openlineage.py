@@ -6,7 +6,7 @@ import referencing
 from support import Breakable, file, public_data, table
 
 import dataraft_core as dr
-from dataraft_core.adapters.openlineage_events import dataset_name
+from dataraft_core.adapters.catalogs.openlineage_events import dataset_name
 
 CONTRACT = dr.Contract({"id": dr.Column("int64", description="The order"), "kg": dr.Column("int64", min=0)}, key="id")
 

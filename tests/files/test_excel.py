@@ -45,7 +45,7 @@ def test_cells_keep_their_types_with_no_contract():
 
 @pytest.mark.parametrize("corner", [(0, 0), (3, 2), (200, 0)])
 def test_rows_are_numbered_as_in_the_sheet(corner, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.excel.BLOCK_CELLS", 2)
+    monkeypatch.setattr("dataraft_core.adapters.excel.excel.BLOCK_CELLS", 2)
     source = workbook(corner, S=[["Stock"], [], [" SKU", "Qty"], ["a", 1], [], ["b", "x"]])
     result = checked(source, {"sku": "string", "qty": "int8"})
     assert (result.rows_read, result.failing_rows()["_line"].to_pylist()) == (2, [corner[0] + 6])
@@ -82,7 +82,7 @@ def test_the_sheet_is_found_by_the_contract_or_named():
     ],
 )
 def test_a_formula_that_was_never_calculated_is_not_taken_for_null(cell, refused, chunk, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.excel_formulas.CHUNK", chunk)
+    monkeypatch.setattr("dataraft_core.adapters.excel.formulas.CHUNK", chunk)
     original = workbook(other=[["a", "b"], [1, 8]], data=[["a", "b"], [1, 7]])
     with zipfile.ZipFile(original) as old, zipfile.ZipFile("edited.xlsx", "w") as new:
         for name in old.namelist():

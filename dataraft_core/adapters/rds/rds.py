@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from dataraft_core.adapters.rds_writer import write_data_frame
+from dataraft_core.adapters.rds.writer import write_data_frame
 from dataraft_core.definition import sla
 from dataraft_core.definition.address import Address, canonical
 from dataraft_core.definition.frozen import Definition, Text, definition

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any
 
-from dataraft_core.adapters.catalog import HttpCatalog
+from dataraft_core.adapters.catalogs.http import HttpCatalog
 from dataraft_core.definition.frozen import Text, definition
 from dataraft_core.errors import require
 
@@ -19,7 +19,7 @@ class OpenLineage(HttpCatalog):
 
     def publish(self, record: Mapping[str, Any]) -> None:
         http = require("openlineage.client.transport.http", "The catalog OpenLineage", "catalogs")
-        from dataraft_core.adapters.openlineage_events import events_of
+        from dataraft_core.adapters.catalogs.openlineage_events import events_of
 
         # The transport is used alone: the client around it would add whatever the environment and git tell it.
         with self._session() as session:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from dataraft_core.adapters.catalog import HttpCatalog
+from dataraft_core.adapters.catalogs.http import HttpCatalog
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.product import Name
 from dataraft_core.definition.types import arrow_type, type_name

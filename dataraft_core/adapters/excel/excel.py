@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from dataraft_core.adapters.excel_formulas import uncalculated
-from dataraft_core.adapters.excel_writer import write_workbook
+from dataraft_core.adapters.excel.formulas import uncalculated
+from dataraft_core.adapters.excel.writer import write_workbook
 from dataraft_core.adapters.file import compression_of, format_suffix
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
 from dataraft_core.adapters.textual import Block, Expected, TextFile

@@ -1,0 +1,1 @@
+"""The servers that are told about runs: OpenLineage and OpenMetadata."""

@@ -1,0 +1,1 @@
+"""Versioned folders of data frames that R reads."""
