@@ -30,6 +30,7 @@ _AS_OPTIONS = {
     r"\nAfter the repair, call retry_ports.*": "",
     r"Call retry_ports\(product, '\S+'\), or run:": "Run:",
     r"Set (encoding|sheet)=(?: on the source)?": r"Set the source's option `\1`",
+    r"pass allow_gaps=True": "give --allow-gaps",
     r"cache=True": "--cache",
     r"pass adopt=True": "set the port's option `adopt`",
     r"name the partitions to roll back": r"\g<0>, with --date or --partition",

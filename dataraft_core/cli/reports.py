@@ -11,7 +11,7 @@ from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_named
 from dataraft_core.cli.options import File, Json, LakePath, span_of
 from dataraft_core.cli.progress import working
-from dataraft_core.errors import DefinitionError, MissingSourceError, choices
+from dataraft_core.errors import DefinitionError, choices
 
 if TYPE_CHECKING:
     from dataraft_core.metrics.measurement import Measurement
@@ -56,10 +56,9 @@ def freeze(
     """Measure metrics, and store the figures for good in the lake of their products."""
     with shell_for(file, as_json) as shell:
         figures = _measured(shell, metrics, period, by, release)
-        if not allow_gaps and (gaps := next(filter(None, (figure.gaps for figure in figures)), None)):
-            raise MissingSourceError(f"{gaps} A report never changes, so publish them first, or give --allow-gaps.")
+        lake = as_lake(*home_of(shell, figures[0].metric.product_id))
         with working(shell, "freezing"):
-            report = dr.freeze_report(as_lake(*home_of(shell, figures[0].metric.product_id)), name, figures)
+            report = dr.freeze_report(lake, name, figures, allow_gaps=allow_gaps)
         shell.answer({"report": name, "uri": report.uri, "measurements": [figure.describe() for figure in figures]})
         shell.show(report)
 
@@ -73,7 +72,10 @@ def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json =
             raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
         with working(shell, "verifying"):
             outcome = dr.verify_report(next((one for one in lakes if name in list_reports(one)), lakes[0]), name)
-        figures = [{"metric": figure.frozen.metric.name, "matches": figure.matches} for figure in outcome.figures]
+        figures = [
+            {"metric": figure.frozen.metric.name, "matches": figure.matches, "gaps": figure.frozen.gaps}
+            for figure in outcome.figures
+        ]
         shell.code = Exit.OK if outcome.ok else Exit.MISMATCH
         verdict = {"report": name, "ok": outcome.ok, "files": outcome.files, "findings": outcome.findings}
         shell.answer({**verdict, "figures": figures})

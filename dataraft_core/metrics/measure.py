@@ -18,6 +18,7 @@ from dataraft_core.delivery.sql import diagnose, fetch
 from dataraft_core.errors import MetricError, explain
 from dataraft_core.execution.result import Result
 from dataraft_core.lake.release import LakeRelease
+from dataraft_core.metrics.gaps import missing_spans
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.selection import Selection, Slice
@@ -55,7 +56,7 @@ def measure_selection(metric: Metric, source: Release | Result, selection: Selec
     if not (count := pc.sum(counts).as_py()):
         raise MetricError(f"{metric.name}: no row of {source.product} matches, so there is no figure.")
     table = pa.table([*keys, _figures(metric, values)], names=[*selection.by, VALUE])
-    return Measurement(metric, selection, release, count, table)
+    return Measurement(metric, selection, release, count, table, missing_spans(release, selection.between))
 
 
 def latest_date(metric: Metric, release: Release) -> date:

@@ -3,21 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 from rich.console import Group, RenderableType
 
 from dataraft_core.definition.contract import Column
-from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.sla import as_date
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.errors import MetricError, choices
 from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.report import SHOWN_ROWS, grid, plain
-from dataraft_core.lake.release import LakeRelease
+from dataraft_core.metrics.gaps import Span, count_days, each_day, missing_spans
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.selection import Selection, spelled
 
@@ -34,6 +34,8 @@ class Measurement(Printed):
     rows: int
     """How many rows the figures cover."""
     table: pa.Table
+    missing: tuple[Span, ...] = ()
+    """The runs of business dates in `between` for which the release has no rows."""
 
     @property
     def value(self) -> Any:
@@ -53,17 +55,12 @@ class Measurement(Printed):
 
     @property
     def gaps(self) -> str | None:
-        """If it is a daily product's figure over a period, and its release lacks some of the dates: which."""
-        product, release = self.metric.product, self.release
-        daily = product.daily if isinstance(product, Product) else None
-        if not (daily and self.selection.between and isinstance(release, LakeRelease) and release.partition_column):
+        """`missing` as a sentence, if there is any."""
+        if not (self.missing and self.release):
             return None
-        (first, last), held = self.selection.between, set(release.partitions())
-        days = map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1))
-        if not (absent := [day for day in days if day not in held and daily.covers(day)]):
-            return None
-        more = f" and {len(absent) - 5:,} more dates" * (len(absent) > 5)
-        return f"{self.title} is incomplete: {release.product} has no rows for {choices(absent[:5])}{more}."
+        named, count = choices(islice(each_day(self.missing), 5)), count_days(self.missing)
+        more = f" and {count - 5:,} more dates" if count > 5 else ""
+        return f"{self.title} is incomplete: {self.release.product} has no rows for {named}{more}."
 
     def collect(self) -> pa.Table:
         """The `by` columns and `value`, in the order of the former."""
@@ -79,6 +76,7 @@ class Measurement(Printed):
             "product": self.release and self.release.product,
             "release": self.release and self.release.id,
             "rows": self.rows,
+            "missing": [list(map(spelled, span)) for span in self.missing],
             "columns": {field.name: type_name(field.type) for field in self.table.schema},
             "values": [{name: spelled(cell) for name, cell in row.items()} for row in self.table.to_pylist()],
         }
@@ -92,12 +90,16 @@ class Measurement(Printed):
             name: _array([row[name] for row in described["values"]], Column(kind))
             for name, kind in described["columns"].items()
         }
-        return cls(metric, selection, release, described["rows"], pa.table(columns))
+        if "missing" in described:
+            missing = tuple((as_date(first), as_date(last)) for first, last in described["missing"])
+        else:
+            missing = missing_spans(release, selection.between)
+        return cls(metric, selection, release, described["rows"], pa.table(columns), missing)
 
     def agrees_with(self, other: "Measurement") -> bool:
-        """Whether both have the same groups and figures."""
+        """Whether both have the same groups, figures and gaps."""
         groups = list(self.selection.by)
-        if self.table.shape != other.table.shape or self.rows != other.rows:
+        if (self.table.shape, self.rows, self.missing) != (other.table.shape, other.rows, other.missing):
             return False
         pairs = zip(self.table[VALUE].to_pylist(), other.table[VALUE].to_pylist(), strict=True)
         return self.table.select(groups).to_pylist() == other.table.select(groups).to_pylist() and all(

@@ -1,6 +1,7 @@
 """Reports: figures that are frozen in the lake, together with the releases that they were measured on."""
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,12 +11,13 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dataraft_core.definition import sla
-from dataraft_core.errors import ConflictError, LakeError, MetricError, NoReleaseError, wrap
+from dataraft_core.errors import ConflictError, LakeError, MetricError, MissingSourceError, NoReleaseError, wrap
 from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.report import grid, plain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics import record
+from dataraft_core.metrics.gaps import has_holes
 from dataraft_core.metrics.measure import measure_selection
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.record import list_reports
@@ -44,6 +46,11 @@ class Report(Printed):
             for waiver in delivery["waivers"] or ()
         ]
 
+    @property
+    def gaps(self) -> list[str]:
+        """A sentence for each figure whose period lacks business dates."""
+        return [gaps for each in self.measurements if (gaps := each.gaps)]
+
     def __rich__(self) -> RenderableType:
         rows = [
             [each.title, each.summary, f"{each.release.product} {each.release.id}", each.metric.approved_by]
@@ -58,12 +65,17 @@ class Report(Printed):
         return Group(
             Text.assemble((f"Report {self.name}", "bold"), f": frozen {self.frozen_at:%Y-%m-%d %H:%M} UTC"),
             grid(["figure", "value", "release", "approved by"], rows),
-            *map(plain, waivers),
+            *map(plain, [*self.gaps, *waivers]),
         )
 
 
-def freeze_report(lake: Lake, name: str, measurements: Measurement | Iterable[Measurement]) -> Report:
-    """Store the figures for good, and pin their releases. Freezing the same again returns the stored report."""
+def freeze_report(
+    lake: Lake, name: str, measurements: Measurement | Iterable[Measurement], *, allow_gaps: bool | None = None
+) -> Report:
+    """Store the figures for good, and pin their releases. Freezing the same again returns the stored report.
+
+    A period with holes is refused, and other gaps warn. `allow_gaps=True` accepts every gap, and `False` none.
+    """
     folder, file = record.folder_of(lake), record.file_of(name)
     given = list(measurements) if isinstance(measurements, Iterable) else [measurements]
     if not given or not all(isinstance(each, Measurement) for each in given):
@@ -75,6 +87,8 @@ def freeze_report(lake: Lake, name: str, measurements: Measurement | Iterable[Me
 
     with locked(folder, "freeze"):
         if not folder.exists(file):
+            if not allow_gaps:
+                _object_to_gaps(name, given, strict=allow_gaps is False)
             releases = [_vouched_for(release, measured) for release, measured in by_release.items()]
             for release in by_release:
                 release.pin(f"report-{name[:90]}-{release.id}")
@@ -111,6 +125,16 @@ def _freezable(lake: Lake, measurement: Measurement) -> LakeRelease:
         raise wrap(MetricError, f"{name} cannot be frozen in a lake that lacks its release", error) from error
 
 
+def _object_to_gaps(name: str, measurements: Sequence[Measurement], strict: bool) -> None:
+    incomplete = [each for each in measurements if each.missing]
+    for each in incomplete:
+        if strict or has_holes(each.release, each.selection.between, each.missing):
+            advice = "A report never changes, so publish them first, or pass allow_gaps=True."
+            raise wrap(MetricError, f"The report {name} is not frozen", MissingSourceError(f"{each.gaps} {advice}"))
+    for each in incomplete:
+        warnings.warn(f"{each.gaps} The report {name} records that.", stacklevel=3)
+
+
 def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[str, Any]:
     """A report that would not verify is never stored."""
     if damage := release.damage():
@@ -123,5 +147,6 @@ def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[
 
 
 def _questions(figures: Iterable[Mapping[str, Any]]) -> set[str]:
-    """Neither the order of the figures nor a metric's prose makes another report."""
-    return {json.dumps({**each, "metric": {**each["metric"], "description": None}}, sort_keys=True) for each in figures}
+    """The order of the figures and a metric's prose make no other report, and `missing` follows from the rest."""
+    bare = ({**each, "metric": {**each["metric"], "description": None}, "missing": None} for each in figures)
+    return {json.dumps(each, sort_keys=True) for each in bare}

@@ -51,6 +51,7 @@ class ReportVerification(Printed):
         return Group(
             Text.assemble((f"Report {self.name}", "bold"), ": ", verdict, f", {self.files:,} files checked"),
             *[grid(["figure", "frozen", "recomputed", "current data"], rows)] * bool(rows),
+            *(plain(gaps) for each in self.figures if (gaps := each.frozen.gaps)),
             *(plain(f"- {finding}") for finding in self.findings),
         )
 
@@ -97,6 +98,8 @@ def _verify_release(
 
 
 def _difference(frozen: Measurement, recomputed: Measurement) -> str:
+    if frozen.missing != recomputed.missing:
+        return f"{frozen.title} was frozen with other missing dates than its release has."
     if frozen.selection.by:
         return f"{frozen.title} now has other groups or figures than those frozen."
     was, now = (f"{each.summary} from {each.rows:,} rows" for each in (frozen, recomputed))
