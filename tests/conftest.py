@@ -29,7 +29,7 @@ def lake(tmp_path):
 def small_pieces(monkeypatch):
     """Cuts even tiny tables into pieces, and makes them spill, as large ones do."""
     monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 2)
-    monkeypatch.setattr("dataraft_core.gate.keys.BUCKET_ROWS", 3)
+    monkeypatch.setattr("dataraft_core.gate.hashes.BUCKET_ROWS", 3)
     monkeypatch.setattr("dataraft_core.storage.scratch.MEMORY_BUDGET", 0)
 
 

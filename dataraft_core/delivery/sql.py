@@ -38,20 +38,20 @@ def fetch(query: str, tables: Tables, parameters: Parameters = None) -> pa.Table
 
 
 def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa.Table:
-    """`fetch` over `input`, for a query that runs on part after part. Each thread sets up its session only once."""
+    """`fetch` over `input`, for a query that runs on part after part. Each thread prepares it only once."""
     sessions = vars(_this_thread).setdefault("sessions", {})
-    key = (query, rows.schema, os.getpid())
+    key = (query, rows.schema, repr(parameters), os.getpid())
     if key not in sessions:
         if len(sessions) >= 8:
             sessions.clear()
         session, slot = _cursor(serial=True), _Scannable(rows)
         _require_select(session, query)
         session.register("input", slot)
-        sessions[key] = (session, slot)
-    session, slot = sessions[key]
+        sessions[key] = (session, slot, _relation(session, query, parameters))
+    _, slot, relation = sessions[key]
     slot.rows = rows
     try:
-        return _relation(session, query, parameters).to_arrow_table(PIECE_ROWS)
+        return relation.to_arrow_table(PIECE_ROWS)
     finally:
         slot.rows = rows.schema.empty_table()
 

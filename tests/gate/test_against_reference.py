@@ -121,7 +121,7 @@ def test_counts_and_rows_match_the_reference(data, declared, key, sieve, size, t
     with (
         mock.patch("dataraft_core.delivery.pieces.PIECE_ROWS", size),
         mock.patch("dataraft_core.adapters.delimited.BLOCK_BYTES", size * 9),
-        mock.patch("dataraft_core.gate.keys.BUCKET_ROWS", size * 2),
+        mock.patch("dataraft_core.gate.hashes.BUCKET_ROWS", size * 2),
         mock.patch("pyarrow.cpu_count", return_value=threads),
     ):
         for form in ("arrow", "pandas", "polars", "parquet", "csv"):

@@ -14,7 +14,7 @@ import dataraft_core as dr
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import as_flags, as_mask
 from dataraft_core.delivery.text import matches
-from dataraft_core.gate import keys
+from dataraft_core.gate import hashes, keys
 from dataraft_core.gate.patterns import matching
 from dataraft_core.gate.references import reference_test
 from dataraft_core.storage.scratch import Scratch
@@ -45,15 +45,25 @@ def test_byte_ranges_agree_with_re2(parts, values):
 @given(st.lists(st.none() | integers, max_size=40), st.sampled_from([0, 1 << 20]), st.booleans())
 def test_hashing_finds_exactly_the_repeated_keys_even_if_all_hashes_collide(values, budget, collide):
     delivery = Delivery.of(iter(pa.table({"k": pa.array(values, pa.int64())}).to_batches(3) or [pa.table({"k": []})]))
-    hashes = (lambda table: np.zeros(table.num_rows, np.uint64)) if collide else keys._hashes
+    hashes_of = (lambda table: np.zeros(table.num_rows, np.uint64)) if collide else hashes.hashes_of
     with (
-        mock.patch.multiple(keys, BUCKET_ROWS=4, _hashes=hashes),
+        mock.patch.object(hashes, "BUCKET_ROWS", 4),
+        mock.patch.object(keys, "hashes_of", hashes_of),
+        mock.patch("dataraft_core.delivery.pieces.PIECE_ROWS", 4),
         mock.patch("dataraft_core.storage.scratch.MEMORY_BUDGET", budget),
     ):
         finder = keys.Duplicates(delivery, ["k"], Scratch())
         found = finder.finish([finder.observe(table) for table in delivery.tables()])
     counts = Counter(values)
     assert found.tolist() == [row for row, value in enumerate(values) if value is not None and counts[value] > 1]
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.int64()])
+@pytest.mark.parametrize("repeats", [2, 255, 256, 257, 512])
+def test_a_key_is_found_however_often_it_repeats(repeats, kind):
+    rows = pa.table({"k": pa.array([-128, 127, *[7] * repeats], kind)})
+    result = dr.check(dr.Product("p", rows, contract=dr.Contract({"k": kind}, key="k")))
+    assert result.checks["unique_key"].failed == repeats
 
 
 @given(st.lists(integers), st.lists(st.none() | integers, min_size=1))
