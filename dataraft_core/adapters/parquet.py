@@ -18,7 +18,8 @@ from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.convert import lossless
 from dataraft_core.delivery.delivery import Delivery, Origin
-from dataraft_core.delivery.parquet import footer, read_parquet, write_parquet
+from dataraft_core.delivery.encoding import write_parquet
+from dataraft_core.delivery.parquet import footer, read_parquet
 from dataraft_core.delivery.pieces import Loader, Piece
 from dataraft_core.errors import SourceError, choices
 from dataraft_core.storage.blob import Blob

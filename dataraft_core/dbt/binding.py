@@ -15,7 +15,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.delivery.parquet import encoded
+from dataraft_core.delivery.encoding import encoded
 from dataraft_core.errors import DefinitionError, choices
 from dataraft_core.execution.result import Result
 from dataraft_core.lake.release import LakeRelease

@@ -11,7 +11,6 @@ import pyarrow as pa
 from dataraft_core.delivery import frames
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import (
-    CachedPiece,
     FilteredPiece,
     Loader,
     MemoryPiece,
@@ -117,10 +116,6 @@ class Delivery:
             return self
         pieces = (FilteredPiece(piece, within(positions, start, piece.rows)) for start, piece in self.placed())
         return replace(self, pieces=tuple(pieces), files=())
-
-    def cached(self, scratch: Scratch) -> "Delivery":
-        """The same delivery, for several passes."""
-        return replace(self, pieces=tuple(CachedPiece(piece, self.schema.names, scratch) for piece in self.pieces))
 
     def select(self, columns: Sequence[str]) -> "Delivery":
         same = set(columns) == set(self.schema.names)

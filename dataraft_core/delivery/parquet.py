@@ -1,24 +1,18 @@
-"""Parquet files as pieces, and deliveries as Parquet files."""
+"""Parquet files as pieces."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import Loader, Piece, piece_rows
 from dataraft_core.storage.blob import Blob
-from dataraft_core.storage.scratch import Scratch
 
-FILE_ROWS = 1 << 21
 _SHORT = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
 _FOOTERS: WeakKeyDictionary[Blob, tuple[pq.FileMetaData, pa.Schema, pa.Schema]] = WeakKeyDictionary()
 
@@ -100,60 +94,6 @@ def read_parquet(blobs: Iterable[Blob], schema: pa.Schema | None = None) -> Deli
         pieces += groups if same else [ConvertedPiece(piece, own, schema) for piece in groups]
         exact &= same and len(stored) == len(own) and not any(pa.types.is_dictionary(field.type) for field in own)
     return Delivery(pa.schema([]) if schema is None else schema, tuple(pieces), files=files if exact else ())
-
-
-def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
-    """The same delivery with its `files`, which are written now unless it already has them."""
-    if delivery.files:
-        return delivery
-    return replace(delivery, files=tuple(in_parallel(lambda share: write_blob(share, scratch), shares(delivery))))
-
-
-def shares(delivery: Delivery) -> list[Delivery]:
-    """Consecutive slices of about equal size, one for each file, and enough of them to keep all cores writing."""
-    threads, rows = pa.cpu_count(), delivery.rows
-    count = threads * -(-rows // (FILE_ROWS * threads)) if rows > piece_rows(len(delivery.schema)) else 1
-    grouped: dict[int, list[Piece]] = {0: []}
-    for start, piece in delivery.placed():
-        grouped.setdefault(start * count // max(rows, 1), []).append(piece)
-    return [Delivery(delivery.schema, tuple(pieces)) for pieces in grouped.values()]
-
-
-def write_blob(delivery: Delivery, scratch: Scratch) -> Blob:
-    """One Parquet file, written by the calling thread."""
-    names = delivery.schema.names
-    # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
-    encoded = all(arrow in SCALARS.values() for arrow in delivery.schema.types)
-    tables = (load().combine_chunks() for _, _, load in delivery.parts(names, encoded))
-    if delivery.rows <= piece_rows(len(names)) and scratch.reserve(8 * delivery.rows * len(names)):
-        sink = pa.BufferOutputStream()
-        write_parquet(tables, delivery.schema, sink)
-        return Blob("delivery", sink.getvalue())
-    folder, name = scratch.new_file(".parquet")
-    write_parquet(tables, delivery.schema, folder.path(name))
-    return Blob("delivery", (folder, name), scratch)
-
-
-def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.NativeFile) -> None:
-    first = next(tables, schema.empty_table())
-    dictionaries = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
-    options = {
-        "use_dictionary": dictionaries + _repeating_columns(first),
-        # The bounds of strings cost a sixth of the time, and seldom let a reader skip anything.
-        "write_statistics": [field.name for field in first.schema if field.type != pa.string()],
-        "store_decimal_as_integer": True,
-        "store_schema": not dictionaries,
-    }
-    with pq.ParquetWriter(sink, first.schema, **options) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
-
-
-def _repeating_columns(table: pa.Table) -> list[str]:
-    """Building a dictionary is slow, and pays only for strings that repeat."""
-    sample = table.slice(0, 1024)
-    strings = (field.name for field in sample.schema if field.type == pa.string())
-    return [name for name in strings if 2 * len(pc.unique(sample[name])) <= sample.num_rows]
 
 
 def footer(blob: Blob) -> tuple[pq.FileMetaData, pa.Schema, pa.Schema]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Piece, as_mask, hold, whole
+from dataraft_core.delivery.pieces import NO_POSITIONS, Piece, as_mask, hold, whole
 from dataraft_core.errors import DefinitionError
 from dataraft_core.storage.scratch import Scratch
 
@@ -33,7 +33,7 @@ def only_partitions(delivery: Delivery, column: str, values: Collection[Any]) ->
     others = delivery.map(
         lambda start, table: np.flatnonzero(~as_mask(pc.is_in(table[column], wanted))) + start, [column]
     )
-    return delivery.without(np.concatenate([np.empty(0, np.int64), *others]))
+    return delivery.without(np.concatenate([NO_POSITIONS, *others]))
 
 
 def split_partitions(delivery: Delivery, column: str, scratch: Scratch) -> dict[Any, Delivery]:

@@ -19,6 +19,8 @@ Mask = NDArray[np.bool_]
 Positions = NDArray[np.int64]
 Loader = Callable[[], pa.Table]
 
+NO_POSITIONS: Positions = np.empty(0, np.int64)
+
 
 class Piece(Protocol):
     @property
@@ -81,33 +83,8 @@ class FilteredPiece:
         start = 0
         for rows, load in self.piece.parts(columns, encoded):
             dropped = within(self.dropped, start, rows)
-            yield rows - len(dropped), functools.partial(_without, load, dropped)
+            yield rows - len(dropped), functools.partial(_load_without, load, dropped)
             start += rows
-
-
-@dataclass(eq=False)
-class CachedPiece:
-    """Another piece, which is decoded only once if there is room for all of its `names`."""
-
-    piece: Piece
-    names: Sequence[str]
-    scratch: Scratch
-    _table: pa.Table | None = None
-
-    @property
-    def rows(self) -> int:
-        return self.piece.rows
-
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
-        if self._table is not None or (self.rows <= 3 * piece_rows(len(self.names)) and self.scratch.has_room):
-            return iter([(self.rows, functools.partial(self._load, columns, encoded))])
-        return self.piece.parts(columns, encoded)
-
-    def _load(self, columns: Sequence[str], encoded: bool) -> pa.Table:
-        if (table := self._table) is None:
-            table = joined([load for _, load in self.piece.parts(self.names, True)])
-            self._table = table if self.scratch.reserve(table.nbytes) else None
-        return table.select(columns) if encoded else decoded(table.select(columns))
 
 
 def hold(table: pa.Table, scratch: Scratch) -> Piece:
@@ -126,6 +103,11 @@ def within(positions: Positions, start: int, rows: int) -> Positions:
     """Those of the sorted positions that fall in a range of rows, counted from its start."""
     low, high = np.searchsorted(positions, [start, start + rows])
     return positions[low:high] - start
+
+
+def before_dropping(kept: Positions, dropped: Positions) -> Positions:
+    """Where rows stood before those at the sorted positions `dropped` were taken out."""
+    return kept + np.searchsorted(dropped - np.arange(len(dropped)), kept, side="right")
 
 
 def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
@@ -178,8 +160,11 @@ def decoded(table: pa.Table) -> pa.Table:
     return table if kinds == table.schema.types else table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
-def _without(load: Loader, dropped: Positions) -> pa.Table:
-    table = load()
+def _load_without(load: Loader, dropped: Positions) -> pa.Table:
+    return without_rows(load(), dropped)
+
+
+def without_rows(table: pa.Table, dropped: Positions) -> pa.Table:
     if not len(dropped):
         return table
     keep = np.ones(table.num_rows, bool)

@@ -129,9 +129,9 @@ class _Run:
 
         yield enter(result, "checking")
         with self._failing(SourceError, "could not read its source"):
-            findings = inspect_delivery(product, delivery, references, self.context, self.engine)
+            findings = inspect_delivery(product, delivery, references, self.context, self.engine, publishing)
             if publishing and (retyped := in_released_types(product, findings)):
-                findings = inspect_delivery(product, retyped, references, self.context, self.engine)
+                findings = inspect_delivery(product, retyped, references, self.context, self.engine, publishing)
             findings = self._waived(findings)
         self._accept(findings)
         yield enter(result, "checked")

@@ -2,7 +2,7 @@
 
 import itertools
 
-from dataraft_core.delivery.parquet import write_parquet
+from dataraft_core.delivery.encoding import write_parquet
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.workdir import Workdir
 

@@ -13,7 +13,7 @@ from dataraft_core.definition.product import Product, safe_name
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.parquet import encoded
+from dataraft_core.delivery.encoding import encoded
 from dataraft_core.errors import DefinitionError, MissingSourceError, PublishError, choices, refuse
 from dataraft_core.execution import plan
 from dataraft_core.execution.acquire import partitions_of

@@ -1,6 +1,8 @@
 """Where the per-part work runs. The local engine uses this machine's cores."""
 
 import importlib
+import itertools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -8,22 +10,23 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 
 from dataraft_core.definition.product import Product
-from dataraft_core.delivery import parquet
+from dataraft_core.delivery import encoding
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import Positions, piece_rows
 from dataraft_core.errors import DefinitionError
 from dataraft_core.gate.keys import Duplicates
-from dataraft_core.gate.part import RowTest
+from dataraft_core.gate.part import Inspection, RowTest, Tally, combine
 from dataraft_core.gate.references import known_values, reference_test
+from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
 R = TypeVar("R")
-_FEW_FILES = 16
 
 
 class DuplicateFinder(Protocol):
     def observe(self, table: pa.Table) -> Any: ...
-    def finish(self, notes: Sequence[Any], /) -> Positions: ...
+    def finish(self, notes: Sequence[Any], observed: Delivery, /) -> Positions: ...
 
 
 class Engine:
@@ -46,17 +49,56 @@ class Engine:
     ) -> Iterator[R]:
         return delivery.map(work, columns, encoded)
 
-    def duplicates(self, delivery: Delivery, columns: Sequence[str], scratch: Scratch) -> DuplicateFinder:
-        return Duplicates(delivery, columns, scratch)
+    def inspect(
+        self, delivery: Delivery, inspection: Inspection, scratch: Scratch, writing: bool
+    ) -> tuple[Tally, tuple[Blob, ...]]:
+        """What the parts' inspections found. With `writing`, the rows that remain may come back as Parquet files."""
+        if not delivery.rows:
+            # A rule that names no column of the table is an error even then.
+            return replace(inspection, tests={})(0, delivery.schema.empty_table()), ()
+        if writing and (inspection.sieve.checks or not encoding.has_fit_files(delivery)):
+            shares = encoding.shares(delivery)
+            # One huge piece is quicker to check on all cores, and to write afterwards.
+            if len(shares) > 1 or delivery.rows <= piece_rows(len(delivery.schema)):
+                return _inspect_and_write(delivery, shares, inspection, scratch)
+        return combine(self.map(delivery, inspection, delivery.schema.names, encoded=True)), ()
+
+    def duplicates(self, columns: Sequence[str], rows: int, scratch: Scratch) -> DuplicateFinder:
+        return Duplicates(columns, rows, scratch)
 
     def reference(self, delivery: Delivery, columns: Sequence[str], target: Delivery, on: Sequence[str]) -> RowTest:
         return reference_test(known_values(target, on, delivery.select(columns).schema))
 
     def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
-        """The delivery with its Parquet files. Many tiny ones are written again, as they would slow every reader."""
-        count = len(delivery.files)
-        tiny = count > _FEW_FILES and delivery.rows < count * piece_rows(len(delivery.schema)) // 8
-        return parquet.encoded(replace(delivery, files=()) if tiny else delivery, scratch)
+        return encoding.encoded(delivery, scratch)
+
+
+def _inspect_and_write(
+    delivery: Delivery, shares: Sequence[Delivery], inspection: Inspection, scratch: Scratch
+) -> tuple[Tally, tuple[Blob, ...]]:
+    """Write each part while it is at hand, so that it is decoded only once."""
+    fit = encoding.has_fit_files(delivery)
+
+    def work(placed: tuple[int, Delivery]) -> tuple[Tally, Blob | None]:
+        (start, share), tally = placed, Tally()
+
+        def remaining() -> Iterator[pa.Table]:
+            for offset, _, load in share.parts(None, True):
+                found, table = inspection.sift(start + offset, load())
+                tally.add(found)
+                yield table
+
+        tables = remaining()
+        first = next(tables)
+        if fit and not tally.set_aside:
+            # Most likely no row will be set aside, and the files can be published as they came.
+            deque(tables, maxlen=0)
+            return tally, None
+        return tally, encoding.write_blob(share, scratch, itertools.chain([first], tables))
+
+    starts = itertools.accumulate((share.rows for share in shares), initial=0)
+    tallies, blobs = zip(*in_parallel(work, zip(starts, shares, strict=False)), strict=True)
+    return combine(tallies), blobs if all(blobs) else ()
 
 
 def engine_named(name: str) -> Engine:

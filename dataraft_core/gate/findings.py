@@ -10,10 +10,11 @@ import pyarrow as pa
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, before_dropping
 from dataraft_core.errors import DefinitionError, choices
 from dataraft_core.gate.check import Check
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
+from dataraft_core.storage.blob import Blob
 
 _CHUNK = 1 << 20
 _ADDED = ("_checks", "_row", "_file", "_line", "_text")
@@ -30,6 +31,10 @@ class Findings:
     failures: Mapping[str, RowSet] = field(default_factory=dict)
     errors: Mapping[str, Exception] = field(default_factory=dict)
     set_aside: RowSet = field(default_factory=RowSet)
+    aside: pa.Table | None = None
+    """The rows that were set aside, if there was room to hold them."""
+    files: tuple[Blob, ...] = ()
+    """The rows that were kept, if they were written as they were checked."""
 
     @property
     def blocked(self) -> bool:
@@ -37,7 +42,8 @@ class Findings:
 
     @property
     def kept(self) -> Delivery:
-        return self.typed.without(positions_of(self.set_aside))
+        kept = self.typed.without(positions_of(self.set_aside))
+        return replace(kept, files=self.files) if self.files else kept
 
     @property
     def rejecting(self) -> list[str]:
@@ -61,12 +67,12 @@ class Findings:
 
     def fail(self, name: str, kept_positions: Positions, message: str) -> "Findings":
         """Add a failure that only the port could see."""
-        rows = row_set(as_read(kept_positions, self.set_aside))
+        rows = row_set(before_dropping(kept_positions, positions_of(self.set_aside)))
         check = Check(name, "failed", len(rows), self.kept.rows, message)
         return replace(self, checks={**self.checks, name: check}, failures={**self.failures, name: rows})
 
     def quarantined(self) -> pa.Table:
-        return self.typed.take(positions_of(self.set_aside))
+        return self._take(positions_of(self.set_aside))
 
     def failing_rows(self, name: str | None = None, limit: int | None = None) -> pa.Table:
         return pa.concat_tables(self.failing_chunks(name, limit))
@@ -97,8 +103,13 @@ class Findings:
             records = [{"_checks": ["schema"], "_file": f.file, "_line": f.line, "_text": f.text} for f in flaws]
             yield pa.Table.from_pylist(records, table.schema)
 
+    def _take(self, positions: Positions) -> pa.Table:
+        if self.aside is not None and row_set(positions).issubset(self.set_aside):
+            return self.aside.take(np.searchsorted(positions_of(self.set_aside), positions))
+        return self.typed.take(positions)
+
     def _explained(self, positions: Positions, names: list[str] | None, mistyped: list[str]) -> pa.Table:
-        typed = self.typed.take(positions)
+        typed = self._take(positions)
         columns = dict(zip(typed.column_names, typed.columns, strict=True))
         if mistyped:
             original = self.read.take(positions, mistyped)
@@ -117,16 +128,10 @@ class Findings:
         chosen = row_set(positions)
         broken = [name for name in (self.checks if names is None else names) if name in self.failures]
         hits = [np.searchsorted(positions, positions_of(self.failures[name] & chosen)) for name in broken]
-        owners = np.concatenate([np.empty(0, np.int64), *hits])
+        owners = np.concatenate([NO_POSITIONS, *hits])
         which = np.repeat(np.arange(len(broken)), [len(rows) for rows in hits])[np.argsort(owners, kind="stable")]
         offsets = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=len(positions)))])
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(broken, pa.string()).take(which))
-
-
-def as_read(kept_positions: Positions, set_aside: RowSet) -> Positions:
-    """Where rows stood before others were set aside."""
-    gone = positions_of(set_aside)
-    return kept_positions + np.searchsorted(gone - np.arange(len(gone)), kept_positions, side="right")
 
 
 def _plain(arrow: pa.DataType) -> pa.DataType:

@@ -1,4 +1,4 @@
-"""The gate: shape, then types, then quarantine, then every other check on the rows that remain."""
+"""The gate: shape, then types, then quarantine and every other check on the rows that remain."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.types import arrow_type, type_name
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import before_dropping
 from dataraft_core.delivery.sql import diagnose
 from dataraft_core.errors import DataRaftError, choices, explain
 from dataraft_core.gate import whole
@@ -17,19 +18,25 @@ from dataraft_core.gate.check import Check, judge, promises
 from dataraft_core.gate.conform import conform, target_schema
 from dataraft_core.gate.constraints import column_tests, partition_test
 from dataraft_core.gate.engine import Engine
-from dataraft_core.gate.findings import Findings, as_read
-from dataraft_core.gate.part import Inspection, RowTest, Tally, combine
+from dataraft_core.gate.findings import Findings
+from dataraft_core.gate.part import Inspection, RowTest, Sieve
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 from dataraft_core.gate.shape import ambiguity, schema_check
+from dataraft_core.storage.blob import Blob
 
 Rules = Mapping[str, Rule | Reference]
 
 
 def inspect_delivery(
-    product: Product, delivery: Delivery, references: Mapping[str, Delivery], context: Context, engine: Engine
+    product: Product,
+    delivery: Delivery,
+    references: Mapping[str, Delivery],
+    context: Context,
+    engine: Engine,
+    publishing: bool = False,
 ) -> Findings:
     """Run all of a product's checks. `references` holds the table that each reference points to."""
-    return _Gate(product, delivery, references, context, engine, promises(product)).run()
+    return _Gate(product, delivery, references, context, engine, promises(product)).run(publishing)
 
 
 @dataclass
@@ -45,7 +52,7 @@ class _Gate:
     errors: dict[str, Exception] = field(default_factory=dict)
     set_aside: RowSet = field(default_factory=RowSet)
 
-    def run(self) -> Findings:
+    def run(self, publishing: bool) -> Findings:
         if ambiguous := ambiguity(self.read):
             self.checks["schema"] = ambiguous
             nothing = Delivery(pa.schema([]), ())
@@ -56,20 +63,22 @@ class _Gate:
 
         typed = self._check_types()
         rules = {name: rule for name, rule in self.product.rules.items() if self._can_run(name, rule, typed)}
-        sieves = {name: rule for name, rule in rules.items() if rule.action == "quarantine"}
-        if sieves:
-            typed = (
-                typed.cached(self.context.scratch)
-                if self.read.origin.blobs and not self.read.origin.notation
-                else typed
-            )
-            self._check_rows(typed, sieves, with_contract=False)
-            self.set_aside = rows_of(self.failures, sieves)
+        by_row = {name: rule for name, rule in rules.items() if _is_by_row(rule)}
+        by_whole = {name: rule for name, rule in rules.items() if isinstance(rule, Rule) and name not in by_row}
+        sieves = [name for name, rule in rules.items() if rule.action == "quarantine"]
+        for name, rule in by_whole.items():
+            if name in sieves:
+                self._check_whole(name, rule, typed)
+        self.set_aside = rows_of(self.failures, sieves)
+        writing = publishing and not any(check.blocks for check in self.checks.values())
+        aside, files = self._check_rows(typed, by_row, writing)
         kept = typed.without(positions_of(self.set_aside))
-        self._check_rows(kept, {name: rule for name, rule in rules.items() if name not in sieves}, with_contract=True)
+        for name, rule in by_whole.items():
+            if name not in sieves:
+                self._check_whole(name, rule, kept)
         if contract := self.product.contract:
             self._judge("nonempty", int(not kept.rows and not contract.allow_empty), 1)
-        return self._findings(self.read, typed)
+        return replace(self._findings(self.read, typed), aside=aside, files=files)
 
     def _findings(self, read: Delivery, typed: Delivery) -> Findings:
         checks = {
@@ -111,37 +120,53 @@ class _Gate:
         declared = self.product.contract.columns if self.product.contract else ()
         return not _columns_of(rule, [column for column in declared if column not in typed.schema.names])
 
-    def _check_rows(self, rows: Delivery, rules: Rules, with_contract: bool) -> None:
-        """One pass over the parts for all that can be judged row by row, then the rules that need the whole."""
-        names, contract = rows.schema.names, self.product.contract if with_contract else None
-        tests = self._contract_tests(rows) if with_contract else {}
-        tests |= self._reference_tests(rows, rules)
-        by_row = {
-            name: rule
-            for name, rule in rules.items()
-            if isinstance(rule, Rule) and rule.sql and rule.sql.scope == "row"
-        }
-        unique = {name: key for name, key in (contract.unique if contract else {}).items() if set(key) <= set(names)}
-        finders = {name: self.engine.duplicates(rows, key, self.context.scratch) for name, key in unique.items()}
+    def _check_rows(self, typed: Delivery, rules: Rules, writing: bool) -> tuple[pa.Table | None, tuple[Blob, ...]]:
+        """One pass for all that can be judged row by row. It decodes every column, so a damaged file never passes.
 
-        # The last pass decodes every column, so that a damaged file is never published.
-        needed = (
-            names if with_contract else [name for name in names if any(_columns_of(r, [name]) for r in rules.values())]
+        Returns the rows that were set aside and the files of the others, as far as the pass could make them.
+        """
+        contract, scratch = self.product.contract, self.context.scratch
+        tests = self._contract_tests(typed) | self._reference_tests(typed, rules)
+        by_sql = {name: rule for name, rule in rules.items() if isinstance(rule, Rule)}
+        sieves = {name: self._mistyped(name, typed) for name, rule in rules.items() if rule.action == "quarantine"}
+        finders = {
+            name: self.engine.duplicates(key, typed.rows, scratch)
+            for name, key in (contract.unique.items() if contract else ())
+            if set(key) <= set(typed.schema.names)
+        }
+        inspection = Inspection(
+            tests,
+            by_sql,
+            self.context.business_date,
+            Sieve(sieves, positions_of(self.set_aside), scratch),
+            {name: finder.observe for name, finder in finders.items()},
+            untrusted=bool(self.read.origin.blobs) and not self.read.origin.notation,
         )
-        untrusted = bool(self.read.origin.blobs) and not self.read.origin.notation
-        observers = {name: finder.observe for name, finder in finders.items()}
-        inspection = Inspection(tests, by_row, self.context.business_date, observers, untrusted)
-        if rows.rows:
-            tally = combine(self.engine.map(rows, inspection, needed or names[:1], encoded=True))
-        else:
-            tally = Inspection({}, by_row, self.context.business_date)(0, rows.schema.empty_table())
+        try:
+            tally, files = self.engine.inspect(typed, inspection, scratch, writing)
+        except (OSError, pa.ArrowException):
+            if not writing:
+                raise
+            # A failure to write must neither hide the verdicts nor be blamed on the source.
+            return self._check_rows(typed, rules, writing=False)
+        if broken := [name for name in sieves if name in tally.errors]:
+            # Such a rule sets no row aside, not even in the parts where it did not raise.
+            for name in broken:
+                self._record_error(name, tally.errors[name])
+            return self._check_rows(typed, {name: rules[name] for name in rules if name not in broken}, writing=False)
+        for name in (name for name in [*tests, *by_sql] if name in sieves):
+            self._settle(name, tally.failures.get(name), typed)
+        self.set_aside |= rows_of(self.failures, sieves)
+        kept = typed.without(dropped := positions_of(self.set_aside))
         for name, finder in finders.items():
-            tally.failures[name] = row_set(finder.finish(tally.notes.pop(name, [])))
-        for name in [*tests, *by_row, *finders]:
-            self._settle(name, tally, rows)
-        for name, rule in rules.items():
-            if isinstance(rule, Rule) and name not in by_row:
-                self._check_whole(name, rule, rows)
+            tally.failures[name] = row_set(before_dropping(finder.finish(tally.notes.pop(name), kept), dropped))
+        for name in (name for name in [*tests, *by_sql, *finders] if name not in sieves):
+            if name in tally.errors:
+                self._record_error(name, tally.errors[name])
+            else:
+                self._settle(name, tally.failures.get(name, RowSet()) - self.set_aside, kept)
+        held = tally.set_aside and not any(part is None for part in tally.set_aside)
+        return pa.concat_tables(tally.set_aside) if held else None, files
 
     def _contract_tests(self, rows: Delivery) -> dict[str, RowTest]:
         tests: dict[str, RowTest] = {}
@@ -186,27 +211,23 @@ class _Gate:
         if outcome.rows is None:
             self._judge(name, int(not outcome.passed), 1)
         else:
-            self._settle(name, Tally({name: row_set(outcome.rows)}), rows)
+            self._settle(name, row_set(before_dropping(outcome.rows, positions_of(self.set_aside))), rows)
             if not rule.sql and len(outcome.rows) and not self.checks[name].failed:
                 unsure = "it failed only rows with a cell of the wrong type, which cannot be judged"
                 self.checks[name] = Check(name, "skipped", message=unsure, action=rule.action)
 
-    def _settle(self, name: str, tally: Tally, rows: Delivery) -> None:
-        if name in tally.errors:
-            self._record_error(name, tally.errors[name])
-            return
-        if failing := tally.failures.get(name):
-            if self.set_aside:
-                failing = row_set(as_read(positions_of(failing), self.set_aside))
-            # A cell of the wrong type is null by now, and has been counted already.
-            mistyped = (f"type:{column}" for column in self._columns_behind(name, rows))
-            self.failures[name] = failing - rows_of(self.failures, mistyped)
+    def _settle(self, name: str, failing: RowSet | None, rows: Delivery) -> None:
+        if failing:
+            self.failures[name] = failing - self._mistyped(name, rows)
         self._judge(name, len(self.failures.get(name, ())), rows.rows)
 
-    def _columns_behind(self, name: str, rows: Delivery) -> list[str]:
+    def _mistyped(self, name: str, rows: Delivery) -> RowSet:
+        """The rows that a check cannot judge. A cell of the wrong type is null by now, and has been counted already."""
         if rule := self.product.rules.get(name):
-            return _columns_of(rule, rows.schema.names)
-        return [str(self.product.partition_column) if name == "partition" else name.partition(":")[2]]
+            columns = _columns_of(rule, rows.schema.names)
+        else:
+            columns = [str(self.product.partition_column) if name == "partition" else name.partition(":")[2]]
+        return rows_of(self.failures, (f"type:{column}" for column in columns))
 
     def _judge(self, name: str, failed: int, total: int) -> None:
         rule = self.product.rules.get(name)
@@ -218,6 +239,10 @@ class _Gate:
         self.checks[name] = Check(
             name, "error", message=f"could not be evaluated: {diagnose(error) or explain(error, path=False)}"
         )
+
+
+def _is_by_row(rule: Rule | Reference) -> bool:
+    return isinstance(rule, Reference) or (rule.sql is not None and rule.sql.scope == "row")
 
 
 def _columns_of(rule: Rule | Reference, available: list[str]) -> list[str]:

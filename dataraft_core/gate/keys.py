@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Mask, MemoryPiece, Positions, as_mask, stored_numbers, whole
+from dataraft_core.delivery.pieces import NO_POSITIONS, Mask, MemoryPiece, Positions, as_mask, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.counters import Counters
 from dataraft_core.gate.hashes import Hashes, Run, hashes_of, is_integer, repeated_in
@@ -28,29 +28,29 @@ class _Seen:
 class Duplicates:
     """`observe` sees each part, and `finish` gets what it returned. Rows with a null in the key are left out."""
 
-    def __init__(self, delivery: Delivery, columns: Sequence[str], scratch: Scratch) -> None:
-        self._keys, self._scratch = delivery.select(columns), scratch
-        self._rows = delivery.rows
-        self._counters = Counters(self._rows)
+    def __init__(self, columns: Sequence[str], rows: int, scratch: Scratch) -> None:
+        self._columns, self._rows, self._scratch = columns, rows, scratch
+        self._counters = Counters(rows)
 
     def observe(self, table: pa.Table) -> _Seen:
-        keys = table.select(self._keys.schema.names)
+        keys = table.select(self._columns)
         rest = _complete(keys)[0]
         if not (is_integer(keys) and rest.num_rows):
             return _Seen(self._run(rest), None)
         rest = pa.table({"id": self._counters.count(stored_numbers(whole(rest.column(0))))})
-        keep = not rest.num_rows and self._scratch.has_room and self._scratch.reserve(keys.nbytes)
+        keep = not rest.num_rows and self._scratch.spare(keys.nbytes)
         return _Seen(self._run(rest), MemoryPiece(keys) if keep else None)
 
-    def finish(self, notes: Sequence[_Seen]) -> Positions:
+    def finish(self, notes: Sequence[_Seen], observed: Delivery) -> Positions:
         held = tuple(note.keys for note in notes if note.keys)
-        keys = Delivery(self._keys.schema, held) if len(held) == len(notes) else self._keys
+        keys = observed.select(self._columns)
+        keys = Delivery(keys.schema, held) if len(held) == len(notes) else keys
         if (counted := self._counters.repeated()) is None:
             found = repeated_in([run for run in keys.map(lambda _, part: self._run(_complete(part)[0])) if run])
         else:
             found = [hashes_of(pa.table({"id": counted})), *repeated_in([note.run for note in notes if note.run])]
         suspects = np.unique(np.concatenate(found))
-        return self._confirmed(keys, suspects) if len(suspects) else np.empty(0, np.int64)
+        return self._confirmed(keys, suspects) if len(suspects) else NO_POSITIONS
 
     def _run(self, keys: pa.Table) -> Run | None:
         return Run.of(hashes_of(keys), self._rows, self._scratch) if keys.num_rows else None

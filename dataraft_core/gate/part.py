@@ -10,10 +10,21 @@ import pyarrow as pa
 
 from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.convert import nan_as_null
-from dataraft_core.delivery.pieces import Mask, stored_numbers, whole
+from dataraft_core.delivery.pieces import (
+    NO_POSITIONS,
+    Mask,
+    Positions,
+    before_dropping,
+    decoded,
+    stored_numbers,
+    whole,
+    within,
+    without_rows,
+)
 from dataraft_core.delivery.text import text_bytes
 from dataraft_core.gate.expressions import row_failures
-from dataraft_core.gate.rows import RowSet, row_set
+from dataraft_core.gate.rows import RowSet, positions_of, row_set
+from dataraft_core.storage.scratch import Scratch
 
 RowTest = Callable[[int, pa.Table], Mask | None]
 """Given a part's first position and its rows: the rows that fail, or None if none does."""
@@ -26,6 +37,8 @@ class Tally:
     failures: dict[str, RowSet] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     notes: dict[str, list[Any]] = field(default_factory=dict)
+    set_aside: list[pa.Table | None] = field(default_factory=list)
+    """Each part's quarantined rows, or None if there was no room for them."""
 
     def add(self, other: "Tally") -> None:
         for name, rows in other.failures.items():
@@ -33,6 +46,7 @@ class Tally:
         for name, notes in other.notes.items():
             self.notes.setdefault(name, []).extend(notes)
         self.errors = other.errors | self.errors
+        self.set_aside += other.set_aside
 
     def mark(self, name: str, start: int, failing: Mask | None) -> None:
         if failing is not None and failing.any():
@@ -40,30 +54,66 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Sieve:
+    """Tells which rows of a part are set aside."""
+
+    checks: Mapping[str, RowSet]
+    """The quarantine checks that are judged row by row, each with the rows that it cannot judge."""
+    earlier: Positions
+    """The rows that were set aside by rules which saw the whole delivery."""
+    room: Scratch | None
+    """Memory for holding the rows that are set aside."""
+
+    def caught(self, tally: Tally, start: int, rows: int) -> Positions:
+        found = [tally.failures[name] - spared for name, spared in self.checks.items() if name in tally.failures]
+        earlier = within(self.earlier, start, rows)
+        return np.union1d(earlier, positions_of(RowSet.union(RowSet(), *found)) - start) if found else earlier
+
+
+@dataclass(frozen=True)
 class Inspection:
-    """Row tests, SQL row rules, and observers whose notes are combined once all parts are seen."""
+    """Row tests, SQL row rules, and observers whose notes are combined once all parts are seen.
+
+    Tests and quarantine rules get every row. The other rules, which might raise on a row that is set aside, and the
+    observers get those that remain.
+    """
 
     tests: Mapping[str, RowTest]
     rules: Mapping[str, Rule]
     business_date: date | None
-    observers: Mapping[str, Callable[[pa.Table], Any]] = field(default_factory=dict)
-    untrusted: bool = False
+    sieve: Sieve
+    observers: Mapping[str, Callable[[pa.Table], Any]]
+    untrusted: bool
     """The rows come from a sender's binary file, whose strings and decimals may be malformed."""
 
     def __call__(self, start: int, table: pa.Table) -> Tally:
+        return self.sift(start, table)[0]
+
+    def sift(self, start: int, table: pa.Table) -> tuple[Tally, pa.Table]:
+        """What was found, and the rows that remain."""
         table = table.combine_chunks()
         for column in table.columns if self.untrusted else ():
             _validate(whole(column))
-        table = without_nan(table)
-        tally = Tally(notes={name: [observe(table)] for name, observe in self.observers.items()})
+        tally, seen = Tally(), without_nan(table)
         for name, test in self.tests.items():
-            tally.mark(name, start, test(start, table))
-        for name, outcome in row_failures(self.rules, table, self.business_date).items():
+            tally.mark(name, start, test(start, seen))
+        self._apply_rules(True, seen, tally, start, NO_POSITIONS)
+        if len(caught := self.sieve.caught(tally, start, table.num_rows)):
+            aside, room = decoded(table.take(caught)), self.sieve.room
+            tally.set_aside.append(aside if room and room.spare(aside.nbytes) else None)
+            table = without_rows(table, caught)
+            seen = without_nan(table)
+        self._apply_rules(False, seen, tally, start, caught)
+        tally.notes = {name: [observe(seen)] for name, observe in self.observers.items()}
+        return tally, table
+
+    def _apply_rules(self, sieving: bool, table: pa.Table, tally: Tally, start: int, caught: Positions) -> None:
+        rules = {name: rule for name, rule in self.rules.items() if (name in self.sieve.checks) == sieving}
+        for name, outcome in row_failures(rules, table, self.business_date).items():
             if isinstance(outcome, Exception):
                 tally.errors[name] = outcome
-            else:
-                tally.mark(name, start, outcome)
-        return tally
+            elif outcome.any():
+                tally.failures[name] = row_set(before_dropping(np.flatnonzero(outcome), caught) + start)
 
 
 def without_nan(table: pa.Table) -> pa.Table:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64 as RowSet
 
-from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 
 __all__ = ["POSITION", "RowSet", "numbered", "positions_of", "row_set", "rows_of"]
 
@@ -25,7 +25,7 @@ def row_set(positions: Positions) -> RowSet:
 
 
 def positions_of(rows: RowSet) -> Positions:
-    return np.frombuffer(rows.to_array(), np.int64) if rows else np.empty(0, np.int64)
+    return np.frombuffer(rows.to_array(), np.int64) if rows else NO_POSITIONS
 
 
 def rows_of(failures: Mapping[str, RowSet], names: Iterable[str]) -> RowSet:

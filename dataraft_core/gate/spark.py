@@ -18,13 +18,13 @@ from dataraft_core.definition.protocols import is_table
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import quote
-from dataraft_core.delivery import parquet
+from dataraft_core.delivery import encoding, parquet
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, Piece, Positions, within
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import require
 from dataraft_core.gate.engine import DuplicateFinder, Engine
-from dataraft_core.gate.part import RowTest, without_nan
+from dataraft_core.gate.part import Inspection, RowTest, Tally, without_nan
 from dataraft_core.gate.references import known_values
 from dataraft_core.gate.rows import POSITION, numbered
 from dataraft_core.storage.blob import Blob
@@ -76,8 +76,14 @@ class SparkEngine(Engine):
 
         return itertools.chain.from_iterable(self._each(list(delivery.placed()), on_piece))
 
-    def duplicates(self, delivery: Delivery, columns: Sequence[str], scratch: Scratch) -> DuplicateFinder:
-        def find() -> Positions:
+    def inspect(
+        self, delivery: Delivery, inspection: Inspection, scratch: Scratch, writing: bool
+    ) -> tuple[Tally, tuple[Blob, ...]]:
+        inspection = replace(inspection, sieve=replace(inspection.sieve, room=None))
+        return super().inspect(delivery, inspection, scratch, writing=False)
+
+    def duplicates(self, columns: Sequence[str], rows: int, scratch: Scratch) -> DuplicateFinder:
+        def find(delivery: Delivery) -> Positions:
             keys = self._keys(delivery, columns, lambda table: table)
             return _positions(keys.selectExpr("position", "count(*) OVER (PARTITION BY key) AS n").where("n > 1"))
 
@@ -96,7 +102,7 @@ class SparkEngine(Engine):
     def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
         if delivery.files:
             return delivery
-        written = self._each(parquet.shares(delivery), lambda share: _hashed(parquet.write_blob(share, scratch)))
+        written = self._each(encoding.shares(delivery), lambda share: _hashed(encoding.write_blob(share, scratch)))
         return replace(delivery, files=tuple(_owned(blob, scratch) for blob in written))
 
     def _each(self, items: Sequence[Any], work: Callable[[Any], R]) -> list[R]:
@@ -124,14 +130,14 @@ class SparkEngine(Engine):
 
 @dataclass(frozen=True)
 class _Shuffled:
-    find: Callable[[], Positions]
+    find: Callable[[Delivery], Positions]
 
     @staticmethod
     def observe(table: pa.Table) -> None:
         return None
 
-    def finish(self, notes: Sequence[Any], /) -> Positions:
-        return self.find()
+    def finish(self, notes: Sequence[Any], observed: Delivery, /) -> Positions:
+        return self.find(observed)
 
 
 def _in_pieces(part: Any) -> bool:
@@ -168,7 +174,7 @@ def _among(positions: Positions, start: int, table: pa.Table) -> Mask:
 
 def _write_partition(scratch: Scratch, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     if (first := next(batches, None)) is not None:
-        blob = parquet.write_blob(Delivery.of(itertools.chain([first], batches), scratch), scratch)
+        blob = encoding.write_blob(Delivery.of(itertools.chain([first], batches), scratch), scratch)
         yield pa.record_batch({"blob": [pickle.dumps(_hashed(blob))]})
 
 

@@ -14,7 +14,7 @@ from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import Sql
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_argument
-from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.gate.expressions import enclosed, failing, parameters
@@ -81,7 +81,7 @@ def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
         if not np.array_equal(flags.index, np.arange(rows)):
             raise DataRaftError("it returned a Series whose index is not that of the rows.")
     verdicts = flags if isinstance(flags, pa.Array | pa.ChunkedArray) else pa.array(flags, from_pandas=True)
-    return Outcome(np.flatnonzero(failing(verdicts, rule)) if rows else np.empty(0, np.int64))
+    return Outcome(np.flatnonzero(failing(verdicts, rule)) if rows else NO_POSITIONS)
 
 
 def _from_verdicts(verdicts: Iterable[Verdict], rows: int) -> Outcome:

@@ -18,8 +18,9 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
+from dataraft_core.delivery.encoding import encoded
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.parquet import encoded, read_parquet
+from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.delivery.partitions import split_partitions
 from dataraft_core.errors import ConflictError, LakeError, UnfitError
 from dataraft_core.lake import evolution, pins, uniqueness

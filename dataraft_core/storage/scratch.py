@@ -30,16 +30,16 @@ class Scratch:
         self._room = MEMORY_BUDGET
         self._guard = threading.Lock()
 
-    @property
-    def has_room(self) -> bool:
-        return self._room > MEMORY_BUDGET // 2
-
     def reserve(self, size: int) -> bool:
         """Whether `size` more bytes may stay in memory."""
         with self._guard:
             fits = size <= self._room
             self._room -= size * fits
             return fits
+
+    def spare(self, size: int) -> bool:
+        """`reserve`, for what merely saves work. It leaves half of the memory to what would otherwise be written."""
+        return self._room - size > MEMORY_BUDGET // 2 and self.reserve(size)
 
     def new_file(self, suffix: str) -> tuple[Folder, str]:
         with self._guard:

@@ -52,8 +52,8 @@ def test_hashing_finds_exactly_the_repeated_keys_even_if_all_hashes_collide(valu
         mock.patch("dataraft_core.delivery.pieces.PIECE_ROWS", 4),
         mock.patch("dataraft_core.storage.scratch.MEMORY_BUDGET", budget),
     ):
-        finder = keys.Duplicates(delivery, ["k"], Scratch())
-        found = finder.finish([finder.observe(table) for table in delivery.tables()])
+        finder = keys.Duplicates(["k"], delivery.rows, Scratch())
+        found = finder.finish([finder.observe(table) for table in delivery.tables()], delivery)
     counts = Counter(values)
     assert found.tolist() == [row for row, value in enumerate(values) if value is not None and counts[value] > 1]
 

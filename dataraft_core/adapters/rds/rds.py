@@ -12,7 +12,6 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from dataraft_core.adapters.rds.writer import write_data_frame
 from dataraft_core.definition import sla
 from dataraft_core.definition.address import Address, canonical
 from dataraft_core.definition.frozen import Definition, Text, definition
@@ -20,8 +19,9 @@ from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.delivery.parquet import read_parquet, write_parquet
-from dataraft_core.errors import ConflictError, DefinitionError, LakeError, NoReleaseError
+from dataraft_core.delivery.encoding import write_parquet
+from dataraft_core.delivery.parquet import read_parquet
+from dataraft_core.errors import ConflictError, DefinitionError, LakeError, NoReleaseError, require
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import locked
@@ -118,6 +118,9 @@ class Rds(Definition):
 
     def _commit(self, rows: Delivery, context: Context, version: int) -> None:
         """What a killed writer left under this number was never a version, and is overwritten."""
+        require("rdata", "Writing RDS files", "rds")
+        from dataraft_core.adapters.rds.writer import write_data_frame
+
         stem, private = _stem(version), self._private
         with self._folder.writing(f"{stem}.rds") as draft:
             write_data_frame(rows.collect(), draft)

@@ -1,0 +1,80 @@
+"""Deliveries as Parquet files."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dataraft_core.definition.types import SCALARS
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.pieces import Piece, decoded, piece_rows
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.scratch import Scratch
+
+FILE_ROWS = 1 << 21
+_FEW_FILES = 16
+
+
+def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
+    """The same delivery with its `files`, which are written now unless it has ones that will do."""
+    if has_fit_files(delivery):
+        return delivery
+    return replace(delivery, files=tuple(in_parallel(lambda share: write_blob(share, scratch), shares(delivery))))
+
+
+def has_fit_files(delivery: Delivery) -> bool:
+    """Many tiny files would slow every reader."""
+    count = len(delivery.files)
+    return 0 < count <= max(_FEW_FILES, 8 * delivery.rows // piece_rows(len(delivery.schema)))
+
+
+def shares(delivery: Delivery) -> list[Delivery]:
+    """Consecutive slices of about equal size, one for each file, and enough of them to keep all cores writing."""
+    threads, rows = pa.cpu_count(), max(delivery.rows, 1)
+    count = min(threads * -(-rows // (FILE_ROWS * threads)), -(-rows // piece_rows(len(delivery.schema))))
+    grouped: dict[int, list[Piece]] = {}
+    for start, piece in delivery.placed():
+        if piece.rows:
+            grouped.setdefault((start + piece.rows // 2) * count // rows, []).append(piece)
+    return [Delivery(delivery.schema, tuple(pieces)) for pieces in grouped.values() or [[]]]
+
+
+def write_blob(share: Delivery, scratch: Scratch, tables: Iterator[pa.Table] | None = None) -> Blob:
+    """One Parquet file, written by the calling thread: of the share's rows, or of `tables` taken from them."""
+    schema = share.schema
+    tables = tables or (load().combine_chunks() for _, _, load in share.parts(None, True))
+    # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
+    tables = tables if all(arrow in SCALARS.values() for arrow in schema.types) else map(decoded, tables)
+    if share.rows <= piece_rows(len(schema)) and scratch.reserve(8 * share.rows * len(schema)):
+        sink = pa.BufferOutputStream()
+        write_parquet(tables, schema, sink)
+        return Blob("delivery", sink.getvalue())
+    folder, name = scratch.new_file(".parquet")
+    write_parquet(tables, schema, folder.path(name))
+    return Blob("delivery", (folder, name), scratch)
+
+
+def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.NativeFile) -> None:
+    first = next(tables, schema.empty_table())
+    dictionaries = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
+    options = {
+        "use_dictionary": dictionaries + _repeating_columns(first),
+        # The bounds of strings cost a sixth of the time, and seldom let a reader skip anything.
+        "write_statistics": [field.name for field in first.schema if field.type != pa.string()],
+        "store_decimal_as_integer": True,
+        "store_schema": not dictionaries,
+    }
+    with pq.ParquetWriter(sink, first.schema, **options) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
+
+
+def _repeating_columns(table: pa.Table) -> list[str]:
+    """Building a dictionary is slow, and pays only for strings that repeat."""
+    sample = table.slice(0, 1024)
+    strings = (field.name for field in sample.schema if field.type == pa.string())
+    return [name for name in strings if 2 * len(pc.unique(sample[name])) <= sample.num_rows]
