@@ -1,22 +1,15 @@
 """One suite runs on DuckDB, SQLite and a real PostgreSQL."""
 
 import contextlib
-import os
-import socket
 import sqlite3
-import subprocess
-import tempfile
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 
 import duckdb
 import pytest
-from support import program
+from database.server import running_postgres
 
 import dataraft_core as dr
-
-PASSWORD = "hunter2-marker"
 
 
 @dataclass
@@ -53,27 +46,8 @@ class Backend:
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    installed = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    tools = Path(program("initdb", search=os.pathsep.join(installed))).parent
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as home, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        Path(home, "password").write_text(PASSWORD)
-        if user:
-            subprocess.run(["chown", "-R", user, home], check=True)
-
-        def run(tool, *arguments):
-            subprocess.run([tools / tool, "-D", f"{home}/data", *arguments], user=user, cwd=home, check=True)
-
-        run("initdb", "-U", "tester", "-A", "password", "--pwfile=password", "-E", "UTF8", "--no-locale", "--no-sync")
-        settings = f"-h 127.0.0.1 -p {port} -k '' -c fsync=off -c timezone=Asia/Kolkata"
-        run("pg_ctl", "-o", settings, "-l", "log", "-w", "start")
-        try:
-            yield f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}"
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
+    with running_postgres() as address:
+        yield address
 
 
 @pytest.fixture

@@ -177,6 +177,35 @@ def test_a_file_that_is_no_database_is_left_alone(scheme):
     assert Path("notes.db").read_text() == "not a database " * 1000
 
 
+def test_a_csv_file_is_not_taken_for_a_duckdb_database():
+    Path("notes.csv").write_text("x\n1\n")
+    with pytest.raises(dr.BackendError, match="cannot be opened"):
+        send("duckdb:///notes.csv", table(x=[1]))
+
+
+def test_a_postgres_reader_waits_for_a_lock_only_until_the_timeout(postgres):
+    send(postgres.url, table(x=[1]))
+    with contextlib.closing(postgres.connect()) as other:
+        postgres.on(other, "LOCK TABLE t")
+        with pytest.raises(dr.BackendError, match="kept it locked"):
+            dr.run(dr.Product("q", postgres(timeout=0.1)))
+
+
+def test_a_read_leaves_no_setting_in_the_callers_postgres_transaction(postgres):
+    with contextlib.closing(postgres.connect()) as connection:
+        postgres.on(connection, "CREATE TABLE mine AS SELECT generate_series(1, 3) AS n")
+        assert dr.run(dr.Product("q", dr.Database(connection, table="mine"))).rows == 3
+        assert postgres.on(connection, "SELECT current_setting('lock_timeout')") == [("0",)]
+        with pytest.raises(dr.SourceError, match="column that does not exist"):
+            dr.run(dr.Product("q", dr.Database(connection, query="SELECT absent")))
+
+
+def test_an_option_of_a_postgres_address_may_hold_an_at_sign(postgres):
+    port = dr.Database(f"{postgres.url}?application_name=ops@example", table="t")
+    assert dr.run(dr.Product("p", table(x=[1]), outputs=port)).ports["primary"].address.endswith("/public.t")
+    assert port.address(Context("", "p")) == postgres().address(Context("", "p"))
+
+
 def test_a_failed_login_says_why_without_the_password(postgres):
     server = postgres.url.rpartition("/")[0]
     urls = {

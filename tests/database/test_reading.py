@@ -81,6 +81,7 @@ def test_every_table_of_a_query_has_an_address(duck):
         "postgresql://ops:marker@db.example/shop",
         "postgres://ops:mar/k@er#marker@db.example:5432/shop?sslmode=require",
         "postgresql://db.example/shop?user=ops&password=marker",
+        "postgresql://db.example/shop?user=ops@example&password=marker@marker",
         "postgresql://ops:marker@/shop?host=db.example",
     ],
 )

@@ -1,6 +1,10 @@
+import contextlib
+import dataclasses
+import sqlite3
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -188,3 +192,54 @@ def test_a_stray_sqlite_value_late_in_a_column_is_a_type_failure(sqlite):
     contract = dr.Contract({"qty": "int64", "kg": "float64", "day": dr.Column("date", required=False)})
     assert failures(dr.check(dr.Product("p", sqlite(), contract=contract))) == {"type:qty": 2, "type:day": 1}
     assert read(sqlite())["kg"].to_pylist()[-2:] == [2.5, 1.0]
+
+
+def test_postgres_keeps_values_whatever_the_databases_encoding_and_float_digits(postgres):
+    import adbc_driver_postgresql.dbapi
+
+    latin = dataclasses.replace(postgres, url=f"{postgres.url}_latin")
+    name = latin.url.rpartition("/")[2]
+    with adbc_driver_postgresql.dbapi.connect(postgres.url, autocommit=True) as server:
+        postgres.on(server, f"CREATE DATABASE {name} ENCODING 'LATIN1' TEMPLATE template0")
+        postgres.on(server, f"ALTER DATABASE {name} SET extra_float_digits = 0")
+    write(latin(), data := table(größe=["größe"], x=[[0.1 + 0.2]]))
+    with pytest.raises(dr.PublishError, match="encoding"):
+        write(latin(), table(größe=["東京"]), "later")
+    assert (read(latin()), latin.sql("SELECT length(a) FROM t AS t(a)")) == (data, [(5,)])
+
+
+def test_what_arrow_would_garble_of_duckdb_comes_as_text_or_is_refused(duck):
+    duck.sql("SELECT 1")
+    query = "SELECT '12:00:00+02'::TIMETZ AS a, '101'::BIT AS b, [123::BIGNUM] AS c, {BIT: 7::UHUGEINT} AS d"
+    assert read(duck(query=query)).to_pylist() == [{"a": "12:00:00+02", "b": "101", "c": ["123"], "d": {"BIT": 7}}]
+    for value in (f"{2**128 - 1}::UHUGEINT", f"{2**127 - 1}::HUGEINT"):
+        with pytest.raises(dr.SourceError, match="does not fit"):
+            read(duck(query=f"SELECT {value} AS x"))
+
+
+@pytest.mark.parametrize("value", ["['infinity'::date]", "{a: 'infinity'::timestamp}", "'infinity'::timestamptz"])
+def test_an_infinite_time_is_found_at_any_depth_and_in_any_zone(value):
+    with (
+        duckdb.connect().execute("SET TimeZone = 'Europe/Berlin'") as mine,
+        pytest.raises(dr.SourceError, match="infinite"),
+    ):
+        read(dr.Database(mine, query=f"SELECT {value} AS x"))
+
+
+def test_sqlite_refuses_a_day_that_has_no_iso_text(sqlite):
+    with pytest.raises(dr.PublishError, match="years 1 to 9999"):
+        write(sqlite(), column([0, 1 << 29], "date"))
+
+
+def test_a_sqlite_query_runs_once_so_that_changing_answers_keep_their_values():
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        answers = iter([2.5, 1, 3.5])
+        connection.create_function("answer", 0, lambda: next(answers))
+        found = [read(dr.Database(connection, query="SELECT answer() AS x")) for _ in range(3)]
+    assert found == [table(x=[2.5]), table(x=[1]), table(x=[3.5])]
+
+
+def test_sqlite_columns_whose_kind_shows_late_keep_their_early_values(sqlite, monkeypatch, small_pieces):
+    monkeypatch.setattr("dataraft_core.adapters.database.sqlite.BATCH_ROWS", 1)
+    sqlite.sql("CREATE TABLE t (a, b, c, d)", "INSERT INTO t VALUES (NULL, NULL, 0.1, 1), (7, x'ff', 'n/a', 2.5)")
+    assert read(sqlite()) == table(a=[None, 7], b=[None, b"\xff"], c=["0.1", "n/a"], d=[1.0, 2.5])

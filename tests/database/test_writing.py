@@ -10,6 +10,7 @@ from support import Breakable, failures, statuses, table
 import dataraft_core as dr
 from dataraft_core.definition.protocols import Context
 from dataraft_core.errors import KeyClashError
+from dataraft_core.testing import check_adapter
 
 KEYED = dr.Contract({"week": "int64", "id": "int64"}, key="id")
 STOCK = dr.Contract({"id": "int64", "kg": "int64"}, key="id")
@@ -191,6 +192,43 @@ def test_a_sqlite_tables_own_conflict_clause_drops_no_row(sqlite):
     sqlite.sql("CREATE TABLE t (x INTEGER UNIQUE ON CONFLICT IGNORE)")
     with pytest.raises(dr.PublishError, match="unique key"):
         send(sqlite(mode="append"), table(x=[1, 1]))
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+@pytest.mark.parametrize("db", ["sqlite", "postgres"], indirect=True)
+def test_replacing_rows_never_reaches_another_table_through_a_foreign_key(db, action):
+    def connect():
+        connection = db.connect()
+        if db.name == "sqlite":
+            connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    port = dr.Database(connect, "t", adopt=True)
+    db.sql(f"CREATE TABLE t (id BIGINT PRIMARY KEY, kg BIGINT, part_of BIGINT REFERENCES t ON DELETE {action})")
+    send(port, table(id=[1], kg=[5]))
+    db.sql(f"CREATE TABLE orders (item BIGINT REFERENCES t ON DELETE {action})", "INSERT INTO orders VALUES (1)")
+    with pytest.raises(dr.ConflictError, match="rows of orders, through a foreign key"):
+        send(port, table(id=[1], kg=[6]))
+    send(port.replace(mode="upsert"), table(id=[1], kg=[7]), contract=STOCK)
+    assert (db.rows("id, kg"), db.rows(table="orders")) == ([(1, 7)], [(1,)])
+
+
+@pytest.mark.parametrize("mode", ["replace", "append", "upsert"])
+def test_sqlite_never_misses_a_time_that_another_program_spelled_otherwise(sqlite, mode):
+    sqlite.sql("CREATE TABLE t (at TIMESTAMP, day DATE)", "INSERT INTO t VALUES ('2026-05-04T12:00', '2026-05-04')")
+    contract = dr.Contract({"at": "timestamp", "day": "date"}, key="at")
+    port, data = sqlite(mode=mode, adopt=True), table(at=[datetime(2026, 5, 4, 12)], day=[date(2026, 5, 5)])
+    with pytest.raises(dr.PublishError, match="matched by at.*in the form 2026-05-04 12:00:00.000000"):
+        send(port, data, contract=contract, partition_by="day")
+    sqlite.sql("UPDATE t SET at = '2026-05-04 11:00:00.000000'")
+    send(port, data, contract=contract, partition_by="day")
+    assert sqlite.rows("day") == [("2026-05-04",), ("2026-05-05",)]
+
+
+@pytest.mark.parametrize("mode", ["replace", "upsert"])
+def test_postgres_does_what_the_adapter_claims(postgres, mode):
+    proven = check_adapter(lambda folder: postgres(folder.name, mode=mode))
+    assert set(proven) >= {"read", "write", "lazy", "transactions", "idempotent", "failed write"}
 
 
 deliveries = st.dictionaries(st.integers(0, 7), st.integers(0, 2), min_size=1, max_size=4)

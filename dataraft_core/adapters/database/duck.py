@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,15 @@ from dataraft_core.storage.scratch import Scratch
 
 _VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
 _THE_TABLE = "database_name = current_database() AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2)"
+_READ_AS = {
+    "HUGEINT": "DECIMAL(38,0)",
+    "UHUGEINT": "DECIMAL(38,0)",
+    "BIGNUM": "VARCHAR",
+    "BIT": "VARCHAR",
+    "TIME WITH TIME ZONE": "VARCHAR",
+}
+"""As Arrow, these would wrap around, lose their zone or come as DuckDB's own bytes."""
+_GARBLED = re.compile(rf"\b({'|'.join(_READ_AS)})(?=[\[,)]|$)")
 
 
 def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBPyConnection:
@@ -35,7 +45,12 @@ def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBP
         except duckdb.ConnectionException:
             return duckdb.connect(location.place)
 
-    return patiently(attempt, timeout).execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
+    connection = patiently(attempt, timeout)
+    # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, and what is written there vanishes.
+    if not _file_of(connection):
+        connection.close()
+        raise duckdb.IOException("The file is not a DuckDB database.")
+    return connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
 
 
 def patiently(attempt: Callable[[], Any], timeout: float) -> Any:
@@ -66,10 +81,12 @@ class DuckSession(Session):
         return self.connection.execute(statement, parameters).fetchall()
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
-        return streamed(self.connection.sql(query).to_arrow_reader(PIECE_ROWS), scratch)
+        found = self.connection.sql(query)
+        exact = found.project(", ".join(map(_fetched, found.columns, map(str, found.types))))
+        return streamed(exact.to_arrow_reader(PIECE_ROWS), scratch)
 
     def location(self) -> Location:
-        [(path,)] = self.rows("SELECT path FROM duckdb_databases() WHERE database_name = current_database()")
+        path = _file_of(self.connection)
         return Location.of_file("duckdb", path) if path else Location("duckdb", f":memory:{id(self.connection)}")
 
     def resolve(self, table: TableName) -> TableName:
@@ -105,8 +122,9 @@ class DuckSession(Session):
     def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
         return self._committing("BEGIN")
 
-    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> None:
+    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
         self.connection.register(name, _Renamed(schema, delivery))
+        return name
 
     def _exact(self, declared: str, exported: pa.DataType) -> pa.DataType | None:
         if declared == "JSON" or (declared.startswith("ENUM") and declared.endswith(")")):
@@ -114,6 +132,16 @@ class DuckSession(Session):
         if pa.types.is_integer(exported):
             return exported
         return storable(exported) if self.sql_type(storable(exported)) == declared else None
+
+
+def _file_of(connection: duckdb.DuckDBPyConnection) -> str | None:
+    query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+    return connection.execute(query).fetchall()[0][0]
+
+
+def _fetched(name: str, declared: str) -> str:
+    exact = _GARBLED.sub(lambda match: _READ_AS[match[1]], declared)
+    return quote(name) if exact == declared else f"CAST({quote(name)} AS {exact}) AS {quote(name)}"
 
 
 @dataclass(frozen=True)

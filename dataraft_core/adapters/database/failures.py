@@ -36,6 +36,7 @@ _REFUSALS = {
     r"no such table|CatalogException|42P01": "the SQL names a table that does not exist",
     r"no such column|42703": "the SQL names a column that does not exist",
     r"unknown database|3F000": "there is no such schema",
+    r"22P05|not decode to UTF": "text does not fit the database's encoding",
     r"Conversion|Out of Range|22[0-9P]{3}|overflow|invalid input syntax": "a value does not fit its type",
 }
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.adapters.database.failures import StreamError
-from dataraft_core.definition.types import SCALARS
+from dataraft_core.definition.types import is_list
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Piece, hold
@@ -22,7 +22,8 @@ def streamed(reader: pa.RecordBatchReader, scratch: Scratch) -> Delivery:
         yield reader.schema.empty_table()
         try:
             for batch in reader:
-                _refuse_infinite(batch)
+                if name := next((name for n, name in enumerate(batch.schema.names) if _has_infinity(batch[n])), None):
+                    raise SourceError(f"The column {name} holds an infinite time. Make it null or finite in a query.")
                 yield batch
         except (OSError, pa.ArrowException) as error:
             raise StreamError(*error.args) from error
@@ -50,11 +51,15 @@ def typed(delivery: Delivery, wanted: Mapping[int, pa.DataType], scratch: Scratc
     return Delivery(pa.schema([(field.name, wanted.get(n, field.type)) for n, field in enumerate(schema)]), pieces)
 
 
-def _refuse_infinite(batch: pa.RecordBatch) -> None:
-    """Arrow has no infinite times, so drivers give a day at the very end of the type's range."""
-    for name, values in zip(batch.schema.names, batch.columns, strict=True):
-        if pa.types.is_date(values.type) or values.type in (SCALARS["timestamp"], SCALARS["timestamptz"]):
-            bits = values.type.bit_width
-            ends = pc.min_max(values.view(f"int{bits}")).as_py().values()
-            if any(abs(end or 0) >> (bits - 2) for end in ends):
-                raise SourceError(f"The column {name} holds an infinite time. Make it null or finite in a query.")
+def _has_infinity(values: pa.Array) -> bool:
+    """Arrow has no infinite times, so drivers give one at the very end of the type's range."""
+    kind = values.type
+    if is_list(kind):
+        return _has_infinity(values.flatten())
+    if pa.types.is_struct(kind):
+        return any(map(_has_infinity, values.flatten()))
+    # In nanoseconds, ordinary times come near the end too. The last one is no whole microsecond, so the gate fails it.
+    if not pa.types.is_date(kind) and not (pa.types.is_timestamp(kind) and kind.unit != "ns"):
+        return False
+    ends = pc.min_max(values.view(f"int{kind.bit_width}")).as_py().values()
+    return any(abs(end or 0) >> (kind.bit_width - 2) for end in ends)

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +19,7 @@ IN_MEMORY = "A database in memory would vanish after each use. Pass its connecti
 
 _FILE_URL = re.compile(r"(duckdb|sqlite):///([^?]+)")
 _SERVER_URL = re.compile(r"postgres(ql)?://")
+_OPTIONS = re.compile(r"^(\w+://[^/]*/[^?]*)(\?\w+=.*)")
 _DATE_OUTSIDE_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$business_date\b)""", re.DOTALL)
 
 
@@ -48,6 +50,8 @@ class Location:
     @classmethod
     def parse(cls, url: str) -> "Location":
         if _SERVER_URL.match(url):
+            # An @ in an option must not be taken for the end of a password.
+            url = _OPTIONS.sub(lambda match: match[1] + match[2].replace("@", "%40"), url)
             return cls("postgres", _server(url), url)
         if not (match := _FILE_URL.fullmatch(url)):
             raise DefinitionError(
@@ -65,11 +69,20 @@ class Location:
     def address(self, table: TableName) -> str:
         parts = (table.schema or ("public" if self.dialect == "postgres" else "main"), table.name)
         name = ".".join(quote(part, safe="").replace(".", "%2E") for part in parts)
-        return f"{self}/{name if self.dialect == 'postgres' else name.lower()}"
+        return f"{self}/{folded(name, self.dialect)}"
 
     def __str__(self) -> str:
         scheme = "postgresql://" if self.dialect == "postgres" else f"{self.dialect}:///"
         return scheme + quote(self.place, safe="/:")
+
+
+def folded(name: str, dialect: str) -> str:
+    """One spelling for all that mean the same table. Only PostgreSQL tells letter case apart."""
+    return name if dialect == "postgres" else name.lower()
+
+
+def unique_name() -> str:
+    return f"dataraft_{uuid.uuid4().hex}"
 
 
 def with_date(query: str, literal: Callable[[], str]) -> str:

@@ -96,6 +96,14 @@ class PostgresSession(Session):
         query = f"SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {_THE_TABLE}"
         return str(self.rows(query, *table))
 
+    def cascades(self, table: TableName) -> list[TableName]:
+        found = self.rows(
+            f"SELECT nspname::text, relname::text FROM {_TABLES} JOIN pg_constraint ON conrelid = c.oid "
+            f"WHERE confrelid = {_THE_TABLE} AND confdeltype IN ('c', 'n', 'd')",
+            *table,
+        )
+        return [TableName(*other) for other in found]
+
     def sql_type(self, arrow: pa.DataType) -> str | None:
         if pa.types.is_decimal(arrow):
             return f"numeric({arrow.precision},{arrow.scale})"
@@ -128,7 +136,8 @@ class PostgresSession(Session):
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        with self._ours() if self._idle else contextlib.nullcontext():
+        with self._ours() if self._idle else self._undone():
+            self._configure()
             yield
 
     @contextlib.contextmanager
@@ -136,9 +145,27 @@ class PostgresSession(Session):
         with self._ours():
             self.rows("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
             self._lock(table.name)
-            self.rows(f"SET LOCAL lock_timeout = {max(1, round(self.timeout * 1000))}")
+            self._configure()
             yield
             self.connection.adbc_connection.commit()
+
+    def _configure(self) -> None:
+        """For this transaction only. ADBC takes all text for UTF-8, and lists of floats are read from their digits."""
+        patience = max(1, round(self.timeout * 1000))
+        for setting in ("client_encoding = 'UTF8'", "extra_float_digits = 3", f"lock_timeout = {patience}"):
+            self.rows(f"SET LOCAL {setting}")
+
+    @contextlib.contextmanager
+    def _undone(self) -> Iterator[None]:
+        """A part of the owner's transaction, whose settings end with it."""
+        self.rows("SAVEPOINT dataraft")
+        try:
+            yield
+        finally:
+            # After a failed query, ADBC takes nothing but the owner's rollback.
+            with contextlib.suppress(Exception):
+                self.rows("ROLLBACK TO dataraft")
+                self.rows("RELEASE dataraft")
 
     @contextlib.contextmanager
     def _ours(self) -> Iterator[None]:
@@ -169,18 +196,17 @@ class PostgresSession(Session):
     def _lock(self, name: str) -> None:
         self.rows(f"SELECT pg_advisory_xact_lock({zlib.crc32(f'dataraft:{name}'.encode())})::text")
 
-    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> None:
+    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
         """ADBC makes the table, since it never checks the types of one that exists. Decimals travel as digits."""
         sent = pa.schema([(c.name, pa.string() if pa.types.is_decimal(c.type) else c.type) for c in schema])
         tables = delivery.map(lambda _, table: table.rename_columns(sent.names).cast(sent))
         batches = (batch for table in tables for batch in table.combine_chunks().to_batches())
         with self.connection.cursor() as cursor:
             cursor.adbc_ingest(name, pa.RecordBatchReader.from_batches(sent, batches), temporary=True)
-        decimals = (field.name for field in schema if pa.types.is_decimal(field.type))
-        if changes := ", ".join(f"ALTER {column} TYPE numeric USING {column}::numeric" for column in decimals):
-            self.rows(f"ALTER TABLE {name} {changes}")
         # Knowing how few the rows are, the planner uses the table's indexes.
         self.rows(f"ANALYZE {name}")
+        columns = (f"{c.name}::numeric" if pa.types.is_decimal(c.type) else c.name for c in schema)
+        return f"(SELECT {', '.join(columns)} FROM {name})"
 
 
 def _exact(declared: str) -> pa.DataType | None:

@@ -9,7 +9,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from dataraft_core.adapters.database.names import TableName
+from dataraft_core.adapters.database.names import TableName, folded
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
@@ -32,41 +32,48 @@ class Runs:
 
     session: Session
     ledger: TableName
-    identity: dict[str, str]
-    exists: bool
+    ledger_exists: bool
+    table: str
+    mark: str
+    """Empty for a table that DataRaft did not create."""
+    product: str
 
     @classmethod
     def of(cls, session: Session, table: TableName, context: Context) -> "Runs":
         ledger, mark = table._replace(name=NAME), re.search(r"dataraft:(\w{32})", session.constraints(table))
-        name = table.name if session.dialect == "postgres" else table.name.lower()
-        identity = {"table_name": name, "table_mark": mark[1] if mark else "", "product": context.product}
         if exists := bool(session.columns(ledger)):
             [(newest,)] = session.rows(f"SELECT max(format) FROM {session.sql(ledger)}")
             check_format({"format": newest or FORMAT}, FORMAT, f"The table {NAME}")
-        return cls(session, ledger, identity, exists)
+        return cls(
+            session, ledger, exists, folded(table.name, session.dialect), mark[1] if mark else "", context.product
+        )
 
     def receipt(self, run_id: str) -> dict[str, Any] | None:
-        found = self._select({"run_id": run_id}, "row_count, committed_at")
+        found = self._select("row_count, committed_at", run_id=run_id)
         return {"rows": found[0][0], "committed_at": found[0][1]} if found else None
 
     def owned(self) -> bool:
         """Whether the product created the table, or has adopted it."""
-        return self._select({}, "max(is_owner)") == [(1,)]
+        return self._select("max(is_owner)") == [(1,)]
 
     def record(self, run_id: str, rows: int, is_owner: bool) -> dict[str, Any]:
-        session, at, adopted = self.session, sla.now().isoformat(), is_owner and not self.owned()
-        if not self.exists:
+        session, ledger, at = self.session, self.session.sql(self.ledger), sla.now().isoformat()
+        if not self.ledger_exists:
             session.create_schema(self.ledger)
-            session.rows(f"CREATE TABLE IF NOT EXISTS {session.sql(self.ledger)} ({_COLUMNS})")
-        if adopted:
-            tests, place = session.matching(["table_name", "table_mark"]), list(self.identity.values())[:2]
-            session.rows(f"UPDATE {session.sql(self.ledger)} SET is_owner = 0 WHERE {tests}", *place)
-        values = (FORMAT, *self.identity.values(), run_id, int(is_owner), rows, at)
+            session.rows(f"CREATE TABLE IF NOT EXISTS {ledger} ({_COLUMNS})")
+        if is_owner and not self.owned():
+            self._where(f"UPDATE {ledger} SET is_owner = 0")
+        values = (FORMAT, self.table, self.mark, self.product, run_id, int(is_owner), rows, at)
         slots = ", ".join(f"{session.parameter}{n + 1}" for n in range(len(values)))
-        session.rows(f"INSERT INTO {session.sql(self.ledger)} VALUES ({slots})", *values)
+        session.rows(f"INSERT INTO {ledger} VALUES ({slots})", *values)
         return {"rows": rows, "committed_at": at}
 
-    def _select(self, equal: dict[str, str], columns: str) -> list[tuple[Any, ...]]:
-        session, equal = self.session, self.identity | equal
-        query = f"SELECT {columns} FROM {session.sql(self.ledger)} WHERE {session.matching(equal)}"
-        return session.rows(query, *equal.values()) if self.exists else []
+    def _select(self, columns: str, **equal: str) -> list[tuple[Any, ...]]:
+        query = f"SELECT {columns} FROM {self.session.sql(self.ledger)}"
+        return self._where(query, product=self.product, **equal) if self.ledger_exists else []
+
+    def _where(self, statement: str, **equal: str) -> list[tuple[Any, ...]]:
+        """Run a statement on those of the table's records that have these values."""
+        equal |= {"table_name": self.table, "table_mark": self.mark}
+        tests = " AND ".join(f"{name} = {self.session.parameter}{n}" for n, name in enumerate(equal, 1))
+        return self.session.rows(f"{statement} WHERE {tests}", *equal.values())

@@ -1,16 +1,15 @@
 """What the adapter needs of a connection. Each kind of database fills in the parts that SQL does not settle."""
 
 import contextlib
-import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from dataraft_core.adapters.database.names import Location, TableName
+from dataraft_core.adapters.database.names import Location, TableName, unique_name
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import ConflictError
@@ -74,21 +73,24 @@ class Session(ABC):
     def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]: ...
 
     @abstractmethod
-    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> None:
-        """Make the rows a temporary table, whose columns are named as in `schema`."""
+    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
+        """Make the rows a temporary table, whose columns are named as in `schema`. Returns how to select from it."""
 
     def sql(self, table: TableName) -> str:
         return ".".join(quote(part) for part in table if part)
-
-    def matching(self, columns: Iterable[str]) -> str:
-        """A condition that each column equals the next parameter."""
-        return " AND ".join(f"{name} = {self.parameter}{n}" for n, name in enumerate(columns, 1))
 
     def date_literal(self, day: date) -> str:
         return f"DATE '{day.isoformat()}'"
 
     def check_name(self, name: str) -> None:  # noqa: B027
         """Raise if a new column could not have this name."""
+
+    def check_comparable(self, table: TableName, column: StoredColumn) -> None:  # noqa: B027
+        """Raise if another program's value in the column could mean the same as a new one, and yet not equal it."""
+
+    def cascades(self, table: TableName) -> list[TableName]:
+        """The tables whose rows a foreign key deletes or changes when rows of this one are deleted."""
+        return []
 
     def may_refuse(self, column: StoredColumn) -> bool:
         """Whether `refusal` needs to see the column's values."""
@@ -121,10 +123,9 @@ class Session(ABC):
                 self.rows(f"{self.drop_staged} {name}")
 
     def stage(self, delivery: Delivery) -> str:
-        """The name of a table with these rows, in columns `c0`, `c1` and so on. It ends with the transaction."""
-        self._staged.append(name := f"dataraft_{uuid.uuid4().hex}")
-        self._load(name, pa.schema([(f"c{n}", arrow) for n, arrow in enumerate(delivery.schema.types)]), delivery)
-        return name
+        """What to put after FROM for these rows, in columns `c0`, `c1` and so on. It ends with the transaction."""
+        self._staged.append(name := unique_name())
+        return self._load(name, pa.schema([(f"c{n}", kind) for n, kind in enumerate(delivery.schema.types)]), delivery)
 
     @contextlib.contextmanager
     def _committing(self, begin: str) -> Iterator[None]:

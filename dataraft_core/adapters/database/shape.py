@@ -1,6 +1,5 @@
 """Making a table and a delivery fit each other: columns by name, and no value changed."""
 
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -15,12 +14,10 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, PublishError
 
 
-def create_table(session: Session, table: TableName, schema: pa.Schema, indexed: Sequence[Sequence[str]]) -> None:
+def create_table(session: Session, table: TableName, schema: pa.Schema) -> None:
     columns = ", ".join(_declaration(session, field) for field in schema)
     session.create_schema(table)
     session.rows(f"CREATE TABLE {session.sql(table)} ({columns}, {marking_constraint()})")
-    for key in indexed:
-        session.create_index(table, f"dataraft_{uuid.uuid4().hex}", key)
 
 
 def add_column(session: Session, table: TableName, field: pa.Field) -> None:
@@ -39,15 +36,16 @@ def fitted(session: Session, delivery: Delivery, columns: Mapping[str, StoredCol
     source = delivery.schema
     schema = pa.schema([(field.name, _stored_as(field.type, columns[field.name])) for field in source])
 
-    def problems(_: int, table: pa.Table) -> list[str]:
-        found = (_problems(session, table[name], columns[name], schema.field(name)) for name in doubtful)
-        return [text for texts in found for text in texts]
-
     doubtful = [
         field.name
         for field in source
         if field.type != columns[field.name].arrow or session.may_refuse(columns[field.name])
     ]
+
+    def problems(_: int, table: pa.Table) -> list[str]:
+        found = (_problems(session, table[name], columns[name], schema.field(name)) for name in doubtful)
+        return [text for texts in found for text in texts]
+
     if doubtful and (found := dict.fromkeys(text for texts in delivery.map(problems, doubtful) for text in texts)):
         raise PublishError(" ".join(found))
     if schema == source:

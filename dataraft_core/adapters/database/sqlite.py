@@ -1,9 +1,9 @@
 """SQLite, which has five kinds of value. Dates, times and decimals are stored as text, under a telling type name."""
 
 import contextlib
+import itertools
 import re
 import sqlite3
-import uuid
 from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
@@ -13,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.adapters.database.fetch import typed
-from dataraft_core.adapters.database.names import Location, TableName
+from dataraft_core.adapters.database.names import Location, TableName, unique_name
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import SourceError
+from dataraft_core.delivery.pieces import hold
+from dataraft_core.errors import PublishError, SourceError
 from dataraft_core.storage.scratch import Scratch
 
 BATCH_ROWS = 8192
@@ -38,7 +39,12 @@ _TYPES = {
 }
 _OURS = {declared: SCALARS[name] for name, declared in _TYPES.items()}
 _AFFINITIES = {"INT": pa.int64(), "CHAR|CLOB|TEXT": pa.string(), "REAL|FLOA|DOUB": pa.float64()}
-_STORED = {"integer": pa.int64(), "real": pa.float64(), "text": pa.string(), "blob": pa.binary()}
+_STORED = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+_SPELLINGS = {
+    SCALARS["date"]: "2026-05-04",
+    SCALARS["timestamp"]: "2026-05-04 12:00:00.000000",
+    SCALARS["timestamptz"]: "2026-05-04 12:00:00.000000Z",
+}
 
 
 def connect(location: Location, writing: bool, timeout: float) -> sqlite3.Connection:
@@ -61,23 +67,20 @@ class SqliteSession(Session):
             return cursor.execute(statement, parameters).fetchall()
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
-        """Any cell may hold any kind of value, so a first pass finds what each column holds."""
-        view = TableName("temp", f"dataraft_{uuid.uuid4().hex}")
-        self.rows(f"CREATE VIEW {self.sql(view)} AS {query}")
-        try:
+        """Any cell may hold any kind of value, so a column's type is known only once all of it is read."""
+        with self._view(query) as view, self._cursor() as cursor:
             columns = self.columns(view)
-            names = [quote(column.name) for column in columns]
-            survey = ", ".join(f"group_concat(DISTINCT typeof({name}))" for name in names)
-            [found] = self.rows(f"SELECT {survey} FROM {self.sql(view)}")
-            kinds = [set((text or "null").split(",")) - {"null"} for text in found]
+            names, kinds, parts = [column.name for column in columns], [set[type]() for _ in columns], []
             # The plus keeps the connection's own converters away.
-            batches = self._batches(f"SELECT +{', +'.join(names)} FROM {self.sql(view)}", columns, kinds)
-            delivery = Delivery.of(batches, scratch)
-        finally:
-            self.rows(f"DROP VIEW {self.sql(view)}")
-        wanted = {n: pa.float64() for n, held in enumerate(kinds) if held == {"integer", "real"}}
+            cursor.execute(f"SELECT +{', +'.join(map(quote, names))} FROM {self.sql(view)}")
+            while rows := cursor.fetchmany(BATCH_ROWS):
+                table = pa.table(list(map(_array, names, zip(*rows, strict=True), kinds)), names)
+                parts.append(Delivery(table.schema, (hold(table, scratch),)))
+        schema = pa.schema(zip(names, map(_type_of, kinds), strict=True))
+        tables = itertools.chain([schema.empty_table()], (_widened(part.collect(), schema) for part in parts))
+        wanted = {n: pa.float64() for n, held in enumerate(kinds) if held == {int, float}}
         wanted |= {n: column.arrow for n, column in enumerate(columns) if column.arrow and len(kinds[n]) < 2}
-        return typed(delivery, wanted, scratch)
+        return typed(Delivery.of(tables, scratch), wanted, scratch)
 
     def location(self) -> Location:
         path = self.rows("PRAGMA database_list")[0][2]
@@ -103,12 +106,33 @@ class SqliteSession(Session):
     def date_literal(self, day: date) -> str:
         return f"'{day.isoformat()}'"
 
+    def check_comparable(self, table: TableName, column: StoredColumn) -> None:
+        if not (spelling := _SPELLINGS.get(column.arrow)):
+            return
+        query = f"SELECT 1 FROM {self.sql(table)} WHERE {quote(column.name)} NOT GLOB ? LIMIT 1"
+        if self.rows(query, re.sub(r"\d", "?", spelling)):
+            raise PublishError(
+                f"Rows are matched by {column.name}, which SQLite compares as text, and the table spells it in "
+                f"another way. Rewrite its values in the form {spelling}."
+            )
+
+    def cascades(self, table: TableName) -> list[TableName]:
+        catalog = self.sql(table._replace(name="sqlite_master"))
+        found = self.rows(
+            f"SELECT t.name FROM pragma_foreign_keys, {catalog} AS t, pragma_foreign_key_list(t.name, ?1) AS k "
+            """WHERE foreign_keys AND k."table" = ?2 COLLATE NOCASE AND on_delete NOT IN ('NO ACTION', 'RESTRICT')""",
+            *table,
+        )
+        return [table._replace(name=name) for (name,) in found]
+
     def may_refuse(self, column: StoredColumn) -> bool:
-        return column.arrow in (pa.float32(), pa.float64())
+        return column.arrow in (pa.float32(), pa.float64(), *_SPELLINGS)
 
     def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
         if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
             return "it holds NaN, which SQLite would store as null. Make those values null in a transform"
+        if values.type in _SPELLINGS and not all(map(_has_iso_text, pc.min_max(values).values())):
+            return "it holds a time outside the years 1 to 9999, which has no ISO text"
         return None
 
     def create_schema(self, table: TableName) -> None:
@@ -127,7 +151,7 @@ class SqliteSession(Session):
     def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
         return self._committing("BEGIN IMMEDIATE")
 
-    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> None:
+    def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
         self.rows(f"CREATE TEMP TABLE {name} ({', '.join(f'{c.name} {self.sql_type(c.type)}' for c in schema)})")
         statement = f"INSERT INTO {name} VALUES ({', '.join('?' * len(schema))})"
         with self._cursor() as cursor:
@@ -136,14 +160,17 @@ class SqliteSession(Session):
                     cursor.executemany(statement, zip(*map(_plain, batch.columns), strict=True))
         # Knowing how few the rows are, the planner uses the table's indexes.
         self.rows(f"ANALYZE temp.{name}")
+        return name
 
-    def _batches(self, query: str, columns: Sequence[StoredColumn], kinds: Sequence[set[str]]) -> Iterator[pa.Table]:
-        names = [column.name for column in columns]
-        yield pa.table([_array(name, (), held) for name, held in zip(names, kinds, strict=True)], names)
-        with self._cursor() as cursor:
-            cursor.execute(query)
-            while rows := cursor.fetchmany(BATCH_ROWS):
-                yield pa.table(list(map(_array, names, zip(*rows, strict=True), kinds)), names)
+    @contextlib.contextmanager
+    def _view(self, query: str) -> Iterator[TableName]:
+        """A view tells the declared types of a query's columns, which a cursor does not."""
+        view = TableName("temp", unique_name())
+        self.rows(f"CREATE VIEW {self.sql(view)} AS {query}")
+        try:
+            yield view
+        finally:
+            self.rows(f"DROP VIEW {self.sql(view)}")
 
     def _cursor(self) -> contextlib.closing[sqlite3.Cursor]:
         cursor = self.connection.cursor()
@@ -163,10 +190,33 @@ def _plain(values: pa.Array) -> list[Any]:
     return (values.cast(pa.string()) if as_text else values).to_pylist()
 
 
-def _array(name: str, values: Sequence[Any], kinds: set[str]) -> pa.Array:
-    """A column of mixed kinds goes on as text, for the contract to judge cell by cell."""
-    if len(kinds) < 2:
-        return pa.array(values, _STORED[min(kinds, default="text")])
-    if "blob" in kinds:
+def _has_iso_text(moment: pa.Scalar) -> bool:
+    try:
+        moment.as_py()
+    except OverflowError:
+        return False
+    return True
+
+
+def _array(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    """Some of a column's values, whose kinds are added to the `kinds` seen so far."""
+    kinds |= set(map(type, values)) - {type(None)}
+    if len(kinds) > 1 and bytes in kinds:
         raise SourceError(f"The column {name} mixes blobs with other values. Give it one type with CAST in a query.")
+    return pa.array(values, _type_of(kinds)) if len(kinds) < 2 else _as_text(values)
+
+
+def _type_of(kinds: set[type]) -> pa.DataType:
+    """A column of mixed kinds goes on as text, for the contract to judge cell by cell."""
+    return _STORED[next(iter(kinds))] if len(kinds) == 1 else pa.string()
+
+
+def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Early rows in the types that later ones called for."""
+    pairs = zip(table.columns, schema.types, strict=True)
+    columns = [values if values.type == kind else _as_text(values.to_pylist()).cast(kind) for values, kind in pairs]
+    return pa.table(columns, schema=schema)
+
+
+def _as_text(values: Sequence[Any]) -> pa.Array:
     return pa.array([None if value is None else str(value) for value in values], pa.string())

@@ -1,5 +1,7 @@
 """One write to one table. All of it happens inside the caller's transaction."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from dataraft_core.adapters.database import shape
-from dataraft_core.adapters.database.names import TableName
+from dataraft_core.adapters.database.names import TableName, unique_name
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.protocols import Context
@@ -22,45 +24,48 @@ def write_table(
 ) -> dict[str, Any]:
     """Returns the receipt. A run that has written this table before gets its earlier one, and changes nothing."""
     keys = _spanning_keys(context, mode)
-    if created := not (stored := session.columns(table)):
-        replaced = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
-        shape.create_table(session, table, delivery.schema, [*replaced, *keys])
-        stored = session.columns(table)
+    partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
+    if not (stored := session.columns(table)):
+        shape.create_table(session, table, delivery.schema)
+        _Change.of(session, table, delivery, context).insert()
+        for columns in (*partition, *keys):
+            session.create_index(table, unique_name(), columns)
+        return Runs.of(session, table, context).record(context.run_id, delivery.rows, is_owner=True)
+
     runs = Runs.of(session, table, context)
     if receipt := runs.receipt(context.run_id):
         return receipt
-
-    columns = shape.matched(delivery.schema, stored)
-    added = [field for field in delivery.schema if field.name not in columns]
-    is_owner = created or adopt or runs.owned()
+    matched = shape.matched(delivery.schema, stored)
+    added = [name for name in delivery.schema.names if name not in matched]
+    is_owner = adopt or runs.owned()
     if not is_owner and (mode != "append" or added):
-        refused = f"add the column {added[0].name} to it" if mode == "append" else "replace its rows"
+        refused = f"add the column {added[0]} to it" if mode == "append" else "replace its rows"
         raise ConflictError(
             f"{context.product} did not create the table {table.name}, so it will not {refused}. "
             "Name another table, or pass adopt=True to hand this one over."
         )
-    for field in added:
-        shape.add_column(session, table, field)
-    columns = shape.matched(delivery.schema, session.columns(table)) if added else columns
-    rows = shape.fitted(session, delivery, columns)
+    if not runs.mark:
+        for name in matched.keys() & itertools.chain(*partition, *keys):
+            session.check_comparable(table, matched[name])
+    for name in added:
+        shape.add_column(session, table, delivery.schema.field(name))
 
-    change = _Change(session, session.sql(table), session.stage(rows), columns, context.scratch or Scratch())
-    if mode == "replace" and not created:
-        session.rows(f"DELETE FROM {change.target}{partition_filter(session, stored, context)}")
-    change.refuse_gaps([field.name for field in added], context)
+    change = _Change.of(session, table, delivery, context)
+    if mode == "replace":
+        change.delete(_partition_filter(session, stored, context))
+    change.refuse_gaps(added)
     if mode == "upsert":
-        assert context.contract
-        change.merge(context.contract.key, overwrite=not context.overtaken)
+        change.merge(keys[0])
         for key in keys[1:]:
             change.refuse_clashes(key, allowed=1)
     else:
-        for key in () if created else keys:
+        for key in keys:
             change.refuse_clashes(key, allowed=0)
         change.insert()
     return runs.record(context.run_id, delivery.rows, is_owner)
 
 
-def partition_filter(session: Session, stored: Sequence[StoredColumn], context: Context) -> str:
+def _partition_filter(session: Session, stored: Sequence[StoredColumn], context: Context) -> str:
     """A WHERE clause for the context's partitions, if it names any."""
     if not context.partition_by or context.partitions is None:
         return ""
@@ -68,7 +73,7 @@ def partition_filter(session: Session, stored: Sequence[StoredColumn], context: 
     if not (columns := shape.matched(values.schema, stored)):
         raise PublishError(f"The table has no column {context.partition_by} yet, so its rows belong to no partition.")
     staged = session.stage(shape.fitted(session, values, columns))
-    return f" WHERE {quote(columns[context.partition_by].name)} IN (SELECT c0 FROM {staged})"
+    return f" WHERE {quote(columns[context.partition_by].name)} IN (SELECT c0 FROM {staged} AS s)"
 
 
 def _spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
@@ -84,10 +89,28 @@ class _Change:
     """Statements between the table, as `t`, and the staged delivery, as `s`."""
 
     session: Session
-    target: str
+    table: TableName
     staged: str
     columns: dict[str, StoredColumn]
-    scratch: Scratch
+    context: Context
+
+    @classmethod
+    def of(cls, session: Session, table: TableName, delivery: Delivery, context: Context) -> "_Change":
+        columns = shape.matched(delivery.schema, session.columns(table))
+        return cls(session, table, session.stage(shape.fitted(session, delivery, columns)), columns, context)
+
+    @functools.cached_property
+    def target(self) -> str:
+        return self.session.sql(self.table)
+
+    def delete(self, where: str) -> None:
+        """A foreign key within the table does no harm if all of its rows go."""
+        if reached := [other.name for other in self.session.cascades(self.table) if where or other != self.table]:
+            raise ConflictError(
+                f"Replacing rows of {self.table.name} would also delete or change rows of {choices(reached)}, "
+                "through a foreign key's ON DELETE action. Use mode='upsert', or drop that action."
+            )
+        self.session.rows(f"DELETE FROM {self.target}{where}")
 
     def insert(self, rest: str = "") -> None:
         names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
@@ -95,9 +118,9 @@ class _Change:
             f"INSERT{self.session.strictly} INTO {self.target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
         )
 
-    def merge(self, key: Sequence[str], overwrite: bool) -> None:
+    def merge(self, key: Sequence[str]) -> None:
         changes = ", ".join(f"{self._stored(name)} = {self._new(name)}" for name in self.columns if name not in key)
-        if overwrite and changes:
+        if changes and not self.context.overtaken:
             self.session.rows(
                 f"UPDATE{self.session.strictly} {self.target} AS t SET {changes} "
                 f"FROM {self.staged} AS s WHERE {self._on(key)}"
@@ -112,7 +135,7 @@ class _Change:
         clashes = self.session.read(
             f"SELECT {held} FROM {self.staged} AS s JOIN {self.target} AS t ON {test} "
             f"GROUP BY {held} HAVING count(*) > {allowed}",
-            self.scratch,
+            self.context.scratch or Scratch(),
         )
         if clashes.rows:
             raise KeyClashError(
@@ -120,9 +143,9 @@ class _Change:
                 clashes.collect().rename_columns(list(key)),
             )
 
-    def refuse_gaps(self, added: Sequence[str], context: Context) -> None:
+    def refuse_gaps(self, added: Sequence[str]) -> None:
         """Rows that stay would be null in a new column."""
-        declared = context.contract.columns if context.contract else {}
+        declared = self.context.contract.columns if self.context.contract else {}
         required = [name for name in added if name in declared and declared[name].required]
         if required and self.session.rows(f"SELECT 1 FROM {self.target} LIMIT 1"):
             raise PublishError(
