@@ -1,6 +1,7 @@
 import zipfile
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 import xlsxwriter
@@ -125,3 +126,42 @@ def test_a_sheet_with_a_cell_far_out_is_refused():
         sheet.write("A1", "a")
         sheet.write("XFD1048576", "b")
     assert "too large" in str(checked("far.xlsx").error)
+
+
+def test_the_zero_that_xlsxwriter_stores_for_a_formula_is_not_taken_for_its_result():
+    source = workbook(S=[["a", "b", "c"], [4, ("=A2<0", False), "=A2*2"]])
+    assert "no stored result in C2" in str(checked(source).error)
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile("calculated.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b' fullCalcOnLoad="1"', b"").replace(b"A2*2", b"A2*0"))
+    assert checked("calculated.xlsx").collect()["c"].to_pylist() == [0]
+
+
+@pytest.mark.parametrize(("sheets", "sheet"), [(["May", "Notes"], None), (["May", "Notes"], "May"), (["Notes"], "May")])
+def test_a_port_destroys_no_other_sheet(sheets, sheet):
+    before = Path(workbook(**{name: [["n"], [1]] for name in sheets})).read_bytes()
+    with pytest.raises(dr.ConflictError, match="also has the sheet Notes"):
+        dr.run(dr.Product("p", table(n=[2]), outputs=dr.Excel("book.xlsx", sheet=sheet)))
+    assert Path("book.xlsx").read_bytes() == before
+
+
+@pytest.mark.parametrize("sheet", [None, "May"])
+def test_a_port_replaces_a_workbook_of_its_one_sheet(sheet):
+    port = dr.Excel(workbook(May=[["n"], [1]]), sheet=sheet)
+    dr.run(dr.Product("p", table(n=[2]), outputs=port))
+    assert checked(port).collect() == table(n=[2])
+
+
+def test_a_row_with_nothing_to_show_is_marked_or_refused(small_pieces):
+    rows = table(note=[None, "a", None, None, "", None], n=[None, None, 0, None, None, None])
+    marked = dr.Excel("t.xlsx", null="NA")
+    dr.run(dr.Product("p", rows, outputs=marked))
+    for port, data in ((dr.Excel("t.xlsx"), rows), (marked, table(note=["a", ""]))):
+        with pytest.raises(dr.PublishError, match="readers skip an empty row"):
+            dr.run(dr.Product("p", data, outputs=port))
+    assert checked(marked).collect() == rows
+
+
+def test_a_name_that_excel_would_change_is_refused():
+    with pytest.raises(dr.PublishError, match="the header has text"):
+        dr.run(dr.Product("p", table(_x0041_x0042_=[1]), outputs="t.xlsx"))

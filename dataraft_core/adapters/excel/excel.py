@@ -1,5 +1,6 @@
 """A sheet of a workbook as a source, and a workbook of one sheet as a target."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -17,9 +18,11 @@ from dataraft_core.adapters.file import compression_of, format_suffix
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
 from dataraft_core.adapters.textual import Block, Expected, TextFile
 from dataraft_core.definition.frozen import Text, definition
+from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
-from dataraft_core.errors import PublishError, SourceError, choices, require
+from dataraft_core.errors import ConflictError, PublishError, SourceError, choices, require
 from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.folder import split
 
 BLOCK_CELLS = 1 << 19
 
@@ -58,7 +61,7 @@ class Excel(TextFile):
                 if sheet and (cell := uncalculated(file, sheet.name, below=len(sheet.above))):
                     raise SourceError(
                         f"{blob.label}[{sheet.name}] has a formula with no stored result in {cell}. "
-                        "Open the workbook in a spreadsheet program, and save it."
+                        "Open the workbook in a spreadsheet program, recalculate it, and save it."
                     )
         except calamine.PasswordError as error:
             raise SourceError(f"{blob.label} is protected by a password. Save it without one.") from error
@@ -81,13 +84,32 @@ class Excel(TextFile):
         while some := list(itertools.islice(numbered, BLOCK_CELLS // len(names) + 1)):
             yield self._block(place, names, some, calamine.CellError, expected)
 
+    def write(self, delivery: Any, context: Context) -> dict[str, Any]:
+        held = self._sheets_at(self.address(context))
+        if lost := [name for name in held if name != self.sheet] if self.sheet else held[1:]:
+            raise ConflictError(
+                f"Writing {self.address(context)} replaces the whole workbook, which also has the sheet "
+                f"{choices(lost)}. Give the port a workbook of its own."
+            )
+        return super().write(delivery, context)
+
     def encode(self, delivery: Delivery, path: Path) -> None:
         sheet = self.sheet or "Sheet1"
         if format_suffix(self.path) != ".xlsx":
             raise PublishError("Excel writes only .xlsx files. Change the ending of the path.")
         if len(sheet) > 31 or re.search(r"[\[\]:*?/\\]|^'|'$", sheet):
             raise PublishError("the name of a sheet has at most 31 characters, and none of [ ] : * ? / \\.")
-        write_workbook(delivery, path, sheet)
+        write_workbook(delivery, path, sheet, self.null[0] if self.null else "")
+
+    def _sheets_at(self, address: str) -> list[str]:
+        """Empty if there is no workbook."""
+        calamine = require("python_calamine", "Writing Excel files", "excel")
+        folder, name = split(address, self.storage_options)
+        if not folder.info(name).is_file:
+            return []
+        with contextlib.suppress(calamine.CalamineError), folder.open(name) as file:
+            return calamine.CalamineWorkbook.from_filelike(file).sheet_names
+        return []
 
     def _chosen(self, book: Any, calamine: Any, label: str, expected: Expected) -> _Sheet | None:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]

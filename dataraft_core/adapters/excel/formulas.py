@@ -1,4 +1,4 @@
-"""Finding formulas that were never calculated. A program can write them, and they would read as empty cells."""
+"""Finding formulas that were never calculated. A program can write them, and they would read as empty or as 0."""
 
 import re
 import zipfile
@@ -8,10 +8,8 @@ from xml.etree import ElementTree
 
 CHUNK = 1 << 20
 _LONGEST_CELL = 1 << 16
-# A formula whose result is the empty text has t="str".
-_NO_RESULT = re.compile(
-    rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
-)
+_FORMULA = rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="(?:str|b)")[^<>]*><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v>%s</v>)?</c>'
+"""A formula cell with this result or with none. A result that is the empty text has t="str", and false has t="b"."""
 
 
 def uncalculated(file: IO[bytes], sheet: str, below: int) -> str | None:
@@ -21,8 +19,11 @@ def uncalculated(file: IO[bytes], sheet: str, below: int) -> str | None:
     with zipfile.ZipFile(file) as book:
         if not (part := _part_of(book, sheet)):
             return None
+        # XlsxWriter stores 0 for every result, and asks for the workbook to be calculated when it is opened.
+        awaits_calculation = re.search(rb'fullCalcOnLoad="(1|true)"', book.read("xl/workbook.xml"))
+        no_result = re.compile(_FORMULA % (b"0?" if awaits_calculation else b""))
         with book.open(part) as xml:
-            cells = (cell for chunk in _whole_cells(xml) if b"<f" in chunk for cell in _NO_RESULT.findall(chunk))
+            cells = (cell for chunk in _whole_cells(xml) if b"<f" in chunk for cell in no_result.findall(chunk))
             return next(((column + row).decode() for column, row in cells if int(row) > below), None)
 
 

@@ -7,13 +7,14 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.adapters.json_text import as_text
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import whole
+from dataraft_core.delivery.pieces import as_mask, whole
 from dataraft_core.errors import PublishError, require
 
 MOST_ROWS = 1_048_575
@@ -34,15 +35,18 @@ class _AllDigits(float):
         return repr(self).removesuffix(".0")
 
 
-def write_workbook(delivery: Delivery, path: Path, sheet_name: str) -> None:
+def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -> None:
+    """`null` marks a row that would otherwise be empty, since readers skip those."""
     xlsxwriter = require("xlsxwriter", "Writing Excel files", "excel")
     if delivery.rows > MOST_ROWS or len(delivery.schema) > MOST_COLUMNS:
         raise PublishError(
             f"a sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns, and the delivery has {delivery.rows:,} "
             f"and {len(delivery.schema):,}. Write it to CSV or Parquet."
         )
+    _check_text(pa.array(delivery.schema.names), "the header")
     # One cell that needs text makes its whole column text, since a sum would silently skip a few text cells.
     textual = set().union(*delivery.map(lambda _, table: _text_columns(table)))
+    empty = set().union(*delivery.map(lambda start, table: _empty_rows(start, table, null)))
     with tempfile.TemporaryDirectory() as temporary, path.open("wb") as file:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": temporary, "use_zip64": True})
         sheet, bold = book.add_worksheet(sheet_name), book.add_format({"bold": True})
@@ -60,21 +64,39 @@ def write_workbook(delivery: Delivery, path: Path, sheet_name: str) -> None:
                 for column, cell in enumerate(cells):
                     if cell is not None:
                         writers[column](row, column, cell)
+                if row in empty:
+                    sheet.write_string(row, cells.index(None), null)
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
 
 
+def _empty_rows(start: int, table: pa.Table, null: str) -> set[int]:
+    """The numbers, from 1, of the rows that have nothing to show. Raises unless the marker can stand in each."""
+    nulls = np.array([as_mask(values.is_null()) for values in table.columns])
+    blanks = (as_mask(pc.equal(values, "")) if values.type == pa.string() else False for values in table.columns)
+    rows = np.flatnonzero(np.all([absent | blank for absent, blank in zip(nulls, blanks, strict=True)], axis=0))
+    if len(rows) and not (null and nulls[:, rows].any(axis=0).all()):
+        raise PublishError(
+            "a row holds only nulls or empty text, and readers skip an empty row. "
+            "Drop such rows in a transform, or give nulls a marker, as in Excel(path, null='NA')."
+        )
+    return set((rows + start + 1).tolist())
+
+
 def _text_columns(table: pa.Table) -> set[str]:
     names = {name for name in table.column_names if not _has_cell_type(whole(table[name]))}
     for name in names:
-        text = as_text(whole(table[name]))
-        if (pc.max(pc.utf8_length(text)).as_py() or 0) > LONGEST_TEXT:
-            raise PublishError(f"a cell holds {LONGEST_TEXT:,} characters, and {name} has longer text.")
-        if pc.any(pc.match_substring_regex(text, _MISESCAPED)).as_py():
-            raise PublishError(f"{name} has text that Excel would take for escaped characters. Write it to CSV.")
+        _check_text(as_text(whole(table[name])), name)
     return names
+
+
+def _check_text(text: pa.Array, place: str) -> None:
+    if (pc.max(pc.utf8_length(text)).as_py() or 0) > LONGEST_TEXT:
+        raise PublishError(f"a cell holds {LONGEST_TEXT:,} characters, and {place} has longer text.")
+    if pc.any(pc.match_substring_regex(text, _MISESCAPED)).as_py():
+        raise PublishError(f"{place} has text that Excel would take for escaped characters. Write it to CSV.")
 
 
 def _has_cell_type(values: pa.Array) -> bool:
