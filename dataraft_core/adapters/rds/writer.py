@@ -1,4 +1,4 @@
-"""A table as an R data frame, with only those conversions that lose nothing."""
+"""A table as an R data frame, with only those conversions that lose nothing. This module needs rdata."""
 
 import gzip
 from pathlib import Path
@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from rdata.conversion.to_r import ConverterFromPythonToR, build_r_object
+from rdata.missing import R_FLOAT_NA
+from rdata.parser import RObject, RObjectType
+from rdata.unparser import UnparserXDR  # type: ignore[attr-defined]
 
 from dataraft_core.definition.types import is_number, type_name
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.pieces import as_mask, whole
 from dataraft_core.delivery.text import text_bytes
-from dataraft_core.errors import PublishError, require
+from dataraft_core.errors import PublishError
 
 _INTEGER_NA = -(1 << 31)
 _UTF8_STRING = 0x8009
@@ -20,47 +24,51 @@ _UTF8_STRING = 0x8009
 
 def write_data_frame(table: pa.Table, path: Path) -> None:
     """rdata's own conversion of pandas frames corrupts some values, so the vectors are built here."""
-    rdata = require("rdata", "Writing RDS files", "rds")
-    to_r, types = rdata.conversion.to_r, rdata.parser.RObjectType
-
-    def classed(kind: Any, value: Any, attributes: dict[str, Any], converter: Any) -> Any:
-        tagged = converter.convert_to_r_attributes(attributes)
-        return to_r.build_r_object(kind, value=value, is_object=True, attributes=tagged)
-
-    def vector(name: str, converter: Any) -> Any:
-        values = whole(table[name])
-        if values.type == pa.string():
-            return _without_nul(name, values)
-        if values.type == pa.bool_() or _fits_integer(values):
-            integers = values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy()
-            return to_r.build_r_object(types.LGL if values.type == pa.bool_() else types.INT, value=integers)
-        doubles = _doubles(name, values).to_numpy(zero_copy_only=False, writable=True)
-        doubles[as_mask(values.is_null())] = rdata.missing.R_FLOAT_NA
-        if pa.types.is_timestamp(values.type):
-            return classed(types.REAL, doubles, {"class": np.array(["POSIXct", "POSIXt"]), "tzone": "UTC"}, converter)
-        if pa.types.is_date(values.type):
-            return classed(types.REAL, doubles, {"class": "Date"}, converter)
-        return to_r.build_r_object(types.REAL, value=doubles)
-
-    def frame(_: pa.Table, converter: Any) -> Any:
-        vectors = [vector(name, converter) for name in table.column_names]
-        row_names = np.array([_INTEGER_NA, -table.num_rows] if table.num_rows else [], np.int32)
-        attributes = {"names": np.array(table.column_names, object), "class": "data.frame", "row.names": row_names}
-        return classed(types.VEC, vectors, attributes, converter)
-
-    class Unparser(rdata.unparser.UnparserXDR):  # type: ignore[name-defined]
-        def unparse_r_object(self, obj: Any) -> None:
-            """rdata writes strings one at a time, which is a hundred times slower."""
-            if isinstance(obj, pa.Array):
-                self.unparse_int(types.STR.value)
-                self.unparse_int(len(obj))
-                self.file.write(_serialized(obj))
-            else:
-                super().unparse_r_object(obj)
-
-    data = rdata.conversion.convert_python_to_r_data(table, constructor_dict={pa.Table: frame})
+    data = ConverterFromPythonToR(constructor_dict={pa.Table: _frame}).convert_to_r_data(table)
     with gzip.open(path, "wb", compresslevel=1) as file:
-        Unparser(file).unparse_r_data(data)
+        _Unparser(file).unparse_r_data(data)
+
+
+def _frame(table: pa.Table, converter: Any) -> RObject:
+    vectors = [_vector(name, whole(table[name]), converter) for name in table.column_names]
+    row_names = np.array([_INTEGER_NA, -table.num_rows] if table.num_rows else [], np.int32)
+    attributes = {"names": np.array(table.column_names, object), "class": "data.frame", "row.names": row_names}
+    return _classed(RObjectType.VEC, vectors, attributes, converter)
+
+
+def _vector(name: str, values: pa.Array, converter: Any) -> RObject | pa.Array:
+    """Text stays an Arrow array, for `_Unparser`."""
+    if values.type == pa.string():
+        if pc.any(pc.match_substring(values, "\0")).as_py():
+            raise PublishError(f"R's strings cannot hold the NUL character, which {name} has.")
+        return values
+    if values.type == pa.bool_() or _fits_integer(values):
+        integers = values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy()
+        return build_r_object(RObjectType.LGL if values.type == pa.bool_() else RObjectType.INT, value=integers)
+    doubles = _doubles(name, values).to_numpy(zero_copy_only=False, writable=True)
+    doubles[as_mask(values.is_null())] = R_FLOAT_NA
+    if pa.types.is_timestamp(values.type):
+        return _classed(
+            RObjectType.REAL, doubles, {"class": np.array(["POSIXct", "POSIXt"]), "tzone": "UTC"}, converter
+        )
+    if pa.types.is_date(values.type):
+        return _classed(RObjectType.REAL, doubles, {"class": "Date"}, converter)
+    return build_r_object(RObjectType.REAL, value=doubles)
+
+
+def _classed(kind: RObjectType, value: Any, attributes: dict[str, Any], converter: Any) -> RObject:
+    return build_r_object(kind, value=value, is_object=True, attributes=converter.convert_to_r_attributes(attributes))
+
+
+class _Unparser(UnparserXDR):
+    def unparse_r_object(self, obj: RObject | pa.Array) -> None:
+        """rdata writes strings one at a time, which is a hundred times slower."""
+        if isinstance(obj, RObject):
+            super().unparse_r_object(obj)
+        else:
+            self.unparse_int(RObjectType.STR.value)
+            self.unparse_int(len(obj))
+            self.file.write(_serialized(obj))
 
 
 def _serialized(strings: pa.Array) -> bytes:
@@ -75,12 +83,6 @@ def _fits_integer(values: pa.Array) -> bool:
     """R's integers have 32 bits, and the smallest one means NA."""
     small = pa.types.is_signed_integer(values.type) and values.type.bit_width <= 32
     return small and pc.min(values).as_py() != _INTEGER_NA
-
-
-def _without_nul(name: str, values: pa.Array) -> pa.Array:
-    if pc.any(pc.match_substring(values, "\0")).as_py():
-        raise PublishError(f"R's strings cannot hold the NUL character, which {name} has.")
-    return values
 
 
 def _doubles(name: str, values: pa.Array) -> pa.Array:
