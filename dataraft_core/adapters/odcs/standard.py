@@ -50,8 +50,8 @@ def read_contract(source: str | os.PathLike[str] | Mapping[str, Any]) -> Documen
         told = f"an Open Data Contract that can be read has one of these as its apiVersion: {choices(VERSIONS)}."
         raise DefinitionError(f"{place(document, ('apiVersion',))}: {told}")
     document = replace(document, data=_typed(document.data, "", 0))
-    for _, element in _elements(document.data):
-        if version.startswith("v3.0"):
+    if version.startswith("v3.0"):
+        for _, element in _elements(document.data):
             _upgrade(element)
     refuse(f"{place(document, keys)}: {problem}" for keys, problem in islice(_problems(document.data), _MOST_PROBLEMS))
     return document
