@@ -19,7 +19,7 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.convert import lossless
 from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.encoding import write_parquet
-from dataraft_core.delivery.parquet import footer, read_parquet
+from dataraft_core.delivery.parquet import ParquetFile, delivery_of
 from dataraft_core.delivery.pieces import Loader, Piece
 from dataraft_core.errors import SourceError, choices
 from dataraft_core.storage.blob import Blob
@@ -33,12 +33,14 @@ class Parquet(File):
     suffixes: ClassVar = (".parquet", ".pq")
 
     def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
-        schemas = [_schema(blob) for blob in blobs]
-        delivery = read_parquet(blobs, _common(blobs, schemas))
+        files: list[ParquetFile] = []
+        for blob in blobs:
+            files.append(_opened(blob, files[-1] if files else None))
+        delivery = delivery_of(files, _common(files))
         root = self.searched(self.address(context))[0].address.rpartition("/")[0]
         constants = [_folder_columns(blob.label.removeprefix(root), delivery.schema) for blob in blobs]
         if any(constants) and blobs[0].label != self.address(context):
-            delivery = _with_constants(blobs, constants, delivery.schema)
+            delivery = _with_constants(files, constants, delivery.schema)
         return replace(delivery, origin=Origin(blobs))
 
     def encode(self, delivery: Delivery, path: Path) -> None:
@@ -49,14 +51,14 @@ class Parquet(File):
             shutil.copyfileobj(checked, copy)
 
 
-def _schema(blob: Blob) -> pa.Schema:
+def _opened(blob: Blob, previous: ParquetFile | None) -> ParquetFile:
     try:
-        metadata, _, schema = footer(blob)
+        file = ParquetFile.of(blob, previous)
     except (pa.ArrowInvalid, OSError) as error:
         raise SourceError(f"{blob.label} is not a whole Parquet file. Is it still being written?") from error
-    if legacy := [column.path for column in metadata.schema if column.physical_type == "INT96"]:
-        _refuse_wrapped(blob, legacy)
-    return schema
+    if file.layout.int96:
+        _refuse_wrapped(blob, file.layout.int96)
+    return file
 
 
 def _refuse_wrapped(blob: Blob, columns: list[str]) -> None:
@@ -69,14 +71,14 @@ def _refuse_wrapped(blob: Blob, columns: list[str]) -> None:
                     raise SourceError(f"{blob.label} has INT96 timestamps in {name} that cannot be read exactly.")
 
 
-def _common(blobs: Sequence[Blob], schemas: Sequence[pa.Schema]) -> pa.Schema:
+def _common(files: Sequence[ParquetFile]) -> pa.Schema:
     """The one schema that holds every file's values."""
-    common = schemas[0]
-    for blob, schema in zip(blobs, schemas, strict=True):
+    first, common = files[0].blob, files[0].layout.schema
+    for blob, schema in ((file.blob, file.layout.schema) for file in files):
         if schema == common:
             continue
         if differing := set(schema.names) ^ set(common.names):
-            raise SourceError(f"{blob.label} and {blobs[0].label} differ in the columns {choices(sorted(differing))}.")
+            raise SourceError(f"{blob.label} and {first.label} differ in the columns {choices(sorted(differing))}.")
         for index, field in enumerate(common):
             other = schema.field(field.name).type
             if lossless(field.type, other):
@@ -96,13 +98,13 @@ def _folder_columns(path: str, schema: pa.Schema) -> dict[str, str | None]:
 
 
 def _with_constants(
-    blobs: Sequence[Blob], constants: Sequence[Mapping[str, str | None]], schema: pa.Schema
+    files: Sequence[ParquetFile], constants: Sequence[Mapping[str, str | None]], schema: pa.Schema
 ) -> Delivery:
     names = list(dict.fromkeys(name for found in constants for name in found))
     pieces = (
         _Labelled(piece, {name: found.get(name) for name in names})
-        for blob, found in zip(blobs, constants, strict=True)
-        for piece in read_parquet([blob], schema).pieces
+        for file, found in zip(files, constants, strict=True)
+        for piece in delivery_of([file], schema).pieces
     )
     return Delivery(pa.schema([*schema, *(pa.field(name, pa.string()) for name in names)]), tuple(pieces))
 

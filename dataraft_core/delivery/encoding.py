@@ -67,6 +67,7 @@ def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.
         "write_statistics": [field.name for field in first.schema if field.type != pa.string()],
         "store_decimal_as_integer": True,
         "store_schema": not dictionaries,
+        "write_batch_size": 1 << 14,
     }
     with pq.ParquetWriter(sink, first.schema, **options) as writer:
         for table in itertools.chain([first], tables):
