@@ -3,22 +3,28 @@
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as pajson
 
 from dataraft_core.adapters.file import compression_of
 from dataraft_core.adapters.json_text import json_objects, json_value
-from dataraft_core.adapters.textual import Block, Expected, TextFile
+from dataraft_core.adapters.textual import Block, Expected, TextFile, empty_rows
 from dataraft_core.definition.frozen import definition
 from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
 
-BLOCK_LINES = 1 << 15
+BLOCK_CHARACTERS = 4 << 20
 MOST_KEYS = 2_000
+_SAMPLE = 1 << 14
+_TINY = r":\s*-?[\d.]+[eE]-\d{3}|0{100}"
+"""A number that a float might hold as zero."""
 
 
 class _BadLineError(Exception):
@@ -35,14 +41,20 @@ class JsonLines(TextFile):
     def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
         keys: dict[str, None] = {}
         with self.opened(blob, "utf-8", "JSON lines must be saved as UTF-8.") as stream:
-            lines = enumerate(io.TextIOWrapper(stream, "utf-8-sig"), 1)
-            while some := list(itertools.islice(lines, BLOCK_LINES)):
-                rows, numbers, flaws = _parse(some, blob.label)
+            text, line = io.TextIOWrapper(stream, "utf-8-sig"), 1
+            cuts = iter(lambda: text.read(BLOCK_CHARACTERS) + text.readline(), "")
+            for cut, table in in_parallel(lambda cut: (cut, self._at_once(cut, expected)), cuts):
+                if table is not None:
+                    keys |= dict.fromkeys(table.column_names)
+                    yield Block(blob.label, table, range(line, line := line + table.num_rows))
+                    continue
+                rows, numbers, flaws = _parse(enumerate(cut.split("\n"), line), blob.label)
                 keys |= dict.fromkeys(itertools.chain.from_iterable(rows))
                 if len(keys) > MOST_KEYS:
                     raise SourceError(f"{blob.label} has over {MOST_KEYS:,} different keys. Each would be a column.")
                 cells = [[row.get(key) for row in rows] for key in keys]
                 yield self.typed_block(blob.label, list(keys), cells, json_value, numbers, flaws, expected)
+                line += cut.count("\n")
         if not keys:
             yield Block(blob.label, pa.schema(dict.fromkeys(expected, pa.string())).empty_table(), range(0))
 
@@ -51,8 +63,45 @@ class JsonLines(TextFile):
             for text in delivery.map(lambda _, table: json_objects(table, self.date_format)):
                 file.write(text)
 
+    def _at_once(self, text: str, expected: Expected) -> pa.Table | None:
+        """Whole lines as string columns, if they are of the usual kind, which Arrow reads exactly and far faster."""
+        sample, _, _ = _parse(enumerate(text[:_SAMPLE].split("\n")), "")
+        keys = dict.fromkeys(itertools.chain.from_iterable(sample))
+        if not keys or not keys.keys() <= expected.keys() or self.decimal == ",":
+            return None
+        data, schema = text.encode(), pa.schema([(key, _json_type(expected[key])) for key in keys])
+        try:
+            table = pajson.read_json(
+                pa.BufferReader(data),
+                pajson.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pajson.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+        except pa.ArrowInvalid:
+            return None
+        one_a_line = table.num_rows == data.count(b"}\n{") + 1 == data.count(b"\n", 0, -1) + 1
+        floats = [pc.abs(values) for values in table.columns if values.type == pa.float64()]
+        if not (one_a_line and data.startswith(b"{") and _are_exact(floats, data)):
+            return None
+        columns = [self.nulled(values) if values.type == pa.string() else values for values in table.columns]
+        table = pa.table([values.cast(pa.string()) for values in columns], names=list(keys))
+        return None if empty_rows(table).any() else table
 
-def _parse(lines: Sequence[tuple[int, str]], place: str) -> tuple[list[dict[str, Any]], list[int], list[Flaw]]:
+
+def _json_type(declared: pa.DataType) -> pa.DataType:
+    if pa.types.is_integer(declared):
+        return pa.int64()
+    return pa.float64() if pa.types.is_floating(declared) else declared if declared == pa.bool_() else pa.string()
+
+
+def _are_exact(sizes: list[pa.ChunkedArray], data: bytes) -> bool:
+    """Whether no number of a float column can have lost whole digits, or have become zero."""
+    if not all(pc.all(pc.less(values, 2.0**53), min_count=0).as_py() for values in sizes):
+        return False
+    return all(pc.min(values).as_py() != 0 for values in sizes) or not pc.match_substring_regex(data, _TINY).as_py()
+
+
+def _parse(lines: Iterable[tuple[int, str]], place: str) -> tuple[list[dict[str, Any]], list[int], list[Flaw]]:
     rows, numbers, flaws = [], [], []
     for number, line in lines:
         if not (line := line.strip()):

@@ -101,6 +101,9 @@ class TextFile(File):
                 ) from error
             raise
 
+    def nulled(self, text: pa.Array) -> pa.Array:
+        return pc.if_else(pc.is_in(text, pa.array(self.null, pa.string())), None, text) if self.null else text
+
     def typed_block(
         self,
         place: str,
@@ -118,8 +121,7 @@ class TextFile(File):
             text = pa.nulls(len(cells), pa.string())
             if str in kinds:
                 only = cells if len(kinds) == 1 else [cell if type(cell) is str else None for cell in cells]
-                text = pa.array(only, pa.string())
-                text = pc.if_else(pc.is_in(text, pa.array(self.null, pa.string())), None, text) if self.null else text
+                text = self.nulled(pa.array(only, pa.string()))
                 if pc.any(matches(text, _NUMBER_OR_BOOL)).as_py():
                     strings.append(name or f"column_{number}")
             if kinds - {str}:

@@ -2,8 +2,11 @@ import json
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support import checked, failures, file, table
 
 import dataraft_core as dr
@@ -35,9 +38,9 @@ def test_nested_values_are_typed_by_the_contract():
     assert result.failing_rows("type:o")["_line"].to_pylist() == [2, 3]
 
 
-@pytest.mark.parametrize("block_lines", [1, 2, 100])
-def test_a_key_may_first_appear_on_any_line_of_any_file(block_lines, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.jsonlines.BLOCK_LINES", block_lines)
+@pytest.mark.parametrize("block", [1, 12, 100])
+def test_a_key_may_first_appear_on_any_line_of_any_file(block, monkeypatch):
+    monkeypatch.setattr("dataraft_core.adapters.jsonlines.BLOCK_CHARACTERS", block)
     file("in/a.jsonl", '\ufeff{"a": 1}', "", '{"b": 2, "a": null}', '{"b": "3"}', newline="\r\n")
     file("in/b.jsonl", '{"c": true}')
     expected = table(a=[1, None, None, None], b=[None, "2", "3", None], c=[None, None, None, True])
@@ -67,3 +70,35 @@ def test_written_lines_are_strict_json():
     dr.run(dr.Product("p", table(f=[1.0, float("inf")], s=['"\n', None], items=[[1], []]), outputs="t.jsonl"))
     rows = [json.loads(line, parse_constant=pytest.fail) for line in Path("t.jsonl").read_text().splitlines()]
     assert repr(rows) == repr([{"f": 1.0, "s": '"\n', "items": [1]}, {"f": "inf", "s": None, "items": []}])
+
+
+def mostly(usual, odd):
+    return st.sampled_from(usual * 12 + odd)
+
+
+NUMBERS = ["1.0", "1e2", "-0", "01", "300", "9007199254740993", "9223372036854775808", "1e999", "1e-999", "NaN", '"7"']
+VALUES = {
+    "n": mostly(["1", "-7", "null"], NUMBERS),
+    "x": mostly(["0", "0.1", "-2.50", "1e-7", "0.30000000000000004", "null"], [*NUMBERS, "-Infinity", "Inf", "true"]),
+    "b": mostly(["true", "false"], ["1", '"yes"']),
+    "s": mostly(['"a"', '""', '"NA"', '"\\u00e9\\n"'], ["5", "[1]", '"\\ud800"', '"\\udc00"', '"\\u0000"', '"\t"']),
+}
+LINES = st.builds(
+    lambda cells, form: form % ",".join(f'"{key}":{value}' for key, value in cells.items()),
+    st.fixed_dictionaries({}, optional=VALUES),
+    mostly(["{%s}"] * 3, [" {%s}", '{%s}{"n":1}', '{%s,"n":1}', '{%s,"z":1}', "{%s}\n", "{\n%s}", "{%s", "{%s} null"]),
+)
+
+
+@settings(max_examples=200, suppress_health_check=list(HealthCheck))
+@given(st.lists(LINES, min_size=1, max_size=4))
+def test_arrow_reads_what_the_json_module_reads(lines):
+    def outcome():
+        columns = {"n": "int8", "x": "float64", "b": "bool", "s": "string"}
+        source = dr.JsonLines(file("t.jsonl", *lines), null="NA")
+        result = checked(source, {name: dr.Column(kind, required=False) for name, kind in columns.items()})
+        return result.checks, repr(result.findings.typed.collect().to_pylist()), result.failing_rows()["_line"]
+
+    with mock.patch.object(dr.JsonLines, "_at_once", return_value=None):
+        plain = outcome()
+    assert outcome() == plain
