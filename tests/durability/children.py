@@ -10,9 +10,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.fs
+from deltalake import DeltaTable
 
 import dataraft_core as dr
 from dataraft_core.adapters.database.duck import DuckSession
+from dataraft_core.adapters.database.postgres import PostgresSession
 from dataraft_core.adapters.database.sqlite import SqliteSession
 from dataraft_core.definition.protocols import Context
 from dataraft_core.storage.folder import Folder
@@ -31,8 +34,26 @@ def in_children(processes, function, *arguments):
         return [future.result() for future in [pool.submit(function, *given) for given in arguments]]
 
 
-def die_at(step):
-    """Kill this process at its nth step: a rename, a deletion, a sync or an SQL statement that changes something."""
+def local_steps():
+    """A rename, a deletion, a sync or an SQL statement that changes something."""
+    yield from ((Path, "replace"), (Folder, "delete"), (Folder, "sync"), (dr.Csv, "encode"))
+    yield from ((session, "rows", _changes) for session in (DuckSession, SqliteSession))
+
+
+def postgres_steps():
+    """A statement that changes something, the staging of rows, and the commit."""
+    yield from ((PostgresSession, "rows", _changes), (PostgresSession, "stage"), (dr.Database, "write"))
+
+
+def s3_steps():
+    """An object that is put or deleted, and Delta's commit."""
+    yield pyarrow.fs, "copy_files", lambda source, target, *_: not target.startswith("/")
+    yield Folder, "delete", lambda folder, name: not folder.local
+    yield DeltaTable, "create_write_transaction"
+
+
+def die_at(step, kinds):
+    """Kill this process just after its nth step of these kinds."""
     steps = itertools.count()
 
     def arm(owner, name, counts=lambda *args: True):
@@ -46,21 +67,17 @@ def die_at(step):
 
         setattr(owner, name, deadly)
 
-    arm(Path, "replace")
-    arm(Folder, "delete")
-    arm(Folder, "sync")
-    arm(dr.Csv, "encode")
-    for session in (DuckSession, SqliteSession):
-        arm(session, "rows", lambda _, statement, *args: statement.startswith(("DELETE", "INSERT", "ALTER", "COMMIT")))
+    for kind in kinds():
+        arm(*kind)
 
 
-def run(product, step):
-    die_at(step)
+def run(product, step, kinds=local_steps):
+    die_at(step, kinds)
     dr.run(product)
 
 
 def retry(product, run_id, step=None):
-    die_at(step)
+    die_at(step, local_steps)
     dr.retry_ports(product, run_id)
 
 
@@ -93,6 +110,10 @@ def count_under_lock(address, options, times):
 def die_holding_lock(address, options):
     with locked(Folder(address, options), "turn"):
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _changes(session, statement, *parameters):
+    return statement.startswith(("DELETE", "INSERT", "ALTER", "COMMIT"))
 
 
 def _outcome(product, data):

@@ -7,11 +7,13 @@ import signal
 from pathlib import Path
 
 import pytest
+from database.server import running_postgres
 from durability import children
 from durability.children import held
 from support import file, files_here
 
 import dataraft_core as dr
+from dataraft_core.storage.folder import Folder
 
 CONTRACT = dr.Contract({"week": "int64", "id": "int64"})
 PORTS = {
@@ -84,3 +86,47 @@ def test_after_a_kill_at_any_step_a_retry_leaves_each_row_once_in_each_port(port
         assert (len(dr.Lake("lake").releases("p")), dr.Lake("lake").verify().ok) == (2, True)
         assert not [name for name in files_here() if "unfinished/p" in name]
     assert stages == set(range(len(after) + 1))
+
+
+def kill_each_delivery_one_step_later(processes, ports, kinds, after_kill=lambda: None):
+    """For ports on a server, whose state cannot be copied. Returns how many deliveries were published."""
+    product = dr.Product("p", "in.csv", contract=CONTRACT, partition_by="week", outputs=ports)
+    deliver(first := [(1, 0), (2, 0)])
+    dr.run(product)
+    old, stages = [first] * len(ports), set()
+    for step in itertools.count():
+        deliver(new := [(2, step + 1)] * 2)
+        after = [(rows if name == "log" else first[:1]) + new for name, rows in zip(ports, old, strict=True)]
+        if survives(processes, children.run, product, step, kinds):
+            break
+        after_kill()
+        found = list(map(held, ports.values()))
+        stages.add(done := sum(rows == final for rows, final in zip(found, after, strict=True)))
+        assert found == after[:done] + old[done:]
+        Path("in.csv").unlink()
+        [unfinished] = dr.unfinished_runs(product)
+        dr.retry_ports(product, unfinished["run_id"])
+        assert (list(map(held, ports.values())), dr.unfinished_runs(product)) == (after, [])
+        old = after
+    assert stages == set(range(len(ports) + 1))
+    return step + 2
+
+
+def test_after_a_kill_at_any_step_in_postgres_a_retry_leaves_each_row_once(processes):
+    with running_postgres() as server:
+        table = dr.Database(f"{server}/postgres", table="copy")
+        ports = {"copy": table, "log": table.replace(table="log", mode="append")}
+        assert kill_each_delivery_one_step_later(processes, ports, children.postgres_steps) > 10
+
+
+def test_after_a_kill_at_any_step_on_s3_a_retry_makes_one_release(processes, bucket, s3_server):
+    def end_leases():
+        """What a minute's wait would do to the killed process's locks."""
+        folder = Folder(bucket, s3_server)
+        for claim in folder.entries(recursive=True):
+            if claim.is_file and ".lock/" in claim.path:
+                folder.filesystem.delete_file(claim.path)
+
+    lake = dr.Lake(f"{bucket}/lake", storage_options=s3_server)
+    published = kill_each_delivery_one_step_later(processes, {"lake": lake}, children.s3_steps, end_leases)
+    assert (len(lake.releases("p")), lake.verify().ok) == (published, True)
