@@ -33,6 +33,8 @@ class File(Definition):
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings of this format's files."""
+    read_once: ClassVar[bool] = False
+    """Whether `decode` holds all of the rows itself, so that the file is not needed again."""
 
     def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
         raise NotImplementedError
@@ -62,7 +64,8 @@ class File(Definition):
 
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
-        blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch), self.files(self.address(context))))
+        files = self.files(self.address(context))
+        blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch, self.read_once), files))
         return self.decode(blobs, context, scratch)
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:

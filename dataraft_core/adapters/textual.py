@@ -55,6 +55,7 @@ class TextFile(File):
     date_format: Text | None = None
     """A `strptime` format, such as `%d/%m/%Y`."""
 
+    read_once: ClassVar = True
     sparse: ClassVar[bool] = False
     """Whether a record may leave out columns, which are then null."""
 

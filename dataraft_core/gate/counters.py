@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Ids = NDArray[np.int64]
 
-MOST_COUNTERS = 1 << 30
+MOST_COUNTERS = 1 << 29
 _INT64 = np.iinfo(np.int64)
 
 

@@ -32,25 +32,19 @@ class Blob:
     """The size and time of a file that is someone else's. Reading fails if they change."""
 
     @classmethod
-    def snapshot(cls, folder: Folder, name: str, scratch: Scratch) -> "Blob":
-        """Take hold of a source file."""
+    def snapshot(cls, folder: Folder, name: str, scratch: Scratch, read_once: bool = False) -> "Blob":
+        """Take hold of a source file. A large one that is only `read_once` is not worth a copy on the same machine."""
         info, label = folder.info(name), folder.uri(name)
         if not info.is_file:
             raise MissingSourceError(f"There is no file {label}.")
         original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns))
-        in_memory = scratch.copies != "none" and info.size <= SMALL and scratch.reserve(info.size)
-        if not in_memory and (scratch.copies == "none" or (scratch.copies == "small" and folder.local)):
-            return original
-        with original.open() as source:
-            if in_memory:
+        large = info.size > SMALL
+        if scratch.copies != "none" and not large and scratch.reserve(info.size):
+            with original.open() as source:
                 return cls(label, source.read_buffer())
-            home, copy = scratch.new_file(".parquet" if name.endswith(".parquet") else "")
-            if folder.local:
-                shutil.copyfile(folder.path(name), home.path(copy))
-            else:
-                pafs.copy_files(folder.path(name), home.path(copy), folder.filesystem, home.filesystem)
-        snapshot = cls(label, (home, copy), scratch)
-        if scratch.copies == "all" and info.size > SMALL:
+        in_place = scratch.copies == "none" or (folder.local and (scratch.copies == "small" or (read_once and large)))
+        snapshot = original if in_place else original._copied(scratch)
+        if scratch.copies == "all" and large:
             threading.Thread(target=snapshot._get_ready, daemon=True).start()
         return snapshot
 
@@ -97,11 +91,20 @@ class Blob:
         with self.open() as file:
             folder.write(name, file.read_buffer())
 
+    def _copied(self, scratch: Scratch) -> "Blob":
+        (folder, name), (home, copy) = self.content, scratch.new_file("")
+        with self.open():
+            if folder.local:
+                shutil.copyfile(folder.path(name), home.path(copy))
+            else:
+                pafs.copy_files(folder.path(name), home.path(copy), folder.filesystem, home.filesystem)
+        return Blob(self.label, (home, copy), scratch)
+
     def _get_ready(self) -> None:
-        """Hash a large copy, and let the disk have it, while the gate runs. A failure shows when they are needed."""
-        with contextlib.suppress(OSError):
+        """Hash a large file, and let the disk have its copy, while the gate runs. A failure shows later."""
+        with contextlib.suppress(OSError, SourceError):
             _ = self.sha256
-            if self.content[1].endswith(".parquet"):
+            if self.owner:
                 self.content[0].sync(self.content[1])
 
     def _check_unchanged(self) -> None:

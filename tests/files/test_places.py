@@ -91,3 +91,17 @@ def test_an_unknown_ending_lists_the_known_ones():
     with pytest.raises(dr.DefinitionError, match=".csv.*.parquet.*.jsonl.*.xlsx"):
         checked("orders.docx")
     assert files_here() == []
+
+
+def test_a_large_text_file_that_changes_while_it_is_read_is_not_published(lake, monkeypatch):
+    def blocks(self, blob, expected):
+        for block in read(self, blob, expected):
+            file("t.csv", "id", "1", "2")
+            yield block
+
+    read = dr.Csv.blocks
+    monkeypatch.setattr("dataraft_core.storage.blob.SMALL", 0)
+    monkeypatch.setattr(dr.Csv, "blocks", blocks)
+    with pytest.raises(dr.SourceError, match="changed while it was in use"):
+        dr.run(dr.Product("p", file("t.csv", "id", "1"), outputs=lake))
+    assert lake.products() == []
