@@ -23,6 +23,8 @@ from dataraft_core.storage.folder import split
 from dataraft_core.storage.lock import locked
 from dataraft_core.storage.scratch import Scratch
 
+BATCH_ROWS = 1 << 15
+"""DuckDB would write batches that pass the size of its row groups twice: on insert, and again on closing the file."""
 _VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
 _THE_TABLE = "database_name = current_database() AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2)"
 _READ_AS = {
@@ -155,5 +157,6 @@ class _Renamed:
         return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        batches = (batch.rename_columns(self.schema.names) for batch in self.delivery.batches())
+        tables = (table.rename_columns(self.schema.names) for table in self.delivery.tables())
+        batches = (batch for table in tables for batch in table.to_batches(BATCH_ROWS))
         return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__()
