@@ -109,16 +109,19 @@ def rebind(place: Place, connection: duckdb.DuckDBPyConnection, views: Mapping[s
             folder.rmdir()
 
 
+def sql_types(connection: duckdb.DuckDBPyConnection, schema: pa.Schema) -> dict[str, str]:
+    return dict(zip(schema.names, map(str, connection.from_arrow(schema.empty_table()).types), strict=True))
+
+
 def _query(connection: duckdb.DuckDBPyConnection, view: View) -> str:
     """Old partitions may lack a column, or hold it in a narrower type."""
     files = ", ".join(literal(glob.escape(str(file))) for file in view.files)
     # Parquet statistics leave NaN out, and by default DuckDB trusts them so far that isnan() finds nothing.
     scan = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false, can_have_nan = true)"
     stored = {name.casefold() for name in connection.sql(f"FROM {scan}").columns}
-    types = connection.from_arrow(view.schema.empty_table()).types
     columns = (
         f"CAST({quote(name) if name.casefold() in stored else 'NULL'} AS {kind}) AS {quote(name)}"
-        for name, kind in zip(view.schema.names, types, strict=True)
+        for name, kind in sql_types(connection, view.schema).items()
     )
     return f"SELECT {', '.join(columns)} FROM {scan}"
 

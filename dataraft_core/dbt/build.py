@@ -74,9 +74,8 @@ def _conclude(place: Place, home: Path, status: int, state: State) -> Build:
     except (FileNotFoundError, ValueError):
         return outcome
     broken = [node.id for node in nodes.values() if node.status == "error" and node.id in graph.nodes]
-    unbound = {source for id in broken for source in graph.reads(id) if source.startswith("source.")} - {
-        *state.bindings
-    }
+    read = {node for id in broken for node in graph.reads(id)}
+    unbound = [id for id in read if id.startswith("source.") and id not in state.bindings]
     outcome = replace(outcome, ok=status == SUCCEEDED, nodes=nodes, unbound=tuple(sorted(map(graph.label, unbound))))
     if status in (SUCCEEDED, FAILED):
         state = state.after(outcome, graph)

@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 import yaml
 
+from dataraft_core.dbt.binding import sql_types
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product, safe_name
@@ -65,13 +66,7 @@ class _Table:
         if self.product.partition_by:
             self._omit("partition", "dbt sees the whole table, not one delivery")
         with duckdb.connect() as connection:
-            types = dict(
-                zip(
-                    self.contract.columns,
-                    map(str, connection.from_arrow(self.contract.schema.empty_table()).types),
-                    strict=True,
-                )
-            )
+            types = sql_types(connection, self.contract.schema)
         for name, column in self.contract.columns.items():
             self._add_column(name, column, types[name])
         if len(key := self.contract.key) == 1:
@@ -131,7 +126,8 @@ class _Table:
         elif rule.sql.scope != "row" or rule.sql.dated:
             self._omit(name, "it needs other rows or the business date")
         else:
-            self._add_condition(name, rule.check.rstrip().rstrip(";") + "\n" * ("--" in rule.check), rule.nulls, warn)
+            end_of_comment = "\n" if "--" in rule.check else ""
+            self._add_condition(name, rule.check.rstrip().rstrip(";") + end_of_comment, rule.nulls, warn)
 
     def _add_condition(self, check: str, condition: str, nulls: str, warn: bool = False) -> None:
         """not_null takes any expression, and this one is null for just the rows that fail."""

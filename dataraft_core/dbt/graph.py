@@ -53,7 +53,8 @@ class Graph:
         while waiting:
             for parent in set(self.parents(waiting.pop())) - found:
                 found.add(parent)
-                waiting += [parent] * (self.materialized(parent) in through)
+                if self.materialized(parent) in through:
+                    waiting.append(parent)
         return found
 
     def label(self, id: str) -> str:

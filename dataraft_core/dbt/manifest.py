@@ -69,8 +69,9 @@ def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
         content = file.read_bytes()
         used = [os.environ.get(name.decode()) for name in _VARIABLE.findall(content)]
         yield str(file), hashlib.sha256(content).hexdigest(), used
-    for package in sorted((root / settings.get("packages-install-path", "dbt_packages")).glob("*")) if packages else ():
-        yield from _contents(package, packages=False)
+    if packages:
+        for package in sorted((root / settings.get("packages-install-path", "dbt_packages")).glob("*")):
+            yield from _contents(package, packages=False)
 
 
 def _settings(root: Path) -> dict[str, Any]:

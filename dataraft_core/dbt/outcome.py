@@ -48,11 +48,13 @@ class Build:
     def raise_for_status(self) -> None:
         if self.ok:
             return
-        bad = [f"\n- {node}" for node in self.nodes.values() if node.status in _BAD]
-        listed = "".join(bad[:20]) + f"\n- and {len(bad) - 20} more" * (len(bad) > 20)
-        hint = f"\nNo release is bound to: {choices(self.unbound)}." * bool(self.unbound)
-        message = f"The dbt build failed, so none of its models can be released.{listed}{hint}"
-        raise DbtError(message + "\n" * bool(listed), self.nodes, self.log)
+        bad = [f"- {node}" for node in self.nodes.values() if node.status in _BAD]
+        lines = ["The dbt build failed.", *bad[:20]]
+        if len(bad) > 20:
+            lines.append(f"- and {len(bad) - 20} more")
+        if self.unbound:
+            lines.append(f"No release is bound to: {choices(self.unbound)}.")
+        raise DbtError("\n".join([*lines, "So none of its models can be released."]), self.nodes, self.log)
 
     def __repr__(self) -> str:
         counts = Counter(node.status for node in self.nodes.values())

@@ -5,17 +5,16 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import duckdb
-
-from dataraft_core.adapters.database import duck
-from dataraft_core.adapters.database.failures import is_held
-from dataraft_core.adapters.database.names import Location
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import BackendError, DataRaftError, DbtError, wrap
 from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.lock import locked
+
+if TYPE_CHECKING:
+    import duckdb
 
 PATIENCE = 60.0
 """Seconds to wait for another program to close the database."""
@@ -46,7 +45,14 @@ class Place:
         return {name: str(self.area("databases") / f"{digest_of(name)[:16]}.duckdb") for name in sorted(others)}
 
     @contextlib.contextmanager
-    def connected(self, databases: Iterable[str], writing: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    def connected(self, databases: Iterable[str], writing: bool) -> Iterator["duckdb.DuckDBPyConnection"]:
+        # Every project file loads this module, and most commands need no DuckDB.
+        import duckdb
+
+        from dataraft_core.adapters.database import duck
+        from dataraft_core.adapters.database.failures import is_held
+        from dataraft_core.adapters.database.names import Location
+
         try:
             with duck.connect(Location.of_file("duckdb", str(self.database)), writing, PATIENCE) as connection:
                 for name, file in self.attachments(databases).items():

@@ -6,8 +6,6 @@ from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from dataraft_core.dbt.build import build
-from dataraft_core.dbt.manifest import parse
 from dataraft_core.dbt.outcome import Build
 from dataraft_core.dbt.place import Place, refusal
 from dataraft_core.dbt.state import Held, State
@@ -56,11 +54,14 @@ class DbtProject(Definition):
         vars: Mapping[str, Any] | None = None,
     ) -> Build:
         """Run `dbt build`, with each `"<source>.<table>"` bound to a release or to a successful result."""
+        from dataraft_core.dbt.build import build
+
         if not isinstance(sources or {}, Mapping):
             raise refusal(DefinitionError("sources= maps names to releases, as in {'raw.flights': release}."))
         arguments = [f"--select={selector}" for selector in one_or_many(select)]
         arguments += [f"--exclude={selector}" for selector in one_or_many(exclude)]
-        arguments += ["--full-refresh"] * full_refresh
+        if full_refresh:
+            arguments.append("--full-refresh")
         outcome = build(self.place, sources or {}, arguments, {**self.vars, **(vars or {})})
         outcome.raise_for_status()
         if all(node.kind == "operation" for node in outcome.nodes.values()):
@@ -69,6 +70,8 @@ class DbtProject(Definition):
 
     def manifest(self) -> dict[str, Any]:
         """dbt's manifest. The project is parsed only if its files have changed."""
+        from dataraft_core.dbt.manifest import parse
+
         return parse(self.place, self.vars).manifest
 
     def model(self, name: str) -> "DbtModel":

@@ -82,7 +82,7 @@ class State:
         self, id: str, build: str, graph: Graph, statuses: Mapping[str, str], models: Mapping[str, Held]
     ) -> Held:
         reads, kind = sorted(graph.reads(id)), graph.materialized(id)
-        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind, live=reads * (kind == "view"))
+        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind, live=reads if kind == "view" else [])
         if statuses[id] != "success":
             return replace(held, refusal="dbt could not build it")
         parents = [parent for parent in reads if parent in graph.tables and graph.materialized(parent) != "ephemeral"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from itertools import pairwise
 
-from dataraft_core.definition.product import Daily
+from dataraft_core.definition.port import Daily
 from dataraft_core.definition.release import Release
 from dataraft_core.lake.release import LakeRelease
 

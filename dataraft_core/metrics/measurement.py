@@ -109,11 +109,13 @@ class Measurement(Printed):
     def __rich__(self) -> RenderableType:
         origin = f"release {self.release.id} of {self.release.product}" if self.release else "unpublished data"
         parts: list[RenderableType] = [plain(f"{self.title}: {self.summary}, from {self.rows:,} rows of {origin}")]
-        parts += [plain(gaps)] if (gaps := self.gaps) else []
+        if gaps := self.gaps:
+            parts.append(plain(gaps))
         if self.selection.by:
             shown = self.table.slice(0, 2 * SHOWN_ROWS).to_pylist()
             parts.append(grid(self.table.column_names, [list(row.values()) for row in shown]))
-            parts += [f"  and {self.table.num_rows - len(shown):,} more"] * (self.table.num_rows > len(shown))
+            if more := self.table.num_rows - len(shown):
+                parts.append(f"  and {more:,} more")
         return Group(*parts)
 
 

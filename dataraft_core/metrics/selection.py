@@ -62,9 +62,13 @@ class Selection:
 
     def __str__(self) -> str:
         parts = [f"{name} = {' or '.join(map(str, values))}" for name, values in self.where.items()]
-        parts += [f"at {self.at}"] if self.at else []
-        parts += [f"{self.between[0]} to {self.between[1]}"] if self.between else []
-        return ", ".join(parts + [f"by {choices(self.by)}"] * bool(self.by))
+        if self.at:
+            parts.append(f"at {self.at}")
+        if self.between:
+            parts.append(f"{self.between[0]} to {self.between[1]}")
+        if self.by:
+            parts.append(f"by {choices(self.by)}")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -89,8 +93,8 @@ class Slice:
     @property
     def keys(self) -> list[str]:
         """The columns that choose and group the rows."""
-        timed = self.selection.span or self.metric.kind == "stock"
-        return list(dict.fromkeys([*self.selection.by, *self.selection.where, *[str(self.metric.time)] * bool(timed)]))
+        time = [str(self.metric.time)] if self.selection.span or self.metric.kind == "stock" else []
+        return list(dict.fromkeys([*self.selection.by, *self.selection.where, *time]))
 
     def key(self, column: str) -> str:
         """SQL for what a column is filtered and grouped by. Time counts in days."""
@@ -120,8 +124,9 @@ class Slice:
     def _conditions(self) -> Iterator[tuple[str, str, Sequence[Any]]]:
         for column, wanted in self.selection.where.items():
             values = [self._typed(column, value) for value in wanted if value is not None]
-            tests = [f"{self.key(column)} IN ({', '.join('?' * len(values))})"] * bool(values)
-            tests += [f"{quote(column)} IS NULL"] * (len(values) < len(wanted))
+            tests = [f"{self.key(column)} IN ({', '.join('?' * len(values))})"] if values else []
+            if len(values) < len(wanted):
+                tests.append(f"{quote(column)} IS NULL")
             yield column, f"({' OR '.join(tests) or 'false'})", values
         if self.metric.time and self.selection.span:
             yield self.metric.time, f"{self.key(self.metric.time)} BETWEEN ? AND ?", self.selection.span

@@ -50,7 +50,7 @@ class ReportVerification(Printed):
         ]
         return Group(
             Text.assemble((f"Report {self.name}", "bold"), ": ", verdict, f", {self.files:,} files checked"),
-            *[grid(["figure", "frozen", "recomputed", "current data"], rows)] * bool(rows),
+            *([grid(["figure", "frozen", "recomputed", "current data"], rows)] if rows else []),
             *(plain(gaps) for each in self.figures if (gaps := each.frozen.gaps)),
             *(plain(f"- {finding}") for finding in self.findings),
         )

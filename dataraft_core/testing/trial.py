@@ -26,14 +26,13 @@ CONTRACT = Contract(
     key=["id"],
     allow_empty=True,
 )
-_SCHEMA = pa.schema({name: column.arrow_type for name, column in CONTRACT.columns.items()})
 _NOTES = ["00420", None, 'a "quote", it\'s;\nnaïve', "NA", "=1+1"]
 
 
 def sample(ids: Iterable[int], day: date = DAY) -> pa.Table:
     """Rows whose values careless adapters are apt to change."""
     rows = [(number, day, _NOTES[number % len(_NOTES)], number * 0.1) for number in ids]
-    return pa.table(list(zip(*rows, strict=True)) or [()] * len(_SCHEMA), schema=_SCHEMA)
+    return pa.table(list(zip(*rows, strict=True)) or [()] * len(CONTRACT.columns), schema=CONTRACT.schema)
 
 
 def expect(truth: object, otherwise: str) -> None:
@@ -86,7 +85,10 @@ class Trial:
 
     def put(self, rows: pa.Table) -> None:
         expect(self.fill or self.claims.write, "it cannot write, so check_adapter needs fill=")
-        self.fill(self.adapter, rows) if self.fill else self.publish(rows)
+        if self.fill:
+            self.fill(self.adapter, rows)
+        else:
+            self.publish(rows)
 
     def send(self, rows: pa.Table | Delivery, context: Context) -> Any:
         """One call of the adapter, as a retry makes it."""
@@ -98,7 +100,7 @@ class Trial:
     def send_half(self, ids: Sequence[int], context: Context) -> None:
         """A delivery that cannot be read past its first rows."""
         try:
-            self.send(Delivery(_SCHEMA, (*Delivery.of(sample(ids)).pieces, _BrokenPiece())), context)
+            self.send(Delivery(CONTRACT.schema, (*Delivery.of(sample(ids)).pieces, _BrokenPiece())), context)
         except Exception:
             return
         raise AssertionError("it reported success for a delivery that could not be read to its end")
