@@ -141,15 +141,17 @@ def test_a_working_day(dataraft, at, monkeypatch):
     assert all(part in shown for part in ("26 published (23,337 rows), 2 blocked", "472 of 930", "393 of 684"))
 
     at(8, "10:45")
+    dataraft("run flights --date 2013-01-01..2013-01-31 --date 2013-03-01..2013-03-31")
+    freeze = "report freeze 2013-q1 mean_delay --date 2013-01-01..2013-03-31"
+    assert "no rows for 2013-02-08, 2013-02-09" in dataraft(freeze, code=5)
     for day in ("2013-02-08", "2013-02-09"):
         digest = dataraft(f"check flights --date {day} --json", code=3)["digest"]
         waived = f"run flights --date {day} --waive mostly_departed --digest {digest} --by team:ops --reason Blizzard"
         dataraft(f"{waived} --data {edited(day, lambda _, rows: rows.pop(), 'other.csv')}", code=3)
         assert "mostly_departed waived" in dataraft(waived)
-    dataraft("run flights --date 2013-01-01..2013-01-31 --date 2013-03-01..2013-03-31")
     before = lake.release("flights")
     assert before.collect(["month"])["month"].to_pylist().count(2) == 24_951
-    assert "5.8578" in dataraft("report freeze 2013-q1 mean_delay --date 2013-01-01..2013-03-31")
+    assert "5.8578" in dataraft(freeze)
 
     at(8, "11:30")
 

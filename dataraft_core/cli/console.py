@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_error
 from dataraft_core.cli.options import DEFAULT_FILE
 from dataraft_core.errors import DataRaftError, DefinitionError, explain
-from dataraft_core.execution.report import line, plain
+from dataraft_core.execution.report import grid, line, plain
 
 if TYPE_CHECKING:
     from dataraft_core.config.project import Project
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _AS_OPTIONS = {
     r"\nAfter the repair, call retry_ports.*": "",
     r"Call retry_ports\(product, '\S+'\), or run:": "Run:",
+    r"abandon\(product, '(\S+)'\)": r"`dataraft retry \1 --abandon`",
     r"Set (encoding|sheet)=(?: on the source)?": r"Set the source's option `\1`",
     r"pass allow_gaps=True": "give --allow-gaps",
     r"cache=True": "--cache",
@@ -68,10 +69,20 @@ class Shell:
             )
         return dr.load_project(self.file or DEFAULT_FILE)
 
+    @property
+    def run_options(self) -> dict[str, Any]:
+        """For every call that gives a result. A failed one is shown, not raised."""
+        return {"evidence": self.project.evidence, "stop_on_failure": False}
+
     def show(self, *parts: RenderableType) -> None:
         """A string is a line of plain text, never markup."""
-        for part in () if self.as_json else parts:
-            self.out.print(line(self.reword(part)) if isinstance(part, str) else part, crop=False)
+        if not self.as_json:
+            for part in parts:
+                self.out.print(line(self.reword(part)) if isinstance(part, str) else part, crop=False)
+
+    def table(self, headers: list[str], rows: list[list[Any]], right: Collection[str] = ()) -> None:
+        if rows:
+            self.show(grid(headers, rows, right))
 
     def answer(self, data: Any) -> None:
         if self.as_json:
@@ -79,8 +90,9 @@ class Shell:
 
     def suggest(self, purpose: str, *words: object) -> None:
         """A command for this project that can be pasted into a shell."""
-        named = self.file not in (None, DEFAULT_FILE, os.environ.get("DATARAFT_FILE"))
-        command = line("  " + shlex.join(["dataraft", *map(str, words), *(["-f", str(self.file)] * named)]))
+        if self.file not in (DEFAULT_FILE, os.environ.get("DATARAFT_FILE")):
+            words += option("-f", self.file)
+        command = line("  " + shlex.join(["dataraft", *map(str, words)]))
         command.stylize("cyan")
         self.show("", purpose, command)
 
@@ -89,8 +101,8 @@ class Shell:
 
     def reword(self, text: str) -> str:
         """A message with no secret of the project, with options for keywords, and with paths as seen from here."""
-        for python, option in self.wording.items():
-            text = re.sub(python, option, text)
+        for python, ours in self.wording.items():
+            text = re.sub(python, ours, text)
         return re.sub(rf"(?<![^\s(]){re.escape(str(Path.cwd()))}/(?=\S)", "", self.masked(text))
 
     def masked(self, text: str) -> str:
@@ -112,6 +124,11 @@ def shell_for(file: str | None, as_json: bool) -> Iterator[Shell]:
         shell.answer({"error": {"kind": type(error).__name__, "message": shell.masked(explain(error))}})
         shell.code = code_of_error(error)
     raise typer.Exit(shell.code)
+
+
+def option(name: str, value: object) -> tuple[object, ...]:
+    """The words of an option in a suggested command. Without a value there are none."""
+    return (name, value) if value else ()
 
 
 def counted(number: int, noun: str) -> str:

@@ -14,7 +14,7 @@ from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.finding import home_of, release_named
 from dataraft_core.cli.options import AnyProductId, File, Json, ProductId
 from dataraft_core.errors import DefinitionError, NoReleaseError
-from dataraft_core.execution.report import grid, status_text
+from dataraft_core.execution.report import status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.contract import Contract
@@ -124,8 +124,6 @@ def _declared_in(shell: Shell, path: str, id: str | None) -> dict[str, "Product"
 
 
 def _compare(shell: Shell, id: str, old: "Contract | Product | None") -> dict[str, Any]:
-    from dataraft_core.api.impact import affected
-
     project, title = shell.project, Text.assemble((id, "bold"), ": ")
     if old is None:
         shell.show(title + "no earlier contract")
@@ -136,15 +134,15 @@ def _compare(shell: Shell, id: str, old: "Contract | Product | None") -> dict[st
         return {"product": id, "verdict": "breaking", "removed": True}
 
     found = dr.diff_contracts(old, new)
-    reached = affected(id, found, project.products.values(), project.metrics.values())
+    reached = project.affected(id, found)
     verdict = "breaking" if found.breaking else "compatible" if found.changes else "unchanged"
-    shell.code = Exit.MISMATCH if found.breaking or found.version_reused else shell.code
-    versions = f", version {found.old.version or 'none'} to {found.new.version or 'none'}"
-    shell.show(title + status_text(verdict) + versions * (found.old.version != found.new.version))
-    if rows := [[c.subject, c.what, _effect(c.breaks_producers), _effect(c.breaks_consumers)] for c in found.changes]:
-        shell.show(grid(["subject", "change", "for producers", "for consumers"], rows))
-    if reached:
-        shell.show(grid(["affected", "why"], [[f"{one.kind} {one.name}", one.reason] for one in reached]))
+    if found.breaking or found.version_reused:
+        shell.code = Exit.MISMATCH
+    before, after = found.old.version or "none", found.new.version or "none"
+    shell.show(title + status_text(verdict) + ("" if before == after else f", version {before} to {after}"))
+    rows = [[c.subject, c.what, _effect(c.breaks_producers), _effect(c.breaks_consumers)] for c in found.changes]
+    shell.table(["subject", "change", "for producers", "for consumers"], rows)
+    shell.table(["affected", "why"], [[f"{one.kind} {one.name}", one.reason] for one in reached])
     if found.version_reused:
         shell.show("The promises changed but the version did not. A lake refuses that, so give it a new version.")
     return {"product": id, "verdict": verdict, **found.describe(), "affected": [one.describe() for one in reached]}

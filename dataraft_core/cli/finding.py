@@ -31,15 +31,11 @@ def release_named(home: Any, product: str, name: str | None) -> Any:
     return found[0]
 
 
-def _by_project(shell: Shell, path: str | None) -> bool:
-    return not path and shell.has_project
-
-
 def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = "products") -> tuple[Any, str]:
     """The target that keeps a product's releases, and the product's id."""
     from dataraft_core.execution.plan import needs_releases
 
-    if _by_project(shell, path):
+    if shell.has_project and not path:
         if not (product := shell.project.product(id)).keeps_releases:
             raise DefinitionError(needs_releases(product, "This command"))
         return product.primary, product.id
@@ -55,7 +51,7 @@ def tables_of(shell: Shell, id: str | None, path: str | None, layer: str) -> lis
     """A lake may be shared, so a project's commands reach only the project's own products."""
     if id:
         return [(as_lake(*home_of(shell, id, path, layer)), id)]
-    if not _by_project(shell, path):
+    if path or not shell.has_project:
         return [(lake, None) for lake in lakes_of(shell, path, layer)]
     published = {lake.folder.address + lake.layer: lake for lake, _ in _in_lakes(shell)}
     ids = {place: lake.products() for place, lake in published.items()}

@@ -1,6 +1,8 @@
 """The commands that look at a lake. Given `--lake`, they need no project file."""
 
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.filesize import decimal as file_size
@@ -13,7 +15,7 @@ from dataraft_core.cli.finding import as_lake, home_of, release_before, release_
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import choices
-from dataraft_core.execution.report import SHOWN_ROWS, cell, clock, grid, status_text
+from dataraft_core.execution.report import SHOWN_ROWS, cell, clock, status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.release import Release
@@ -36,7 +38,7 @@ def releases(
         kept = home.releases(id) or [home.release(id)]
         shown = kept[-last:]
         rows = [_release_row(release) for release in shown]
-        shell.show(grid(["release", "published", "date", "rows", "validation", "remarks"], rows, right=["rows"]))
+        shell.table(["release", "published", "date", "rows", "validation", "remarks"], rows, right=["rows"])
         if len(shown) < len(kept):
             shell.show(f"The newest {len(shown):,} of {len(kept):,}. --last 0 lists them all.")
         shell.answer({"product": id, "total": len(kept), "releases": list(map(_release_record, shown))})
@@ -108,12 +110,19 @@ def clean(
         pinned = {release: pins for outcome in outcomes for release, pins in outcome.pinned.items()}
         files, size = sum(len(outcome.files) for outcome in outcomes), sum(outcome.bytes for outcome in outcomes)
         shell.answer({"applied": apply, "releases": gone, "files": files, "bytes": size, "pinned": pinned})
-        rows = [[release, "removed" if apply else "would go", ""] for release in gone]
+        rows = [[named, "removed" if apply else "would go", ""] for each in outcomes for named in _brief(each.releases)]
         rows += [[release, "stays", choices(pins)] for release, pins in pinned.items()]
-        shell.show(*[grid(["release", "fate", "needed by"], rows)] * bool(rows))
+        shell.table(["release", "fate", "needed by"], rows)
         amount = f"{counted(len(gone), 'release')} and {counted(files, 'file')} ({file_size(size)})"
         done = f"Removed {amount}." if apply else f"This is a preview. Add --apply to remove {amount}."
         shell.show(done if gone or files else "There is nothing to remove.")
+
+
+def _brief(releases: Sequence[str]) -> Iterator[str]:
+    """Each `<product>/<id>`, but one line for a product that has many, so that the pinned ones stand out."""
+    for _, group in groupby(releases, lambda name: name.rpartition("/")[0]):
+        names = list(group)
+        yield from names if len(names) <= SHOWN_ROWS else [f"{len(names):,} from {names[0]} to {names[-1]}"]
 
 
 def _release_row(release: "Release") -> list[Any]:
@@ -140,5 +149,6 @@ def _show_rows(shell: Shell, found: "Diff", key: list[str] | None) -> None:
         moved = [name for name in before if repr(before[name]) != repr(row[name])]
         changes = ", ".join(f"{name}: {cell(before[name])} -> {cell(row[name])}" for name in moved)
         rows.append([status_text(kind), cells(row, key or list(row)[:6]), changes])
-    more = found.delivery.rows - len(rows)
-    shell.show(*[grid(["change", "row", "values"], rows)] * bool(rows), *[f"  and {more:,} more rows"] * (more > 0))
+    shell.table(["change", "row", "values"], rows)
+    if more := found.delivery.rows - len(rows):
+        shell.show(f"  and {more:,} more rows")

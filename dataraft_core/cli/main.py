@@ -2,13 +2,12 @@
 
 import atexit
 import gc
-import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
-from dataraft_core.cli import contracts, lakes, reports, runs, starting, status
+from dataraft_core.cli import contracts, init, lakes, reports, retry, runs, status
 from dataraft_core.cli.codes import LEGEND
 
 app = typer.Typer(
@@ -21,7 +20,7 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Deliveries": [starting.init, runs.check, runs.run, runs.retry, status.status],
+    "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.status],
     "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean],
     "Metrics": [reports.measure],
 }
@@ -43,7 +42,9 @@ app.add_typer(report, name="report", rich_help_panel="Metrics")
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"dataraft {importlib.metadata.version('dataraft-dagster')}")
+        from importlib.metadata import version
+
+        print(f"dataraft {version('dataraft-dagster')}")
         raise typer.Exit
 
 

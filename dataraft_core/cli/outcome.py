@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import dataraft_core as dr
-from dataraft_core.cli.codes import Exit, code_of_result
-from dataraft_core.cli.console import Shell
-from dataraft_core.execution.report import grid, renderable, status_text
+from dataraft_core.cli.codes import Exit, code_of_result, is_unfinished
+from dataraft_core.cli.console import Shell, option
+from dataraft_core.errors import UnfitError
+from dataraft_core.execution.report import renderable, status_text
 
 if TYPE_CHECKING:
     from dataraft_core.execution.result import Result
@@ -48,7 +49,7 @@ def tell(shell: Shell, result: "Result") -> None:
             shell.show(renderable(run, shell.reword), "")
     shell.show(renderable(result, shell.reword))
     for run in runs:
-        if any(not receipt.finished for receipt in run.ports.values()):
+        if is_unfinished(run) and not isinstance(run.error, UnfitError):
             shell.suggest("After the repair, this writes the remaining ports:", "retry", run.run_id)
 
 
@@ -62,8 +63,8 @@ def offer_waiver(shell: Shell, result: "Result", data: str | None) -> None:
     run = blocked[0]
     broken = [check for check in run.checks.values() if check.blocks or check.status == "waived"]
     if all(check.status != "error" and check.name in waivable(run.definition) for check in broken):
-        words = ["run", result.product, *(["--date", result.business_date] if result.business_date else [])]
-        words += ["--data", data] * bool(data) + [word for check in broken for word in ("--waive", check.name)]
+        words = ["run", result.product, *option("--date", result.business_date), *option("--data", data)]
+        words += [word for check in broken for word in ("--waive", check.name)]
         words += ["--digest", run.digest, "--by", "WHO", "--reason", "WHY"]
         shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)
 
@@ -75,11 +76,12 @@ def summarize(shell: Shell, outcomes: Sequence[Outcome], not_run: int) -> None:
     ]
     counts = Counter(outcome.status for outcome in outcomes) + Counter({"not run": not_run})
     passed = sum(outcome.record["rows"] for outcome in outcomes if outcome.code is Exit.OK)
-    totals = [f"{count:,} {status}" + f" ({passed:,} rows)" * (status in _PASSED) for status, count in counts.items()]
-    shell.show(grid(["date", "status", "rows", "remarks"], rows, right=["rows"]), ", ".join(totals))
-
-
-_PASSED = ("published", "completed")
+    totals = [
+        f"{count:,} {status} ({passed:,} rows)" if status in ("published", "completed") else f"{count:,} {status}"
+        for status, count in counts.items()
+    ]
+    shell.table(["date", "status", "rows", "remarks"], rows, right=["rows"])
+    shell.show(", ".join(totals))
 
 
 def _rows(outcome: Outcome) -> str:
@@ -93,8 +95,10 @@ def _remarks(shell: Shell, outcome: Outcome) -> str:
         checks = [check for check in checks if check["status"] in ("failed", "error")]
     if outcome.code is not Exit.OK and not (outcome.code is Exit.BLOCKED and checks):
         return shell.reword(outcome.record["error"]["message"].splitlines()[0])
-    remarks = [
-        f"{check['name']} {check['status']}" + f" ({check['failed']:,} of {check['total']:,})" * (check["total"] > 1)
-        for check in checks
-    ]
-    return ", ".join(remarks[:3]) + f" and {len(remarks) - 3} more" * (len(remarks) > 3)
+    named = ", ".join(map(_remark, checks[:3]))
+    return f"{named} and {len(checks) - 3} more" if len(checks) > 3 else named
+
+
+def _remark(check: dict[str, Any]) -> str:
+    share = f" ({check['failed']:,} of {check['total']:,})" if check["total"] > 1 else ""
+    return f"{check['name']} {check['status']}{share}"

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
 from dataraft_core.cli.console import Shell
 
 if TYPE_CHECKING:
@@ -15,10 +13,15 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def working(shell: Shell, doing: str, runs: int = 1) -> Iterator[Callable[["Event"], None]]:
     """Yields a `progress=` callback. Given several `runs` of the product `doing`, the bar counts them."""
-    columns = [SpinnerColumn(), BarColumn(24), *[MofNCompleteColumn()] * (runs > 1), TimeElapsedColumn()]
+    if not shell.err.file.isatty():
+        yield lambda _: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    count = [MofNCompleteColumn()] if runs > 1 else []
     label = TextColumn("{task.description}", markup=False)
-    quiet = not shell.err.file.isatty()
-    with Progress(*columns, label, console=shell.err, transient=True, redirect_stdout=False, disable=quiet) as bar:
+    columns = [SpinnerColumn(), BarColumn(24), *count, TimeElapsedColumn(), label]
+    with Progress(*columns, console=shell.err, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(doing, total=runs if runs > 1 else None)
 
         def show(event: "Event") -> None:

@@ -65,13 +65,11 @@ def freeze(
 
 def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json = False) -> None:
     """Check a frozen report's digests and recompute its figures. A copy of the lake is all that it needs."""
-    from dataraft_core.metrics.record import list_reports
-
     with shell_for(file, as_json) as shell:
         if not (lakes := lakes_of(shell, lake)):
             raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
         with working(shell, "verifying"):
-            outcome = dr.verify_report(next((one for one in lakes if name in list_reports(one)), lakes[0]), name)
+            outcome = dr.verify_report(next((one for one in lakes if name in dr.list_reports(one)), lakes[0]), name)
         figures = [
             {"metric": figure.frozen.metric.name, "matches": figure.matches, "gaps": figure.frozen.gaps}
             for figure in outcome.figures

@@ -1,15 +1,15 @@
-"""The commands that take a delivery through the gate: check, run, retry and rollback."""
+"""The commands that take a delivery through the gate: check, run and rollback."""
 
 import functools
 from collections.abc import Callable, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
-from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.console import Shell, option, shell_for
 from dataraft_core.cli.finding import release_named
 from dataraft_core.cli.options import Data, Dates, File, Json, ProductId, days_of
 from dataraft_core.cli.outcome import Outcome, conclude, offer_waiver, summarize, tell
@@ -53,41 +53,12 @@ def run(
     """
     with shell_for(file, as_json) as shell:
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
-        if any(given.values()) and (absent := [option for option, value in given.items() if not value]):
+        if any(given.values()) and (absent := [name for name, value in given.items() if not value]):
             raise DefinitionError(f"A waiver also needs {choices(absent)}. A blocked run shows the whole command.")
         if by == "WHO" or reason == "WHY":
             raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
         waiver = dr.Waiver(waive, digest=digest, by=by, reason=reason) if waive else None
         _deliver(shell, shell.project.product(product), dates, data, write=True, waiver=waiver, cache=cache)
-
-
-def retry(
-    run_id: Annotated[str | None, Argument(metavar="RUN_ID", help="The run, as `status` lists it.")] = None,
-    assume: Annotated[
-        list[str] | None,
-        Option(metavar="PORT=OUTCOME", help="Settle a port whose outcome is unknown as `published` or `failed`."),
-    ] = None,
-    abandon: Annotated[bool, Option("--abandon", help="Give the run up. Ports that have its rows keep them.")] = False,
-    catalogs: Annotated[bool, Option("--catalogs", help="Send catalogs the records that they missed.")] = False,
-    file: File = None,
-    as_json: Json = False,
-) -> None:
-    """Finish a publication that stopped at a port, without reading its source again."""
-    with shell_for(file, as_json) as shell:
-        if bool(run_id) == catalogs or (catalogs and (assume or abandon)):
-            raise DefinitionError("Give either a run id or --catalogs. `dataraft status` lists the unfinished runs.")
-        if assume and abandon:
-            raise DefinitionError("Give --assume or --abandon, not both.")
-        if not run_id:
-            _resend(shell)
-        elif abandon:
-            _abandon(shell, run_id)
-        else:
-            product = _owner(shell, run_id)
-            assumed = {port: outcome for port, _, outcome in (text.partition("=") for text in assume or ())}
-            with working(shell, product.id) as progress:
-                result = dr.retry_ports(product, run_id, assume=assumed, progress=progress, **_common(shell))
-            conclude(shell, result)
 
 
 def rollback(
@@ -108,13 +79,9 @@ def rollback(
         release = release_named(chosen.primary, chosen.id, to) if chosen.keeps_releases else to
         partitions = [*days_of(dates), *(partition or ())]
         with working(shell, chosen.id) as progress:
-            options = {"by": by, "reason": reason, "progress": progress, **_common(shell)}
+            options = {"by": by, "reason": reason, "progress": progress, **shell.run_options}
             result = dr.rollback(chosen, release, partitions=partitions, **options)
         conclude(shell, result)
-
-
-def _common(shell: Shell) -> dict[str, Any]:
-    return {"evidence": shell.project.evidence, "stop_on_failure": False}
 
 
 def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data: str | None, **options: Any) -> None:
@@ -122,7 +89,7 @@ def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data
     _refuse_strays(product, days)
     if options["write"] and not data:
         _build_dbt(shell, product)
-    attempt = functools.partial(dr.run, product, data, **options, **_common(shell))
+    attempt = functools.partial(dr.run, product, data, **options, **shell.run_options)
     if len(days) > 1:
         _deliver_each(shell, product, days, data, attempt)
         return
@@ -143,7 +110,8 @@ def _build_dbt(shell: Shell, product: "Product") -> None:
         shell.complain("Warning", "yellow", stale)
     if len(unbound) < len(models):
         with working(shell, "dbt build"):
-            shell.project.build_dbt()
+            build = shell.project.build_dbt()
+        shell.show(repr(build), "")
 
 
 def _deliver_each(
@@ -164,7 +132,7 @@ def _deliver_each(
     shell.answer({"runs": [outcome.record for outcome in outcomes], "not_run": days[len(outcomes) :]})
     summarize(shell, outcomes, len(days) - len(outcomes))
     if blocked := next((outcome for outcome in outcomes if outcome.code is Exit.BLOCKED), None):
-        words = ("check", product.id, "--date", blocked.record["business_date"], *["--data", data] * bool(data))
+        words = ["check", product.id, *option("--date", blocked.record["business_date"]), *option("--data", data)]
         shell.suggest("To see the rows that block a date, and whether it can be waived:", *words)
 
 
@@ -176,36 +144,3 @@ def _refuse_strays(product: "Product", days: Sequence[date]) -> None:
     if product.inputs:
         ends = [*days[:1], *days[-1:]]
         refuse(problem for day in ends for problem in run_problems(product, settings_for(product, business_date=day)))
-
-
-def _owner(shell: Shell, run_id: str) -> "Product":
-    from dataraft_core.api.run import settings_for
-    from dataraft_core.definition.product import safe_name
-    from dataraft_core.execution.journal import Journal
-
-    for product in map(shell.project.product, shell.project.products):
-        if Journal.load(settings_for(product).workdir, product.id, safe_name(run_id)):
-            return product
-    raise DefinitionError(
-        f"No product has a publication {run_id!r} in its workdir. `dataraft status` lists the unfinished runs. "
-        "A run that was blocked, or that stopped before its first port, is simply run again."
-    )
-
-
-def _abandon(shell: Shell, run_id: str) -> None:
-    product = _owner(shell, run_id)
-    if not any(run["run_id"] == run_id for run in dr.unfinished_runs(product)):
-        raise DefinitionError(f"Run {run_id} of {product.id} is over, so there is nothing to abandon.")
-    dr.abandon(product, run_id)
-    shell.answer({"product": product.id, "run_id": run_id, "status": "abandoned"})
-    shell.show(f"Run {run_id} of {product.id} is abandoned. Ports that have its rows keep them.")
-
-
-def _resend(shell: Shell) -> None:
-    with working(shell, "catalogs"):
-        products = map(shell.project.product, shell.project.products)
-        pending = {product.id: dr.resend_catalogs(product) for product in products if product.catalogs}
-    left = [f"{id}: {count:,} still pending" for id, count in pending.items() if count]
-    shell.code = Exit.PARTIAL if left else Exit.OK
-    shell.answer({"pending": pending})
-    shell.show(*left or ["No catalog record is pending."])

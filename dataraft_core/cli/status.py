@@ -12,7 +12,7 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, days_of
-from dataraft_core.execution.report import clock, grid, standing, status_text
+from dataraft_core.execution.report import clock, standing, status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.product import Product
@@ -31,7 +31,8 @@ def status(product: AnyProductId = None, dates: Dates = None, file: File = None,
         days = days_of(dates)
         records: list[dict[str, Any]] = []
         for id in [product] if product else shell.project.products:
-            shell.show(*[""] * bool(records))
+            if records:
+                shell.show("")
             records.append(_describe(shell, shell.project.product(id), days))
         shell.answer({"products": records})
 
@@ -47,15 +48,14 @@ def _describe(shell: Shell, product: "Product", days: Sequence[date]) -> dict[st
         if days or verdict.status != "not_due"
     ]
     shell.show(Text.assemble((product.id, "bold"), ": ", _headline(product, release)))
-    if verdicts:
-        rows = [_sla_row(product, port, verdict) for port, verdict in verdicts]
-        shell.show(grid(["date", "port", "SLA", "deadline", "delivered"], rows))
+    shell.table(["date", "port", "SLA", "deadline", "delivered"], [_sla_row(product, *each) for each in verdicts])
+    if any(verdict.status == "missing" for _, verdict in verdicts):
+        shell.code = gravest([shell.code, Exit.MISSING])
     if unfinished:
+        shell.code = Exit.PARTIAL
         rows = [[run["run_id"], run["business_date"] or "", _ports(run["ports"])] for run in unfinished]
-        shell.show(grid(["unfinished run", "date", "ports"], rows))
+        shell.table(["unfinished run", "date", "ports"], rows)
         shell.suggest("To finish it:" if len(rows) == 1 else "To finish the oldest:", "retry", rows[0][0])
-    missing = [Exit.MISSING for _, verdict in verdicts if verdict.status == "missing"]
-    shell.code = gravest([shell.code, *missing, *[Exit.PARTIAL] * len(unfinished)])
     return {
         "product": product.id,
         "release": release and release.describe(),

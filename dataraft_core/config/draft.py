@@ -79,7 +79,7 @@ def _with_markers(id: str, source: TextFile, rows: Delivery) -> tuple[TextFile, 
         return source, rows, ()
     note = (
         f"{choices(markers)} is kept as text, since it may be a value of {choices(text)}. That leaves "
-        f"{choices(typed)} as strings. If it always means missing, draft again with --null {markers[0]}."
+        f"{choices(typed)} as strings. If it always means missing, delete the draft and give --null {markers[0]}."
     )
     return source, rows, (note,)
 

@@ -97,7 +97,7 @@ def one_of(*forms: Form, text: Any = None, text_is: str = "") -> Any:
 
     members = {form.key: form.type for form in forms} | ({"text": text} if text else {})
     keys = f"{'one of the keys' if len(forms) > 1 else 'the key'} {choices(form.key for form in forms)}"
-    return _union(members, tag, f"{f'{text_is}, or ' * bool(text)}a mapping with {keys}")
+    return _union(members, tag, f"{text_is}, or a mapping with {keys}" if text else f"a mapping with {keys}")
 
 
 def named(part: Any, name: Any = Text) -> Any:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from dataraft_core.adapters.yamltext import read_yaml
 from dataraft_core.api.overrides import with_destination
@@ -21,6 +21,10 @@ from dataraft_core.definition.product import Product
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.execution.plan import graph, needs_releases
 from dataraft_core.metrics.metric import Metric
+
+if TYPE_CHECKING:
+    from dataraft_core.api.impact import Affected
+    from dataraft_core.definition.compatibility import ContractDiff
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,25 @@ class Project:
         bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
         refuse(needs_releases(product, "dbt") for product in bound.values() if not product.keeps_releases)
         return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
+
+    def affected(self, id: str, diff: "ContractDiff") -> list["Affected"]:
+        """Whom a change to a product's contract reaches. Every dbt model is taken to read all that dbt is bound to."""
+        from dataraft_core.api.impact import Affected, affected
+
+        found = affected(id, diff, self.products.values(), self.metrics.values())
+        changed = {one.name for one in found if one.kind == "product"}
+        if any(change.breaks_consumers for change in diff.changes):
+            changed.add(id)
+        if bound := [name for name, product in self.dbt_sources.items() if product.id in changed]:
+            why = f"is built by dbt, which reads {choices(bound)}"
+            built = [name for name, product in self.products.items() if name not in changed and dbt_models(product)]
+            found += [Affected("product", name, why) for name in built]
+            found += [
+                Affected("metric", metric.name, f"is measured on {metric.product_id}")
+                for metric in self.metrics.values()
+                if metric.product_id in built
+            ]
+        return found
 
 
 def dbt_models(product: Product) -> list[DbtModel]:

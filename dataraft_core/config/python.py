@@ -63,7 +63,8 @@ def _loading(what: str, folder: Path) -> Iterator[None]:
 def _place(error: Exception, folder: Path) -> str | None:
     """The innermost line of the user's own code."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
     for file, line in reversed(places):
         path = Path(file)
         if path.is_relative_to(folder) and not {"site-packages", "dataraft_core"} & set(path.relative_to(folder).parts):

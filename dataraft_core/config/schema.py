@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired, cast
 
-from pydantic import AfterValidator, TypeAdapter, ValidationInfo, WrapValidator
+from pydantic import AfterValidator, GetPydanticSchema, TypeAdapter, ValidationInfo, WrapValidator
 
 from dataraft_core.adapters.catalogs.openlineage import OpenLineage
 from dataraft_core.adapters.catalogs.openmetadata import OpenMetadata
@@ -108,7 +108,7 @@ def _build_dbt(values: dict[str, Any], reader: Reader) -> tuple[DbtProject, dict
     return _DBT_PROJECT.build(values, reader), sources
 
 
-def _each(section: str, form: Any, adapter: TypeAdapter[Any]) -> Any:
+def _each(section: str, adapter: TypeAdapter[Any]) -> Any:
     """A section whose parts have names. They may need each other, so the reader builds them, each of them once."""
 
     def build(data: Any, usual: Callable[[Any], Any], info: ValidationInfo) -> Any:
@@ -118,7 +118,9 @@ def _each(section: str, form: Any, adapter: TypeAdapter[Any]) -> Any:
                 built[name] = cast(Reader, info.context).once((section, name), data[name], adapter.validate_python)
         return built
 
-    return Annotated[dict[Name, form], WrapValidator(build)]
+    # Only the JSON Schema needs the parts' form here, and compiling it again would slow every command.
+    part = GetPydanticSchema(get_pydantic_json_schema=lambda _, handler: handler(adapter.core_schema))
+    return Annotated[dict[Name, Annotated[Any, part]], WrapValidator(build)]
 
 
 _Path = _text(lambda text, reader: reader.path(text))
@@ -201,8 +203,8 @@ _FILE = Form(
         "workdir": NotRequired[_Path],
         "evidence": NotRequired[_Path],
         "lake": NotRequired[_Path],
-        "products": _each("products", _ProductForm, _PRODUCT),
-        "metrics": NotRequired[_each("metrics", _MetricForm, TypeAdapter(_MetricForm))],
+        "products": _each("products", _PRODUCT),
+        "metrics": NotRequired[_each("metrics", TypeAdapter(_MetricForm))],
         "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
     },
     lambda values, _: values,

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from dataraft_core.adapters.file import File
 from dataraft_core.adapters.yamltext import dump_yaml
 from dataraft_core.config.environment import escaped
 from dataraft_core.definition.address import scrub
@@ -15,6 +16,12 @@ from dataraft_core.definition.rule import Reference, Rule
 def project_text(id: str, product: dict[str, Any]) -> str:
     """A project file with one product."""
     return dump_yaml({"version": 1, "products": {id: escaped(product)}})
+
+
+def file_data(file: File) -> dict[str, Any]:
+    """A file adapter, with the options that are set."""
+    options = {name: _listed(value) for name, value in file.describe().items() if value}
+    return {type(file).__name__.lower(): options.pop("path"), **options}
 
 
 def product_data(product: Product) -> dict[str, Any]:
@@ -53,8 +60,8 @@ def _rule_data(rule: Rule | Reference) -> Any:
 def _declared(subject: Definition) -> dict[str, Any]:
     """The fields that differ from their defaults."""
     values = ((field, getattr(subject, field.name)) for field in dataclasses.fields(subject))
-    return {
-        field.name: list(value) if isinstance(value, tuple) else value
-        for field, value in values
-        if value != field.default
-    }
+    return {field.name: _listed(value) for field, value in values if value != field.default}
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value

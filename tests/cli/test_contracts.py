@@ -74,3 +74,22 @@ def test_every_public_example_that_imports_gives_a_project_with_the_same_promise
 def test_export_to_dbt(dataraft, deliver, kind, section):
     answer = dataraft(f"contract export --format {kind}")
     assert (answer.code, section in yaml.safe_load(answer.out), "not_null" in answer.out) == (0, True, True)
+
+
+def test_diff_reaches_through_dbt(dataraft, deliver):
+    binding = "dbt: {project: analytics, database: analytics.duckdb, sources: {raw.sales: sales}}"
+    edit(("metrics:", f"  totals: {{source: {{dbt_model: totals}}}}\n{binding}\nmetrics:"))
+    edit(("metrics:", "metrics:\n  days: {expression: count(*), product: totals}"))
+    shutil.copy("dataraft.yaml", "old.yaml")
+    edit(("day: date,", "day: date, gate: {type: string, required: false},"))
+    assert "totals" not in dataraft("contract diff sales --against old.yaml").out
+    edit(("note: {", "remark: {"))
+    shown = dataraft("contract diff sales --against old.yaml").words
+    assert "product totals is built by dbt, which reads raw.sales metric days is measured on totals" in shown
+
+
+def test_a_run_that_no_retry_can_finish_suggests_none(dataraft, deliver):
+    deliver(1, 1), dataraft("run -d 2026-05-01")
+    edit(("min: 0", "min: 1"))
+    answer = dataraft("run -d 2026-05-01")
+    assert (answer.code, "--abandon`" in answer.out, "After the repair" in answer.out) == (4, True, False)

@@ -100,3 +100,11 @@ def test_a_file_that_cannot_be_drafted_leaves_nothing(dataraft, lines, arguments
     answer = dataraft(f"init {arguments}")
     assert (answer.code, files_here()) == (code, ["a.csv"])
     assert message in answer.out + answer.err
+
+
+def test_a_deleted_draft_can_be_made_again(dataraft):
+    assert "delete the draft and give --null NA" in dataraft(f"init {file('a.csv', 'kg,cc', '1,DE', 'NA,NA')}").out
+    assert "this folder has dataraft.yaml. Delete that" in dataraft("init a.csv --null NA").err
+    Path("dataraft.yaml").unlink()
+    assert "Wrote dataraft.yaml.\n" in dataraft("init a.csv --null NA").out
+    assert drafted()["kg"] == "int64?"

@@ -126,3 +126,11 @@ def test_an_auditor_needs_only_a_copy_of_the_lake(dataraft, history, lake, monke
 def test_before_the_first_release(dataraft, deliver, command):
     answer = dataraft(command)
     assert (answer.code, answer.err.startswith("Error: ")) == (5, True)
+
+
+def test_clean_names_many_releases_in_one_line(dataraft, lake):
+    releases = [dr.publish(dr.Product("p", pa.table({"x": [value]})), lake).release for value in range(13)]
+    releases[3].pin("audit")
+    shown = dataraft("clean --keep 1").words
+    assert f"11 from p/{releases[0].id} to p/{releases[11].id} would go p/{releases[3].id} stays audit" in shown
+    assert len(dataraft("clean --keep 1 --json").json["releases"]) == 11

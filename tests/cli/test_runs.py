@@ -196,7 +196,9 @@ def test_a_product_from_a_dbt_model_builds_it_first(dataraft):
         "products: {numbers: {source: a.csv}, total: {source: {dbt_model: total}}}",
         "dbt: {project: analytics, database: analytics.duckdb, sources: {raw.numbers: numbers}}",
     )
-    assert [dataraft(f"run {id}").code for id in ("total", "numbers", "total")] == [5, 0, 0]
+    answers = [dataraft(f"run {id}") for id in ("total", "numbers", "total")]
+    assert [answer.code for answer in answers] == [5, 0, 0]
+    assert "dbt build succeeded: 1 success raw.numbers is numbers 1-" in answers[-1].words
     assert dr.Lake("lake").release("total").collect()["n"].to_pylist() == [3]
 
 

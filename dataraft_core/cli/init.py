@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from rich.text import Text
 from typer import Argument, Option
@@ -12,7 +12,6 @@ from dataraft_core.cli.options import DEFAULT_FILE, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import BlockedError, DefinitionError, choices
-from dataraft_core.execution.report import grid
 
 if TYPE_CHECKING:
     from dataraft_core.config.draft import Draft
@@ -56,10 +55,13 @@ def init(
     with shell_for(None, as_json) as shell:
         from dataraft_core.api.shorthand import as_source
         from dataraft_core.config.draft import draft, id_for
+        from dataraft_core.config.writing import file_data, product_data, project_text
 
         shell.wording[r"Set the source's option `(\w+)`(?: to)?"] = r"Give --\1"
-        if taken := [name for name in (DEFAULT_FILE, *_FOR_DAGSTER) if os.path.lexists(name)]:
-            raise DefinitionError(f"init never overwrites, and this folder has {choices(taken)}. Use another folder.")
+        if taken := [name for name in (DEFAULT_FILE, *_FOR_DAGSTER) if _is_taken(name)]:
+            raise DefinitionError(
+                f"init never overwrites, and this folder has {choices(taken)}. Delete that, or use another folder."
+            )
         given = {"null": null, "encoding": encoding, "sheet": sheet}
         source = as_source(path).replace(**{name: value for name, value in given.items() if value})
         try:
@@ -69,23 +71,20 @@ def init(
             conclude(shell, error.result)
             shell.show("", "No contract can be drafted from the file as it is. Repair it, and try again.")
             return
-        files = {DEFAULT_FILE: _project_text(drafted), **_FOR_DAGSTER}
+        data = {"source": file_data(drafted.product.source), **product_data(drafted.product)}
+        files = {DEFAULT_FILE: _PREAMBLE + project_text(drafted.product.id, data | {"outputs": {"lake": "lake"}})}
+        files |= {name: text for name, text in _FOR_DAGSTER.items() if not os.path.lexists(name)}
         for name, text in files.items():
             with Path(name).open("x", encoding="utf-8") as file:
                 file.write(text)
         _present(shell, drafted, list(files))
 
 
-def _project_text(drafted: "Draft") -> str:
-    from dataraft_core.config.writing import product_data, project_text
-
-    product = drafted.product
-    options: dict[str, Any] = {name: value for name, value in product.source.describe().items() if value}
-    source = {type(product.source).__name__.lower(): options.pop("path")}
-    source |= {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
-    return _PREAMBLE + project_text(
-        product.id, {"source": source, **product_data(product), "outputs": {"lake": "lake"}}
-    )
+def _is_taken(name: str) -> bool:
+    """What an earlier `init` wrote for Dagster is no obstacle, so a draft can be deleted and made again."""
+    if name in _FOR_DAGSTER and Path(name).is_file():
+        return Path(name).read_text("utf-8", "replace") != _FOR_DAGSTER[name]
+    return os.path.lexists(name)
 
 
 def _present(shell: Shell, drafted: "Draft", files: list[str]) -> None:
@@ -97,6 +96,7 @@ def _present(shell: Shell, drafted: "Draft", files: list[str]) -> None:
         for name, column in contract.columns.items()
     ]
     shell.show(Text.assemble((id, "bold"), f": a contract drafted from {counted(drafted.rows, 'row')}"))
-    shell.show(grid(["column", "type", ""], rows), *drafted.notes, "", f"Wrote {choices(files)}.")
+    shell.table(["column", "type", ""], rows)
+    shell.show(*drafted.notes, "", f"Wrote {choices(files)}.")
     shell.suggest(f"Look over {DEFAULT_FILE}, then publish the first release to ./lake:", "run", id)
     shell.show("", "To open it in Dagster, with the extra `ui` installed:", Text("  dagster dev", "cyan"))

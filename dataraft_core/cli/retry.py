@@ -1,0 +1,78 @@
+"""`retry`: finishing or giving up what a run left undone."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import dataraft_core as dr
+from dataraft_core.cli.codes import Exit
+from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.options import File, Json
+from dataraft_core.cli.outcome import conclude
+from dataraft_core.cli.progress import working
+from dataraft_core.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from dataraft_core.definition.product import Product
+
+
+def retry(
+    run_id: Annotated[str | None, Argument(metavar="RUN_ID", help="The run, as `status` lists it.")] = None,
+    assume: Annotated[
+        list[str] | None,
+        Option(metavar="PORT=OUTCOME", help="Settle a port whose outcome is unknown as `published` or `failed`."),
+    ] = None,
+    abandon: Annotated[bool, Option("--abandon", help="Give the run up. Ports that have its rows keep them.")] = False,
+    catalogs: Annotated[bool, Option("--catalogs", help="Send catalogs the records that they missed.")] = False,
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Finish a publication that stopped at a port, without reading its source again."""
+    with shell_for(file, as_json) as shell:
+        if bool(run_id) == catalogs or (catalogs and (assume or abandon)):
+            raise DefinitionError("Give either a run id or --catalogs. `dataraft status` lists the unfinished runs.")
+        if assume and abandon:
+            raise DefinitionError("Give --assume or --abandon, not both.")
+        if not run_id:
+            _resend(shell)
+        elif abandon:
+            _abandon(shell, run_id)
+        else:
+            product = _owner(shell, run_id)
+            assumed = {port: outcome for port, _, outcome in (text.partition("=") for text in assume or ())}
+            with working(shell, product.id) as progress:
+                result = dr.retry_ports(product, run_id, assume=assumed, progress=progress, **shell.run_options)
+            conclude(shell, result)
+
+
+def _owner(shell: Shell, run_id: str) -> "Product":
+    from dataraft_core.api.run import settings_for
+    from dataraft_core.definition.product import safe_name
+    from dataraft_core.execution.journal import Journal
+
+    for product in map(shell.project.product, shell.project.products):
+        if Journal.load(settings_for(product).workdir, product.id, safe_name(run_id)):
+            return product
+    raise DefinitionError(
+        f"No product has a publication {run_id!r} in its workdir. `dataraft status` lists the unfinished runs. "
+        "A run that was blocked, or that stopped before its first port, is simply run again."
+    )
+
+
+def _abandon(shell: Shell, run_id: str) -> None:
+    product = _owner(shell, run_id)
+    if not any(run["run_id"] == run_id for run in dr.unfinished_runs(product)):
+        raise DefinitionError(f"Run {run_id} of {product.id} is over, so there is nothing to abandon.")
+    dr.abandon(product, run_id)
+    shell.answer({"product": product.id, "run_id": run_id, "status": "abandoned"})
+    shell.show(f"Run {run_id} of {product.id} is abandoned. Ports that have its rows keep them.")
+
+
+def _resend(shell: Shell) -> None:
+    with working(shell, "catalogs"):
+        products = map(shell.project.product, shell.project.products)
+        pending = {product.id: dr.resend_catalogs(product) for product in products if product.catalogs}
+    left = [f"{id}: {count:,} still pending" for id, count in pending.items() if count]
+    shell.code = Exit.PARTIAL if left else Exit.OK
+    shell.answer({"pending": pending})
+    shell.show(*left or ["No catalog record is pending."])
