@@ -113,8 +113,9 @@ def _headline(result: "Result") -> str:
         return f", {result.rows_read:,} rows read, {cause * bool(rejected and broken)}nothing written"
     passed = sum(check.status == "passed" for check in result.checks.values())
     aside = f" ({result.rows_read - result.rows:,} set aside)" * (result.rows_read > result.rows)
+    unwritten = ", nothing written" * (result.status == "completed" and bool(result.definition.outputs))
     unvalidated = ", no contract" * (result.definition.contract is None)
-    return f", {result.rows:,} rows{aside}, {passed} of {len(result.checks)} checks passed{unvalidated}"
+    return f", {result.rows:,} rows{aside}, {passed} of {len(result.checks)} checks passed{unvalidated}{unwritten}"
 
 
 def _failing_rows(result: "Result", reword: Reword) -> Iterator[RenderableType]:

@@ -141,6 +141,7 @@ def test_a_contract_changes_only_with_its_version_and_old_partitions_read_new_co
     ):
         with pytest.raises(dr.LakeError, match=message):
             dr.run(product.replace(contract=contract), data)
+    assert dr.unfinished_runs(product) == []
     release = dr.run(product.replace(contract=wider.replace(version="2")), data).release
     assert release.collect()["at"].to_pylist() == [None, datetime(2026, 1, 1)]
     assert by_deltalake(release).sort_by("id").to_pylist() == release.collect().to_pylist()
