@@ -13,8 +13,9 @@ from dataraft_core.errors import DefinitionError, refuse
 from dataraft_core.execution.plan import needs_releases, wiring_problems
 from dataraft_dagster.checks import SLA, CheckGroup, check_groups
 from dataraft_dagster.config import ProductConfig
-from dataraft_dagster.names import clashes, plain_name
-from dataraft_dagster.translator import PORT, PRODUCT, RESOURCE_KEY, DagsterDataRaftTranslator, ProductId, ports_of
+from dataraft_dagster.label import PORT, PRODUCT, ProductId
+from dataraft_dagster.names import RESOURCE_KEY, clashes, op_name, plain_name
+from dataraft_dagster.translator import DagsterDataRaftTranslator, ports_of
 from dataraft_dagster.upstream import alone
 
 _SLA_CHECK = CheckGroup(SLA, (), "The business date was first published by its deadline.", blocking=False)
@@ -78,7 +79,7 @@ def dataraft_assets(
 
 def build_product_assets(product: Product, **options: Any) -> dg.AssetsDefinition:
     """The product's assets, which need only the resource `dataraft`. The options are those of `dataraft_assets`."""
-    return dataraft_assets(product=product, **{"name": plain_name(product.id), **options})(_run)
+    return dataraft_assets(product=product, **{"name": op_name(product.id), **options})(_run)
 
 
 def _run(context: dg.AssetExecutionContext) -> Iterator[Any]:

@@ -9,6 +9,7 @@ import dagster as dg
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.errors import refuse
+from dataraft_core.execution.report import standing
 from dataraft_core.execution.result import Result
 from dataraft_core.gate.check import VALUE_CONSTRAINTS, Check, promises
 from dataraft_dagster.names import clashes, plain_name
@@ -84,6 +85,7 @@ def gate_outcome(group: CheckGroup, result: Result, show_values: bool) -> dict[s
 
 def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
     """The fields that an `sla` check's result and its runless evaluation share."""
+    due = f"{verdict.deadline:%Y-%m-%d %H:%M} UTC"
     metadata = {
         "status": verdict.status,
         "business_date": str(verdict.business_date),
@@ -94,7 +96,7 @@ def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
         "check_name": SLA,
         "passed": verdict.status in ("met", "not_due"),
         "severity": dg.AssetCheckSeverity.ERROR if verdict.status == "missing" else dg.AssetCheckSeverity.WARN,
-        "description": f"{verdict.business_date}: {verdict.status}. Due at {verdict.deadline:%Y-%m-%d %H:%M} UTC.",
+        "description": f"{verdict.business_date}: {standing(verdict).plain}. Due at {due}.",
         "metadata": {name: dg.MetadataValue.text(value) for name, value in metadata.items()},
     }
 

@@ -1,5 +1,6 @@
 """A project file as Dagster definitions, directly or as a component."""
 
+import functools
 import os
 from typing import Any
 
@@ -21,9 +22,14 @@ def definitions_from_project(
         list(project.products.values()),
         dbt=DbtBinding(project.dbt, project.dbt_sources) if project.dbt else None,
         metrics=list(project.metrics.values()),
-        # Each product of a YAML file carries its workdir, which one set here would override.
-        **{"resource": DataRaftResource(lake=project.lake, evidence=project.evidence), **options},
+        **{"resource": _resource(project.lake, project.evidence), **options},
     )
+
+
+@functools.cache
+def _resource(lake: str, evidence: str | None) -> DataRaftResource:
+    """One object for the same places, so that projects can be merged. Their products carry their own workdir."""
+    return DataRaftResource(lake=lake, evidence=evidence)
 
 
 class DataRaftComponent(dg.Component, dg.Model, dg.Resolvable):
@@ -31,6 +37,7 @@ class DataRaftComponent(dg.Component, dg.Model, dg.Resolvable):
 
     # The products are not attributes, because Dagster's YAML reader would turn `NO` and `1.10` into False and 1.1.
     file: str = Field(default="dataraft.yaml", description="The project file, relative to the component's folder.")
+    name: str | None = Field(default=None, description="A prefix for sensors and jobs, which a second component needs.")
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        return definitions_from_project(context.path / self.file)
+        return definitions_from_project(context.path / self.file, name=self.name)

@@ -15,8 +15,8 @@ from dataraft_core.definition.release import Release
 from dataraft_core.errors import DataRaftError, NoReleaseError
 from dataraft_dagster.dbt import DbtBinding, model_key
 from dataraft_dagster.failures import forbid_run_retries
-from dataraft_dagster.names import plain_name
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+from dataraft_dagster.names import RESOURCE_KEY, plain_name
+from dataraft_dagster.translator import DagsterDataRaftTranslator
 
 _ID = "dagster_dbt/unique_id"
 

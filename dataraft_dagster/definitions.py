@@ -13,18 +13,23 @@ from dataraft_core.metrics.metric import Metric
 from dataraft_dagster.assets import build_product_assets
 from dataraft_dagster.dbt import DbtBinding, build_dbt_assets, model_key
 from dataraft_dagster.metrics import build_metric_assets
-from dataraft_dagster.names import clashes, plain_name
+from dataraft_dagster.names import RESOURCE_KEY, clashes, op_name
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.runs import refuse_unsafe_executor
 from dataraft_dagster.sensors.releases import release_sensor
 from dataraft_dagster.sensors.sla import Alert, sla_sensor
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator, kind_of, ports_of
+from dataraft_dagster.staleness import with_staleness
+from dataraft_dagster.translator import DagsterDataRaftTranslator, kind_of, ports_of
 from dataraft_dagster.upstream import alone
+
+_DEFAULT_RESOURCE = DataRaftResource()
+"""Dagster merges two sets of definitions only if they have the very same resource."""
 
 
 def build_definitions(
     products: Product | Sequence[Product],
     *,
+    name: str | None = None,
     dbt: DbtBinding | None = None,
     metrics: Sequence[Metric] = (),
     resource: DataRaftResource | None = None,
@@ -39,7 +44,8 @@ def build_definitions(
     """Assets for the products and for all that they need, with sensors for SLAs and for releases made outside Dagster.
 
     dbt, the products made from it, and metrics form the job `analytics`, which a sensor starts after new releases. In
-    a run of their own, they build on the published dates even when another date is blocked.
+    a run of their own, they build on the published dates even when another date is blocked. `name` goes before
+    the names of that job and of the sensors, so that the result can be merged with another.
     """
     refuse_unsafe_executor(executor)
     translator = translator or DagsterDataRaftTranslator()
@@ -52,7 +58,9 @@ def build_definitions(
         for metric in metrics
     ]
 
-    refuse(_conflicts(every, translator))
+    prefix = f"{name}_" if name else ""
+    job_name = f"{prefix}analytics" if dbt or metrics else None
+    refuse(_conflicts(every, job_name, translator))
     built = [
         build_product_assets(product, translator=translator, retry_policy=retry_policy) for product in every.values()
     ]
@@ -60,29 +68,34 @@ def build_definitions(
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
 
     running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}
-    watchers = [release_sensor(list(every.values()), name="dataraft_releases", **running)] if every else []
+    watchers = [release_sensor(list(every.values()), name=f"{prefix}dataraft_releases", **running)] if every else []
     if on_alert or any(output.sla for product in every.values() for output in product.outputs.values()):
-        watchers.append(sla_sensor(list(every.values()), on_alert, **running))
+        watchers.append(sla_sensor(list(every.values()), on_alert, name=f"{prefix}dataraft_sla", **running))
     jobs = []
-    if analytics:
+    if job_name:
         derived = _made_from_dbt(every.values())
         members = [*analytics, *(asset for product, asset in zip(every, built, strict=True) if product in derived)]
-        jobs.append(dg.define_asset_job("analytics", dg.AssetSelection.assets(*members)))
+        jobs.append(dg.define_asset_job(job_name, dg.AssetSelection.assets(*members)))
         ids = dict.fromkeys(part if isinstance(part, str) else part.id for part in bound)
         if feeding := [every[product] for product in ids if product not in derived]:
-            watchers.append(release_sensor(feeding, jobs[0], latest_only=True, name="analytics_on_release", **running))
+            watchers.append(
+                release_sensor(feeding, jobs[0], latest_only=True, name=f"{job_name}_on_release", **running)
+            )
     return dg.Definitions(
-        assets=[*built, *analytics, *assets],
+        assets=[*with_staleness([*built, *analytics], every.values(), translator), *assets],
         jobs=jobs,
         sensors=[*watchers, *sensors],
-        resources={RESOURCE_KEY: resource or DataRaftResource(), **(resources or {})},
+        resources={RESOURCE_KEY: resource or _DEFAULT_RESOURCE, **(resources or {})},
         executor=executor,
     )
 
 
-def _conflicts(products: Mapping[str, Product], translator: DagsterDataRaftTranslator) -> Iterator[str]:
+def _conflicts(
+    products: Mapping[str, Product], job: str | None, translator: DagsterDataRaftTranslator
+) -> Iterator[str]:
     """What no product shows by itself: a name or a port's address that another one has too."""
-    yield from clashes((plain_name(name), f"the product {name}") for name in products)
+    ops = [(op_name(name), f"the product {name}") for name in products]
+    yield from clashes([(job, "the job of dbt and metrics, which takes a prefix from name="), *ops])
     yield from clashes(
         (translator.key_of(product, port), f"the port {port} of {product.id}")
         for product in products.values()

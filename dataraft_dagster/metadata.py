@@ -9,7 +9,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.types import type_name
 from dataraft_core.execution.describe import lineage_of
 from dataraft_core.execution.result import Receipt, Result
-from dataraft_dagster.translator import table_lineage
+from dataraft_dagster.columns import table_lineage
 
 STATUS, RUN = "dataraft/status", "dataraft/run_id"
 
@@ -39,9 +39,24 @@ def release_metadata(release: Release) -> dict[str, Any]:
     found = {"release": release.id, "dagster/uri": release.uri, "dagster/row_count": release.rows, RUN: release.run_id}
     found |= {"validation": record["validation"], "digest": record["digest"]}
     found |= {"dagster/partition_row_count": record["rows"]} if record["partition_by"] else {}
-    return found | {
+    found |= {
         name: dg.MetadataValue.json(record[name]) for name in ("rollback", "waivers", "inputs") if record.get(name)
     }
+    return decisions(record) | found
+
+
+def decisions(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Who rolled back or waived, and why, as text: the UI keeps JSON behind a click."""
+    found = {}
+    if rollback := record.get("rollback"):
+        found["rolled_back"] = f"to {rollback['to']} by {rollback['by']}: {rollback['reason']}"
+    if waivers := record.get("waivers"):
+        found["waived"] = "; ".join(dict.fromkeys(map(_waiver, waivers)))
+    return found
+
+
+def _waiver(waiver: Mapping[str, Any]) -> str:
+    return f"{', '.join(waiver['checks'])} by {waiver['by']}: {waiver['reason']}"
 
 
 def run_metadata(result: Result) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Metrics and frozen reports as assets in the group `metrics`, downstream of the products that they measure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -15,8 +15,8 @@ from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.metrics.report import Report, freeze_report, list_reports, read_report, verify_report
 from dataraft_core.metrics.selection import Selection
-from dataraft_dagster.names import plain_name
-from dataraft_dagster.translator import RESOURCE_KEY, DagsterDataRaftTranslator
+from dataraft_dagster.names import RESOURCE_KEY, plain_name
+from dataraft_dagster.translator import DagsterDataRaftTranslator
 
 GROUP = "metrics"
 Day = date | str
@@ -52,18 +52,22 @@ def build_report_assets(
     lake: Lake | None = None,
     between: tuple[Day, Day] | None = None,
     at: Day | None = None,
+    allow_gaps: bool = False,
     translator: DagsterDataRaftTranslator | None = None,
 ) -> dg.AssetsDefinition:
     """The asset `reports/<name>`. Its first materialization freezes the report, and later ones verify it.
 
     Flows are measured over `between`, and stocks at `at`; either stands in for the other, a period by its last date.
-    The lake is by default that of the first metric's product.
+    The lake is by default that of the first metric's product. Missing dates are refused unless `allow_gaps`.
     """
     asked = [(metric, _product_of(metric), _selection(metric, between, at)) for metric in one_or_many(metrics)]
     refuse(
         f"{metric.name} is not approved, so it cannot be frozen." for metric, _, _ in asked if not metric.approved_by
     )
-    refuse([f"The report {safe_name(name)} needs at least one metric."] * (not asked))
+    if not asked:
+        raise DefinitionError(f"The report {name} needs at least one metric.")
+    keys = translator or DagsterDataRaftTranslator()
+    inputs = {product.id: keys.key_of(product) for _, product, _ in asked}
 
     def compute(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
         resource = context.resources.dataraft
@@ -72,17 +76,17 @@ def build_report_assets(
             raise DefinitionError(f"The report {name} is kept in a lake, but {asked[0][1].id} is not published to one.")
         if name not in list_reports(home):
             figures = [measure_selection(metric, resource.release(context, of), part) for metric, of, part in asked]
-            return _report_result(freeze_report(home, name, figures))
+            return _report_result(freeze_report(home, name, figures, allow_gaps=allow_gaps), inputs)
         if findings := verify_report(home, name).findings:
             raise MetricError("\n- ".join([f"The report {name} does not verify:", *findings]))
         report = read_report(home, name)
         frozen = {_question(each.metric, each.selection) for each in report.measurements}
         if frozen != {_question(metric, selection) for metric, _, selection in asked}:
             raise DefinitionError(f"The report {name} was frozen with other metrics or dates. Use a new name.")
-        return _report_result(report)
+        return _report_result(report, inputs)
 
     spec = dg.AssetSpec(
-        ["reports", plain_name(name)], description=f"Frozen: {', '.join(each[0].name for each in asked)}."
+        ["reports", plain_name(safe_name(name))], description=f"Frozen: {', '.join(each[0].name for each in asked)}."
     )
     return _asset(spec, [product for _, product, _ in asked], translator, compute)
 
@@ -125,9 +129,13 @@ def _plotted(figure: Measurement) -> int | float:
     return figure.value if isinstance(figure.value, int) else float(figure.value)
 
 
-def _report_result(report: Report) -> dg.MaterializeResult[Any]:
+def _report_result(report: Report, keys: Mapping[str, dg.AssetKey]) -> dg.MaterializeResult[Any]:
+    metadata: dict[str, Any] = {f"value/{each.metric.name}": _plotted(each) for each in report.measurements}
+    if report.gaps:
+        metadata["gaps"] = " ".join(report.gaps)
+    metadata |= {f"input/{product}": dg.MetadataValue.asset(key) for product, key in keys.items()}
     inputs = [{key: entry[key] for key in ("layer", "product", "release")} for entry in report.releases]
-    metadata: dict[str, Any] = {f"value/{each.metric.name}": _plotted(each) for each in report.measurements} | {
+    metadata |= {
         "dagster/uri": report.uri,
         "frozen_at": report.frozen_at.isoformat(),
         "inputs": dg.MetadataValue.json(inputs),

@@ -6,11 +6,12 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError
-from dataraft_core.execution.journal import Journal
+from dataraft_core.execution.journal import Journal, unfinished_ids
 from dataraft_core.execution.plan import needs_releases
+from dataraft_core.execution.settings import Settings
 from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.lock import locked
-from dataraft_dagster.runs import run_id_for
+from dataraft_dagster.runs import DAGSTER_RUN, run_id_for
 
 FORMAT = 1
 
@@ -41,3 +42,13 @@ def journal_of(product: Product, ancestry: Sequence[str], workdir: Workdir) -> J
     """The publication that the run, or one that it resumes, began. A blocked delivery leaves none to resume."""
     journals = (Journal.load(workdir, product.id, run_id_for(run_id, product.id)) for run_id in ancestry)
     return next((journal for journal in journals if journal and (journal.finished or journal.retained)), None)
+
+
+def unfinished_run(product: Product, settings: Settings) -> str | None:
+    """A Dagster run that began to publish the business date and still waits for a retry."""
+    day = str(settings.business_date) if settings.business_date else None
+    for run_id in unfinished_ids(settings.workdir, product.id):
+        journal = Journal.load(settings.workdir, product.id, run_id)
+        if journal and journal.provenance["business_date"] == day and DAGSTER_RUN in journal.provenance:
+            return journal.provenance[DAGSTER_RUN]
+    return None

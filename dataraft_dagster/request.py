@@ -17,8 +17,8 @@ from dataraft_core.execution.plan import date_users
 from dataraft_core.execution.settings import Settings
 from dataraft_dagster.checks import SLA
 from dataraft_dagster.config import ProductConfig
-from dataraft_dagster.runs import run_id_for
-from dataraft_dagster.translator import PORT, PRODUCT, ProductId
+from dataraft_dagster.label import PORT, PRODUCT, ProductId
+from dataraft_dagster.runs import DAGSTER_RUN, run_id_for
 
 if TYPE_CHECKING:
     from dataraft_dagster.resource import DataRaftResource
@@ -80,7 +80,7 @@ class Request:
             run_id=run_id_for(run_id, self.product.id),
             ports=self.ports,
             waivers=(Waiver(**waiver.model_dump()),) if waiver else (),
-            note={"dagster_run_id": run_id},
+            note={DAGSTER_RUN: run_id},
         )
 
     @functools.cached_property

@@ -21,11 +21,11 @@ from dataraft_core.execution.settings import Settings
 from dataraft_core.execution.workdir import Workdir
 from dataraft_dagster.config import ProductConfig
 from dataraft_dagster.failures import discreet
+from dataraft_dagster.label import product_of
 from dataraft_dagster.releases import bound_release
 from dataraft_dagster.request import Request
 from dataraft_dagster.runs import ancestry
 from dataraft_dagster.step import run_step
-from dataraft_dagster.translator import product_of
 from dataraft_dagster.upstream import FirstPort, alone
 
 

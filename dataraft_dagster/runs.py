@@ -7,6 +7,8 @@ import dagster as dg
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError
 
+DAGSTER_RUN = "dagster_run_id"
+"""The entry of a publication's provenance that names the run which began it."""
 _FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 
 
@@ -26,6 +28,15 @@ def run_id_for(dagster_run_id: str, product: str) -> str:
     return f"{dagster_run_id}-{digest_of(product)[:6]}"
 
 
+def claim_resume(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
+    """Keep a "re-execute all" of this run from inheriting the sign of a resume.
+
+    A resume repeats an asset that has a waived check, so the selections of the two cannot tell them apart.
+    """
+    if run.tags.get(_FROM_ASSET_FAILURE) == "true":
+        instance.add_run_tags(run.run_id, {_FROM_ASSET_FAILURE: run.run_id})
+
+
 def refuse_unsafe_executor(executor: Any) -> None:
     if "dask" in getattr(executor, "name", ""):
         raise DefinitionError(
@@ -40,9 +51,9 @@ def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInst
         return False
     if "dagster/is_resume_retry" in run.tags or "dagster/retry_number" in run.tags:
         return True
-    if _FROM_ASSET_FAILURE in run.tags:
+    if run.tags.get(_FROM_ASSET_FAILURE) in ("true", run.run_id):
         # This tag is inherited, so it also stands on a "re-execute all" of such a resume.
-        return _FROM_ASSET_FAILURE not in parent.tags or not _repeats_finished_assets(run, parent, instance)
+        return parent.tags.get(_FROM_ASSET_FAILURE) != "true" or not _repeats_finished_assets(run, parent, instance)
     # `ReexecutionOptions.from_failure` sets no tag, but its plan builds on the parent's.
     known = (
         instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).initial_known_state

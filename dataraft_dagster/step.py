@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from dataraft_core.api.overrides import with_inputs
-from dataraft_core.api.records import sla_status
 from dataraft_core.api.released import replayed
 from dataraft_core.api.shorthand import resolved, with_parts
 from dataraft_core.definition.product import Product
@@ -65,8 +64,7 @@ def _rechecked(request: Request, report: Reporter) -> Reports:
         result = last.result
         if result.checks:
             yield from report.gate(result)
-    standing = sla_status(product, day, execution=request.resource.execution_of(product)) if day else {}
-    yield from report.sla({port: verdict for port, verdict in standing.items() if port not in request.ports})
+    yield from report.standing(product.outputs.keys() - request.ports)
     return result
 
 

@@ -3,14 +3,13 @@
 import functools
 import re
 import warnings
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core.api.shorthand import as_target
-from dataraft_core.definition.lineage import Lineage, column_lineage
+from dataraft_core.definition.lineage import column_lineage
 from dataraft_core.definition.port import Daily
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, is_path
@@ -19,29 +18,11 @@ from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.plan import graph
 from dataraft_dagster.checks import CheckGroup
+from dataraft_dagster.columns import declared_columns, table_lineage
 from dataraft_dagster.dbt import model_key
+from dataraft_dagster.names import unreserved
 
-RESOURCE_KEY = "dataraft"
-PRODUCT, PORT = "dataraft/product", "dataraft/port"
 _KINDS = {"lake": "deltalake", "jsonlines": "json", "rds": "r", "postgresql": "postgres"}
-
-
-class ProductId(str):
-    """A product's id that remembers the product, so that an asset's metadata reads well and leads back to it."""
-
-    product: Product
-    input_keys: Mapping[str, dg.AssetKey]
-
-    @classmethod
-    def of(cls, product: Product, input_keys: Mapping[str, dg.AssetKey]) -> "ProductId":
-        name = cls(product.id)
-        name.product, name.input_keys = product, input_keys
-        return name
-
-
-def product_of(metadata: Mapping[str, Any] | None) -> Product | None:
-    value = (metadata or {}).get(PRODUCT)
-    return getattr(getattr(value, "value", value), "product", None)
 
 
 def ports_of(product: Product) -> list[str]:
@@ -61,7 +42,7 @@ class DagsterDataRaftTranslator:
             metadata["dagster/code_references"] = _code_reference(*product.defined_at)
         if product.contract:
             metadata |= {
-                "dagster/column_schema": _declared_columns(product),
+                "dagster/column_schema": declared_columns(product.contract),
                 "contract_version": product.contract.version,
             }
         if lineage := self.column_lineage(product, port):
@@ -69,7 +50,7 @@ class DagsterDataRaftTranslator:
         owner = product.owner or (product.contract and product.contract.owner)
         description = product.description or (product.contract.description if product.contract else None)
         return dg.AssetSpec(
-            f"{product.id}_{port}" if place else product.id,
+            f"{product.id}_{port}" if place else unreserved(product.id),
             deps=deps,
             description=f"The port {port} of {product.id}." if place else description,
             group_name="products",
@@ -139,31 +120,6 @@ class DagsterDataRaftTranslator:
                 same_date = isinstance(part, Product) and part.daily and product.daily
                 deps[key] = dg.AssetDep(key, partition_mapping=dg.IdentityPartitionMapping() if same_date else None)
         return list(deps.values())
-
-
-def table_lineage(lineage: Lineage, keys: Mapping[str, dg.AssetKey]) -> dg.TableColumnLineage | None:
-    deps = {
-        column: [dg.TableColumnDep(keys[name], origin) for name, origin in origins if name in keys]
-        for column, origins in lineage.items()
-    }
-    return (
-        dg.TableColumnLineage({column: found for column, found in deps.items() if found})
-        if any(deps.values())
-        else None
-    )
-
-
-def _declared_columns(product: Product) -> dg.TableSchema:
-    assert product.contract
-    columns = []
-    for name, column in product.contract.columns.items():
-        options = ("min", "max", "allowed", "pattern", "min_length", "max_length")
-        other = [f"{option}: {getattr(column, option)}" for option in options if getattr(column, option) is not None]
-        constraints = dg.TableColumnConstraints(
-            not column.required, column.unique, other + ["key"] * (name in product.contract.key)
-        )
-        columns.append(dg.TableColumn(name, column.type, column.description, constraints))
-    return dg.TableSchema(columns)
 
 
 def _code_reference(path: str, line: int) -> dg.CodeReferencesMetadataValue:

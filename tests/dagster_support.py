@@ -1,6 +1,8 @@
 """Running a code location in this process, and reading what Dagster recorded."""
 
 import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver, StaleStatus
+from dagster._core.loader import LoadingContextForTest
 
 import dataraft_dagster as drd
 
@@ -11,6 +13,7 @@ class Location:
     def __init__(self, products, instance=None, **options):
         self.defs = drd.build_definitions(products, **options)
         self.instance = instance or dg.DagsterInstance.ephemeral()
+        self.cursors = {}
 
     def run(self, *keys, day=None, config=None, selection=None, tags=None):
         selection = selection or (dg.AssetSelection.assets(*keys) if keys else dg.AssetSelection.all())
@@ -21,15 +24,23 @@ class Location:
         )
 
     def tick(self, name):
-        """Evaluate a sensor as the daemon would, keeping its cursor."""
-        cursors = self.__dict__.setdefault("cursors", {})
+        """Evaluate a sensor as the daemon would, storing its events and then its cursor."""
         repository = self.defs.get_repository_def()
         with dg.build_sensor_context(
-            self.instance, cursors.get(name), repository_def=repository, resources=self.defs.resources
+            self.instance, self.cursors.get(name), repository_def=repository, resources=self.defs.resources
         ) as context:
             outcome = repository.get_sensor_def(name).evaluate_tick(context)
-        cursors[name] = outcome.cursor
+        for event in outcome.asset_events:
+            self.instance.report_runless_asset_event(event)
+        self.cursors[name] = outcome.cursor
         return outcome
+
+    def is_stale(self, key):
+        """What the UI calls unsynced."""
+        resolver = CachingStaleStatusResolver(
+            self.instance, self.defs.resolve_asset_graph(), LoadingContextForTest(self.instance)
+        )
+        return resolver.get_status(dg.AssetKey.from_user_string(key)) == StaleStatus.STALE
 
 
 def materialized(run):
@@ -37,8 +48,17 @@ def materialized(run):
 
 
 def metadata(run, key):
-    (event,) = (e for e in run.get_asset_materialization_events() if e.asset_key == dg.AssetKey(key))
-    return {name: value.value for name, value in event.materialization.metadata.items()}
+    (event,) = (e for e in run.get_asset_materialization_events() if e.asset_key.to_user_string() == key)
+    return values(event.materialization)
+
+
+def values(event):
+    return {name: value.value for name, value in event.metadata.items()}
+
+
+def check_of(run, name):
+    (check,) = (check for check in run.get_asset_check_evaluations() if check.check_name == name)
+    return check
 
 
 def colours(run):

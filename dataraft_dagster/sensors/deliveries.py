@@ -88,10 +88,10 @@ def delivery_sensor(
     name = name or plain_name(f"{product.id}_deliveries")
     target = job or dg.define_asset_job(f"{name}_job", [keys.key_of(product, port) for port in ports_of(product)])
     partitions = keys.spec_of(product).partitions_def
-
+    description = f"Runs {product.id} for each new file, once it has arrived whole."
     workdir = Workdir(product.execution.workdir if product.execution else None)
 
-    @dg.sensor(name=name, target=target, **options)
+    @dg.sensor(name=name, target=target, **{"description": description, **options})
     @discreet(workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}

@@ -1,7 +1,7 @@
 """A sensor over the lake itself, so it sees every release, whoever published it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,14 +10,11 @@ import dagster as dg
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
-from dataraft_core.execution.cache import restore
-from dataraft_core.execution.journal import Journal, unfinished_ids
-from dataraft_core.execution.result import Result
-from dataraft_dagster.checks import check_groups, gate_outcome
-from dataraft_dagster.metadata import release_metadata
 from dataraft_dagster.names import plain_name
 from dataraft_dagster.releases import release_tag
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.instance import has_queued_run
+from dataraft_dagster.sensors.outside import Unfinished, made_outside
 from dataraft_dagster.translator import DagsterDataRaftTranslator
 
 RELEASES_A_TICK = 100
@@ -29,8 +26,7 @@ class _State:
 
     seen: dict[str, tuple[int, str]] = field(default_factory=dict)
     """The version and id of each product's latest release that was handled."""
-    unfinished: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """By product and run id, the ports already reported of a publication outside Dagster that has more to write."""
+    unfinished: Unfinished = field(default_factory=dict)
 
 
 def release_sensor(
@@ -50,9 +46,13 @@ def release_sensor(
     watched: Sequence[Product] = one_or_many(products)
     keys = translator or DagsterDataRaftTranslator()
     name = name or plain_name(f"{watched[0].id}_releases" + (f"_to_{job.name}" if hasattr(job, "name") else ""))
+    description = "Shows releases that were made outside Dagster." if job is None else "Runs after new releases."
 
-    @dg.sensor(name=name, target=job, **options)
+    @dg.sensor(name=name, target=job, **{"description": description, **options})
     def sensor(context: dg.SensorEvaluationContext, dataraft: DataRaftResource) -> dg.SensorResult:
+        # Behind a backfill, each tick would otherwise queue the same build once more.
+        if latest_only and has_queued_run(context, name):
+            return dg.SensorResult(skip_reason="Its last run is still queued, and will read the current releases.")
         state = _State(**json.loads(context.cursor or "{}"))
         new: list[Release] = []
         events: list[Any] = []
@@ -64,7 +64,7 @@ def release_sensor(
                     new += found
                     state.seen[product.id] = (found[-1].version, found[-1].id)
                 if job is None:
-                    events += _made_outside(product, found, state, dataraft, keys)
+                    events += made_outside(context, product, found, state.unfinished, dataraft, keys)
         cursor = json.dumps(asdict(state))
         if job is None:
             return dg.SensorResult(asset_events=events, cursor=cursor)
@@ -99,42 +99,3 @@ def _request(release: Release, dated: bool) -> dg.RunRequest:
 def _is_partitioned(context: dg.SensorEvaluationContext, sensor: dg.SensorDefinition) -> bool:
     job = context.repository_def.get_job(sensor.job_name) if context.repository_def and sensor.job_name else sensor.job
     return getattr(job, "partitions_def", None) is not None
-
-
-def _made_outside(
-    product: Product,
-    releases: Sequence[Release],
-    state: _State,
-    resource: DataRaftResource,
-    keys: DagsterDataRaftTranslator,
-) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
-    """A release comes with its own checks, lest an earlier one's stand for it. Later ports follow as they commit."""
-    reported = state.unfinished.pop(product.id, {})
-    for release in releases:
-        if "dagster_run_id" not in release.provenance:
-            reported[release.run_id] = []
-            key, day = keys.key_of(product), release.provenance["business_date"] if product.daily else None
-            yield _materialization(key, release_metadata(release), day)
-            result = Result(product, release.run_id)
-            restore(result, release.provenance)
-            for group in check_groups(product):
-                yield dg.AssetCheckEvaluation(key, partition=day, **gate_outcome(group, result, show_values=False))
-
-    for run_id, ports in reported.items():
-        workdir = resource.settings(product).workdir
-        # Asked first, so that a run which ends meanwhile is looked at once more.
-        if run_id in unfinished_ids(workdir, product.id):
-            state.unfinished.setdefault(product.id, {})[run_id] = ports
-        if not (journal := Journal.load(workdir, product.id, run_id)):
-            continue
-        details = {"release": journal.ports[journal.port_order[0]].details.get("release")}
-        day = journal.provenance["business_date"] if product.daily else None
-        for port in list(product.outputs)[1:]:
-            if port not in ports and port in journal.ports and journal.ports[port].status == "published":
-                ports.append(port)
-                yield _materialization(keys.key_of(product, port), details, day)
-
-
-def _materialization(key: dg.AssetKey, details: dict[str, Any], day: str | None) -> dg.AssetMaterialization:
-    tags = {"dagster/data_version": details["release"], "dagster/data_version_is_user_provided": "true"}
-    return dg.AssetMaterialization(key, "Published outside Dagster.", details, day, tags)

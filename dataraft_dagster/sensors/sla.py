@@ -13,9 +13,10 @@ from dataraft_core.definition import sla
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product
 from dataraft_core.errors import explain
-from dataraft_dagster.checks import sla_outcome
+from dataraft_dagster.checks import SLA, sla_outcome
 from dataraft_dagster.metadata import RUN, STATUS
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.instance import Evaluations
 from dataraft_dagster.translator import DagsterDataRaftTranslator
 
 FOLLOWED_FOR = timedelta(days=90)
@@ -44,7 +45,7 @@ class _State:
     """Deadlines up to this time have been judged, or passed before the sensor was first started."""
     started: float
     missing: dict[str, int] = field(default_factory=dict)
-    """For each `<product> <port> <date>`, the asset's latest materialization when it was last shown as missing."""
+    """For each `<product> <port> <date>`, the id of the latest `sla` result that the sensor has looked at."""
     observed: dict[str, int] = field(default_factory=dict)
     alerted: list[str] = field(default_factory=list)
     unsent: list[dict[str, Any]] = field(default_factory=list)
@@ -63,12 +64,13 @@ def sla_sensor(
     Only deadlines that pass after the sensor was first started count. An alert whose callback raises is sent again.
     """
     keys = translator or DagsterDataRaftTranslator()
+    description = "Turns the sla check red for a missing date, and raises the alerts."
 
-    @dg.sensor(name=name, **options)
+    @dg.sensor(name=name, **{"description": description, **options})
     def sensor(context: dg.SensorEvaluationContext, dataraft: DataRaftResource) -> dg.SensorResult:
         now = sla.now()
         state = _State(**json.loads(context.cursor)) if context.cursor else _State(now.timestamp(), now.timestamp())
-        tick = _Tick(context, dataraft, keys, state, now)
+        tick = _Tick(context, dataraft, keys, state, now, Evaluations(context))
         for product in one_or_many(products):
             if on_alert:
                 tick.watch_runs(product)
@@ -76,7 +78,7 @@ def sla_sensor(
                 tick.watch_deadlines(product)
         state.judged_until, state.alerted = now.timestamp(), state.alerted[-_REMEMBERED:]
         state.unsent = [alert for alert in state.unsent if on_alert and not _sent(on_alert, Alert(**alert), context)]
-        return dg.SensorResult(asset_events=list(tick.evaluations), cursor=json.dumps(asdict(state)))
+        return dg.SensorResult(asset_events=list(tick.shown), cursor=json.dumps(asdict(state)))
 
     return sensor
 
@@ -88,7 +90,8 @@ class _Tick:
     keys: DagsterDataRaftTranslator
     state: _State
     now: datetime
-    evaluations: list[dg.AssetCheckEvaluation] = field(default_factory=list)
+    evaluations: Evaluations
+    shown: list[dg.AssetCheckEvaluation] = field(default_factory=list)
 
     def watch_runs(self, product: Product) -> None:
         """A step that is blocked, or fails at a port, leaves an observation. Its retries leave more of the same."""
@@ -127,18 +130,16 @@ class _Tick:
 
     def _judge(self, product: Product, port: str, day: date, slot: str) -> None:
         verdict = sla_status(product, day, execution=self.resource.execution_of(product))[port]
-        spec, shown = self.keys.spec_of(product, port), self.state.missing.pop(slot, None)
-        latest = self.context.instance.fetch_materializations(spec.key, limit=1).records
-        newest = latest[0].storage_id if latest else 0
+        spec, seen = self.keys.spec_of(product, port), self.state.missing.pop(slot, None)
         missing, outcome = verdict.status == "missing", sla_outcome(verdict)
+        # A run reports its own date's standing, so a date that is still missing is shown again after it.
+        newest, latest = self.evaluations.latest(dg.AssetCheckKey(spec.key, SLA)) or (seen or 0, None)
+        hidden = latest and newest != seen and (latest.passed or latest.severity != dg.AssetCheckSeverity.ERROR)
         if missing and self.now - verdict.deadline < FOLLOWED_FOR:
             self.state.missing[slot] = newest
-        # A backfill reports its own date's standing, so a date that is still missing is shown again after it.
-        if not missing or shown != newest:
-            self.evaluations.append(
-                dg.AssetCheckEvaluation(spec.key, partition=str(day) if spec.partitions_def else None, **outcome)
-            )
-        if verdict.status == "late" or (missing and shown is None):
+        if not missing or seen is None or hidden:
+            self.shown.append(self.evaluations.new(spec.key, str(day) if spec.partitions_def else None, outcome))
+        if verdict.status == "late" or (missing and seen is None):
             message = f"{product.id} at {port}, {outcome['description']}"
             self.state.unsent.append(
                 asdict(Alert("missing" if missing else "late", product.id, str(day), message, port))

@@ -20,6 +20,30 @@ def test_an_odd_product_id_runs_and_can_be_read(name):
     assert location.run("next", tags=request.tags).success
 
 
+@pytest.mark.parametrize("name", ["input", "class", "config"])
+def test_a_word_that_dagster_reserves_gets_an_underscore(name):
+    product = dr.Product(name, table(kg=[1]), outputs={"lake": "lake", "b": "b.csv"})
+    run = Location([dr.Product("next", product)]).run(config={f"{name}_": {"dry_run": False}})
+    assert (materialized(run), dr.Lake("lake").release(name).rows) == ([f"{name}_", f"{name}_b", "next"], 1)
+
+
+def test_a_product_named_like_the_analytics_job_needs_a_prefix():
+    metrics = [dr.Metric("rows", "count(*)", dr.Product("analytics", table(kg=[1])))]
+    with pytest.raises(dr.DefinitionError, match="name="):
+        drd.build_definitions([], metrics=metrics)
+    dg.Definitions.validate_loadable(drd.build_definitions([], metrics=metrics, name="shop"))
+
+
+def test_named_definitions_can_be_merged():
+    def team(name):
+        product = dr.Product(name, table(kg=[1]))
+        return drd.build_definitions(product, name=name, metrics=[dr.Metric(name, "count(*)", product)], on_alert=print)
+
+    merged = dg.Definitions.merge(team("north"), team("south"))
+    dg.Definitions.validate_loadable(merged)
+    assert len(materialized(merged.resolve_implicit_global_asset_job_def().execute_in_process(QUIET))) == 4
+
+
 @pytest.mark.parametrize(
     "products",
     [

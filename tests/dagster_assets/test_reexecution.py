@@ -10,11 +10,18 @@ from support import file
 import dataraft_core as dr
 import dataraft_dagster as drd
 
+FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
+
 
 def job():
     feed = dr.Database("sqlite:///feed.sqlite", table="feed", mode="append")
     ports = {"lake": "lake", "feed": feed, "partner": "out/p.csv"}
-    product = dr.Product("p", "in.csv", rules={"sign": "kg > 0"}, outputs=ports)
+    product = dr.Product(
+        "p",
+        "in.csv",
+        rules={"sign": "kg > 0", "light": dr.Rule("kg < 50", action="quarantine", threshold=0.5)},
+        outputs=ports,
+    )
 
     @dg.asset(deps=["p_partner"])
     def announced():
@@ -35,6 +42,7 @@ def launch(tmp_path):
             reexecution = options(instance) if options else None
             return dg.execute_job(dg.reconstructable(job), instance, QUIET, tags, reexecution_options=reexecution)
 
+        launch.instance = instance
         yield launch
 
 
@@ -85,5 +93,22 @@ def test_reexecute_all_is_fresh_even_with_the_tag_that_it_inherits_from_a_failed
     for kg in ("1", "2"):
         file("in.csv", "kg", kg)
         options = dg.ReexecutionOptions(run.run_id)
-        run = launch(lambda _, options=options: options, tags={"dagster/is_asset_resume_retry": "true"})
+        run = launch(lambda _, options=options: options, tags={FROM_ASSET_FAILURE: "true"})
+    assert fed() == [1, 2]
+
+
+def test_reexecute_all_is_fresh_after_a_failed_resume_that_repeated_an_amber_asset(launch):
+    """Dagster takes an amber blocking check for a failed one, so "from asset failure" selects every port."""
+
+    def again(run, tags):
+        return launch(lambda _: dg.ReexecutionOptions(run.run_id), tags)
+
+    file("out", "a file where the partner's folder should be")
+    file("in.csv", "kg", "1", "99")
+    run = launch()
+    file("in.csv", "kg", "2", "99")
+    for _ in range(2):
+        run = again(run, {FROM_ASSET_FAILURE: "true"})
+    assert fed() == [1]
+    again(run, {FROM_ASSET_FAILURE: launch.instance.get_run_by_id(run.run_id).tags[FROM_ASSET_FAILURE]})
     assert fed() == [1, 2]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-from dagster_support import Location
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster_support import Location, colours
 from support import Breakable, file, table
 
 import dataraft_core as dr
@@ -81,6 +82,19 @@ def test_no_release_is_skipped_and_each_run_reads_its_own():
     assert location.tick("p_releases").run_requests == []
 
 
+def test_latest_only_queues_no_second_run_and_loses_no_release():
+    product = dr.Product("p", table(kg=[1]), outputs="lake")
+    location = Location([product], metrics=[dr.Metric("rows", "count(*)", product)])
+    dr.run(product)
+    tags = {"dagster/sensor_name": "analytics_on_release"}
+    origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("here"), "defs"), "analytics")
+    queued = dg.DagsterRun("analytics", status=dg.DagsterRunStatus.QUEUED, tags=tags, remote_job_origin=origin)
+    location.instance.add_run(queued)
+    assert location.tick("analytics_on_release").run_requests == []
+    location.instance.report_run_canceled(queued)
+    assert len(location.tick("analytics_on_release").run_requests) == 1
+
+
 def test_a_partitioned_job_gets_the_releases_date():
     product = parcels()
     after = dr.Product("after", product, partition_by=product.daily)
@@ -104,6 +118,18 @@ def test_releases_from_outside_dagster_are_reported_with_who_and_why():
         "withdrawn",
         dg.AssetKey("parcels_partner"),
     )
+
+
+def test_a_date_can_be_released_outside_dagster_again_and_again():
+    product = parcels()
+    location, shown = Location([product]), []
+    for releases in (2, 1):
+        for _ in range(releases):
+            dr.run(product, deliver(DAY, 1), business_date=DAY)
+        events = location.tick("dataraft_releases").asset_events
+        shown += [event for event in events if getattr(event, "check_name", None) == "sign"]
+    assert [check.partition for check in shown] == [DAY, None, None]
+    assert [check.metadata["business_date"].value for check in shown] == [DAY] * 3
 
 
 def test_plain_asset_sensors_and_automation_conditions_work_on_products():
@@ -140,7 +166,8 @@ def test_a_missing_date_goes_red_with_no_run_and_a_backfill_does_not_fool_it(clo
 
     def shown():
         return [
-            (check.partition, check.metadata["status"].value) for check in location.tick("dataraft_sla").asset_events
+            (check.metadata["business_date"].value, check.metadata["status"].value)
+            for check in location.tick("dataraft_sla").asset_events
         ]
 
     clock(4, 7)
@@ -159,6 +186,20 @@ def test_a_missing_date_goes_red_with_no_run_and_a_backfill_does_not_fool_it(clo
         ("missing", DAY, "lake"),
         ("late", DAY, "lake"),
     ]
+
+
+def test_a_blocked_restatement_keeps_its_dates_standing_and_hides_no_missing_date(clock):
+    location = Location([parcels()])
+    clock(3, 7)
+    location.tick("dataraft_sla")
+    deliver("2026-05-03", 1)
+    location.run(day="2026-05-03")
+    clock(4, 9)
+    assert [check.partition for check in location.tick("dataraft_sla").asset_events] == ["2026-05-03", DAY]
+    deliver("2026-05-03", -1)
+    assert colours(location.run(day="2026-05-03"))["sla"] == "green"
+    shown = [[check.description[:19] for check in location.tick("dataraft_sla").asset_events] for _ in range(2)]
+    assert shown == [[f"{DAY}: missing"], []]
 
 
 def test_blocked_and_partial_runs_alert_once_even_if_the_callback_first_fails():
@@ -222,6 +263,7 @@ def test_sensors_can_be_called_directly(clock):
     dr.run(product, business_date=DAY)
     for job in (dg.AssetSelection.assets("next"), dg.define_asset_job("follow", ["next"])):
         assert len(drd.release_sensor(product, job)(dg.build_sensor_context(resources=resources)).run_requests) == 1
+    assert drd.release_sensor(product)(dg.build_sensor_context(resources=resources)).asset_events
     sensor, instance, cursor = drd.sla_sensor(product), dg.DagsterInstance.ephemeral(), None
     for hour in (7, 9):
         clock(5, hour)

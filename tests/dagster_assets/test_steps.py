@@ -143,6 +143,16 @@ def test_consumers_get_a_date_or_the_whole_and_never_rerun_their_upstream():
     assert "has not published 2026-05-01" in failure(location.run("daily", day="2026-05-01")).description
 
 
+def test_a_consumer_of_all_dates_is_stale_after_any_date_is_published():
+    location = Location([dr.Product("whole", parcels(rules={}))])
+    location.run(day=DAY)
+    assert not location.is_stale("whole")
+    location.run("parcels", day=NEXT)
+    assert location.is_stale("whole")
+    for selection in (dg.AssetSelection.groups("products"), dg.AssetSelection.assets("whole").upstream()):
+        assert (location.run(selection=selection, day=NEXT).success, location.is_stale("whole")) == (True, False)
+
+
 def test_all_steps_of_a_run_read_one_release():
     base = dr.Product("base", table(kg=[1]), outputs="lake")
     dr.run(base)

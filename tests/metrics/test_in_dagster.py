@@ -49,6 +49,13 @@ def test_a_report_is_frozen_once_and_verified_from_then_on(lake, revenue, releas
     assert "has changed since it was published" in failure(asset)
 
 
+def test_a_period_with_missing_dates_is_frozen_only_on_request(lake, revenue, release):
+    period = ("2026-05-01", "2026-05-04")
+    assert "2026-05-04" in failure(drd.build_report_assets("may", revenue, between=period))
+    assert dr.list_reports(lake) == []
+    assert "2026-05-04" in metadata(drd.build_report_assets("may", revenue, between=period, allow_gaps=True))["gaps"]
+
+
 def test_mistakes_are_refused_on_loading(revenue):
     with pytest.raises(dr.DefinitionError, match="needs product="):
         drd.build_metric_assets(revenue.replace(product="sales"))
