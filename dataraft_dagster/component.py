@@ -22,7 +22,7 @@ def definitions_from_project(
         list(project.products.values()),
         dbt=DbtBinding(project.dbt, project.dbt_sources) if project.dbt else None,
         metrics=list(project.metrics.values()),
-        **{"resource": _resource(project.lake, project.evidence), **options},
+        **{"resource": project.resource or _resource(project.lake, project.evidence), **options},
     )
 
 

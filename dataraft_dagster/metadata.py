@@ -39,24 +39,11 @@ def release_metadata(release: Release) -> dict[str, Any]:
     found = {"release": release.id, "dagster/uri": release.uri, "dagster/row_count": release.rows, RUN: release.run_id}
     found |= {"validation": record["validation"], "digest": record["digest"]}
     found |= {"dagster/partition_row_count": record["rows"]} if record["partition_by"] else {}
-    found |= {
-        name: dg.MetadataValue.json(record[name]) for name in ("rollback", "waivers", "inputs") if record.get(name)
-    }
-    return decisions(record) | found
+    return found | recorded(record, "rollback", "waivers", "inputs")
 
 
-def decisions(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Who rolled back or waived, and why, as text: the UI keeps JSON behind a click."""
-    found = {}
-    if rollback := record.get("rollback"):
-        found["rolled_back"] = f"to {rollback['to']} by {rollback['by']}: {rollback['reason']}"
-    if waivers := record.get("waivers"):
-        found["waived"] = "; ".join(dict.fromkeys(map(_waiver, waivers)))
-    return found
-
-
-def _waiver(waiver: Mapping[str, Any]) -> str:
-    return f"{', '.join(waiver['checks'])} by {waiver['by']}: {waiver['reason']}"
+def recorded(provenance: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: dg.MetadataValue.json(provenance[name]) for name in names if provenance.get(name)}
 
 
 def run_metadata(result: Result) -> dict[str, Any]:

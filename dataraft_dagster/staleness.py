@@ -19,22 +19,20 @@ def with_staleness(
     assets: Sequence[dg.AssetsDefinition], every: Iterable[Product], translator: DagsterDataRaftTranslator
 ) -> list[dg.AssetsDefinition]:
     """The assets in their order, followed by the virtual ones that they now depend on."""
-    products = {spec.key: spec for spec in map(translator.spec_of, filter(_has_many_dates, every))}
+    products = {translator.key_of(product) for product in every if _has_many_dates(product)}
     views: dict[dg.AssetKey, dg.AssetSpec] = {}
 
     def linked(spec: dg.AssetSpec) -> dg.AssetSpec:
         # An automation condition would wait for the virtual asset, and keeps its own asset current anyway.
         if spec.partitions_def or spec.automation_condition:
             return spec
-        found = {dep.asset_key: _all_dates(products[dep.asset_key]) for dep in spec.deps if dep.asset_key in products}
+        found = {dep.asset_key: _all_dates(dep.asset_key) for dep in spec.deps if dep.asset_key in products}
         views.update(found)
         return spec.merge_attributes(deps=[view.key for view in found.values()]) if found else spec
 
     # Dagster rebuilds each op, and then objects to the metadata that dagster-dbt gave it.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        consumers = [
-            each.map_asset_specs(linked) if each.dependency_keys & products.keys() else each for each in assets
-        ]
+        consumers = [each.map_asset_specs(linked) if products & {*each.dependency_keys} else each for each in assets]
     return [*consumers, *(dg.AssetsDefinition(specs=[view]) for view in views.values())]
 
 
@@ -44,13 +42,13 @@ def _has_many_dates(product: Product) -> bool:
     return not (daily.start and daily.end) or (daily.end - daily.start).days + 1 >= _TOO_MANY
 
 
-def _all_dates(product: dg.AssetSpec) -> dg.AssetSpec:
-    *prefix, name = product.key.path
+def _all_dates(product: dg.AssetKey) -> dg.AssetSpec:
+    *prefix, name = product.path
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         return dg.AssetSpec(
             ["releases", *prefix, f"{name}_all_dates"],
-            deps=[product.key],
+            deps=[product],
             description=f"The current release of {name}. Its consumers show as unsynced once any date is published.",
-            group_name=product.group_name,
+            group_name="releases",
             is_virtual=True,
         )

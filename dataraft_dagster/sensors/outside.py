@@ -11,7 +11,7 @@ from dataraft_core.execution.cache import restore
 from dataraft_core.execution.journal import Journal, unfinished_ids
 from dataraft_core.execution.result import Result
 from dataraft_dagster.checks import check_groups, gate_outcome
-from dataraft_dagster.metadata import decisions, release_metadata
+from dataraft_dagster.metadata import recorded, release_metadata
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.runs import DAGSTER_RUN
 from dataraft_dagster.sensors.instance import Evaluations
@@ -49,7 +49,7 @@ def made_outside(
         if not (journal := Journal.load(workdir, product.id, run_id)):
             continue
         details = {"release": journal.ports[journal.port_order[0]].details.get("release")}
-        details |= decisions(journal.provenance)
+        details |= recorded(journal.provenance, "rollback", "waivers")
         day = journal.provenance["business_date"] if product.daily else None
         for port in list(product.outputs)[1:]:
             if port not in ports and port in journal.ports and journal.ports[port].status == "published":

@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from dagster_duckdb import DuckDBResource
-from dagster_support import Location, colours, failure, materialized, metadata
+from dagster_support import QUIET, Location, colours, failure, materialized, metadata
 from support import Counted, Recorder, file, files_here, table
 
 import dataraft_core as dr
@@ -151,6 +151,7 @@ def test_a_consumer_of_all_dates_is_stale_after_any_date_is_published():
     assert location.is_stale("whole")
     for selection in (dg.AssetSelection.groups("products"), dg.AssetSelection.assets("whole").upstream()):
         assert (location.run(selection=selection, day=NEXT).success, location.is_stale("whole")) == (True, False)
+    assert dg.materialize(location.defs.assets, QUIET, resources=location.defs.resources, partition_key=DAY).success
 
 
 def test_all_steps_of_a_run_read_one_release():

@@ -260,8 +260,8 @@ def restatement(day):
     day.at(8, "14:00")
     result = dr.rollback(day.flights, day.frozen, partitions="2013-03-08", by="team:ops", reason="Withdrawn")
     day.location.tick("dataraft_releases")
-    shown = {(day.latest(port)["release"], day.latest(port)["rolled_back"]) for port in PORTS}
-    assert shown == {(result.release.id, f"to {day.frozen.id} by team:ops: Withdrawn")}
+    who = {"to": day.frozen.id, "by": "team:ops", "reason": "Withdrawn"}
+    assert [(shown["release"], shown["rollback"]) for shown in map(day.latest, PORTS)] == [(result.release.id, who)] * 3
     assert (in_each_port("2013-03-08"), in_each_port("2013-06-08")[0]) == ((rows, delay), 779)
     file("alarm")
     run = day.location.run(*ANALYTICS[:2])
