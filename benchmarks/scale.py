@@ -1,7 +1,10 @@
 """How time and memory grow with rows, releases and products, and what a run costs in Dagster."""
 
 import itertools
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from datetime import date, timedelta
@@ -11,6 +14,8 @@ import dataraft_core as dr
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
 from benchmarks.contenders import pandera_polars
 from benchmarks.workloads import DATA, Workload
+
+ROOT = str(Path(__file__).parent.parent)
 
 
 def many_rows():
@@ -121,9 +126,27 @@ def dagster_run():
     return f"{ours:.2f} s, against {theirs:.2f} s with {len(names)} pandera checks: {theirs / ours:.1f} times as fast"
 
 
+def command_line():
+    """`dataraft run` from its start to its exit, imports included."""
+
+    def timed(rows, suffix):
+        def run(folder):
+            source = f"source={str(path)!r}, outputs='lake'"
+            project = f"from benchmarks.workloads import Workload\norders = Workload(0).product.replace({source})\n"
+            (folder / "project.py").write_text(project)
+            command = [Path(sys.executable).with_name("dataraft"), "run", "-f", "project.py"]
+            subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": ROOT}, capture_output=True, check=True)
+
+        path = Workload(rows).path(suffix)
+        return f"{median_seconds(run, 3):.1f} s for {rows:,} rows of {'CSV' if suffix == 'csv' else 'Parquet'}"
+
+    return "; ".join(itertools.starmap(timed, [(10_000, "csv"), (1_000_000, "csv"), (10_000_000, "parquet")]))
+
+
 STUDIES = {
     "100 million rows, Parquet to a release": many_rows,
     "Publishing one day after 1,000 releases": many_releases,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
+    "The command line, to a release": command_line,
 }

@@ -66,13 +66,13 @@ class Reporter:
         causes = [error for error in errors if error and error is not result.failure]
         details = metadata.outcome_metadata(result, status)
         details |= tracebacks(causes, request.settings.workdir, request.resource.show_values)
-        return dg.Failure(f"{result.failure}{self._advice(status)}", details, allow_retries=not blocked)
+        return dg.Failure(f"{result.failure}{self._advice(result)}", details, allow_retries=not blocked)
 
-    def _advice(self, status: str) -> str:
+    def _advice(self, result: Result) -> str:
         request = self.request
-        if status == "partial":
+        if result.unfinished:
             return "\nIn Dagster, re-execute from failure: only the unfinished ports are written."
-        if status == "missing" and (run := unfinished_run(request.product, request.settings)):
+        if result.status == "missing" and (run := unfinished_run(request.product, request.settings)):
             return f"\nRun {run[:8]} is unfinished and has kept its rows. Open it, and re-execute from failure."
         return ""
 

@@ -29,14 +29,10 @@ def gravest(codes: Iterable[Exit]) -> Exit:
     return min(codes, key=_GRAVEST_FIRST.index, default=Exit.OK)
 
 
-def is_unfinished(result: "Result") -> bool:
-    return any(not receipt.finished for receipt in result.ports.values())
-
-
 def code_of_result(result: "Result") -> Exit:
     if result.ok:
         return Exit.OK
-    if any(map(is_unfinished, (result, *result.upstream.values()))):
+    if any(run.unfinished for run in (result, *result.upstream.values())):
         return Exit.PARTIAL
     return {"blocked": Exit.BLOCKED, "missing": Exit.MISSING}.get(result.status, Exit.ERROR)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import dataraft_core as dr
-from dataraft_core.cli.codes import Exit, code_of_result, is_unfinished
+from dataraft_core.cli.codes import Exit, code_of_result
 from dataraft_core.cli.console import Shell, option
 from dataraft_core.errors import UnfitError
 from dataraft_core.execution.report import renderable, status_text
@@ -49,7 +49,7 @@ def tell(shell: Shell, result: "Result") -> None:
             shell.show(renderable(run, shell.reword), "")
     shell.show(renderable(result, shell.reword))
     for run in runs:
-        if is_unfinished(run) and not isinstance(run.error, UnfitError):
+        if run.unfinished and not isinstance(run.error, UnfitError):
             shell.suggest("After the repair, this writes the remaining ports:", "retry", run.run_id)
 
 

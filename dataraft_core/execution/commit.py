@@ -138,14 +138,13 @@ def _stop(result: Result, journal: Journal, context: Context, port: str, error: 
     show_receipts(result, journal)
     failure = wrap(PublishError, f"{result.title} could not be written to the port {port}", error)
     resume = f"After the repair, call retry_ports(product, {result.run_id!r}), or run: dataraft retry {result.run_id}"
-    if isinstance(error, UnfitError) and port == journal.port_order[0]:
-        # No port has the delivery, and none ever will, so there is nothing to keep it for.
+    result.fail("error", failure, error)
+    if not result.unfinished and isinstance(error, UnfitError):
         close(journal, result.definition, context)
         resume = "Then run the product again."
     elif isinstance(error, UnfitError):
         resume = f"Then run the product again, or give this run up with abandon(product, {result.run_id!r})."
     failure.args = (f"{failure}\n{resume}",)
-    result.fail("error", failure, error)
 
 
 def _block_clash(result: Result, clash: KeyClashError) -> None:

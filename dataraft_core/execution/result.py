@@ -13,7 +13,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import ContractError, DataRaftError, QualityError, wrap
+from dataraft_core.errors import ContractError, DataRaftError, QualityError, UnfitError, wrap
 from dataraft_core.execution.printed import Printed
 from dataraft_core.gate.check import Check
 from dataraft_core.gate.findings import Findings
@@ -79,6 +79,14 @@ class Result(Printed):
     @property
     def ok(self) -> bool:
         return self.status in ("completed", "published", "cached")
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the rows are kept for ports that lack them. Those that the first port can never take are not."""
+        waiting = [name for name, receipt in self.ports.items() if not receipt.finished]
+        return bool(waiting) and not (
+            isinstance(self.error, UnfitError) and waiting[0] == next(iter(self.definition.outputs))
+        )
 
     @functools.cached_property
     def digest(self) -> str | None:

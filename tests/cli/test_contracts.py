@@ -92,5 +92,5 @@ def test_a_run_that_no_retry_can_finish_suggests_none(dataraft, deliver):
     deliver(1, 1), dataraft("run -d 2026-05-01")
     edit(("min: 0", "min: 1"))
     answer = dataraft("run -d 2026-05-01")
-    assert (answer.code, "new version" in answer.words, "retry" in answer.words) == (4, True, False)
+    assert (answer.code, "new version" in answer.words, "retry" in answer.words) == (1, True, False)
     assert "retry" not in dataraft("status").words
