@@ -1,7 +1,7 @@
 """Finding repeated 64-bit hashes, one bucket at a time, so that the work fits the cache and the rest may be on disk."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Positions, whole
+from dataraft_core.delivery.pieces import Mask, Positions, whole
 from dataraft_core.delivery.sql import fetch_again
 from dataraft_core.storage.scratch import Scratch
 
@@ -62,13 +62,28 @@ def is_integer(keys: pa.Table) -> bool:
     return keys.num_columns == 1 and pa.types.is_integer(keys.schema.types[0])
 
 
-def repeated_in(runs: Sequence[Run]) -> list[Hashes]:
-    """The hashes that occur more than once, bucket by bucket."""
+def suspicion(runs: Sequence[Run]) -> Callable[[pa.Table], Mask] | None:
+    """If some hash came twice, a test for the keys that have such a hash."""
 
     def in_bucket(index: int) -> Hashes:
         return _repeated(np.concatenate([run.bucket(index) for run in runs]))
 
-    return list(in_parallel(in_bucket, range(len(runs[0].starts) - 1))) if runs else []
+    found = list(in_parallel(in_bucket, range(len(runs[0].starts) - 1))) if runs else []
+    if not any(map(len, found)):
+        return None
+    suspects = np.unique(np.concatenate(found))
+    bits = min(len(suspects).bit_length() + 8, 26)
+    likely, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
+    likely[suspects >> shift] = True
+
+    def is_suspect(keys: pa.Table) -> Mask:
+        hashes = hashes_of(keys)
+        near = likely.take((hashes >> shift).view(np.int64))
+        hashes = hashes[near]
+        near[near] = suspects.take(np.searchsorted(suspects, hashes), mode="clip") == hashes
+        return near
+
+    return is_suspect
 
 
 def _repeated(hashes: Hashes) -> Hashes:

@@ -1,7 +1,7 @@
-"""Finding rows that share a key: collect suspects by counting or hashing, then compare their real values."""
+"""Finding rows that share a key: collect suspects by ticking or hashing, then compare their real values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +10,14 @@ from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import NO_POSITIONS, Mask, MemoryPiece, Positions, as_mask, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch
-from dataraft_core.gate.counters import Counters
-from dataraft_core.gate.hashes import Hashes, Run, hashes_of, is_integer, repeated_in
+from dataraft_core.gate.hashes import Run, hashes_of, is_integer, suspicion
 from dataraft_core.gate.part import without_nan
 from dataraft_core.gate.rows import POSITION
+from dataraft_core.gate.ticks import Ticks
 from dataraft_core.storage.scratch import Scratch
 
-
-@dataclass(frozen=True)
-class _Seen:
-    """The hashes of a part's keys that were not counted and, if there was room, the keys for a second look."""
-
-    run: Run | None
-    keys: MemoryPiece | None
+_Seen = MemoryPiece | Run | None
+"""A part's keys while they wait, or else the hashes of those that could not be ticked."""
 
 
 class Duplicates:
@@ -30,41 +25,31 @@ class Duplicates:
 
     def __init__(self, columns: Sequence[str], rows: int, scratch: Scratch) -> None:
         self._columns, self._rows, self._scratch = columns, rows, scratch
-        self._counters = Counters(rows)
+        self._ticks = Ticks(rows)
 
     def observe(self, table: pa.Table) -> _Seen:
+        """Integers wait while there is room, since ticking is twice as quick when nothing else uses the cache."""
         keys = table.select(self._columns)
-        rest = _complete(keys)[0]
-        if not (is_integer(keys) and rest.num_rows):
-            return _Seen(self._run(rest), None)
-        rest = pa.table({"id": self._counters.count(stored_numbers(whole(rest.column(0))))})
-        keep = not rest.num_rows and self._scratch.spare(keys.nbytes)
-        return _Seen(self._run(rest), MemoryPiece(keys) if keep else None)
+        return MemoryPiece(keys) if is_integer(keys) and self._scratch.spare(keys.nbytes) else self._enter(keys)
 
     def finish(self, notes: Sequence[_Seen], observed: Delivery) -> Positions:
-        held = tuple(note.keys for note in notes if note.keys)
         keys = observed.select(self._columns)
-        keys = Delivery(keys.schema, held) if len(held) == len(notes) else keys
-        if (counted := self._counters.repeated()) is None:
-            found = repeated_in([run for run in keys.map(lambda _, part: self._run(_complete(part)[0])) if run])
-        else:
-            found = [hashes_of(pa.table({"id": counted})), *repeated_in([note.run for note in notes if note.run])]
-        suspects = np.unique(np.concatenate(found))
-        return self._confirmed(keys, suspects) if len(suspects) else NO_POSITIONS
+        waiting = Delivery(keys.schema, tuple(note for note in notes if isinstance(note, MemoryPiece)))
+        runs = [*(note for note in notes if isinstance(note, Run)), *waiting.map(lambda _, part: self._enter(part))]
+        keys = waiting if waiting.rows == keys.rows else keys
+        tests = list(filter(None, [self._ticks.suspicion(keys), suspicion(list(filter(None, runs)))]))
+        return self._confirmed(keys, tests) if tests else NO_POSITIONS
 
-    def _run(self, keys: pa.Table) -> Run | None:
+    def _enter(self, keys: pa.Table) -> Run | None:
+        keys = _complete(keys)[0]
+        if is_integer(keys) and keys.num_rows:
+            keys = pa.table({"id": self._ticks.tick(stored_numbers(whole(keys.column(0))))})
         return Run.of(hashes_of(keys), self._rows, self._scratch) if keys.num_rows else None
 
-    def _confirmed(self, delivery: Delivery, suspects: Hashes) -> Positions:
-        bits = min(len(suspects).bit_length() + 8, 26)
-        likely, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
-        likely[suspects >> shift] = True
-
+    def _confirmed(self, delivery: Delivery, tests: Sequence[Callable[[pa.Table], Mask]]) -> Positions:
         def candidates(start: int, table: pa.Table) -> pa.Table:
             keys, present = _complete(without_nan(table))
-            hashes = hashes_of(keys)
-            near = np.flatnonzero(likely.take((hashes >> shift).view(np.int64)))
-            near = near[suspects.take(np.searchsorted(suspects, hashes[near]), mode="clip") == hashes[near]]
+            near = np.flatnonzero(functools.reduce(np.logical_or, (test(keys) for test in tests)))
             positions = near if present is None else np.flatnonzero(present)[near]
             return keys.take(near).append_column(POSITION, pa.array(positions + start))
 

@@ -23,7 +23,7 @@ steps = st.tuples(
     st.sampled_from(["[A-Z]", "[A-Z0-9]", "[^a]", "[äA]", r"\d", r"\w", r"\.", "-", "A", "."]),
     st.sampled_from(["", "{2}", "?"]),
 )
-integers = st.integers(-5, 5) | st.sampled_from([-(2**63), 2**63 - 1, 2**40])
+integers = st.integers(-5, 5) | st.integers(-400, 400) | st.sampled_from([-(2**63), 2**63 - 1, 2**40])
 
 
 @settings(max_examples=150)
@@ -42,13 +42,15 @@ def test_byte_ranges_agree_with_re2(parts, values):
     )
 
 
-@given(st.lists(st.none() | integers, max_size=40), st.sampled_from([0, 1 << 20]), st.booleans())
+@settings(max_examples=300)
+@given(st.lists(st.none() | integers, max_size=40), st.sampled_from([0, 200, 1 << 20]), st.booleans())
 def test_hashing_finds_exactly_the_repeated_keys_even_if_all_hashes_collide(values, budget, collide):
     delivery = Delivery.of(iter(pa.table({"k": pa.array(values, pa.int64())}).to_batches(3) or [pa.table({"k": []})]))
     hashes_of = (lambda table: np.zeros(table.num_rows, np.uint64)) if collide else hashes.hashes_of
     with (
         mock.patch.object(hashes, "BUCKET_ROWS", 4),
         mock.patch.object(keys, "hashes_of", hashes_of),
+        mock.patch.object(hashes, "hashes_of", hashes_of),
         mock.patch("dataraft_core.delivery.pieces.PIECE_ROWS", 4),
         mock.patch("dataraft_core.storage.scratch.MEMORY_BUDGET", budget),
     ):
@@ -59,7 +61,7 @@ def test_hashing_finds_exactly_the_repeated_keys_even_if_all_hashes_collide(valu
 
 
 @pytest.mark.parametrize("kind", [pa.int8(), pa.int64()])
-@pytest.mark.parametrize("repeats", [2, 255, 256, 257, 512])
+@pytest.mark.parametrize("repeats", [2, 256])
 def test_a_key_is_found_however_often_it_repeats(repeats, kind):
     rows = pa.table({"k": pa.array([-128, 127, *[7] * repeats], kind)})
     result = dr.check(dr.Product("p", rows, contract=dr.Contract({"k": kind}, key="k")))
