@@ -120,6 +120,10 @@ class _Labelled:
     def rows(self) -> int:
         return self.piece.rows
 
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         for rows, load in self.piece.parts([name for name in columns if name not in self.constants], encoded):
             yield rows, functools.partial(self._load, load, rows, columns)

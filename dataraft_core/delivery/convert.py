@@ -80,6 +80,10 @@ class ConvertedPiece:
     def rows(self) -> int:
         return self.piece.rows
 
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         present = [name for name in columns if self.source.get_field_index(name) >= 0]
         for rows, load in self.piece.parts(present, encoded):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -11,14 +12,15 @@ import pyarrow as pa
 from dataraft_core.delivery import frames
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import (
+    PIECE_ROWS,
     FilteredPiece,
     Loader,
     MemoryPiece,
     Piece,
     Positions,
+    fullness,
     hold,
     joined,
-    piece_rows,
     within,
 )
 from dataraft_core.delivery.spelling import Notation
@@ -71,14 +73,19 @@ class Delivery:
             return data
         if (table := frames.as_table(data)) is not None:
             chunks = (pa.Table.from_batches([batch]) for batch in table.to_batches())
-            return cls(table.schema, tuple(map(MemoryPiece, _regrouped(chunks, piece_rows(table.num_columns)))))
+            return cls(table.schema, tuple(map(MemoryPiece, _regrouped(chunks))))
         schema, tables = frames.as_stream(data)
         room = scratch or Scratch()
-        return cls(schema, tuple(hold(table, room) for table in _regrouped(tables, piece_rows(len(schema)))))
+        return cls(schema, tuple(hold(table, room) for table in _regrouped(tables)))
 
     @property
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
+
+    @property
+    def fullness(self) -> float:
+        """How many parts of the usual size it makes."""
+        return fullness(self.rows, len(self.schema), sum(piece.size for piece in self.pieces))
 
     def map(
         self, work: Callable[[int, pa.Table], R], columns: Sequence[str] | None = None, encoded: bool = False
@@ -90,7 +97,7 @@ class Delivery:
         return self.map(lambda _, table: table, columns)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        return (batch for table in self.tables(columns) for batch in table.to_batches())
+        return (batch for table in self.tables(columns) for batch in table.to_batches(PIECE_ROWS))
 
     def reader(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(self._schema_of(columns), self.batches(columns))
@@ -127,16 +134,17 @@ class Delivery:
 
     def parts(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
         """Each part's first position, row count and loader. Small ones are joined, since each has a fixed cost."""
-        start, names, size = 0, self._schema_of(columns).names, piece_rows(len(self.schema))
-        found = ((rows, load) for piece in self.pieces for rows, load in piece.parts(names, encoded) if rows)
-        for group in _gathered(found, lambda part: part[0], size):
-            rows = sum(rows for rows, _ in group)
-            yield (
-                start,
-                rows,
-                group[0][1] if len(group) == 1 else functools.partial(joined, [load for _, load in group]),
-            )
-            start += rows
+        start, names = 0, self._schema_of(columns).names
+        found = (
+            ((rows, load), fullness(rows, len(self.schema), piece.size * rows / piece.rows))
+            for piece in self.pieces
+            for rows, load in piece.parts(names, encoded)
+            if rows
+        )
+        for group in _gathered(found):
+            counts, loaders = zip(*group, strict=True)
+            yield start, sum(counts), loaders[0] if len(group) == 1 else functools.partial(joined, loaders)
+            start += sum(counts)
 
     def _schema_of(self, columns: Sequence[str] | None) -> pa.Schema:
         if columns is None:
@@ -149,24 +157,24 @@ class Delivery:
         return pa.concat_tables(list(tables) or [self._schema_of(columns).empty_table()])
 
 
-def _regrouped(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """The same rows in tables of about `size` rows."""
+def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows in tables of about the usual size."""
 
-    def slices(table: pa.Table) -> Iterator[pa.Table]:
-        even = -(-table.num_rows // -(-table.num_rows // size))
-        return (table.slice(start, even) for start in range(0, table.num_rows, even))
+    def slices(table: pa.Table) -> Iterator[tuple[pa.Table, float]]:
+        count = math.ceil(weight := fullness(table.num_rows, table.num_columns, table.nbytes))
+        even = math.ceil(table.num_rows / count)
+        return ((table.slice(start, even), weight / count) for start in range(0, table.num_rows, even))
 
-    small = (part for table in tables if table.num_rows for part in slices(table))
-    return map(pa.concat_tables, _gathered(small, len, size))
+    return map(pa.concat_tables, _gathered(part for table in tables if table.num_rows for part in slices(table)))
 
 
-def _gathered(items: Iterable[T], rows: Callable[[T], int], size: int) -> Iterator[list[T]]:
-    """Consecutive items, in groups of at least half of `size` rows."""
-    group, count = [], 0
-    for item in items:
+def _gathered(weighed: Iterable[tuple[T, float]]) -> Iterator[list[T]]:
+    """Consecutive items, in groups that are at least half full."""
+    group, total = [], 0.0
+    for item, weight in weighed:
         group.append(item)
-        if (count := count + rows(item)) * 2 >= size:
+        if (total := total + weight) >= 0.5:
             yield group
-            group, count = [], 0
+            group, total = [], 0.0
     if group:
         yield group

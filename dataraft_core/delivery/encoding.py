@@ -1,6 +1,7 @@
 """Deliveries as Parquet files."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,11 +12,11 @@ import pyarrow.parquet as pq
 from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Piece, decoded, piece_rows
+from dataraft_core.delivery.pieces import Piece, decoded
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-FILE_ROWS = 1 << 21
+FILE_PARTS = 8
 _FEW_FILES = 16
 
 
@@ -29,13 +30,13 @@ def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
 def has_fit_files(delivery: Delivery) -> bool:
     """Many tiny files would slow every reader."""
     count = len(delivery.files)
-    return 0 < count <= max(_FEW_FILES, 8 * delivery.rows // piece_rows(len(delivery.schema)))
+    return 0 < count <= max(_FEW_FILES, 16 * delivery.fullness)
 
 
 def shares(delivery: Delivery) -> list[Delivery]:
     """Consecutive slices of about equal size, one for each file, and enough of them to keep all cores writing."""
     threads, rows = pa.cpu_count(), max(delivery.rows, 1)
-    count = min(threads * -(-rows // (FILE_ROWS * threads)), -(-rows // piece_rows(len(delivery.schema))))
+    count = min(threads * math.ceil(delivery.fullness / FILE_PARTS / threads), math.ceil(2 * delivery.fullness))
     grouped: dict[int, list[Piece]] = {}
     for start, piece in delivery.placed():
         if piece.rows:
@@ -49,7 +50,7 @@ def write_blob(share: Delivery, scratch: Scratch, tables: Iterator[pa.Table] | N
     tables = tables or (load().combine_chunks() for _, _, load in share.parts(None, True))
     # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
     tables = tables if all(arrow in SCALARS.values() for arrow in schema.types) else map(decoded, tables)
-    if share.rows <= piece_rows(len(schema)) and scratch.reserve(8 * share.rows * len(schema)):
+    if share.fullness <= 0.5 and scratch.reserve(sum(piece.size for piece in share.pieces)):
         sink = pa.BufferOutputStream()
         write_parquet(tables, schema, sink)
         return Blob("delivery", sink.getvalue())

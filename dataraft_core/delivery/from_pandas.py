@@ -19,7 +19,7 @@ def from_pandas(frame: Any) -> pa.Table:
     """Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
-    arrays = (in_parallel if len(frame) > PIECE_ROWS else map)(_from_series, [values for _, values in columns])
+    arrays = (in_parallel if len(frame) > PIECE_ROWS // 2 else map)(_from_series, [values for _, values in columns])
     return pa.table(list(arrays), names=[str(name) for name, _ in columns])
 
 

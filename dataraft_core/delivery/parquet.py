@@ -1,6 +1,7 @@
 """Parquet files as pieces."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Loader, Piece, piece_rows
+from dataraft_core.delivery.pieces import Loader, Piece, fullness
 from dataraft_core.storage.blob import Blob
 
 _SHORT = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
@@ -79,32 +80,40 @@ class ParquetFile:
 
     def pieces(self) -> Iterator[Piece]:
         """Row groups gathered into runs of about the usual size."""
-        groups, rows, size = [], 0, piece_rows(len(self.layout.schema))
+        run = _RowGroups(self)
         for index in range(self.metadata.num_row_groups):
-            groups.append(index)
-            rows += self.metadata.row_group(index).num_rows
-            if rows * 3 >= size * 2:
-                yield _RowGroups(self, groups, rows, streamed=rows > 3 * size)
-                groups, rows = [], 0
-        if rows:
-            yield _RowGroups(self, groups, rows, streamed=False)
+            group = self.metadata.row_group(index)
+            run = _RowGroups(self, (*run.groups, index), run.rows + group.num_rows, run.size + group.total_byte_size)
+            if run.fullness >= 2 / 3:
+                yield run
+                run = _RowGroups(self)
+        if run.rows:
+            yield run
 
 
 @dataclass(frozen=True, eq=False)
 class _RowGroups:
     file: ParquetFile
-    groups: Sequence[int]
-    rows: int
-    streamed: bool
-    """A row group can only be decoded from its start, so a huge one is streamed to the threads that work on it."""
+    groups: Sequence[int] = ()
+    rows: int = 0
+    size: int = 0
+
+    @property
+    def fullness(self) -> float:
+        return fullness(self.rows, len(self.file.layout.schema), self.size)
+
+    @property
+    def streamed(self) -> bool:
+        """A row group can only be decoded from its start, so a huge one is streamed to the threads that work on it."""
+        return self.fullness > 2
 
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         if not self.streamed:
             yield self.rows, functools.partial(self._load, columns, encoded)
             return
         with self.file.blob.open() as source:
-            size = piece_rows(len(self.file.layout.schema))
-            for batch in self._reader(source, encoded).iter_batches(size, self.groups, columns):
+            at_a_time = math.ceil(self.rows / self.fullness)
+            for batch in self._reader(source, encoded).iter_batches(at_a_time, self.groups, columns):
                 yield batch.num_rows, functools.partial(self._shaped, pa.Table.from_batches([batch]), columns, encoded)
 
     def _load(self, columns: Sequence[str], encoded: bool) -> pa.Table:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-PIECE_ROWS = 1 << 17
-PIECE_CELLS = 1 << 23
+PIECE_ROWS = 1 << 18
+PIECE_BYTES = 1 << 26
 
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.int64]
@@ -26,6 +26,10 @@ class Piece(Protocol):
     @property
     def rows(self) -> int: ...
 
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that it takes in memory."""
+
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         """The row count and a loader for each part: one part, unless the piece is too large to hold at once.
 
@@ -33,9 +37,9 @@ class Piece(Protocol):
         """
 
 
-def piece_rows(columns: int) -> int:
-    """How many rows to work on at a time."""
-    return max(1, min(PIECE_ROWS, PIECE_CELLS // max(columns, 1)))
+def fullness(rows: int, columns: int, size: float) -> float:
+    """How much that is to work on at a time, where 1 is about right."""
+    return max(rows / PIECE_ROWS, max(size, 8 * rows * columns) / PIECE_BYTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,10 @@ class MemoryPiece:
     @property
     def rows(self) -> int:
         return self.table.num_rows
+
+    @functools.cached_property
+    def size(self) -> int:
+        return self.table.nbytes
 
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         yield self.rows, lambda: self.table.select(columns)
@@ -56,6 +64,7 @@ class SpilledPiece:
 
     blob: Blob
     rows: int
+    size: int
     names: Sequence[str]
 
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
@@ -79,6 +88,10 @@ class FilteredPiece:
     def rows(self) -> int:
         return self.piece.rows - len(self.dropped)
 
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         start = 0
         for rows, load in self.piece.parts(columns, encoded):
@@ -89,14 +102,14 @@ class FilteredPiece:
 
 def hold(table: pa.Table, scratch: Scratch) -> Piece:
     """Keep a table in memory while there is room, else in a file."""
-    if scratch.reserve(table.nbytes):
-        return MemoryPiece(table)
+    if scratch.reserve((held := MemoryPiece(table)).size):
+        return held
     folder, name = scratch.new_file(".arrow")
     with pa.ipc.new_file(
         folder.path(name), table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
     ) as writer:
         writer.write_table(table)
-    return SpilledPiece(Blob(name, (folder, name), scratch), table.num_rows, table.column_names)
+    return SpilledPiece(Blob(name, (folder, name), scratch), table.num_rows, held.size, table.column_names)
 
 
 def within(positions: Positions, start: int, rows: int) -> Positions:

@@ -121,7 +121,7 @@ class Trial:
 
 
 class _BrokenPiece:
-    rows = 1
+    rows = size = 1
 
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         yield self.rows, self._load

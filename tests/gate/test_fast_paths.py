@@ -88,3 +88,13 @@ def test_unpacking_bits_agrees_with_arrow(flags, offset, nulls):
 def test_malformed_text_in_a_parquet_file_is_never_published(repeats):
     pq.write_table(pa.table({"name": pa.array([b"\xff"] * repeats).view(pa.string())}), "in.parquet")
     assert dr.run(dr.Product("p", "in.parquet", outputs="lake"), stop_on_failure=False).status == "error"
+
+
+@pytest.mark.parametrize("form", ["table", "row groups", "one row group"])
+def test_long_text_is_worked_on_in_parts_of_few_rows(form, monkeypatch):
+    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_BYTES", 10_000)
+    rows = pa.table({"text": [f"{n:1000}" for n in range(200)]})
+    pq.write_table(rows, "in.parquet", row_group_size=2 if form == "row groups" else None)
+    delivery = dr.check(dr.Product("p", rows if form == "table" else "in.parquet")).checked()
+    assert max(part.nbytes for part in delivery.tables()) < 20_000
+    assert delivery.collect() == rows
