@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import dataraft_core as dr
+from examples.flights.vendor import daily_files
 
 ROOT = Path(__file__).parent.parent
 
@@ -21,6 +22,13 @@ def file(name, *lines, newline="\n", encoding="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes("".join(line + newline for line in lines).encode(encoding))
     return str(path)
+
+
+def edited(day, edit, name=None):
+    """The flight vendor's file for a day, after `edit(header, rows)`."""
+    header, *rows = (line.split(",") for line in daily_files()[day].splitlines())
+    edit(header, rows)
+    return Path(file(name or f"inbox/flights_{day}.csv", *map(",".join, (header, *rows))))
 
 
 def checked(data, columns=None, rules=None, **contract):

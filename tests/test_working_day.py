@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support import ROOT
+from support import ROOT, edited
 
 import dataraft_core as dr
 from dataraft_core.cli.main import main
@@ -53,15 +53,6 @@ def dataraft(monkeypatch, capsys, tmp_path):
         return json.loads(shown) if "--json" in line else " ".join(shown.split())
 
     return run
-
-
-def edited(day, edit, name=None):
-    """The vendor's file for a day, after `edit(header, rows)`."""
-    header, *rows = (line.split(",") for line in daily_files()[day].splitlines())
-    edit(header, rows)
-    path = Path(name or f"inbox/flights_{day}.csv")
-    path.write_text("".join(",".join(row) + "\n" for row in (header, *rows)))
-    return path
 
 
 def redefined(monkeypatch, name, *changes):

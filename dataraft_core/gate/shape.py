@@ -12,7 +12,8 @@ def ambiguity(delivery: Delivery) -> Check | None:
     """A failed check if columns cannot be told apart, in which case nothing else can be checked."""
     names = delivery.schema.names
     if not names:
-        return Check("schema", "failed", 1, 1, "has no columns: not even a header was found")
+        cause = next((f"line {f.line} {f.reason}" for f in delivery.origin.flaws), "not even a header was found")
+        return Check("schema", "failed", 1, 1, f"has no columns: {cause}")
     folded = Counter(name.casefold() for name in names)
     if twins := [str(number) for number, name in enumerate(names, 1) if folded[name.casefold()] > 1]:
         return Check(

@@ -9,7 +9,7 @@ import dagster as dg
 import duckdb
 import pytest
 from dagster_support import QUIET, check_of, colours, failure, materialized, metadata, values
-from support import ROOT, file
+from support import ROOT, edited, file
 
 import dataraft_core as dr
 from examples.flights.vendor import daily_files, deliver
@@ -81,12 +81,6 @@ def day(monkeypatch, tmp_path):
     (tmp_path / "dagster").mkdir()
     with dg.instance_for_test(temp_dir=str(tmp_path / "dagster")) as instance:
         yield Day(instance, monkeypatch)
-
-
-def edited(day, edit):
-    header, *rows = (line.split(",") for line in daily_files()[day].splitlines())
-    edit(header, rows)
-    return file(f"inbox/flights_{day}.csv", *map(",".join, (header, *rows)))
 
 
 def not_green(run):

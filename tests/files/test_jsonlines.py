@@ -58,6 +58,10 @@ def test_a_bad_line_blocks_and_is_shown(line):
     assert result.failing_rows().select(["_line", "_text"]).to_pylist() == [{"_line": 3, "_text": line}]
 
 
+def test_a_json_array_is_named_as_the_cause():
+    assert "line 1 is not one whole JSON object" in checked(file("t.jsonl", '[{"a": 1}]')).checks["schema"].message
+
+
 def test_an_empty_file_has_no_rows():
     assert failures(checked(file("t.jsonl"), {"a": "int8"})) == {"nonempty": 1}
 
