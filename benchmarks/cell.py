@@ -16,10 +16,12 @@ import pyarrow.parquet as pq
 from benchmarks.contenders import CONTENDERS
 from benchmarks.workloads import DATA, Workload
 
+TEXT_FORMS = {"csv": "CSV", "jsonl": "JSON lines"}
+
 
 @dataclass(frozen=True)
 class Cell:
-    """`form` is `parquet`, `csv`, `arrow` or `pandas`. `target` is the wanted ratio to the fastest peer."""
+    """`form` is `parquet`, `csv`, `jsonl`, `arrow` or `pandas`. `target` is the wanted ratio to the fastest peer."""
 
     workload: Workload
     form: str
@@ -29,7 +31,7 @@ class Cell:
     @property
     def name(self) -> str:
         work = self.workload
-        job = f"{'CSV' if self.form == 'csv' else self.form.capitalize()} {'to a release' if self.publish else 'gate'}"
+        job = f"{TEXT_FORMS.get(self.form) or self.form.capitalize()} {'to a release' if self.publish else 'gate'}"
         return ", ".join(
             [job, f"{work.rows:,} rows", *(part for part in (work.shape, work.dirt) if part not in ("orders", "clean"))]
         )
@@ -39,7 +41,7 @@ class Cell:
         return ["pandera on pandas"] if self.form == "pandas" else ["pandera", "dataframely", "duckdb"]
 
     def path(self) -> Path:
-        return self.workload.path("csv" if self.form == "csv" else "parquet")
+        return self.workload.path(self.form if self.form in TEXT_FORMS else "parquet")
 
 
 def in_fresh_process(work, *args):

@@ -143,11 +143,11 @@ def duckdb_queries(product):
     def run(data, destination):
         if isinstance(data, pa.Table):
             connection.register("input", data)
-        elif data.suffix == ".csv":
+        elif reader := {".csv": "read_csv(?, types = ?)", ".jsonl": "read_json(?, columns = ?)"}.get(data.suffix):
             types = {
                 name: column.type.replace("float64", "double") for name, column in product.contract.columns.items()
             }
-            connection.execute("CREATE OR REPLACE TABLE input AS FROM read_csv(?, types = ?)", [str(data), types])
+            connection.execute(f"CREATE OR REPLACE TABLE input AS FROM {reader}", [str(data), types])
         else:
             connection.read_parquet(_pattern(data)).create_view("input")
         counts = {name: connection.sql(query).fetchall()[0][0] for name, query in queries.items()}
@@ -191,10 +191,8 @@ def _polars_frame(data, product):
 
     if isinstance(data, pa.Table):
         return pl.from_arrow(data, rechunk=False).lazy()
-    if data.suffix == ".csv":
-        return pl.scan_csv(
-            data, schema={name: _polars_type(column) for name, column in product.contract.columns.items()}
-        )
+    if scan := {".csv": pl.scan_csv, ".jsonl": pl.scan_ndjson}.get(data.suffix):
+        return scan(data, schema={name: _polars_type(column) for name, column in product.contract.columns.items()})
     return pl.scan_parquet(_pattern(data))
 
 

@@ -19,6 +19,7 @@ CUSTOMERS = 100_000
 STATUSES, CURRENCIES = ["new", "paid", "shipped", "returned"], ["EUR", "GBP", "USD"]
 COUNTRIES = [a + b for a in "DEFGN" for b in "BELR"]
 _CHUNK = 1_000_000
+_AWAY = dr.ExecutionConfig(workdir=DATA / "work")
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Workload:
             path.mkdir()
             for number, batch in enumerate(pa.concat_tables(chunks).to_batches(self.rows // 1000)):
                 pq.write_table(pa.table(batch), path / f"{number:04}.parquet")
+        elif suffix == "jsonl":
+            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=dr.JsonLines(path), execution=_AWAY)
         elif self.shape == "one row group":
             pq.write_table(pa.concat_tables(chunks), path, row_group_size=self.rows)
         else:

@@ -23,8 +23,8 @@ from dataraft_core.storage.blob import Blob
 BLOCK_CHARACTERS = 4 << 20
 MOST_KEYS = 2_000
 _SAMPLE = 1 << 14
-_TINY = r":\s*-?[\d.]+[eE]-\d{3}|0{100}"
-"""A number that a float might hold as zero."""
+_EXTREME = r":\s*-?[\d.]+[eE][+-]?\d{3}|[\d.]{90}"
+"""A number that a float might hold as zero, or that is too long to be read as text."""
 
 
 class _BadLineError(Exception):
@@ -95,10 +95,9 @@ def _json_type(declared: pa.DataType) -> pa.DataType:
 
 
 def _are_exact(sizes: list[pa.ChunkedArray], data: bytes) -> bool:
-    """Whether no number of a float column can have lost whole digits, or have become zero."""
-    if not all(pc.all(pc.less(values, 2.0**53), min_count=0).as_py() for values in sizes):
-        return False
-    return all(pc.min(values).as_py() != 0 for values in sizes) or not pc.match_substring_regex(data, _TINY).as_py()
+    """Whether no number of a float column can have lost whole digits, or is extreme in another way."""
+    small = all(pc.all(pc.less(values, 2.0**53), min_count=0).as_py() for values in sizes)
+    return not sizes or (small and not pc.match_substring_regex(data, _EXTREME).as_py())
 
 
 def _parse(lines: Iterable[tuple[int, str]], place: str) -> tuple[list[dict[str, Any]], list[int], list[Flaw]]:

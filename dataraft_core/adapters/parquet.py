@@ -19,7 +19,7 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.convert import lossless
 from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.encoding import write_parquet
-from dataraft_core.delivery.parquet import ParquetFile, delivery_of
+from dataraft_core.delivery.parquet import ParquetFile, delivery_of, opened
 from dataraft_core.delivery.pieces import Loader, Piece
 from dataraft_core.errors import SourceError, choices
 from dataraft_core.storage.blob import Blob
@@ -33,9 +33,7 @@ class Parquet(File):
     suffixes: ClassVar = (".parquet", ".pq")
 
     def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
-        files: list[ParquetFile] = []
-        for blob in blobs:
-            files.append(_opened(blob, files[-1] if files else None))
+        files = opened(blobs, _checked)
         delivery = delivery_of(files, _common(files))
         root = self.searched(self.address(context))[0].address.rpartition("/")[0]
         constants = [_folder_columns(blob.label.removeprefix(root), delivery.schema) for blob in blobs]
@@ -51,7 +49,7 @@ class Parquet(File):
             shutil.copyfileobj(checked, copy)
 
 
-def _opened(blob: Blob, previous: ParquetFile | None) -> ParquetFile:
+def _checked(blob: Blob, previous: ParquetFile | None) -> ParquetFile:
     try:
         file = ParquetFile.of(blob, previous)
     except (pa.ArrowInvalid, OSError) as error:

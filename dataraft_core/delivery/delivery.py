@@ -21,6 +21,7 @@ from dataraft_core.delivery.pieces import (
     fullness,
     hold,
     joined,
+    size_of,
     within,
 )
 from dataraft_core.delivery.spelling import Notation
@@ -161,7 +162,7 @@ def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """The same rows in tables of about the usual size."""
 
     def slices(table: pa.Table) -> Iterator[tuple[pa.Table, float]]:
-        count = math.ceil(weight := fullness(table.num_rows, table.num_columns, table.nbytes))
+        count = math.ceil(weight := fullness(table.num_rows, table.num_columns, size_of(table)))
         even = math.ceil(table.num_rows / count)
         return ((table.slice(start, even), weight / count) for start in range(0, table.num_rows, even))
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Loader, Piece, fullness
+from dataraft_core.delivery.pieces import FULLEST, Loader, Piece, fullness
 from dataraft_core.storage.blob import Blob
 
 _SHORT = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
@@ -31,19 +31,18 @@ class Layout:
         return pa.schema([(field.name, _SHORT.get(field.type, field.type)) for field in named])
 
     @functools.cached_property
-    def repetitive(self) -> list[str]:
-        """The string columns that are stored in few bytes a row, which means as a small dictionary."""
+    def repetitive(self) -> dict[str, int]:
+        """The string columns that start out as a small dictionary, stored in few bytes a row, and their places."""
         if not self.metadata.num_row_groups or (group := self.metadata.row_group(0)).num_rows < _FEW_ROWS:
-            return []
-        strings = {field.name for field in self.schema if field.type == pa.string()}
-        chunks = (group.column(index) for index in range(group.num_columns))
-        return [
-            chunk.path_in_schema
-            for chunk in chunks
+            return {}
+        chunks = enumerate(map(group.column, range(group.num_columns)))
+        return {
+            chunk.path_in_schema: index
+            for index, chunk in chunks
             if chunk.has_dictionary_page
             and chunk.total_uncompressed_size < 4 * group.num_rows
-            and chunk.path_in_schema in strings
-        ]
+            and self.types.get(chunk.path_in_schema) == pa.string()
+        }
 
     @functools.cached_property
     def int96(self) -> list[str]:
@@ -105,7 +104,7 @@ class _RowGroups:
     @property
     def streamed(self) -> bool:
         """A row group can only be decoded from its start, so a huge one is streamed to the threads that work on it."""
-        return self.fullness > 2
+        return self.fullness > FULLEST
 
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         if not self.streamed:
@@ -127,11 +126,20 @@ class _RowGroups:
         return pq.ParquetFile(
             source,
             metadata=self.file.metadata,
-            read_dictionary=self.file.layout.repetitive if encoded else None,
+            read_dictionary=self._dictionaries() if encoded else None,
             buffer_size=self.streamed << 20,
             pre_buffer=False,
             page_checksum_verification=True,
         )
+
+    def _dictionaries(self) -> list[str]:
+        """Arrow cannot read strings in a delta encoding as a dictionary."""
+        groups = list(map(self.file.metadata.row_group, self.groups))
+        return [
+            name
+            for name, index in self.file.layout.repetitive.items()
+            if not any("DELTA" in encoding for group in groups for encoding in group.column(index).encodings)
+        ]
 
     def _shaped(self, table: pa.Table, columns: Sequence[str], encoded: bool) -> pa.Table:
         layout = self.file.layout
@@ -148,10 +156,17 @@ class _RowGroups:
 
 def read_parquet(blobs: Iterable[Blob], schema: pa.Schema | None = None) -> Delivery:
     """Parquet files as one delivery: with the first file's columns, or with `schema`, where absent ones are null."""
+    files = opened(blobs)
+    return delivery_of(files, files[0].layout.schema if schema is None and files else schema or pa.schema([]))
+
+
+def opened(
+    blobs: Iterable[Blob], open_one: Callable[[Blob, ParquetFile | None], ParquetFile] = ParquetFile.of
+) -> list[ParquetFile]:
     files: list[ParquetFile] = []
     for blob in blobs:
-        files.append(ParquetFile.of(blob, files[-1] if files else None))
-    return delivery_of(files, files[0].layout.schema if schema is None and files else schema or pa.schema([]))
+        files.append(open_one(blob, files[-1] if files else None))
+    return files
 
 
 def delivery_of(files: Sequence[ParquetFile], schema: pa.Schema) -> Delivery:

@@ -14,6 +14,8 @@ from dataraft_core.storage.scratch import Scratch
 
 PIECE_ROWS = 1 << 18
 PIECE_BYTES = 1 << 26
+FULLEST = 2
+"""The most `fullness` that is worked on at once."""
 
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.int64]
@@ -42,6 +44,17 @@ def fullness(rows: int, columns: int, size: float) -> float:
     return max(rows / PIECE_ROWS, max(size, 8 * rows * columns) / PIECE_BYTES)
 
 
+def size_of(table: pa.Table) -> int:
+    """Roughly the bytes of its values. A dictionary may be shared with far more rows, so only their share counts."""
+
+    def of_chunk(values: pa.Array) -> int:
+        if not pa.types.is_dictionary(values.type):
+            return values.nbytes
+        return len(values) * values.dictionary.nbytes // max(len(values.dictionary), 1)
+
+    return sum(of_chunk(values) for column in table.columns for values in column.chunks)
+
+
 @dataclass(frozen=True, eq=False)
 class MemoryPiece:
     table: pa.Table
@@ -52,7 +65,7 @@ class MemoryPiece:
 
     @functools.cached_property
     def size(self) -> int:
-        return self.table.nbytes
+        return size_of(self.table)
 
     def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         yield self.rows, lambda: self.table.select(columns)
@@ -102,14 +115,14 @@ class FilteredPiece:
 
 def hold(table: pa.Table, scratch: Scratch) -> Piece:
     """Keep a table in memory while there is room, else in a file."""
-    if scratch.reserve((held := MemoryPiece(table)).size):
-        return held
+    if scratch.reserve(table.nbytes):
+        return MemoryPiece(table)
     folder, name = scratch.new_file(".arrow")
     with pa.ipc.new_file(
         folder.path(name), table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
     ) as writer:
         writer.write_table(table)
-    return SpilledPiece(Blob(name, (folder, name), scratch), table.num_rows, held.size, table.column_names)
+    return SpilledPiece(Blob(name, (folder, name), scratch), table.num_rows, size_of(table), table.column_names)
 
 
 def within(positions: Positions, start: int, rows: int) -> Positions:

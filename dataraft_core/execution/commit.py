@@ -82,7 +82,6 @@ def commit_ports(
             try:
                 ledger = Ledger(product, journal.workdir, writing=True)
                 PortWriter(product, name, journal, ledger, context).deliver(result.checked(), fresh)
-                _record(journal, product, context)
             except Exception as error:
                 _stop(result, journal, context, name, error)
                 return
@@ -101,13 +100,6 @@ def close(journal: Journal, product: Product, context: Context) -> None:
             with contextlib.suppress(OSError):
                 output.target.settle(context)
     journal.close()
-
-
-def _record(journal: Journal, product: Product, context: Context) -> None:
-    if journal.finished:
-        close(journal, product, context)
-    else:
-        journal.save()
 
 
 def show_receipts(result: Result, journal: Journal) -> None:
@@ -194,4 +186,7 @@ def _take_over(twin: Journal, journal: Journal, product: Product, context: Conte
         for name, state in twin.ports.items():
             if name in journal.ports and not state.finished:
                 state.status, state.message = "superseded", f"run {journal.run_id} took the delivery over"
-        _record(twin, product, replace(context, run_id=twin.run_id))
+        if twin.finished:
+            close(twin, product, replace(context, run_id=twin.run_id))
+        else:
+            twin.save()

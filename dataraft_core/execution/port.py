@@ -28,10 +28,7 @@ class PortWriter:
     context: Context
 
     def deliver(self, delivery: Delivery, fresh: bool) -> None:
-        """Leave the port finished, for the caller to record, or raise.
-
-        A `fresh` delivery takes the last place in the primary's history.
-        """
+        """Leave the port finished, or raise. A `fresh` delivery takes the last place in the primary's history."""
         state = self._state
         state.address, state.message = address_of(self._target, self.context), ""
         try:
@@ -46,6 +43,7 @@ class PortWriter:
             raise
         if state.committed_at and self.context.business_date:
             self.ledger.note_delivery(self.name, self.context.business_date, datetime.fromisoformat(state.committed_at))
+        self.journal.save()
 
     @property
     def _target(self) -> Any:

@@ -13,7 +13,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.delivery import encoding
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Positions
+from dataraft_core.delivery.pieces import FULLEST, Positions
 from dataraft_core.errors import DefinitionError
 from dataraft_core.gate.keys import Duplicates
 from dataraft_core.gate.part import Inspection, RowTest, Tally, combine
@@ -59,7 +59,7 @@ class Engine:
         if writing and (inspection.sieve.checks or not encoding.has_fit_files(delivery)):
             shares = encoding.shares(delivery)
             # One huge piece is quicker to check on all cores, and to write afterwards.
-            if len(shares) > 1 or delivery.fullness <= 2:
+            if len(shares) > 1 or delivery.fullness <= FULLEST:
                 return _inspect_and_write(delivery, shares, inspection, scratch)
         return combine(self.map(delivery, inspection, delivery.schema.names, encoded=True)), ()
 

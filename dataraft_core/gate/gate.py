@@ -1,6 +1,6 @@
 """The gate: shape, then types, then quarantine and every other check on the rows that remain."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -17,9 +17,9 @@ from dataraft_core.gate import whole
 from dataraft_core.gate.check import Check, judge, promises
 from dataraft_core.gate.conform import conform, target_schema
 from dataraft_core.gate.constraints import column_tests, partition_test
-from dataraft_core.gate.engine import Engine
+from dataraft_core.gate.engine import DuplicateFinder, Engine
 from dataraft_core.gate.findings import Findings
-from dataraft_core.gate.part import Inspection, RowTest, Sieve
+from dataraft_core.gate.part import Inspection, RowTest, Sieve, Tally
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 from dataraft_core.gate.shape import ambiguity, schema_check
 from dataraft_core.storage.blob import Blob
@@ -154,19 +154,30 @@ class _Gate:
             for name in broken:
                 self._record_error(name, tally.errors[name])
             return self._check_rows(typed, {name: rules[name] for name in rules if name not in broken}, writing=False)
-        for name in (name for name in [*tests, *by_sql] if name in sieves):
+        self._settle_all([*tests, *by_sql], sieves, finders, tally, typed)
+        held = tally.set_aside and not any(part is None for part in tally.set_aside)
+        return pa.concat_tables(tally.set_aside) if held else None, files
+
+    def _settle_all(
+        self,
+        names: list[str],
+        sieves: Collection[str],
+        finders: Mapping[str, DuplicateFinder],
+        tally: Tally,
+        typed: Delivery,
+    ) -> None:
+        """The quarantine checks are judged on all rows, and then the others on those that remain."""
+        for name in (name for name in names if name in sieves):
             self._settle(name, tally.failures.get(name), typed)
         self.set_aside |= rows_of(self.failures, sieves)
         kept = typed.without(dropped := positions_of(self.set_aside))
         for name, finder in finders.items():
-            tally.failures[name] = row_set(before_dropping(finder.finish(tally.notes.pop(name), kept), dropped))
-        for name in (name for name in [*tests, *by_sql, *finders] if name not in sieves):
+            self._settle(name, row_set(before_dropping(finder.finish(tally.notes.pop(name), kept), dropped)), kept)
+        for name in names:
             if name in tally.errors:
                 self._record_error(name, tally.errors[name])
-            else:
+            elif name not in sieves:
                 self._settle(name, tally.failures.get(name, RowSet()) - self.set_aside, kept)
-        held = tally.set_aside and not any(part is None for part in tally.set_aside)
-        return pa.concat_tables(tally.set_aside) if held else None, files
 
     def _contract_tests(self, rows: Delivery) -> dict[str, RowTest]:
         tests: dict[str, RowTest] = {}

@@ -185,3 +185,12 @@ def test_a_full_disk_at_any_write_gives_a_clear_error_and_leaves_the_last_releas
             break
         assert "No space left on device" in str(result.failure)
     assert (result.ok, room > 3, lake.verify().ok) == (True, True, True)
+
+
+def test_a_run_whose_end_could_not_be_recorded_is_finished_by_a_retry(monkeypatch):
+    product = dr.Product("p", table(x=[1]), outputs=(target := Recorder()))
+    with monkeypatch.context() as patch:
+        patch.setattr("dataraft_core.execution.journal.Journal.close", lambda journal: None)
+        run_id = dr.run(product).run_id
+    assert statuses(dr.retry_ports(product, run_id)) == ["published"]
+    assert (len(target.written), dr.unfinished_runs(product)) == (1, [])

@@ -76,3 +76,10 @@ def test_a_conforming_file_is_published_byte_for_byte():
 def test_twin_columns_are_ambiguous():
     pq.write_table(pa.table([[1], [2]], names=["net", "net"]), "in.parquet")
     assert "ambiguous" in checked("in.parquet").checks["schema"].message
+
+
+def test_files_of_one_source_may_encode_a_column_differently():
+    few, many = table(s=["a", "b"] * 2000), table(s=[str(n) for n in range(4000)])
+    pq.write_table(few, "a.parquet")
+    pq.write_table(many, "b.parquet", use_dictionary=False, column_encoding="DELTA_LENGTH_BYTE_ARRAY")
+    assert dr.publish(dr.Product("p", "*.parquet")).collect() == pa.concat_tables([few, many])

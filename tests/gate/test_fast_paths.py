@@ -98,3 +98,9 @@ def test_long_text_is_worked_on_in_parts_of_few_rows(form, monkeypatch):
     delivery = dr.check(dr.Product("p", rows if form == "table" else "in.parquet")).checked()
     assert max(part.nbytes for part in delivery.tables()) < 20_000
     assert delivery.collect() == rows
+
+
+def test_a_dictionary_that_many_batches_share_does_not_make_each_a_part(monkeypatch):
+    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_BYTES", 100_000)
+    rows = pa.table({"s": pa.array([f"{n:100}" for n in range(4000)]).dictionary_encode()})[:500]
+    assert len(Delivery.of(pa.Table.from_batches(rows.to_batches(10))).pieces) <= 2
