@@ -1,11 +1,14 @@
 """Dagster's names are plainer than DataRaft's, so two that differ here can be the same there."""
 
+import keyword
 import re
 from collections.abc import Iterable, Iterator
 
-import dagster as dg
-
 RESOURCE_KEY = "dataraft"
+_RESERVED = {
+    *("arg_dict", "bool", "conf", "config", "context", "dict", "float", "input", "input_arg_dict", "int", "meta"),
+    *("output", "output_arg_dict", "str", "type"),
+}
 
 
 def plain_name(text: str) -> str:
@@ -15,11 +18,8 @@ def plain_name(text: str) -> str:
 
 def unreserved(name: str) -> str:
     """An op or an asset cannot be called `input` or `class`, so it gets a trailing underscore, as in Python."""
-    try:
-        dg.GraphDefinition(plain_name(name))
-    except dg.DagsterInvalidDefinitionError:
-        return f"{name}_"
-    return name
+    plain = plain_name(name)
+    return f"{name}_" if plain in _RESERVED or keyword.iskeyword(plain) else name
 
 
 def op_name(product: str) -> str:

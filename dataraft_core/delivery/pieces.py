@@ -14,7 +14,7 @@ from dataraft_core.storage.scratch import Scratch
 
 PIECE_ROWS = 1 << 18
 PIECE_BYTES = 1 << 26
-FULLEST = 2
+FULLEST = 3
 """The most `fullness` that is worked on at once."""
 
 Mask = NDArray[np.bool_]

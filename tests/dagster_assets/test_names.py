@@ -27,6 +27,12 @@ def test_a_word_that_dagster_reserves_gets_an_underscore(name):
     assert (materialized(run), dr.Lake("lake").release(name).rows) == ([f"{name}_", f"{name}_b", "next"], 1)
 
 
+def test_every_word_that_dagster_reserves_is_known():
+    from dagster._core.definitions.utils import DISALLOWED_NAMES
+
+    dg.Definitions.validate_loadable(drd.build_definitions([dr.Product(name, "x.csv") for name in DISALLOWED_NAMES]))
+
+
 def test_a_product_named_like_the_analytics_job_needs_a_prefix():
     metrics = [dr.Metric("rows", "count(*)", dr.Product("analytics", table(kg=[1])))]
     with pytest.raises(dr.DefinitionError, match="name="):
