@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pajson
@@ -79,9 +80,8 @@ class JsonLines(TextFile):
             table.validate(full=True)
         except pa.ArrowInvalid:
             return None
-        one_a_line = table.num_rows == data.count(b"}\n{") + 1 == data.count(b"\n", 0, -1) + 1
         floats = [pc.abs(values) for values in table.columns if values.type == pa.float64()]
-        if not (one_a_line and data.startswith(b"{") and _are_exact(floats, data)):
+        if not (_is_one_a_line(data, table.num_rows) and _are_exact(floats, data)):
             return None
         columns = [self.nulled(values) if values.type == pa.string() else values for values in table.columns]
         table = pa.table([values.cast(pa.string()) for values in columns], names=list(keys))
@@ -92,6 +92,14 @@ def _json_type(declared: pa.DataType) -> pa.DataType:
     if pa.types.is_integer(declared):
         return pa.int64()
     return pa.float64() if pa.types.is_floating(declared) else declared if declared == pa.bool_() else pa.string()
+
+
+def _is_one_a_line(data: bytes, objects: int) -> bool:
+    """Arrow also takes two objects on a line, and one over two lines."""
+    codes = np.frombuffer(data, np.uint8)
+    breaks = np.flatnonzero(codes[:-1] == ord("\n"))
+    between = (codes[breaks - 1] == ord("}")) & (codes[breaks + 1] == ord("{"))
+    return data.startswith(b"{") and len(breaks) + 1 == objects and bool(between.all())
 
 
 def _are_exact(sizes: list[pa.ChunkedArray], data: bytes) -> bool:
