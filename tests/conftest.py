@@ -1,6 +1,7 @@
 """Every test runs in an empty folder of its own, with telemetry off and no settings from outside."""
 
 import os
+import sys
 
 import hypothesis
 import pytest
@@ -18,6 +19,8 @@ for name in ("DATARAFT_WORKDIR", "DATARAFT_EVIDENCE", "DAGSTER_HOME"):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Loading a project adds its folder to the path, where a later test's child processes would find its files.
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture
