@@ -37,6 +37,8 @@ class Column(Definition):
     unique: StrictBool = False
     description: str | None = None
 
+    _stand_ins = FrozenDict(required=True, allowed=None, pattern=None, min_length=None, max_length=None, unique=False)
+
     @property
     def arrow_type(self) -> pa.DataType:
         return arrow_type(self.type)
@@ -107,6 +109,8 @@ class Contract(Definition):
     allow_empty: StrictBool = False
     owner: str | None = None
     description: str | None = None
+
+    _stand_ins = FrozenDict(columns="string", key=(), version=None, allow_extra=False, allow_empty=False)
 
     @property
     def schema(self) -> pa.Schema:

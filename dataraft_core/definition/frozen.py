@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, TypeVar
 
 import pydantic
@@ -42,6 +42,9 @@ Names = Annotated[tuple[Text, ...], pydantic.BeforeValidator(one_or_many)]
 class Definition:
     """Subclasses list their fields as in a dataclass, are decorated with `@definition`, and may override `problems`."""
 
+    _stand_ins: ClassVar[Mapping[str, Any]] = {}
+    """Harmless values for mistaken fields, or for their entries, so that `problems` can still judge the others."""
+
     if TYPE_CHECKING:
         __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -69,31 +72,55 @@ def definition(cls: type[D]) -> type[D]:
     made: Any = pydantic.dataclasses.dataclass(frozen=True, config=_CONFIG, repr="__repr__" not in vars(cls))(cls)
     validate: Callable[..., None] = made.__init__
 
-    @functools.wraps(validate)
-    def construct(self: D, /, *args: Any, **kwargs: Any) -> None:
+    def mistakes(self: D, /, *args: Any, **kwargs: Any) -> Sequence[Mapping[str, Any]]:
         try:
             validate(self, *args, **kwargs)
         except pydantic.ValidationError as error:
-            problems = [text for detail in error.errors() for text in _explain(made, detail)]
-        else:
+            return error.errors()
+        return ()
+
+    @functools.wraps(validate)
+    def construct(self: D, /, *args: Any, **kwargs: Any) -> None:
+        if not (found := mistakes(self, *args, **kwargs)):
             return
-        raise DefinitionError(*problems)
+        if mended := _mended(made, dict(zip(_fields(made), args, strict=False)) | kwargs, found):
+            found = [*found, *(detail for detail in mistakes(self, **mended) if not detail["loc"])]
+        raise DefinitionError(*(text for detail in found for text in _explain(made, detail)))
 
     made.__init__ = construct
     return made
 
 
-def _explain(cls: Any, detail: Mapping[str, Any]) -> Iterator[str]:
-    fields = [field.name for field in dataclasses.fields(cls)]
-    path = [str(step) for step in detail["loc"]]
+def _fields(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+def _path(cls: Any, detail: Mapping[str, Any]) -> list[str]:
+    """Where a mistake is. A positional argument goes by its field's name."""
+    fields, path = _fields(cls), [str(step) for step in detail["loc"]]
     if path and path[0].isdigit() and int(path[0]) < len(fields):
         path[0] = fields[int(path[0])]
+    return path
+
+
+def _mended(cls: Any, given: dict[str, Any], details: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """The arguments with a stand-in for each mistake, or None if one has no stand-in."""
+    for path in (_path(cls, detail) for detail in details):
+        if not path or path[0] not in cls._stand_ins:
+            return None
+        value, stand_in = given.get(path[0]), cls._stand_ins[path[0]]
+        given[path[0]] = {**value, path[1]: stand_in} if path[1:] and isinstance(value, Mapping) else stand_in
+    return given
+
+
+def _explain(cls: Any, detail: Mapping[str, Any]) -> Iterator[str]:
+    path = _path(cls, detail)
     where = f"{cls.__name__} {'.'.join(path)}".strip()
     cause = detail.get("ctx", {}).get("error")
     if isinstance(cause, DefinitionError):
         yield from (f"{where}: {problem}" if path else problem for problem in cause.problems)
     elif detail["type"] == "unexpected_keyword_argument":
-        yield f"{where}: there is no such option. The options are: {choices(fields)}."
+        yield f"{where}: there is no such option. The options are: {choices(_fields(cls))}."
     elif detail["type"] == "string_pattern_mismatch":
         yield f"{where}: must not be blank."
     else:

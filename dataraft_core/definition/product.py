@@ -104,6 +104,18 @@ class Product(Definition):
     owner: str | None = None
     description: str | None = None
 
+    _stand_ins = FrozenDict(
+        id="unnamed",
+        source=None,
+        transform="SELECT 1",
+        contract=None,
+        rules="1 = 1",
+        outputs="lake",
+        partition_by=None,
+        code_version=None,
+        execution=None,
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self)["_defined_at"] = _caller()

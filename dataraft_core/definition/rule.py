@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from dataraft_core.definition import sql
-from dataraft_core.definition.frozen import Definition, Names, Text, definition
+from dataraft_core.definition.frozen import Definition, FrozenDict, Names, Text, definition
 from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
 
@@ -47,6 +47,8 @@ class Rule(Definition):
     _: KW_ONLY
     description: str | None = None
 
+    _stand_ins = FrozenDict(check=bool, action="block", threshold=1, nulls="fail")
+
     @property
     def sql(self) -> sql.Sql | None:
         return sql.condition(self.check) if isinstance(self.check, str) else None
@@ -74,6 +76,8 @@ class Reference(Definition):
     threshold: Share | None = None
     _: KW_ONLY
     description: str | None = None
+
+    _stand_ins = FrozenDict(on=(), action="block", threshold=1)
 
     @property
     def target_columns(self) -> tuple[str, ...]:

@@ -58,6 +58,31 @@ def test_all_mistakes_are_reported_at_once():
 
 
 @pytest.mark.parametrize(
+    ("build", "messages"),
+    [
+        (lambda: dr.Column("int8", required="no", min=2, max=1), ["Column required", "above max"]),
+        (lambda: dr.Contract({"a": "text", "b": "int8"}, ["a", "c"]), ["columns.a", "key column 'c'"]),
+        (lambda: dr.Rule("kg + 1", action="quarantine"), ["neither true nor false", "needs a threshold"]),
+        (lambda: dr.Reference(["a", "b"], "t.csv", on="a", action="drop"), ["Reference action", "as many names"]),
+        (
+            lambda: dr.Product("a b", {"x": "x.csv", "y": "y.csv"}, rules={"odd": 3, "schema": "true"}),
+            ["not a valid name", "rules.odd", "need a transform", "kept for contract checks"],
+        ),
+        # A field that has a mistake is not also reported as missing.
+        (lambda: dr.Rule("kg > 0", action="quarantine", threshold=2), ["Rule threshold"]),
+        (lambda: dr.Product("p", {"x": "x.csv", "y": "y.csv"}, transform="DROP TABLE x"), ["one SQL query"]),
+        (lambda: dr.Product("p", contract={"d": "date"}, partition_by="d"), ["takes a Contract"]),
+        (lambda: dr.Contract(["a"], key="a"), ["Contract columns"]),
+    ],
+)
+def test_mistakes_between_fields_come_with_those_within_one(build, messages):
+    with pytest.raises(dr.DefinitionError) as caught:
+        build()
+    for message, problem in zip(messages, caught.value.problems, strict=True):
+        assert message in problem
+
+
+@pytest.mark.parametrize(
     ("given", "name"),
     [
         (int, "int64"),
