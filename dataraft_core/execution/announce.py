@@ -61,13 +61,20 @@ def _record(result: Result, settings: Settings) -> None:
 def _tell_catalogs(result: Result, settings: Settings) -> None:
     if not result.definition.catalogs:
         return
-    record = record_of(result)
-    for catalog, name in _named(result.definition):
-        if _send(catalog, record):
-            folder = settings.workdir.prepared("catalogs") / result.product / name
-            folder.write_record(f"{result.run_id}.json", record, FORMAT)
-        else:
+    record, catalogs = record_of(result), list(_named(result.definition))
+
+    def keep(name: str) -> None:
+        folder = settings.workdir.prepared("catalogs") / result.product / name
+        folder.write_record(f"{result.run_id}.json", record, FORMAT)
+
+    # A publication is kept for every catalog first, since the process may be killed while it waits for one.
+    for _, name in catalogs if result.ports else ():
+        keep(name)
+    for catalog, name in catalogs:
+        if not _send(catalog, record):
             _settle(settings.workdir.folder("catalogs") / result.product / name, record)
+        elif not result.ports:
+            keep(name)
 
 
 def _named(product: Product) -> Iterator[tuple[Any, str]]:

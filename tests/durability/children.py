@@ -119,3 +119,16 @@ def _changes(session, statement, *parameters):
 def _outcome(product, data):
     result = dr.run(product, pa.table(data), stop_on_failure=False)
     return result.run_id, isinstance(result.failure, dr.PublishError), str(result.failure)
+
+
+class Register:
+    """A catalog that notes each run in a file or, if it is `deadly`, kills the process that tells it."""
+
+    def __init__(self, name, deadly=False):
+        self.path, self.deadly = Path(name), deadly
+
+    def publish(self, record):
+        if self.deadly:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with self.path.open("a") as notes:
+            notes.write(f"{record['run_id']} {record['status']}\n")

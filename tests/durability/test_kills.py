@@ -130,3 +130,18 @@ def test_after_a_kill_at_any_step_on_s3_a_retry_makes_one_release(processes, buc
     lake = dr.Lake(f"{bucket}/lake", storage_options=s3_server)
     published = kill_each_delivery_one_step_later(processes, {"lake": lake}, children.s3_steps, end_leases)
     assert (len(lake.releases("p")), lake.verify().ok) == (published, True)
+
+
+def test_a_kill_during_the_wait_for_a_catalog_leaves_each_catalog_its_record(processes):
+    deliver([(1, 1)])
+    catalogs = [children.Register("first"), children.Register("second")]
+    product = dr.Product("p", "in.csv", outputs=dr.Lake("lake"), catalogs=catalogs)
+    deadly = product.replace(catalogs=[children.Register("first", deadly=True), catalogs[1]])
+    assert not survives(processes, children.run, deadly, None)
+
+    run_id = dr.Lake("lake").release("p").run_id
+    assert dr.resend_catalogs(product) == 0
+    assert [catalog.path.read_text() for catalog in catalogs] == [f"{run_id} published\n"] * 2
+
+    assert dr.retry_ports(product, run_id).ok and len(dr.Lake("lake").releases("p")) == 1
+    assert catalogs[0].path.read_text() == f"{run_id} published\n" * 2
