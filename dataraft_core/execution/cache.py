@@ -10,7 +10,9 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.execution.acquire import current_release
 from dataraft_core.execution.describe import describe
+from dataraft_core.execution.rejects import find_rejects
 from dataraft_core.execution.result import Receipt, Result
+from dataraft_core.execution.workdir import Workdir
 from dataraft_core.gate.check import Check
 
 
@@ -38,7 +40,7 @@ def cache_key(result: Result) -> str | None:
     return digest_of(result.digest, options, references, [definition[part] for part in parts])
 
 
-def reuse(result: Result, key: str) -> bool:
+def reuse(result: Result, key: str, workdir: Workdir) -> bool:
     """Finish the run as `cached` if the current release came from the same key."""
     product, release = result.definition, current_release(result.definition)
     origin = release.origin(result.business_date) if release and product.daily else release
@@ -46,6 +48,7 @@ def reuse(result: Result, key: str) -> bool:
         return False
     restore(result, origin.provenance)
     result.status, result.release = "cached", release
+    result.reject_file = find_rejects(workdir, product.id, origin.run_id)
     result.delivery = Delivery.of(release.delivery(origin.provenance.get("partitions")))
     port = next(iter(product.outputs))
     result.ports[port] = Receipt(

@@ -120,7 +120,7 @@ class _Run:
         result.identify = functools.partial(_digest, product.id, result.business_date, inputs)
         with self._failing(SourceError, "could not read its source"):
             key = cache.cache_key(result) if publishing and product.keeps_releases else None
-            if key and self.settings.cache and cache.reuse(result, key):
+            if key and self.settings.cache and cache.reuse(result, key, self.settings.workdir):
                 return
 
         if product.transform:

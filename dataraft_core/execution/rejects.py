@@ -5,15 +5,27 @@ import itertools
 from dataraft_core.delivery.encoding import write_parquet
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.folder import Folder
 
 
 def write_rejects(result: Result, workdir: Workdir) -> None:
     """It is Parquet, so that values stay exact and no spreadsheet takes one for a formula."""
     if not result.findings or not result.findings.rejected:
         return
-    folder, name = workdir.prepared("rejects") / result.product, f"{result.run_id}.parquet"
+    workdir.prepared("rejects")
+    folder, name = _place(workdir, result.product, result.run_id)
     chunks = result.findings.failing_chunks()
     first = next(chunks)
     with folder.writing(name) as path:
         write_parquet(itertools.chain([first], chunks), first.schema, str(path))
     result.reject_file = folder.uri(name)
+
+
+def find_rejects(workdir: Workdir, product: str, run_id: str) -> str | None:
+    """The reject file of an earlier run, if it wrote one here."""
+    folder, name = _place(workdir, product, run_id)
+    return folder.uri(name) if folder.exists(name) else None
+
+
+def _place(workdir: Workdir, product: str, run_id: str) -> tuple[Folder, str]:
+    return workdir.folder("rejects") / product, f"{run_id}.parquet"

@@ -15,6 +15,7 @@ from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import ContractError, DataRaftError, QualityError, UnfitError, wrap
 from dataraft_core.execution.printed import Printed
+from dataraft_core.execution.recalled import Recalled
 from dataraft_core.gate.check import Check
 from dataraft_core.gate.findings import Findings
 
@@ -156,14 +157,12 @@ class Result(Printed):
     def title(self) -> str:
         return f"{self.product} for {self.business_date}" if self.business_date else self.product
 
-    def _findings(self) -> Findings:
+    def _findings(self) -> Findings | Recalled:
         if self.findings:
             return self.findings
-        if self.delivery and not any(check.failed for check in self.checks.values()):
-            return Findings(self.checks, self.delivery, self.delivery)
-        self.raise_for_status()
-        where = f"are in {self.reject_file}" if self.reject_file else "can be found with check()"
-        raise DataRaftError(f"This result comes from an earlier check, so it holds no failing rows. They {where}.")
+        if self.delivery is None and self.reject_file and self.ok:
+            raise DataRaftError(f"Run {self.run_id} holds no rows now. The failing ones are in {self.reject_file}")
+        return Recalled(self.checks, self.checked(), self.reject_file)
 
     def __rich__(self) -> Any:
         from dataraft_core.execution.report import renderable

@@ -1,0 +1,56 @@
+"""The failing rows of a retried or cached result, whose gate ran earlier."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import DataRaftError
+from dataraft_core.gate.check import Check
+from dataraft_core.gate.findings import Findings
+from dataraft_core.storage.folder import split
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """The delivery passed, so its reject file holds the quarantined rows and no others."""
+
+    checks: Mapping[str, Check]
+    delivery: Delivery
+    reject_file: str | None
+
+    def failing_rows(self, name: str | None = None) -> pa.Table:
+        quarantining = [check.name for check in self.checks.values() if check.failed and check.action == "quarantine"]
+        if name is None and quarantining:
+            return self._rejects()
+        if name in quarantining:
+            rows = self._rejects()
+            broken = rows["_checks"].combine_chunks()
+            return rows.take(pc.list_parent_indices(broken).filter(pc.equal(broken.flatten(), name)))
+        if any(check.name == name and check.failed for check in self.checks.values()):
+            raise DataRaftError(
+                f"This result comes from an earlier check, which kept no list of the rows that {name} tolerated. "
+                "check() finds them again."
+            )
+        return Findings(self.checks, self.delivery, self.delivery).failing_rows(name)
+
+    def quarantined(self) -> pa.Table:
+        rows = self.failing_rows()
+        names = rows.column_names[: rows.column_names.index("_checks")]
+        # The reject file puts underscores after a column whose name it needs for one of its own.
+        restored = [name if name in self.delivery.schema.names else name.rstrip("_") for name in names]
+        return rows.select(names).rename_columns(restored)
+
+    def _rejects(self) -> pa.Table:
+        if self.reject_file:
+            folder, name = split(self.reject_file)
+            if folder.exists(name):
+                with folder.open(name) as file:
+                    return pq.ParquetFile(file).read()
+        raise DataRaftError(
+            "This result comes from an earlier check, whose reject file is not in the workdir. "
+            "check() finds the rows again."
+        )
