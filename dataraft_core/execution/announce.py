@@ -1,5 +1,6 @@
 """What follows a run: its evidence, then its catalogs. Neither can undo or hold up a publication."""
 
+import contextlib
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -69,12 +70,13 @@ def _tell_catalogs(result: Result, settings: Settings) -> None:
 
     # A publication is kept for every catalog first, since the process may be killed while it waits for one.
     for _, name in catalogs if result.ports else ():
-        keep(name)
-    for catalog, name in catalogs:
-        if not _send(catalog, record):
-            _settle(settings.workdir.folder("catalogs") / result.product / name, record)
-        elif not result.ports:
+        with contextlib.suppress(OSError):
             keep(name)
+    for catalog, name in catalogs:
+        if _send(catalog, record):
+            keep(name)
+        else:
+            _settle(settings.workdir.folder("catalogs") / result.product / name, record)
 
 
 def _named(product: Product) -> Iterator[tuple[Any, str]]:

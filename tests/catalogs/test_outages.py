@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from support import files_here, table
+from support import file, files_here, table
 
 import dataraft_core as dr
 
@@ -83,6 +83,13 @@ def test_no_cell_value_or_token_is_sent_described_or_logged(kind, server, caplog
     assert server.tokens == {f"Bearer {TOKEN}"}
     shown = json.dumps([server.requests, dr.inspect(product_for(catalog)), repr(catalog), caplog.text])
     assert CELL not in shown and TOKEN not in shown
+
+
+def test_a_catalog_is_told_even_if_its_record_cannot_be_kept(kind, server):
+    file(".dataraft/catalogs", "a file where the folder should be")
+    with pytest.warns(UserWarning, match="was not stored"):
+        assert dr.run(product_for(kind(server.url))).status == "published"
+    assert server.requests
 
 
 def test_a_trial_tells_no_catalog(kind, server):
