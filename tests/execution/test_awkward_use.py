@@ -45,6 +45,13 @@ def test_a_retry_does_not_publish_to_a_port_that_the_run_bypassed(lake):
     assert lake.releases("p") == []
 
 
+def test_a_cached_result_with_no_failures_has_no_failing_rows(lake):
+    product = dr.Product("p", ONE, rules={"sign": "kg > 0"}, code_version="1", outputs=lake)
+    dr.run(product)
+    cached = dr.run(product, cache=True)
+    assert (cached.status, len(cached.failing_rows("sign")), len(cached.quarantined())) == ("cached", 0, 0)
+
+
 def test_what_an_adapter_says_of_itself_cannot_break_a_run_or_leak():
     class Chatty:
         def write(self, delivery, context):
