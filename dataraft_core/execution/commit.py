@@ -128,15 +128,17 @@ def _stop(result: Result, journal: Journal, context: Context, port: str, error: 
         close(journal, result.definition, context)
         return
     show_receipts(result, journal)
+    run_id = result.run_id
     failure = wrap(PublishError, f"{result.title} could not be written to the port {port}", error)
-    resume = f"After the repair, call retry_ports(product, {result.run_id!r}), or run: dataraft retry {result.run_id}"
     result.fail("error", failure, error)
-    if not result.unfinished and isinstance(error, UnfitError):
+    if not isinstance(error, UnfitError):
+        advice = f"After the repair, call retry_ports(product, {run_id!r}), or run: dataraft retry {run_id}"
+    elif result.unfinished:
+        advice = f"Then run the product again, or give this run up with abandon(product, {run_id!r})."
+    else:
         close(journal, result.definition, context)
-        resume = "Then run the product again."
-    elif isinstance(error, UnfitError):
-        resume = f"Then run the product again, or give this run up with abandon(product, {result.run_id!r})."
-    failure.args = (f"{failure}\n{resume}",)
+        advice = "Then run the product again."
+    failure.args = (f"{failure}\n{advice}",)
 
 
 def _block_clash(result: Result, clash: KeyClashError) -> None:

@@ -48,9 +48,10 @@ class Tally:
         self.errors = other.errors | self.errors
         self.set_aside += other.set_aside
 
-    def mark(self, name: str, start: int, failing: Mask | None) -> None:
+    def mark(self, name: str, start: int, failing: Mask | None, dropped: Positions = NO_POSITIONS) -> None:
+        """`failing` covers a part's rows, except those at the positions `dropped`."""
         if failing is not None and failing.any():
-            self.failures[name] = row_set(np.flatnonzero(failing) + start)
+            self.failures[name] = row_set(before_dropping(np.flatnonzero(failing), dropped) + start)
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,8 @@ class Inspection:
         for name, outcome in row_failures(rules, table, self.business_date).items():
             if isinstance(outcome, Exception):
                 tally.errors[name] = outcome
-            elif outcome.any():
-                tally.failures[name] = row_set(before_dropping(np.flatnonzero(outcome), caught) + start)
+            else:
+                tally.mark(name, start, outcome, caught)
 
 
 def without_nan(table: pa.Table) -> pa.Table:

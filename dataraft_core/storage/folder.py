@@ -30,9 +30,7 @@ class Folder:
             raise DefinitionError(f"{redact(self.address)} is neither a local path nor an s3:// address.")
 
     def __truediv__(self, name: str) -> "Folder":
-        inner = object.__new__(Folder)
-        vars(inner).update(vars(self), address=f"{self.address.rstrip('/')}/{name}")
-        return inner
+        return Folder(f"{self.address.rstrip('/')}/{name}", self.options)
 
     def __repr__(self) -> str:
         return f"Folder({redact(self.address)!r})"

@@ -27,7 +27,7 @@ def write_table(
     partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
     if not (stored := session.columns(table)):
         shape.create_table(session, table, delivery.schema)
-        _Change.of(session, table, delivery, context).insert()
+        _Change.of(session, table, session.columns(table), delivery, context).insert()
         for columns in (*partition, *keys):
             session.create_index(table, unique_name(), columns)
         return Runs.of(session, table, context).record(context.run_id, delivery.rows, is_owner=True)
@@ -50,7 +50,7 @@ def write_table(
     for name in added:
         shape.add_column(session, table, delivery.schema.field(name))
 
-    change = _Change.of(session, table, delivery, context)
+    change = _Change.of(session, table, session.columns(table) if added else stored, delivery, context)
     if mode == "replace":
         change.delete(_partition_filter(session, stored, context))
     change.refuse_gaps(added)
@@ -95,8 +95,10 @@ class _Change:
     context: Context
 
     @classmethod
-    def of(cls, session: Session, table: TableName, delivery: Delivery, context: Context) -> "_Change":
-        columns = shape.matched(delivery.schema, session.columns(table))
+    def of(
+        cls, session: Session, table: TableName, stored: Sequence[StoredColumn], delivery: Delivery, context: Context
+    ) -> "_Change":
+        columns = shape.matched(delivery.schema, stored)
         return cls(session, table, session.stage(shape.fitted(session, delivery, columns)), columns, context)
 
     @functools.cached_property
