@@ -37,27 +37,23 @@ def small_pieces(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def s3_server():
-    """Storage options for an S3 emulator on loopback."""
-    from moto.server import ThreadedMotoServer
+def s3():
+    from s3 import Server
 
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_REGION": "us-east-1",
-    }
+    server = Server()
+    yield server
     server.stop()
 
 
-@pytest.fixture
-def bucket(s3_server):
-    """The address of an empty bucket."""
-    import boto3
+@pytest.fixture(scope="session")
+def s3_server(s3):
+    """Storage options for the S3 emulator."""
+    return s3.options
 
+
+@pytest.fixture
+def bucket(s3):
+    """The address of an empty bucket."""
     name = f"test-{os.urandom(6).hex()}"
-    credentials = {"aws_access_key_id": "test", "aws_secret_access_key": "test", "region_name": "us-east-1"}
-    boto3.client("s3", endpoint_url=s3_server["AWS_ENDPOINT_URL"], **credentials).create_bucket(Bucket=name)
+    s3.client.create_bucket(Bucket=name)
     return f"s3://{name}"

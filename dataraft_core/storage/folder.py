@@ -85,7 +85,9 @@ class Folder:
                 draft.replace(target)
                 _sync(home)
             else:
-                pafs.copy_files(str(draft), self.path(name), _LOCAL, self.filesystem)
+                # `copy_files` would discard the result of the upload.
+                with draft.open("rb") as source, self.filesystem.open_output_stream(self.path(name), None) as sink:
+                    shutil.copyfileobj(source, sink)
         finally:
             draft.unlink(missing_ok=True)
 
