@@ -9,6 +9,7 @@ from .adapters.odcs.exporting import export_odcs_yaml as export_odcs_yaml
 from .adapters.odcs.importing import import_odcs as import_odcs
 from .adapters.parquet import Parquet as Parquet
 from .adapters.rds.rds import Rds as Rds
+from .api.clean import clean as clean
 from .api.impact import affected as affected
 from .api.records import inspect as inspect
 from .api.records import list_runs as list_runs
@@ -66,6 +67,7 @@ from .errors import PublishError as PublishError
 from .errors import QualityError as QualityError
 from .errors import SourceError as SourceError
 from .errors import TransformError as TransformError
+from .errors import UnfitError as UnfitError
 from .execution.result import Receipt as Receipt
 from .execution.result import Result as Result
 from .execution.settings import Event as Event

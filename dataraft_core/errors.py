@@ -74,8 +74,20 @@ class LakeError(DataRaftError):
     """The lake refused a request, or does not hold what was asked for."""
 
 
-class UnfitError(LakeError):
-    """The delivery or its contract does not fit the table, so no retry of the same run can succeed."""
+class UnfitError(PublishError):
+    """A port cannot take the delivery or its contract, however often that is tried."""
+
+
+class UnfitForLakeError(UnfitError, LakeError):
+    """The delivery or its contract does not fit the table in the lake."""
+
+
+class SuspectError(UnfitError):
+    """A delivery with no contract would replace a table that it does not resemble. It fails the check `check`."""
+
+    def __init__(self, message: str, check: str) -> None:
+        super().__init__(f"the delivery {message}.")
+        self.check, self.finding = check, message
 
 
 class NoReleaseError(LakeError, MissingSourceError):
@@ -96,6 +108,10 @@ class KeyClashError(ConflictError):
 
 class BackendError(DataRaftError):
     """A connection or a lock could not be had. Raised together with the error of the step that needed it."""
+
+
+class StorageError(BackendError, OSError):
+    """An object store refused a request, or did not answer it."""
 
 
 class DependencyError(DataRaftError):

@@ -2,16 +2,22 @@
 
 import os
 import sys
+import uuid
 
 import hypothesis
 import pytest
+from database.backend import Backend
+from database.server import running_postgres
 
 import dataraft_core as dr
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-os.environ.update(DO_NOT_TRACK="1", DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(DO_NOT_TRACK="1", DAGSTER_DISABLE_TELEMETRY="1")
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+    del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 for name in ("DATARAFT_WORKDIR", "DATARAFT_EVIDENCE", "DAGSTER_HOME"):
     os.environ.pop(name, None)
 
@@ -57,3 +63,34 @@ def bucket(s3):
     name = f"test-{os.urandom(6).hex()}"
     s3.client.create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running_postgres() as address:
+        yield address
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    import adbc_driver_postgresql.dbapi
+
+    name = f"test_{uuid.uuid4().hex}"
+    with adbc_driver_postgresql.dbapi.connect(f"{postgres_server}/postgres", autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}").close()
+    return Backend("postgres", f"{postgres_server}/{name}")
+
+
+@pytest.fixture
+def duck(tmp_path):
+    return Backend("duckdb", f"duckdb:///{tmp_path}/store.duckdb")
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return Backend("sqlite", f"sqlite:///{tmp_path}/store.db")
+
+
+@pytest.fixture(params=["duck", "sqlite", "postgres"])
+def db(request):
+    return request.getfixturevalue(request.param)

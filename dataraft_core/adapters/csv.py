@@ -1,13 +1,16 @@
 """Delimited text files as a source and as a target."""
 
 import codecs
+import contextlib
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Annotated, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
@@ -15,13 +18,15 @@ from pydantic import AfterValidator
 
 from dataraft_core.adapters.delimited import read_blocks
 from dataraft_core.adapters.file import compression_of, format_suffix
-from dataraft_core.adapters.json_text import as_text
+from dataraft_core.adapters.json_text import as_text, refuse_unspellable
 from dataraft_core.adapters.textual import Block, Expected, TextFile
 from dataraft_core.definition.frozen import definition
+from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import whole
-from dataraft_core.errors import DefinitionError, PublishError
+from dataraft_core.delivery.pieces import as_mask, whole
+from dataraft_core.delivery.text import text_bytes
+from dataraft_core.errors import DefinitionError, UnfitError
 from dataraft_core.storage.blob import Blob
 
 _DELIMITERS = (",", ";", "\t", "|")
@@ -56,7 +61,19 @@ class Csv(TextFile):
         with self.opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.") as text:
             yield from read_blocks(text, blob.label, expected, delimiters, self.null)
 
+    def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
+        refuse_unspellable(delivery, self.date_format)
+        self._refuse_unclear_nulls(delivery)
+        if not self.encoding.startswith("utf"):
+            texts = [field.name for field in delivery.schema if not pa.types.is_primitive(field.type)]
+            with self._encoding():
+                "".join(delivery.schema.names).encode(self.encoding)
+                for table in delivery.tables(texts):
+                    for values in table.columns:
+                        text_bytes(as_text(whole(values)).drop_null()).tobytes().decode().encode(self.encoding)
+
     def encode(self, delivery: Delivery, path: Path) -> None:
+        self._refuse_unclear_nulls(delivery)
         delimiter, null = self.delimiter or _usual_delimiter(self.path), self.null[0] if self.null else ""
         options = pacsv.WriteOptions(include_header=False, delimiter=delimiter, null_string=null)
         # A lone null would be a blank line, which most readers skip.
@@ -72,13 +89,31 @@ class Csv(TextFile):
         writer = csv.writer(header, delimiter=delimiter, quoting=csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL)
         writer.writerow(delivery.schema.names)
         encoder = codecs.getincrementalencoder(self.encoding)()
-        with pa.output_stream(str(path), compression=compression_of(self.path)) as file:
-            try:
-                file.write(encoder.encode(header.getvalue().removesuffix("\r\n") + "\n"))
-                for block in delivery.map(text):
-                    file.write(block if self.encoding == "utf-8" else encoder.encode(block.decode()))
-            except UnicodeError:
-                raise PublishError(f"some text has characters that {self.encoding} lacks. Change encoding=.") from None
+        with pa.output_stream(str(path), compression=compression_of(self.path)) as file, self._encoding():
+            file.write(encoder.encode(header.getvalue().removesuffix("\r\n") + "\n"))
+            for block in delivery.map(text):
+                file.write(block if self.encoding == "utf-8" else encoder.encode(block.decode()))
+
+    @contextlib.contextmanager
+    def _encoding(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise UnfitError(f"some text has characters that {self.encoding} lacks. Change encoding=.") from None
+
+    def _refuse_unclear_nulls(self, delivery: Delivery) -> None:
+        """Raise if a row would be read back as no row, or a value as a null. Text is in quotes, so it is safe."""
+        if len(delivery.schema) > 1 and not any(self.null[:1]) and _has_null_row(delivery):
+            raise UnfitError(
+                "a row holds only nulls, and readers skip a line of only separators. "
+                "Drop such rows in a transform, or give nulls a marker, as in Csv(path, null='NA')."
+            )
+        markers = [marker for marker in self.null if re.fullmatch(r"[-\d].*|nan|inf|true|false", marker)]
+        unquoted = [field.name for field in delivery.schema if field.type != pa.string()]
+        for table in delivery.tables(unquoted) if markers else ():
+            for name in unquoted:
+                if pc.any(pc.is_in(as_text(self._written(whole(table[name]))), pa.array(markers))).as_py():
+                    raise UnfitError(f"{name} has a value that is spelled like the marker of nulls. Change null=.")
 
     def _written(self, values: pa.Array) -> pa.Array:
         kind = values.type
@@ -87,6 +122,16 @@ class Csv(TextFile):
         if pa.types.is_nested(kind) or kind == pa.binary() or (self.date_format and pa.types.is_date(kind)):
             return as_text(values, self.date_format)
         return values
+
+
+def _has_null_row(delivery: Delivery) -> bool:
+    """Reads one column at a time, and as a rule only the first."""
+    candidates = np.ones(delivery.rows, bool)
+    for name in delivery.schema.names:
+        if not candidates.any():
+            return False
+        candidates &= np.concatenate(list(delivery.map(lambda _, table: as_mask(table[0].is_null()), [name])))
+    return bool(candidates.any())
 
 
 def _usual_delimiter(path: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from dataraft_core.definition.address import Address, canonical
 from dataraft_core.definition.frozen import Definition, definition
 from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import MissingSourceError, SourceError, choices
@@ -42,6 +43,13 @@ class File(Definition):
     def encode(self, delivery: Delivery, path: Path) -> None:
         raise NotImplementedError
 
+    def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
+        """Raise `UnfitError` for what `encode` would refuse, without writing anything."""
+
+    def peek(self, blob: Blob) -> tuple[list[str], bool]:
+        """The names of a file's columns, and whether it has any row."""
+        raise NotImplementedError
+
     @property
     def dated(self) -> bool:
         return DATE_MARK in self.path
@@ -68,8 +76,16 @@ class File(Definition):
         blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch, self.read_once), files))
         return self.decode(blobs, context, scratch)
 
+    def preflight(self, delivery: Delivery, context: Context) -> None:
+        self.refuse_unfit(delivery, context)
+        folder, name = split(self.address(context), self.storage_options)
+        if context.contract is None and folder.file(name):
+            columns, has_rows = self.peek(Blob(folder.uri(name), (folder, name)))
+            refuse_suspect(delivery, context, columns, lambda: has_rows)
+
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         rows, (folder, name) = Delivery.of(delivery), split(self.address(context), self.storage_options)
+        folder.remove_abandoned_drafts()
         with folder.writing(name) as path:
             self.encode(rows, path)
         return {"rows": rows.rows}
@@ -77,17 +93,17 @@ class File(Definition):
     def files(self, address: str) -> list[tuple[Folder, str]]:
         """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""
         folder, name = split(address, self.storage_options)
-        if folder.info(name).is_file:
+        if folder.file(name):
             return [(folder, name)]
         base, pattern = self.searched(address)
         entries = base.entries("/" in pattern or "**" in pattern)
-        names = (info.path.removeprefix(base.path()).lstrip("/") for info in entries if info.is_file)
+        names = (entry.name for entry in entries if entry.is_file)
         found = [name for name in names if not re.search(r"(^|/)[._~]", name) and self._matches(name, pattern)]
         if not found:
             wanted = f" that ends in {choices(self.suffixes)}" * (pattern == "**" and bool(entries))
             raise MissingSourceError(f"There is no file at {address}{wanted}.")
-        logs = (info.path.removesuffix("_delta_log") for info in entries if info.base_name == "_delta_log")
-        if any(base.path(name).startswith(table) for table in logs for name in found):
+        logs = (entry.name for entry in entries if entry.name.rpartition("/")[2] == "_delta_log")
+        if any(name.startswith(log.removesuffix("_delta_log")) for log in logs for name in found):
             raise SourceError(f"{address} has a Delta table, whose folder also holds old rows. Read a release of it.")
         return [(base, name) for name in found]
 
@@ -95,7 +111,7 @@ class File(Definition):
         """The folder to search, and what to look for. The name of a folder that exists is never a wildcard."""
         for step in re.finditer(r"/([^/]*[*?\[][^/]*)", address):
             parent = Folder(address[: step.start()] or "/", self.storage_options)
-            if not parent.exists(step[1]):
+            if not (parent / step[1]).exists():
                 return parent, address[step.start(1) :]
         return Folder(address, self.storage_options), "**"
 

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition.types import is_list, is_number
+from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import as_mask, whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.text import read_text, text_bytes
-from dataraft_core.errors import PublishError
+from dataraft_core.errors import UnfitError
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -65,13 +66,25 @@ def as_text(values: pa.Array, date_format: str | None = None) -> pa.Array:
     if date_format and pa.types.is_date(values.type):
         text = pc.strftime(values, date_format)
         if not read_text(text, values.type, Notation(date_format=date_format))[0].equals(values):
-            raise PublishError("some dates would read back as other dates. Give date_format a four-digit year.")
+            raise UnfitError("some dates would read back as other dates. Give date_format a four-digit year.")
         return text
     try:
         text = values.cast(pa.string())
     except pa.ArrowInvalid:
-        raise PublishError("a binary column holds bytes that are not text. Write it to Parquet or a lake.") from None
+        raise UnfitError("a binary column holds bytes that are not text. Write it to Parquet or a lake.") from None
     return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(values.type) else text
+
+
+def refuse_unspellable(delivery: Delivery, date_format: str | None) -> None:
+    """Raise if `as_text` would, for any value."""
+    doubtful = [
+        field.name
+        for field in delivery.schema
+        if pa.types.is_nested(field.type) or field.type == pa.binary() or (date_format and pa.types.is_date(field.type))
+    ]
+    for table in delivery.tables(doubtful) if doubtful else ():
+        for values in table.columns:
+            as_text(whole(values), date_format)
 
 
 def _joined(*parts: Any) -> pa.Array:

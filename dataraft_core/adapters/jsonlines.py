@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.json as pajson
 
 from dataraft_core.adapters.file import compression_of
-from dataraft_core.adapters.json_text import json_objects, json_value
+from dataraft_core.adapters.json_text import json_objects, json_value, refuse_unspellable
 from dataraft_core.adapters.textual import Block, Expected, TextFile, empty_rows
 from dataraft_core.definition.frozen import definition
+from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import SourceError
@@ -58,6 +59,9 @@ class JsonLines(TextFile):
                 line += cut.count("\n")
         if not keys:
             yield Block(blob.label, pa.schema(dict.fromkeys(expected, pa.string())).empty_table(), range(0))
+
+    def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
+        refuse_unspellable(delivery, self.date_format)
 
     def encode(self, delivery: Delivery, path: Path) -> None:
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file:

@@ -21,7 +21,7 @@ from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.encoding import write_parquet
 from dataraft_core.delivery.parquet import ParquetFile, delivery_of, opened
 from dataraft_core.delivery.pieces import Loader, Piece
-from dataraft_core.errors import SourceError, choices
+from dataraft_core.errors import SourceError, StorageError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -41,6 +41,10 @@ class Parquet(File):
             delivery = _with_constants(files, constants, delivery.schema)
         return replace(delivery, origin=Origin(blobs))
 
+    def peek(self, blob: Blob) -> tuple[list[str], bool]:
+        file = ParquetFile.of(blob)
+        return file.layout.schema.names, file.metadata.num_rows > 0
+
     def encode(self, delivery: Delivery, path: Path) -> None:
         if len(delivery.files) != 1:
             write_parquet(delivery.tables(), delivery.schema, str(path))
@@ -52,6 +56,8 @@ class Parquet(File):
 def _checked(blob: Blob, previous: ParquetFile | None) -> ParquetFile:
     try:
         file = ParquetFile.of(blob, previous)
+    except StorageError:
+        raise
     except (pa.ArrowInvalid, OSError) as error:
         raise SourceError(f"{blob.label} is not a whole Parquet file. Is it still being written?") from error
     if file.layout.int96:

@@ -20,7 +20,7 @@ from dataraft_core.delivery.delivery import Delivery, Flaw, Origin
 from dataraft_core.delivery.pieces import Mask, Piece, Positions, as_mask, hold, whole, within
 from dataraft_core.delivery.spelling import DECIMAL_COMMA, Notation, is_date_format
 from dataraft_core.delivery.text import matches, text_bytes
-from dataraft_core.errors import SourceError, choices
+from dataraft_core.errors import SourceError, StorageError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -85,6 +85,14 @@ class TextFile(File):
         pieces = (ConvertedPiece(piece, own, schema) if self.sparse else piece for piece, own in joined.pieces)
         return Delivery(schema, tuple(pieces), origin)
 
+    def peek(self, blob: Blob) -> tuple[list[str], bool]:
+        names: list[str] = []
+        for block in self.blocks(blob, {}):
+            names = block.table.column_names
+            if block.table.num_rows:
+                return names, True
+        return names, False
+
     @contextlib.contextmanager
     def opened(self, blob: Blob, encoding: str, remedy: str) -> Iterator[pa.NativeFile]:
         """The file as a stream of UTF-8, for a block that raises `UnicodeError` where it is not."""
@@ -96,7 +104,7 @@ class TextFile(File):
             # The exception holds the file's bytes, so it is not kept as the cause.
             raise SourceError(f"{blob.label} is not {encoding} text. {remedy}") from None
         except OSError as error:
-            if compression and not error.errno:
+            if compression and not error.errno and not isinstance(error, StorageError):
                 raise SourceError(
                     f"{blob.label} is not a whole {compression} file. Is it still being written?"
                 ) from error

@@ -63,6 +63,7 @@ def unfinished_runs(product: Product, *, execution: ExecutionConfig | None = Non
             "ports": {name: state.status for name, state in journal.ports.items()},
         }
         for journal in sorted(journals, key=lambda journal: journal.started_at)
+        if journal.retained
     ]
 
 

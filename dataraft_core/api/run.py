@@ -17,6 +17,7 @@ from dataraft_core.definition.rule import Waiver
 from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, explain
 from dataraft_core.execution.executor import execute
+from dataraft_core.execution.interrupts import interruptible
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event, Settings
 from dataraft_core.execution.workdir import Workdir
@@ -117,9 +118,10 @@ def finish(
     progress: Callable[[Event], object] | None = None,
 ) -> Result:
     """Let a run go to its end. The last event is always the root's."""
-    for event in events:
-        if progress:
-            progress(event)
+    with interruptible():
+        for event in events:
+            if progress:
+                progress(event)
     result = event.result
     if not result.ok:
         _last_failure.append(result)

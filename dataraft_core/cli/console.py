@@ -21,6 +21,7 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_error
 from dataraft_core.cli.options import DEFAULT_FILE
 from dataraft_core.errors import DataRaftError, DefinitionError, explain
+from dataraft_core.execution.interrupts import interruptible
 from dataraft_core.execution.report import grid, line, plain
 
 if TYPE_CHECKING:
@@ -114,7 +115,11 @@ def shell_for(file: str | None, as_json: bool) -> Iterator[Shell]:
     """Runs a command's body, then exits. With `--json`, what users' own code prints goes to standard error."""
     shell = Shell(file, as_json)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with (
+            interruptible(),
+            warnings.catch_warnings(),
+            contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+        ):
             warnings.showwarning = lambda message, *_, **__: shell.complain("Warning", "yellow", message)
             yield shell
     except BrokenPipeError:

@@ -9,6 +9,7 @@ from rich.filesize import decimal as file_size
 from rich.text import Text
 from typer import Argument, Option
 
+import dataraft_core as dr
 from dataraft_core.cli.codes import Exit
 from dataraft_core.cli.console import Shell, counted, shell_for
 from dataraft_core.cli.finding import as_lake, home_of, release_before, release_named, tables_of
@@ -101,11 +102,15 @@ def clean(
     file: File = None,
     as_json: Json = False,
 ) -> None:
-    """Preview removing old releases. Those that a report or an unfinished run needs always stay."""
+    """Preview removing old releases and rejected rows. Those that a report or an unfinished run needs always stay."""
     with shell_for(file, as_json) as shell:
         with working(shell, "cleaning" if apply else "looking"):
             options: dict[str, Any] = {"keep": keep, "older_than": timedelta(older_than), "apply": apply}
-            outcomes = [home.clean(id, **options) for home, id in tables_of(shell, product, lake, layer)]
+            if shell.has_project and not lake:
+                ids = [product] if product else shell.project.products
+                outcomes = [dr.clean(shell.project.product(id), **options) for id in ids]
+            else:
+                outcomes = [home.clean(id, **options) for home, id in tables_of(shell, product, lake, layer)]
         gone = [release for outcome in outcomes for release in outcome.releases]
         pinned = {release: pins for outcome in outcomes for release, pins in outcome.pinned.items()}
         files, size = sum(len(outcome.files) for outcome in outcomes), sum(outcome.bytes for outcome in outcomes)

@@ -33,7 +33,7 @@ Dates = Annotated[
 ]
 Data = Annotated[str | None, Option("--data", metavar="PATH", help="Read this file in place of the product's source.")]
 LakePath = Annotated[
-    str | None, Option("--lake", metavar="PATH", help="A lake folder or s3:// address. No project file is needed.")
+    str | None, Option("--lake", metavar="PATH", help="A lake's folder or address. No project file is needed.")
 ]
 Layer = Annotated[str, Option("--layer", metavar="NAME", help="The layer of --lake that holds the product.")]
 

@@ -80,7 +80,7 @@ def stage(place: Place, source: Node, bound: Bindable) -> View:
         schema, names = rows.schema, list(blobs)
         for name, blob in blobs.items():
             blob.store(folder, name)
-    return View(source, schema, [Path(folder.path(name)) for name in names])
+    return View(source, schema, [Path(folder.uri(name)) for name in names])
 
 
 def check_room(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View]) -> None:

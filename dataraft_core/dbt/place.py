@@ -33,7 +33,7 @@ class Place:
         return Workdir(f"{self.database}.dataraft")
 
     def area(self, name: str) -> Path:
-        return Path(self.private.prepared(name).path())
+        return Path(self.private.prepared(name).address)
 
     def turn(self) -> contextlib.AbstractContextManager[None]:
         """Builds, and reads of a model, queue here. Before the first build there is nothing to wait for."""

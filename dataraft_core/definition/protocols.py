@@ -6,7 +6,7 @@ Any adapter may also have `validate()` (no I/O; raises on a mistake), `describe(
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, Protocol, runtime_checkable
 
@@ -60,6 +60,11 @@ class Context:
     """A later delivery has already reached this port, so a merging target must not overwrite what it holds."""
     scratch: Any = None
     """Room for a source's snapshot, which lasts as long as the result."""
+    first_port: bool = False
+    """The target is the product's first port."""
+
+    def at_port(self, ports: Iterable[str], name: str) -> "Context":
+        return replace(self, first_port=name == next(iter(ports)))
 
 
 class Rows(Protocol):

@@ -103,6 +103,23 @@ def storable(arrow: pa.DataType) -> pa.DataType:
     return _WIDER.get(arrow, arrow)
 
 
+def widens(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether `new` is another type of number, or a list or struct of such, that holds every value of `old` exactly."""
+    if old == new:
+        return False
+    if pa.types.is_list(old) and pa.types.is_list(new):
+        return widens(old.value_type, new.value_type)
+    if pa.types.is_struct(old) and pa.types.is_struct(new) and old.names == new.names:
+        return all(a.type == b.type or widens(a.type, b.type) for a, b in zip(old, new, strict=True))
+    if pa.types.is_decimal(old) and pa.types.is_decimal(new):
+        return new.scale >= old.scale and new.precision - new.scale >= old.precision - old.scale
+    if pa.types.is_signed_integer(old):
+        if pa.types.is_decimal(new):
+            return new.precision - new.scale >= len(str(1 << (old.bit_width - 1)))
+        return (pa.types.is_signed_integer(new) or pa.types.is_floating(new)) and new.bit_width > old.bit_width
+    return old == pa.float32() and new == pa.float64()
+
+
 def is_list(arrow: pa.DataType) -> bool:
     return pa.types.is_list(arrow) or pa.types.is_large_list(arrow) or pa.types.is_fixed_size_list(arrow)
 

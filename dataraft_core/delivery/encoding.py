@@ -21,16 +21,15 @@ _FEW_FILES = 16
 
 
 def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
-    """The same delivery with its `files`, which are written now unless it has ones that will do."""
-    if has_fit_files(delivery):
+    """The same delivery with its `files`, which are written now unless it has some."""
+    if delivery.files:
         return delivery
     return replace(delivery, files=tuple(in_parallel(lambda share: write_blob(share, scratch), shares(delivery))))
 
 
-def has_fit_files(delivery: Delivery) -> bool:
-    """Many tiny files would slow every reader."""
-    count = len(delivery.files)
-    return 0 < count <= max(_FEW_FILES, 16 * delivery.fullness)
+def are_few(files: int, delivery: Delivery) -> bool:
+    """Whether a delivery may be published in so many files. Many tiny ones would slow every reader."""
+    return files <= max(_FEW_FILES, 16 * delivery.fullness)
 
 
 def shares(delivery: Delivery) -> list[Delivery]:
@@ -55,7 +54,7 @@ def write_blob(share: Delivery, scratch: Scratch, tables: Iterator[pa.Table] | N
         write_parquet(tables, schema, sink)
         return Blob("delivery", sink.getvalue())
     folder, name = scratch.new_file(".parquet")
-    write_parquet(tables, schema, folder.path(name))
+    write_parquet(tables, schema, folder.uri(name))
     return Blob("delivery", (folder, name), scratch)
 
 

@@ -3,18 +3,20 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.encoding import are_few
 from dataraft_core.delivery.pieces import FULLEST, Loader, Piece, fullness
 from dataraft_core.storage.blob import Blob
 
 _SHORT = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
 _FEW_ROWS = 1 << 10
+_COMMON_CODECS = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,15 @@ class ParquetFile:
             metadata, stored = reader.metadata, reader.schema_arrow
         alike = previous and previous.layout.stored.equals(stored) and previous.metadata.schema.equals(metadata.schema)
         return cls(blob, metadata, previous.layout if previous and alike else Layout(metadata, stored))
+
+    @property
+    def widely_readable(self) -> bool:
+        """Whether it is free of the codecs and encodings that some Delta readers, such as Spark, lack."""
+        for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
+            for chunk in map(group.column, range(group.num_columns)):
+                if chunk.compression not in _COMMON_CODECS or "BYTE_STREAM_SPLIT" in chunk.encodings:
+                    return False
+        return True
 
     def pieces(self) -> Iterator[Piece]:
         """Row groups gathered into runs of about the usual size."""
@@ -177,8 +188,11 @@ def delivery_of(files: Sequence[ParquetFile], schema: pa.Schema) -> Delivery:
         for file in files
         for piece in file.pieces()
     )
+    delivery = Delivery(schema, tuple(pieces))
     exact = all(fit and layout.publishable for layout, fit in fits.items())
-    return Delivery(schema, tuple(pieces), files=tuple(file.blob for file in files) if exact else ())
+    if exact and are_few(len(files), delivery) and all(file.widely_readable for file in files):
+        return replace(delivery, files=tuple(file.blob for file in files))
+    return delivery
 
 
 def _by_name(schema: pa.Schema) -> dict[str, pa.DataType]:

@@ -119,7 +119,7 @@ def hold(table: pa.Table, scratch: Scratch) -> Piece:
         return MemoryPiece(table)
     folder, name = scratch.new_file(".arrow")
     with pa.ipc.new_file(
-        folder.path(name), table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
+        folder.uri(name), table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
     ) as writer:
         writer.write_table(table)
     return SpilledPiece(Blob(name, (folder, name), scratch), table.num_rows, size_of(table), table.column_names)

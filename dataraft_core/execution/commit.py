@@ -15,6 +15,7 @@ from dataraft_core.definition.protocols import Context, capabilities_of
 from dataraft_core.definition.sla import check_sla
 from dataraft_core.errors import ConflictError, KeyClashError, MissingSourceError, PublishError, UnfitError, wrap
 from dataraft_core.execution.describe import address_of
+from dataraft_core.execution.interrupts import raise_if_interrupted
 from dataraft_core.execution.journal import Journal, PortState, holding_product, holding_run, unfinished_ids
 from dataraft_core.execution.ledger import Ledger
 from dataraft_core.execution.port import PortWriter
@@ -69,7 +70,12 @@ def begun(journal: Journal, result: Result, context: Context) -> Iterator[None]:
 
 
 def commit_ports(
-    result: Result, journal: Journal, context: Context, fresh: bool, only: Collection[str] | None = None
+    result: Result,
+    journal: Journal,
+    context: Context,
+    fresh: bool,
+    only: Collection[str] | None = None,
+    asked: Collection[str] = (),
 ) -> Iterator[Event]:
     """Write each unfinished port of a run that the caller holds. The first failure stops the rest."""
     product = result.definition
@@ -81,8 +87,11 @@ def commit_ports(
             yield enter(result, "publishing", name)
             try:
                 ledger = Ledger(product, journal.workdir, writing=True)
-                PortWriter(product, name, journal, ledger, context).deliver(result.checked(), fresh)
+                PortWriter(
+                    product, name, journal, ledger, context.at_port(product.outputs, name), name in asked
+                ).deliver(result.checked(), fresh)
             except Exception as error:
+                raise_if_interrupted()
                 _stop(result, journal, context, name, error)
                 return
             show_receipts(result, journal)
@@ -134,7 +143,7 @@ def _stop(result: Result, journal: Journal, context: Context, port: str, error: 
     if not isinstance(error, UnfitError):
         advice = f"After the repair, call retry_ports(product, {run_id!r}), or run: dataraft retry {run_id}"
     elif result.unfinished:
-        advice = f"Then run the product again, or give this run up with abandon(product, {run_id!r})."
+        advice = f"Retry if the port can be changed. If not, give this run up with abandon(product, {run_id!r})."
     else:
         close(journal, result.definition, context)
         advice = "Then run the product again."
@@ -163,7 +172,7 @@ def _block_clash(result: Result, clash: KeyClashError) -> None:
 def _twin(journal: Journal, run_id: str) -> Journal | None:
     """An unfinished run of the same delivery to the same place, which nobody is working on."""
     try:
-        with holding_run(journal.workdir, journal.product, run_id, patience=0):
+        with holding_run(journal.workdir, journal.product, run_id, timeout=0):
             other, busy = Journal.load(journal.workdir, journal.product, run_id), False
     except LockedError:
         other, busy = Journal.load(journal.workdir, journal.product, run_id), True

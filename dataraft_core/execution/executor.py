@@ -12,7 +12,7 @@ from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest, delivery_digest
 from dataraft_core.delivery.sql import diagnose
-from dataraft_core.errors import DataRaftError, PublishError, SourceError, TransformError, refuse
+from dataraft_core.errors import DataRaftError, PublishError, SourceError, SuspectError, TransformError, refuse
 from dataraft_core.execution import cache, plan
 from dataraft_core.execution.acquire import partitions_of
 from dataraft_core.execution.announce import conclude
@@ -20,11 +20,14 @@ from dataraft_core.execution.commit import begun, commit_ports, new_journal
 from dataraft_core.execution.describe import provenance
 from dataraft_core.execution.evidence import write_evidence
 from dataraft_core.execution.inputs import Gatherer, StopRunError
+from dataraft_core.execution.interrupts import raise_if_interrupted
+from dataraft_core.execution.preflight import preflight
 from dataraft_core.execution.rejects import write_rejects
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.retype import in_released_types
 from dataraft_core.execution.settings import Event, Settings, enter, new_run_id
 from dataraft_core.execution.transform import apply_step
+from dataraft_core.gate.check import Check
 from dataraft_core.gate.engine import Engine, engine_named
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import inspect_delivery
@@ -130,14 +133,15 @@ class _Run:
         yield enter(result, "checking")
         with self._failing(SourceError, "could not read its source"):
             findings = inspect_delivery(product, delivery, references, self.context, self.engine, publishing)
-            if publishing and (retyped := in_released_types(product, findings)):
+            if product.outputs and (retyped := in_released_types(product, findings)):
                 findings = inspect_delivery(product, retyped, references, self.context, self.engine, publishing)
             findings = self._waived(findings)
         self._accept(findings)
+        context, asked = self._fit_for_ports(findings)
         yield enter(result, "checked")
 
         if publishing:
-            yield from self._publish(key)
+            yield from self._publish(key, context, asked)
         else:
             result.status = "completed"
 
@@ -173,6 +177,7 @@ class _Run:
 
     def _accept(self, findings: Findings) -> None:
         """Take the gate's findings into the result, and stop if they block."""
+        raise_if_interrupted()
         result = self.result
         result.findings, result.checks, result.rows = findings, findings.checks, findings.kept.rows
         result.rows_read = findings.read.rows + len(findings.read.origin.flaws)
@@ -184,17 +189,31 @@ class _Run:
             raise StopRunError
         result.delivery = findings.kept
 
-    def _publish(self, key: str | None) -> Iterator[Event]:
+    def _fit_for_ports(self, findings: Findings) -> tuple[Context, list[str]]:
+        """The context for the ports. Stops the run if one of them could never take the delivery."""
+        result, product = self.result, self.result.definition
+        if not product.outputs:
+            return self.context, []
+        with self._failing(PublishError, "cannot be published"):
+            context = replace(self.context, partitions=partitions_of(result))
+            try:
+                return context, preflight(product, result.checked(), context, self.settings.ports or None)
+            except SuspectError as error:
+                failed = Check(error.check, "failed", 1, 1, error.finding)
+        self._accept(replace(findings, checks={**findings.checks, failed.name: failed}))
+        raise StopRunError
+
+    def _publish(self, key: str | None, context: Context, asked: list[str]) -> Iterator[Event]:
         result, settings = self.result, self.settings
         with self._failing(PublishError, "could not be published"):
             result.delivery = self.engine.encode(result.checked(), self.context.scratch)
-            record = {**provenance(result), **settings.note, "cache_key": key}
-            context = replace(self.context, partitions=partitions_of(result), provenance=record)
+            record = {**provenance(result), **settings.note, "cache_key": key, "workdir": result.workdir}
+            context = replace(context, provenance=record)
             journal = new_journal(result, context, settings)
             with begun(journal, result, context):
                 if settings.evidence:
                     write_evidence(settings.evidence, result)
-                yield from commit_ports(result, journal, context, fresh=True)
+                yield from commit_ports(result, journal, context, fresh=True, asked=asked)
             if result.status == "blocked":
                 write_rejects(result, settings.workdir)
                 result.block()

@@ -7,6 +7,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from dataraft_core.delivery.delivery import Delivery
@@ -17,7 +18,8 @@ from dataraft_core.execution.result import PortStatus
 from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
-from dataraft_core.storage.lock import PATIENCE, locked
+from dataraft_core.storage.lease import confirm_locks
+from dataraft_core.storage.lock import LOCK_TIMEOUT, lock_file, locked
 from dataraft_core.storage.scratch import Scratch
 
 FORMAT = 1
@@ -60,7 +62,7 @@ class Journal:
 
     @classmethod
     def load(cls, workdir: Workdir, product: str, run_id: str) -> "Journal | None":
-        record = _home(workdir, product, run_id).read_record("run.json", FORMAT)
+        record = run_folder(workdir, product, run_id).read_record("run.json", FORMAT)
         record = record or (workdir.folder("finished") / product).read_record(f"{run_id}.json", FORMAT)
         if record is None:
             return None
@@ -69,7 +71,7 @@ class Journal:
 
     @property
     def retained(self) -> bool:
-        return self._home.exists("run.json")
+        return self._home.file("run.json") is not None
 
     @property
     def finished(self) -> bool:
@@ -110,7 +112,7 @@ class Journal:
 
     @property
     def _home(self) -> Folder:
-        return _home(self.workdir, self.product, self.run_id)
+        return run_folder(self.workdir, self.product, self.run_id)
 
     def _record(self) -> dict[str, Any]:
         record = {name: value for name, value in vars(self).items() if name != "workdir"}
@@ -122,16 +124,20 @@ def unfinished_ids(workdir: Workdir, product: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def holding_run(workdir: Workdir, product: str, run_id: str, patience: float = PATIENCE) -> Iterator[None]:
+def holding_run(
+    workdir: Workdir, product: str, run_id: str, timeout: float = LOCK_TIMEOUT, clear: bool = True
+) -> Iterator[None]:
     """Only the holder may change a run. A folder that is left without a record holds nothing that was published."""
     workdir.prepared("unfinished")
-    home = _home(workdir, product, run_id)
-    with locked(home, "run", patience):
+    home = run_folder(workdir, product, run_id)
+    with locked(home, "run", timeout):
         try:
             yield
         finally:
-            if not home.exists("run.json"):
-                _clear(home)
+            # What cannot be deleted now is left to `clean`.
+            with contextlib.suppress(OSError):
+                if clear and not home.file("run.json"):
+                    _clear(home)
 
 
 def holding_product(workdir: Workdir, product: str) -> contextlib.AbstractContextManager[None]:
@@ -141,12 +147,15 @@ def holding_product(workdir: Workdir, product: str) -> contextlib.AbstractContex
 
 def _clear(home: Folder) -> None:
     """The lock goes last, since from then on the folder may be the next holder's."""
-    with contextlib.suppress(OSError):
-        for info in home.entries():
-            if info.base_name != "run.lock":
-                home.delete(info.base_name)
-        home.remove()
+    lock = lock_file(home, "run")
+    confirm_locks()
+    for entry in home.entries():
+        if entry.is_file and not entry.name.startswith(lock):
+            home.delete(entry.name)
+    if home.local:
+        home.delete(lock)
+        Path(home.address).rmdir()
 
 
-def _home(workdir: Workdir, product: str, run_id: str) -> Folder:
+def run_folder(workdir: Workdir, product: str, run_id: str) -> Folder:
     return workdir.folder("unfinished") / product / run_id

@@ -57,6 +57,8 @@ def validate(root: Product, settings: Settings) -> None:
     problems += _waiver_problems(products, settings)
     problems += wiring_problems(products, settings.business_date, with_ports=settings.write)
     refuse(problems)
+    if settings.write:
+        refuse(_shared_table_problems(products))
 
 
 def call_problems(root: Product, settings: Settings) -> Iterator[str]:
@@ -141,6 +143,23 @@ def date_users(product: Product, write: bool) -> Iterator[str]:
             for name, rule in product.rules.items()
             if isinstance(rule, Rule) and rule.sql and rule.sql.dated
         )
+
+
+def _shared_table_problems(products: dict[str, Product]) -> Iterator[str]:
+    """Two addresses may lead to one table, which only the database can tell. So this may connect, but reads no row."""
+    ports = [
+        (product, name, output.target) for product in products.values() for name, output in product.outputs.items()
+    ]
+    for number, (product, name, target) in enumerate(ports):
+        if not hasattr(target, "shared_table"):
+            continue
+        port = f"the port {name} of {product.id}"
+        for source in (source for part in graph(product).values() for source in _sources(part)):
+            if table := target.shared_table(source):
+                yield f"Writing {port} would overwrite an input: the table {table}."
+        for other, other_name, other_target in ports[:number]:
+            if table := target.shared_table(other_target):
+                yield f"Both the port {other_name} of {other.id} and {port} write to the table {table}."
 
 
 def _waiver_problems(products: dict[str, Product], settings: Settings) -> Iterator[str]:

@@ -17,6 +17,7 @@ from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.journal import Journal, PortState
 from dataraft_core.execution.ledger import Ledger
 from dataraft_core.execution.plan import is_dated
+from dataraft_core.execution.preflight import ask_port
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class PortWriter:
     journal: Journal
     ledger: Ledger
     context: Context
+    asked: bool = False
+    """The target has just said that it takes the delivery."""
 
     def deliver(self, delivery: Delivery, fresh: bool) -> None:
         """Leave the port finished, or raise. A `fresh` delivery takes the last place in the primary's history."""
@@ -97,6 +100,10 @@ class PortWriter:
             delivery = only_partitions(delivery, str(context.partition_by), mine)
             context = replace(context, partitions=tuple(mine))
         context = replace(context, overtaken=overtaken, provenance={**context.provenance, "sequence": journal.sequence})
+
+        if not self.asked and context.contract is None:
+            # Only this keeps an empty or foreign delivery out of a port that was down when the run began.
+            ask_port(self._target, delivery, context)
 
         self._state.attempted = self._state.in_doubt = True
         journal.save()

@@ -47,9 +47,8 @@ class Recalled:
     def _rejects(self) -> pa.Table:
         if self.reject_file:
             folder, name = split(self.reject_file)
-            if folder.exists(name):
-                with folder.open(name) as file:
-                    return pq.ParquetFile(file).read()
+            if folder.file(name):
+                return pq.ParquetFile(pa.BufferReader(folder.read(name))).read()
         raise DataRaftError(
             "This result comes from an earlier check, whose reject file is not in the workdir. "
             "check() finds the rows again."

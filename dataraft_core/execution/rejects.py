@@ -24,7 +24,7 @@ def write_rejects(result: Result, workdir: Workdir) -> None:
 def find_rejects(workdir: Workdir, product: str, run_id: str) -> str | None:
     """The reject file of an earlier run, if it wrote one here."""
     folder, name = _place(workdir, product, run_id)
-    return folder.uri(name) if folder.exists(name) else None
+    return folder.uri(name) if folder.file(name) else None
 
 
 def _place(workdir: Workdir, product: str, run_id: str) -> tuple[Folder, str]:

@@ -9,7 +9,7 @@ from dataraft_core.definition.types import arrow_type, is_number
 from dataraft_core.delivery.convert import ConvertedPiece, convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import only_partitions, partition_values
-from dataraft_core.errors import DataRaftError, UnfitError, choices
+from dataraft_core.errors import DataRaftError
 from dataraft_core.execution.acquire import current_release, partitions_of
 from dataraft_core.execution.result import Result
 from dataraft_core.gate.findings import Findings
@@ -43,9 +43,8 @@ def as_if_published(result: Result) -> Delivery:
     kept = only_partitions(old, column, set(partition_values(old, column)) - set(partitions_of(result) or ()))
     if not kept.rows:
         return new
-    schema = pa.schema([*old.schema, *(field for field in new.schema if field.name not in old.schema.names)])
-    if unfit := [name for name in new.schema.names if not _keeps_values(new, name, schema.field(name).type)]:
-        raise UnfitError(f"The partitions that {product.id} keeps hold {choices(unfit)} in another type.")
+    # The lake has been asked, so each of the new types is the old one or wider.
+    schema = pa.schema({field.name: field.type for field in (*old.schema, *new.schema)})
     pieces = (ConvertedPiece(piece, rows.schema, schema) for rows in (kept, new) for piece in rows.pieces)
     return Delivery(schema, tuple(pieces))
 

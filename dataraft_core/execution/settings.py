@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.rule import Waiver
+from dataraft_core.execution.interrupts import raise_if_interrupted
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.folder import Folder
@@ -48,5 +49,6 @@ class Event:
 
 
 def enter(result: Result, state: State, port: str | None = None) -> Event:
+    raise_if_interrupted()
     result.lifecycle.append((f"{state}:{port}" if port else state, sla.now()))
     return Event(result, state, port)

@@ -18,7 +18,7 @@ class Workdir:
     def prepared(self, area: str) -> Folder:
         """An area to write to."""
         if self.root.local:
-            for path in (Path(self.root.path()), Path(self.root.path(area))):
+            for path in (Path(self.root.uri()), Path(self.root.uri(area))):
                 if not path.is_dir():
                     path.mkdir(mode=0o700, parents=True, exist_ok=True)
                     (path / ".gitignore").write_text("*\n")
@@ -26,4 +26,4 @@ class Workdir:
 
     def scratch(self, copies: Copies = "all") -> Scratch:
         """Room for a run that publishes. On the workdir's disk, its files can be linked instead of copied."""
-        return Scratch(lambda: self.prepared("scratch").path() if self.root.local else None, copies=copies)
+        return Scratch(lambda: self.prepared("scratch").address if self.root.local else None, copies=copies)

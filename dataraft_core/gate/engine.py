@@ -56,7 +56,7 @@ class Engine:
         if not delivery.rows:
             # A rule that names no column of the table is an error even then.
             return replace(inspection, tests={})(0, delivery.schema.empty_table()), ()
-        if writing and (inspection.sieve.checks or not encoding.has_fit_files(delivery)):
+        if writing and (inspection.sieve.checks or not delivery.files):
             shares = encoding.shares(delivery)
             # One huge piece is quicker to check on all cores, and to write afterwards.
             if len(shares) > 1 or delivery.fullness <= FULLEST:
@@ -77,7 +77,7 @@ def _inspect_and_write(
     delivery: Delivery, shares: Sequence[Delivery], inspection: Inspection, scratch: Scratch
 ) -> tuple[Tally, tuple[Blob, ...]]:
     """Write each part while it is at hand, so that it is decoded only once."""
-    fit = encoding.has_fit_files(delivery)
+    fit = bool(delivery.files)
 
     def work(placed: tuple[int, Delivery]) -> tuple[Tally, Blob | None]:
         (start, share), tally = placed, Tally()

@@ -39,8 +39,8 @@ class Run:
         if scratch.reserve(hashes.nbytes):
             return cls(hashes, starts)
         folder, name = scratch.new_file(".keys")
-        hashes.tofile(folder.path(name))
-        return cls(folder.path(name), starts)
+        hashes.tofile(folder.uri(name))
+        return cls(folder.uri(name), starts)
 
     def bucket(self, index: int) -> Hashes:
         start, end = self.starts[index : index + 2]

@@ -6,23 +6,22 @@ from typing import Any
 import pyarrow as pa
 
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.types import arrow_type, type_name
-from dataraft_core.errors import DefinitionError, UnfitError, choices
+from dataraft_core.definition.succession import contract_versions
+from dataraft_core.definition.types import arrow_type, type_name, widens
+from dataraft_core.errors import DefinitionError, UnfitForLakeError, choices
 
 
-def contract_versions(previous: Mapping[str, Any] | None, context: Context) -> dict[str, str]:
-    """The fingerprint of every contract version used so far. A version never changes its meaning."""
-    used, contract = dict(previous["contracts"]) if previous else {}, context.contract
-    if contract is None:
-        if used:
-            raise UnfitError(f"{context.product} was released under a contract, so it cannot go on without one.")
-        return used
-    if used.setdefault(contract.version or "", contract.fingerprint) != contract.fingerprint:
-        label = f"version {contract.version}" if contract.version else "no version"
-        raise UnfitError(
-            f"{context.product} was released under a different contract with {label}. Give this one a new version."
+def contracts_after(previous: Mapping[str, Any] | None, context: Context) -> dict[str, str]:
+    """The fingerprint of each contract version used so far, the run's included."""
+    return contract_versions(previous["contracts"] if previous else {}, context, UnfitForLakeError)
+
+
+def refuse_other_partitioning(used: str | None, context: Context) -> None:
+    if used != context.partition_by:
+        was = f"partitioned by {used}" if used else "not partitioned"
+        raise UnfitForLakeError(
+            f"{context.product} is {was} in the lake, and that cannot change. Publish under a new id."
         )
-    return used
 
 
 def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) -> dict[str, str]:
@@ -32,22 +31,27 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
         try:
             arrow_type(kind)
         except DefinitionError:
-            raise UnfitError(f"A lake cannot hold {name}, of type {kind}. Convert it in a transform.") from None
+            raise UnfitForLakeError(f"A lake cannot hold {name}, of type {kind}. Convert it in a transform.") from None
     if not kept:
         return columns
     folded = {name.casefold() for name in kept}
     declared = context.contract.columns if context.contract else {}
-    added = [name for name in columns if name not in kept]
-    problems = [
-        f"{name} is {kind} but was {kept[name]}" for name, kind in columns.items() if kept.get(name, kind) != kind
-    ]
-    problems += [
-        f"{name} differs from an earlier column only by letter case" for name in added if name.casefold() in folded
-    ]
-    problems += [f"the new column {name} is required" for name in added if name in declared and declared[name].required]
+    problems = []
+    for name, kind in columns.items():
+        if name in kept:
+            if kind != kept[name] and not widens(arrow_type(kept[name]), arrow_type(kind)):
+                problems.append(f"{name} is {kind} but was {kept[name]}")
+        elif name.casefold() in folded:
+            problems.append(f"{name} differs from an earlier column only by letter case")
+        elif name in declared and declared[name].required:
+            problems.append(f"the new column {name} is required")
     if problems:
-        raise UnfitError(
+        raise UnfitForLakeError(
             f"The delivery does not fit the partitions that {context.product} keeps: {choices(problems)}. "
-            "Declare the earlier types and make new columns optional, or publish under a new id."
+            "Declare the earlier types or wider ones and make new columns optional, or publish under a new id."
         )
     return {**kept, **columns}
+
+
+def schema_of(columns: Mapping[str, str]) -> pa.Schema:
+    return pa.schema([(name, arrow_type(kind)) for name, kind in columns.items()])

@@ -1,35 +1,61 @@
-"""Replaying a table's log: which releases there are, and which of them each file belongs to."""
+"""Replaying a table's whole log: which releases there are, and which of them each file belongs to."""
 
 import bisect
+import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataraft_core.lake.table import Table
+from dataraft_core.errors import LakeError
+from dataraft_core.lake.foreign import foreign_change
+from dataraft_core.lake.table import Table, live_files
+
+
+@dataclass
+class File:
+    size: int
+    rows: int
+    spans: list[range] = field(default_factory=list)
+    """The versions in which it is part of the table."""
+    has_bounds: bool = False
+    """The log holds the least and greatest value of its keys, as format 1 wrote them."""
 
 
 @dataclass
 class History:
+    table: Table
+    head: int
     records: dict[int, dict[str, Any]] = field(default_factory=dict)
     """The releases that are still kept, by version."""
-    spans: dict[str, list[range]] = field(default_factory=dict)
-    """The versions in which each file is part of the table."""
+    files: dict[str, File] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
+    run_ids: dict[int, str] = field(default_factory=dict)
+    """The run of each release, kept or not."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """For each file that was rewritten, the run that delivered its rows."""
+    workdirs: set[str] = field(default_factory=set)
+    """Those of the runs that published to the table where it now is."""
+    problems: list[str] = field(default_factory=list)
+    """Where the log contradicts a release's record, or what deltalake reads."""
+    _live: set[str] = field(default_factory=set)
+    _with_vectors: set[str] = field(default_factory=set)
+    _rows: int = 0
 
     @classmethod
     def of(cls, table: Table) -> "History":
-        history, removed = cls(), table.removed()
-        for version in range(table.head() + 1):
-            if record := table.record(version):
-                history.digests |= record["files"]
-                if version not in removed:
-                    history.records[version] = record
-            for action in table.actions(version):
-                if "add" in action:
-                    history.spans.setdefault(action["add"]["path"], []).append(range(version, sys.maxsize))
-                elif spans := history.spans.get(action.get("remove", {}).get("path")):
-                    spans[-1] = range(spans[-1].start, version)
+        """Raises `LakeError` if any version cannot be read."""
+        table.current()
+        history, removed = cls(table, table.head()), table.removed()
+        for version in range(history.head + 1):
+            actions = table.actions(version)
+            try:
+                history._apply(actions, version)
+                if record := table.record_in(actions, version):
+                    history._add_release(record, kept=version not in removed)
+            except (KeyError, TypeError, ValueError):
+                raise table.damaged(f"has a damaged entry for version {version}") from None
+        history._compare_with_deltalake()
         return history
 
     def files_of(self, versions: Iterable[int]) -> set[str]:
@@ -38,4 +64,56 @@ class History:
         def holds_any(span: range) -> bool:
             return bisect.bisect_left(ordered, span.start) < bisect.bisect_left(ordered, span.stop)
 
-        return {file for file, spans in self.spans.items() if any(map(holds_any, spans))}
+        return {name for name, file in self.files.items() if any(map(holds_any, file.spans))}
+
+    def _apply(self, actions: list[dict[str, Any]], version: int) -> None:
+        """A commit may remove a file and add it again, in any order, to change its deletion vector."""
+        for name in (action["remove"]["path"] for action in actions if "remove" in action):
+            if name in self._live:
+                file = self.files[name]
+                file.spans[-1] = range(file.spans[-1].start, version)
+                self._live.remove(name)
+                self._with_vectors.discard(name)
+                self._rows -= file.rows
+        for added in (action["add"] for action in actions if "add" in action):
+            name, statistics = added["path"], json.loads(added.get("stats") or "{}")
+            file = self.files.setdefault(name, File(added["size"], statistics.get("numRecords", 0)))
+            file.has_bounds |= bool(statistics.get("minValues") or statistics.get("maxValues"))
+            if added.get("deletionVector"):
+                self._with_vectors.add(name)
+            if name not in self._live:
+                file.spans.append(range(version, sys.maxsize))
+                self._live.add(name)
+                self._rows += file.rows
+
+    def _add_release(self, record: dict[str, Any], kept: bool) -> None:
+        self.digests |= record["files"]
+        self.origins |= record.get("rewritten", {})
+        self.run_ids[record["version"]] = record["run_id"]
+        if record.get("workdir") and record["uri"] == self.table.folder.address:
+            self.workdirs.add(record["workdir"])
+        if not kept:
+            return
+        self.records[record["version"]] = record
+        release = f"Release {record['id']} of {self.table.product}"
+        if unlisted := sorted(record["files"].keys() - self._live):
+            self.problems.append(f"{release} no longer lists {unlisted[0]}.")
+        elif self._with_vectors:
+            self.problems.append(f"{release} has rows that another program deleted by a deletion vector.")
+        elif self._rows != record["table_rows"]:
+            self.problems.append(f"{release} had {record['table_rows']:,} rows, but the log gives it {self._rows:,}.")
+
+    def _compare_with_deltalake(self) -> None:
+        """deltalake starts from a checkpoint, so it may see another table than the entries make."""
+        try:
+            delta = self.table.open(self.head)
+            with self.table.explained():
+                listed = set(live_files(delta)["path"].to_pylist())
+            change = foreign_change(self.table, delta, self.table.latest_record(self.head))
+        except LakeError:
+            self.problems.append(f"deltalake cannot read the log of {self.table.folder.address}.")
+            return
+        if change:
+            self.problems.append(change)
+        elif listed != self._live:
+            self.problems.append(f"The entries and the checkpoints of {self.table.log.address} list different files.")

@@ -1,4 +1,4 @@
-"""`Lake`: a folder or S3 prefix with one Delta table for each product."""
+"""`Lake`: a folder, on a disk or in an object store, with one Delta table for each product."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
@@ -9,16 +9,20 @@ from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
 from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, choices
-from dataraft_core.lake import pins
+from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, choices
+from dataraft_core.execution.prune import Cleaning
+from dataraft_core.execution.workdir import Workdir
+from dataraft_core.lake import evolution, pins
+from dataraft_core.lake.clean import clean
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.lake.table import Table
+from dataraft_core.lake.table import Table, log_entry
+from dataraft_core.lake.verify import Verification, verify
 from dataraft_core.storage.folder import Folder
 
 if TYPE_CHECKING:
     from dataraft_core.lake.diff import Diff
-    from dataraft_core.lake.upkeep import Cleaning, Verification
 
 
 @definition
@@ -29,7 +33,7 @@ class Lake(Definition):
     layer: Name = "products"
     _: KW_ONLY
     storage_options: Annotated[Mapping[str, str], Frozen] | None = field(default=None, repr=False)
-    """S3 settings, such as `AWS_ENDPOINT_URL`. They add to those of the environment."""
+    """An object store's settings, such as `AWS_ENDPOINT_URL`. They add to those of the environment."""
 
     capabilities: ClassVar = Capabilities(
         read=True, write=True, lazy=True, transactions=True, immutable=True, idempotent=True, partitions=True
@@ -41,13 +45,12 @@ class Lake(Definition):
 
     def products(self) -> list[str]:
         """The ids of the products in this layer."""
-        layer = self.folder / self.layer
-        return [name for name in layer.names() if Table(name, layer / name).is_ours]
+        return [table.product for table in _tables_in(self.folder / self.layer)]
 
     def release(self, product_id: str, id: str | None = None) -> LakeRelease:
         """The release with this id, by default the current one."""
-        table = self._table(product_id)
-        record = table.latest_record(table.head()) if id is None else table.record_with_id(id)
+        table = self.table(product_id)
+        record = table.current() if id is None else table.record_with_id(id)
         if record is None:
             raise NoReleaseError(f"{table.folder.address} holds no release {f'{id!r} ' * bool(id)}of {product_id}.")
         if record["version"] in table.removed():
@@ -56,10 +59,14 @@ class Lake(Definition):
 
     def releases(self, product_id: str, after: int = 0) -> list[LakeRelease]:
         """The kept releases, oldest first; with `after`, only those of a later `version`."""
-        table = self._table(product_id)
-        removed = table.removed()
-        versions = (version for version in range(after + 1, table.head() + 1) if version not in removed)
-        return [LakeRelease.of(table, record) for record in map(table.record, versions) if record]
+        table = self.table(product_id)
+        current = table.current()
+        if current is None or current["version"] <= after:
+            return []
+        removed, entries = table.removed(), set(table.log.names())
+        versions = range(after + 1, current["version"] + 1)
+        kept = (version for version in versions if version not in removed and log_entry(version) in entries)
+        return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
 
     def diff(self, old: LakeRelease, new: LakeRelease, key: Sequence[str] | None = None) -> "Diff":
         """Rows are matched by `key`, by default that of the contract."""
@@ -69,13 +76,11 @@ class Lake(Definition):
             raise DefinitionError("diff compares two releases, such as those of lake.release(product_id, id).")
         return compare(old, new, [key] if isinstance(key, str) else key)
 
-    def verify(self, product_id: str | None = None) -> "Verification":
-        """Check every file of every kept release against its recorded digest."""
-        from dataraft_core.lake import upkeep
-
-        outcome = upkeep.Verification()
+    def verify(self, product_id: str | None = None) -> Verification:
+        """Check the log and its settings, and every file of every kept release against its recorded digest."""
+        outcome = Verification()
         for table in self._tables(product_id):
-            upkeep.verify(table, outcome)
+            verify(table, outcome)
         return outcome
 
     def clean(
@@ -85,18 +90,42 @@ class Lake(Definition):
         keep: int = 10,
         older_than: timedelta = timedelta(0),
         apply: bool = False,
-    ) -> "Cleaning":
-        """Preview, or with `apply` remove, all but the newest `keep` releases. Pinned and younger ones stay."""
-        from dataraft_core.lake import upkeep
+    ) -> Cleaning:
+        """Remove old releases, the files that only they need, and their rejected rows in the workdir.
 
-        if not isinstance(older_than, timedelta):
-            raise DefinitionError("older_than takes a timedelta, such as timedelta(days=30).")
-        if not isinstance(keep, int) or keep < 1:
-            raise DefinitionError("keep must be at least 1: the current release is never removed.")
-        outcome = upkeep.Cleaning(apply)
+        Args:
+            product_id: One product of this layer. By default, every product of every layer.
+            keep: How many of each product's newest releases stay. Pinned ones stay too.
+            older_than: Whatever is younger stays.
+            apply: Whether to remove anything. Without it, this is a preview.
+
+        Returns:
+            The releases and files that were removed, or would be.
+
+        Raises:
+            LakeError: A table is damaged, or another program has changed it. Nothing of that table is removed.
+        """
+        check_retention(keep, older_than)
+        outcome = Cleaning(apply)
         for table in self._tables(product_id):
-            upkeep.clean(table, keep, older_than, outcome)
+            clean(table, keep, older_than, Workdir(), outcome)
         return outcome
+
+    def preflight(self, delivery: Delivery, context: Context) -> None:
+        evolution.table_columns(delivery.schema, context, {})
+        table = self.table(context.product)
+        if not (record := table.current()):
+            return
+        release, replaced = LakeRelease.of(table, record), context.partitions
+        evolution.contracts_after(record, context)
+        evolution.refuse_other_partitioning(release.partition_column, context)
+        refuse_suspect(delivery, context, record["columns"], lambda: release.delivery(replaced).rows > 0)
+        if replaced is not None:
+            try:
+                evolution.table_columns(delivery.schema, context, record["columns"])
+            except UnfitError:
+                if set(release.partitions()) - set(replaced):
+                    raise
 
     def read(self, context: Context) -> Delivery:
         return self.release(context.product).delivery()
@@ -104,22 +133,26 @@ class Lake(Definition):
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         from dataraft_core.lake.publish import publish
 
-        return _receipt(publish(self._table(context.product), Delivery.of(delivery), context))
+        return _receipt(publish(self.table(context.product), Delivery.of(delivery), context))
 
     def committed(self, context: Context) -> dict[str, Any] | None:
-        table = self._table(context.product)
-        record = table.record_of_run(table.open(), context.run_id) if table.exists else None
-        return record and _receipt(record)
+        table = self.table(context.product)
+        record = table.record_of_run(table.open(), context.run_id) if table.head() >= 0 else None
+        if record is None:
+            return None
+        # The attempt that committed may have got no further.
+        table.make_durable(record["version"])
+        return _receipt(record)
 
     def settle(self, context: Context) -> None:
         """The run is over, so its release needs no more protection from `clean`."""
-        pins.unpin(self._table(context.product), pins.run_pin(context.run_id))
+        pins.unpin(self.table(context.product), pins.run_pin(context.run_id), context.run_id)
 
     def ledger_folder(self, product_id: str) -> Folder:
-        return self._table(product_id).private / "ledger"
+        return self.table(product_id).private / "ledger"
 
     def address(self, context: Context) -> str:
-        return self._table(context.product).folder.address
+        return self.table(context.product).folder.address
 
     def describe(self) -> dict[str, Any]:
         return {"uri": self.uri, "layer": self.layer}
@@ -127,27 +160,33 @@ class Lake(Definition):
     def __repr__(self) -> str:
         return f"Lake({redact(self.uri)!r}, layer={self.layer!r})"
 
-    def _table(self, product_id: str) -> Table:
+    def table(self, product_id: str) -> Table:
         return Table(product_id, self.folder / self.layer / safe_name(product_id))
 
     def _tables(self, product_id: str | None) -> list[Table]:
         """One product of this layer, or every product of every layer."""
         if product_id is not None:
-            if not self._table(product_id).exists:
+            if not self.table(product_id).is_ours:
                 raise LakeError(
                     f"The layer {self.layer} has no product {product_id!r}. It has: {choices(self.products())}."
                 )
-            return [self._table(product_id)]
-        layers = [self.folder / info.base_name for info in self.folder.entries() if not info.is_file]
-        found = [
-            Table(info.base_name, layer / info.base_name)
-            for layer in layers
-            for info in layer.entries()
-            if not info.is_file
-        ]
-        if not (ours := [table for table in found if table.private.exists() and table.folder.exists("_delta_log")]):
+            return [self.table(product_id)]
+        layers = [self.folder / entry.name for entry in self.folder.entries() if not entry.is_file]
+        if not (tables := [table for layer in layers for table in _tables_in(layer)]):
             raise LakeError(f"There is no lake at {self.folder.address}.")
-        return ours
+        return tables
+
+
+def check_retention(keep: int, older_than: timedelta) -> None:
+    if not isinstance(older_than, timedelta):
+        raise DefinitionError("older_than takes a timedelta, such as timedelta(days=30).")
+    if not isinstance(keep, int) or keep < 1:
+        raise DefinitionError("keep must be at least 1: the current release is never removed.")
+
+
+def _tables_in(layer: Folder) -> list[Table]:
+    tables = (Table(entry.name, layer / entry.name) for entry in layer.entries() if not entry.is_file)
+    return [table for table in tables if table.is_ours]
 
 
 def _receipt(record: Mapping[str, Any]) -> dict[str, Any]:

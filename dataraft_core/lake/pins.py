@@ -5,44 +5,56 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataraft_core.definition.product import safe_name
-from dataraft_core.lake.table import FORMAT, Table
+from dataraft_core.lake.table import Table
 from dataraft_core.storage.folder import Folder
-from dataraft_core.storage.lock import LockedError, locked
+from dataraft_core.storage.lock import LockedError, lock_file, locked
+
+FORMAT = 1
 
 
 def pin(table: Table, name: str, run_id: str, held: bool = False) -> None:
-    """Keep a run's files, and its release once it has one."""
-    _folder(table).write_record(f"{safe_name(name)}.json", {"run_id": run_id, "held": held}, FORMAT)
+    """Keep a run's files, and its release once it has one. Many runs may have a pin of the same name."""
+    _folder(table).write_record(_file(name, run_id), {"run_id": run_id, "held": held}, FORMAT)
+
+
+def unpin(table: Table, name: str, run_id: str) -> None:
+    folder = _folder(table)
+    folder.delete(_file(name, run_id))
+    # A pin's file may also be named without its run.
+    record = folder.read_record(f"{name}.json", FORMAT)
+    if record and record["run_id"] == run_id:
+        folder.delete(f"{name}.json")
 
 
 def run_pin(run_id: str) -> str:
     return f"run-{run_id}"
 
 
-def unpin(table: Table, name: str) -> None:
-    _folder(table).delete(f"{safe_name(name)}.json")
-
-
 @contextlib.contextmanager
-def holding(table: Table, name: str) -> Iterator[None]:
+def holding(table: Table, name: str, run_id: str) -> Iterator[None]:
     """While this is held, a `held` pin of that name counts. It lapses if the process is killed."""
+    folder = _folder(table)
     try:
-        with locked(_folder(table), name):
+        with locked(folder, name):
             yield
     finally:
-        unpin(table, name)
-        if table.folder.local:
-            _folder(table).delete(f"{name}.lock")
+        _remove_held(folder, name, _file(name, run_id))
 
 
 def pinned_runs(table: Table) -> dict[str, list[str]]:
     """The names of the pins on each run."""
     found: dict[str, list[str]] = {}
-    for file in _folder(table).names():
-        name = file.removesuffix(".json")
-        if name != file and (record := _folder(table).read_record(file, FORMAT)) and _counts(table, name, record):
+    for name, _, record in _stored(table):
+        if not _has_lapsed(table, name, record):
             found.setdefault(record["run_id"], []).append(name)
     return found
+
+
+def remove_lapsed(table: Table) -> None:
+    """Delete the pins that killed processes were holding."""
+    for name, file, record in _stored(table):
+        if _has_lapsed(table, name, record):
+            _remove_held(_folder(table), name, file)
 
 
 def no_cleaning(table: Table) -> contextlib.AbstractContextManager[None]:
@@ -50,14 +62,32 @@ def no_cleaning(table: Table) -> contextlib.AbstractContextManager[None]:
     return locked(table.private, "clean")
 
 
-def _counts(table: Table, name: str, record: dict[str, Any]) -> bool:
+def _stored(table: Table) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each pin's name, file and record."""
+    folder = _folder(table)
+    for file in folder.names():
+        if file.endswith(".json") and (record := folder.read_record(file, FORMAT)):
+            yield file.removesuffix(".json").partition("@")[0], file, record
+
+
+def _has_lapsed(table: Table, name: str, record: dict[str, Any]) -> bool:
     if not record["held"]:
-        return True
+        return False
     try:
-        with locked(_folder(table), name, patience=0):
-            return False
+        with locked(_folder(table), name, timeout=0):
+            return True
     except LockedError:
-        return True
+        return False
+
+
+def _remove_held(folder: Folder, name: str, file: str) -> None:
+    folder.delete(file)
+    if folder.local:
+        folder.delete(lock_file(folder, name))
+
+
+def _file(name: str, run_id: str) -> str:
+    return f"{safe_name(name)}@{run_id}.json"
 
 
 def _folder(table: Table) -> Folder:

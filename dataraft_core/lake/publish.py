@@ -3,48 +3,28 @@
 import contextlib
 import json
 import re
-import time
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import CommitProperties, DeltaTable, TableFeatures, Transaction
-from deltalake.exceptions import CommitFailedError, DeltaError
-from deltalake.transaction import AddAction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, TableFeatures, Transaction
+from deltalake.exceptions import CommitFailedError
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.delivery.encoding import encoded
-from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.parquet import read_parquet
-from dataraft_core.delivery.partitions import split_partitions
-from dataraft_core.errors import ConflictError, LakeError, UnfitError
+from dataraft_core.errors import ConflictError, LakeError, StorageError
 from dataraft_core.lake import evolution, pins, uniqueness
-from dataraft_core.lake.table import FORMAT, Table, data_file, live_files
-from dataraft_core.storage.blob import Blob
-from dataraft_core.storage.scratch import Scratch
+from dataraft_core.lake.foreign import foreign_change
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.staging import Staged, partition_text, stage_delivery, stage_widened
+from dataraft_core.lake.table import CHECKPOINT_INTERVAL, FORMAT, SETTINGS, Table, count_rows, live_files
+from dataraft_core.storage.lease import confirm_locks
 
 ATTEMPTS = 200
-_FOREVER = "interval 36500 days"
-_SETTINGS = {
-    # By default Delta forgets commits after 30 days, and with them the releases.
-    "delta.enableExpiredLogCleanup": "false",
-    "delta.logRetentionDuration": _FOREVER,
-    "delta.deletedFileRetentionDuration": _FOREVER,
-    "delta.checkpointInterval": "20",
-}
-
-
-@dataclass(frozen=True)
-class _Staged:
-    action: AddAction
-    sha256: str
-    rows: int
-    ranges: uniqueness.Ranges
+_KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+"""Whatever another program has made of the table's settings."""
 
 
 def publish(table: Table, delivery: Delivery, context: Context) -> dict[str, Any]:
@@ -53,7 +33,7 @@ def publish(table: Table, delivery: Delivery, context: Context) -> dict[str, Any
     if done := table.record_of_run(delta, context.run_id):
         return done
     pins.pin(table, pins.run_pin(context.run_id), context.run_id)
-    staged = _stage(table, delivery, context)
+    staged = stage_delivery(table, delivery, context)
     for _ in range(ATTEMPTS):
         with contextlib.suppress(CommitFailedError):
             if record := _commit(table, delta, delivery, staged, context):
@@ -64,80 +44,68 @@ def publish(table: Table, delivery: Delivery, context: Context) -> dict[str, Any
     raise ConflictError(f"Other writers to {table.folder.address} came first {ATTEMPTS} times in a row.")
 
 
-def foreign_change(table: Table, delta: DeltaTable, previous: dict[str, Any] | None) -> str | None:
-    """What is wrong, if another program has changed the table since its last release."""
-    released = previous["version"] if previous else 0
-    if released == delta.version() or set(table.open(released).file_uris()) == set(delta.file_uris()):
-        return None
-    return (
-        f"Another program changed {table.folder.address} after its last release, so it holds unchecked rows. "
-        f"Restore version {released} with DeltaTable.restore."
-    )
-
-
 def _opened(table: Table, columns: dict[str, str], context: Context) -> DeltaTable:
-    if not table.exists:
+    head = table.head()
+    if head < 0:
         try:
-            return DeltaTable.create(
-                table.folder.address,
-                _schema(columns),
-                partition_by=context.partition_by,
-                name=table.product,
-                configuration=_SETTINGS,
-                storage_options=table.delta_options,
-                commit_properties=CommitProperties({"dataraft_table": table.product}, max_commit_retries=0),
-            )
-        except DeltaError:
-            if not table.exists:
+            return _created(table, columns, context)
+        except (CommitFailedError, LakeError, StorageError):
+            # Another writer may have come first.
+            if table.head() < 0:
                 raise
     if not table.is_ours:
         raise LakeError(
             f"{table.folder.address} is a Delta table that DataRaft did not create. Use another id or layer."
         )
-    return table.open()
+    delta = table.open()
+    if delta.version() < head:
+        raise table.damaged(f"lacks version {delta.version() + 1}")
+    return delta
 
 
-def _stage(table: Table, delivery: Delivery, context: Context) -> list[_Staged]:
-    column, scratch, keys = context.partition_by, context.scratch or Scratch(), uniqueness.spanning_keys(context)
-    parts: dict[Any, Delivery] = {None: delivery}
-    if column and context.partitions is not None:
-        single = len(context.partitions) == 1
-        parts = {context.partitions[0]: delivery} if single else split_partitions(delivery, column, scratch)
-    files = in_parallel(lambda part: [(part[0], blob) for blob in encoded(part[1], scratch).files], parts.items())
-
-    def stage(numbered: tuple[int, tuple[Any, Blob]]) -> _Staged:
-        number, (value, blob) = numbered
-        name, content = data_file(context.run_id, number), read_parquet([blob])
-        blob.store(table.folder, name)
-        ranges = uniqueness.key_ranges(content, keys)
-        statistics = json.dumps(uniqueness.delta_statistics(content.rows, ranges))
-        values = {column: _partition_text(value)} if column else {}
-        action = AddAction(name, blob.size, values, time.time_ns() // 1_000_000, True, statistics)
-        return _Staged(action, blob.sha256, content.rows, ranges)
-
-    return list(in_parallel(stage, enumerate([file for found in files for file in found])))
+def _created(table: Table, columns: dict[str, str], context: Context) -> DeltaTable:
+    with table.explained(), table.delta_arguments() as arguments:
+        delta = DeltaTable.create(
+            schema=evolution.schema_of(columns),
+            partition_by=context.partition_by,
+            name=table.product,
+            configuration={**SETTINGS, "delta.checkpointInterval": str(CHECKPOINT_INTERVAL)},
+            commit_properties=CommitProperties({"dataraft_table": table.product}, max_commit_retries=0),
+            **arguments,
+        )
+    table.make_durable(0)
+    return delta
 
 
 def _commit(
-    table: Table, delta: DeltaTable, delivery: Delivery, staged: list[_Staged], context: Context
+    table: Table, delta: DeltaTable, delivery: Delivery, staged: list[Staged], context: Context
 ) -> dict[str, Any] | None:
     """One attempt on top of `delta`'s version. Everything that depends on the table's state is checked here."""
     previous, column = table.latest_record(delta.version()), context.partition_by
     if change := foreign_change(table, delta, previous):
         raise LakeError(change)
-    if (used := delta.metadata().partition_columns) != [column] * bool(column):
-        was = f"partitioned by {used[0]}" if used else "not partitioned"
-        raise UnfitError(f"{table.product} is {was} in the lake, and that cannot change. Publish under a new id.")
-    contracts = evolution.contract_versions(previous, context)
-    kept = _kept_files(delta, context) if previous and column else pa.table({"num_records": pa.array([], pa.int64())})
-    columns = evolution.table_columns(
-        delivery.schema, context, previous["columns"] if previous and kept.num_rows else {}
-    )
-    for key in uniqueness.spanning_keys(context) if kept.num_rows else ():
-        uniqueness.refuse_clashes(table, kept, delivery, key, [file.ranges for file in staged])
+    evolution.refuse_other_partitioning(next(iter(delta.metadata().partition_columns), None), context)
+    contracts = evolution.contracts_after(previous, context)
+    kept = _kept_files(table, delta, previous, context)
+    kept_columns = previous["columns"] if previous and kept.num_rows else {}
+    columns = evolution.table_columns(delivery.schema, context, kept_columns)
+    keys, ranges = uniqueness.spanning_keys(context), {}
+    if keys and kept.num_rows:
+        ranges = uniqueness.refuse_clashes(table, kept["path"].to_pylist(), delivery, keys, [f.ranges for f in staged])
     if _needs_naive_timestamps(delta, columns):
-        delta.alter.add_feature(TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True)
+        with table.explained():
+            delta.alter.add_feature(
+                TableFeatures.TimestampWithoutTimezone, True, post_commithook_properties=_KEEP_THE_LOG
+            )
         return None
+
+    table_rows = count_rows(kept) + sum(file.rows for file in staged)
+    replaced, rewritten = context.partitions, {}
+    if previous and any(columns[name] != kind for name, kind in kept_columns.items()):
+        release = LakeRelease.of(table, previous)
+        others = [value for value in release.partitions() if value not in (replaced or ())]
+        rewritten = stage_widened(release, others, evolution.schema_of(columns), context, len(staged))
+        staged, replaced, ranges = staged + [file for files in rewritten.values() for file in files], None, {}
 
     version = delta.version() + 1
     record = {
@@ -146,33 +114,48 @@ def _commit(
         "id": f"{version}-{digest_of(context.run_id)[:8]}",
         "version": version,
         "run_id": context.run_id,
+        "uri": table.folder.address,
         "published_at": sla.now().isoformat(),
-        "table_rows": (pc.sum(kept["num_records"]).as_py() or 0) + sum(file.rows for file in staged),
+        "table_rows": table_rows,
         "columns": columns,
         "contracts": contracts,
         "partition_column": column,
         "partitions": context.partitions,
         "files": {file.action.path: file.sha256 for file in staged},
+        "rewritten": {file.action.path: run_id for run_id, files in rewritten.items() for file in files},
     }
     text = json.dumps(record, default=str)
-    replaced = (
-        [(column, "in", list(map(_partition_text, context.partitions)))] if column and context.partitions else None
-    )
-    delta.create_write_transaction(
-        [file.action for file in staged],
-        "append" if column and not replaced else "overwrite",
-        _schema(columns),
-        partition_by=column,
-        partition_filters=replaced,
-        commit_properties=CommitProperties({"dataraft": text}, 0, [Transaction(context.run_id, version)]),
-    )
+    # The version is fixed before the locks are confirmed, so whoever takes them later also commits later.
+    confirm_locks()
+    with table.explained():
+        delta.create_write_transaction(
+            [file.action for file in staged],
+            "append" if column and not replaced and not rewritten else "overwrite",
+            evolution.schema_of(columns),
+            partition_by=column,
+            partition_filters=[(column, "in", list(map(partition_text, replaced)))] if column and replaced else None,
+            commit_properties=CommitProperties({"dataraft": text}, 0, [Transaction(context.run_id, version)]),
+            post_commithook_properties=_KEEP_THE_LOG,
+        )
     table.make_durable(version)
+    table.note_latest(version)
+    if keys:
+        uniqueness.store_ranges(table, ranges | {file.action.path: file.ranges for file in staged})
     return json.loads(text)
 
 
-def _kept_files(delta: DeltaTable, context: Context) -> pa.Table:
-    files = live_files(delta)
+def _kept_files(table: Table, delta: DeltaTable, previous: dict[str, Any] | None, context: Context) -> pa.Table:
+    """The files of the partitions that the delivery does not replace."""
+    if not context.partition_by or not previous:
+        return pa.table({"num_records": pa.array([], pa.int64())})
+    with table.explained():
+        files = live_files(delta)
+    if count_rows(files) != previous["table_rows"]:
+        raise table.damaged(f"no longer gives release {previous['id']} the rows that it had")
     values = files[f"partition.{context.partition_by}"]
+    if pa.types.is_integer(values.type):
+        # The delivery may widen the column.
+        values = values.cast(pa.int64())
     return files.filter(pc.invert(pc.is_in(values, pa.array(context.partitions or (), values.type))))
 
 
@@ -180,11 +163,3 @@ def _needs_naive_timestamps(delta: DeltaTable, columns: dict[str, str]) -> bool:
     """Delta needs a table feature for them, and a table that gains such a column without it cannot be read."""
     naive = any(re.search(r"\btimestamp\b(?!:)", kind) for kind in columns.values())
     return naive and "timestampNtz" not in (delta.protocol().reader_features or ())
-
-
-def _schema(columns: dict[str, str]) -> pa.Schema:
-    return pa.schema([(name, arrow_type(kind)) for name, kind in columns.items()])
-
-
-def _partition_text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

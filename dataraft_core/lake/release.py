@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
-from dataraft_core.lake.table import Table, live_files, run_of
+from dataraft_core.lake.evolution import schema_of
+from dataraft_core.lake.table import Table, count_rows, live_files, run_of
 from dataraft_core.storage.blob import Blob
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class LakeRelease(Release):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, arrow_type(kind)) for name, kind in self.provenance["columns"].items()])
+        return schema_of(self.provenance["columns"])
 
     @property
     def partition_column(self) -> str | None:
@@ -75,16 +75,15 @@ class LakeRelease(Release):
     def origin(self, partition: Any) -> "LakeRelease | None":
         if not self.partition_column:
             return self
-        return self._maker(files[0]) if (files := self.files([partition])) else None
+        return next(iter(self.origins([partition])), None)
 
     def origins(self, partitions: Sequence[Any] | None = None) -> list["LakeRelease"]:
-        one_each = {run_of(file): file for file in self.files(partitions)}
-        return [self._maker(file) for file in one_each.values()]
+        runs = dict.fromkeys(self._origin_run(file) for file in self.files(partitions))
+        return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in runs]
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 that each file had when it was published."""
-        recorded = {name: digest for origin in self.origins() for name, digest in origin.provenance["files"].items()}
-        return {name: recorded[name] for name in self.files()}
+        return {name: self._record_of(run_of(name))["files"][name] for name in self.files()}
 
     def damage(self, digests: Mapping[str, str] | None = None) -> list[str]:
         """What differs between the files and their digests, by default the recorded ones. Empty if nothing does."""
@@ -97,13 +96,14 @@ class LakeRelease(Release):
             pins.pin(self.table, name, self.run_id, held)
 
     def unpin(self, name: str) -> None:
-        pins.unpin(self.table, name)
+        """Remove this release's pin of that name. Other releases keep theirs."""
+        pins.unpin(self.table, name, self.run_id)
 
     @contextlib.contextmanager
     def pinned(self, purpose: str) -> Iterator[None]:
         """Keep the release while the block runs."""
         name = f"{purpose}-{uuid.uuid4().hex}"
-        with pins.holding(self.table, name):
+        with pins.holding(self.table, name, self.run_id):
             self.pin(name, held=True)
             yield
 
@@ -114,7 +114,11 @@ class LakeRelease(Release):
     @functools.cached_property
     def _listing(self) -> pa.Table:
         order = [f"partition.{self.partition_column}"] * bool(self.partition_column) + ["path"]
-        listed = live_files(self._delta).select(order)
+        with self.table.explained():
+            listed = live_files(self._delta)
+        if count_rows(listed) != self.rows:
+            raise self.table.damaged(f"no longer gives release {self.id} the rows that it had")
+        listed = listed.select(order)
         return listed.take(pc.sort_indices(listed, [(pc.field(name), "ascending") for name in order]))
 
     def _partition_values(self) -> pa.ChunkedArray:
@@ -122,10 +126,23 @@ class LakeRelease(Release):
             raise DefinitionError(f"{self.product} has no partitions.")
         return self._listing.column(0).cast(self.schema.field(self.partition_column).type)
 
-    def _maker(self, file: str) -> "LakeRelease":
-        if not (record := self.table.record_of_run(self._delta, run_of(file) or "")):
-            raise LakeError(f"{self.table.folder.uri(file)} was not published by DataRaft.")
-        return LakeRelease.of(self.table, record)
+    @functools.cached_property
+    def _records(self) -> dict[str | None, Mapping[str, Any]]:
+        """The records that have been read so far, by run."""
+        return {self.run_id: self.provenance}
+
+    def _record_of(self, run_id: str | None) -> Mapping[str, Any]:
+        if run_id not in self._records:
+            record = self.table.record_of_run(self._delta, run_id or "")
+            if record is None:
+                raise LakeError(f"Release {self.id} of {self.product} has a file that DataRaft did not publish.")
+            self._records[run_id] = record
+        return self._records[run_id]
+
+    def _origin_run(self, file: str) -> str | None:
+        """The run that delivered a file's rows. A later one may have written them again in wider types."""
+        writer = run_of(file)
+        return self._record_of(writer).get("rewritten", {}).get(file, writer)
 
     def _blob(self, name: str) -> Blob:
         return Blob(self.table.folder.uri(name), (self.table.folder, name))
@@ -135,7 +152,7 @@ class LakeRelease(Release):
             raise NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_delta", "_listing")}
+        return {name: value for name, value in vars(self).items() if name not in ("_delta", "_listing", "_records")}
 
 
 def file_damage(table: Table, digests: Mapping[str, str]) -> list[str]:

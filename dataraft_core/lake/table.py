@@ -1,21 +1,38 @@
 """One product's Delta table: its log, and the release that each of our commits records."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dataraft_core.errors import NoReleaseError
-from dataraft_core.storage.folder import Folder, check_format, s3_settings
+from dataraft_core.errors import DataRaftError, LakeError
+from dataraft_core.storage.failures import is_store_failure, store_error
+from dataraft_core.storage.folder import Folder, check_format
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
-FORMAT = 1
-_DATA_FILE = re.compile(r"part-(.+)-\d{5}\.parquet")
+FORMAT = 2
+"""Of a release's record."""
+_FOREVER = "interval 36500 days"
+SETTINGS = {
+    # By default Delta forgets commits after 30 days, and with them the releases.
+    "delta.enableExpiredLogCleanup": "false",
+    "delta.logRetentionDuration": _FOREVER,
+    "delta.deletedFileRetentionDuration": _FOREVER,
+}
+CHECKPOINT_INTERVAL = 20
+
+_DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?\.parquet")
+_LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
+_LATEST = "latest.json"
+"""Names the version of the latest release, so that a log which has lost its end is noticed."""
 
 
 @dataclass(frozen=True)
@@ -29,88 +46,182 @@ class Table:
         return self.folder / "_dataraft"
 
     @property
-    def delta_options(self) -> dict[str, str] | None:
-        if self.folder.local:
-            return None
-        settings = s3_settings(self.folder.options)
-        plain_http = (settings.get("AWS_ENDPOINT_URL") or settings.get("AWS_ENDPOINT") or "").startswith("http://")
-        region = settings.get("AWS_DEFAULT_REGION", "us-east-1")
-        return {"AWS_REGION": region, "AWS_ALLOW_HTTP": str(plain_http).lower(), **settings}
-
-    @property
-    def exists(self) -> bool:
-        return self.folder.exists(_entry(0))
+    def log(self) -> Folder:
+        return self.folder / "_delta_log"
 
     @property
     def is_ours(self) -> bool:
-        return self.exists and "dataraft_table" in self._commit_info(0)
-
-    def open(self, version: int | None = None) -> "DeltaTable":
-        from deltalake import DeltaTable
-
-        if not self.exists:
-            raise NoReleaseError(f"{self.folder.address} holds no release of {self.product}.")
-        return DeltaTable(self.folder.address, version=version, storage_options=self.delta_options)
+        """Whether DataRaft created the table. If the start of the log is lost, its files tell."""
+        if self.log.file(log_entry(0)):
+            return "dataraft_table" in self._commit_info(0)
+        return self._latest_known() > 0 or self._has_data_files()
 
     def head(self) -> int:
-        """The latest version, or -1. Versions have no gaps, so it is found without listing the log."""
-        low, step = -1, 1
-        while self.folder.exists(_entry(low + step)):
-            low, step = low + step, step * 2
-        while step := step // 2:
-            low += step * self.folder.exists(_entry(low + step))
-        return low
+        """The latest version, or -1 if there is no table. Raises if there are signs of a later one that is lost."""
+        newest = self._latest_known()
+        for name in reversed(self.log.names()):
+            if match := _LOG_FILE.fullmatch(name):
+                if int(match[1]) >= newest and match[2] == "json":
+                    return int(match[1])
+                newest = max(newest, int(match[1]))
+                break
+        if newest < 0 and self._has_data_files():
+            newest = 0
+        # A writer may have come after the listing.
+        if newest >= 0 and not self.log.file(log_entry(newest)):
+            raise self.damaged(f"lacks version {newest}")
+        return newest
 
-    def actions(self, version: int) -> Iterator[dict[str, Any]]:
-        return map(json.loads, self.folder.read(_entry(version)).splitlines())
+    def current(self) -> dict[str, Any] | None:
+        """The record of the current release, if there is one."""
+        known = self._latest_known()
+        record = self.latest_record(self.head())
+        if known > (record["version"] if record else 0):
+            raise self.damaged(f"has lost the record of the release in version {known}")
+        return record
+
+    def latest_record(self, head: int) -> dict[str, Any] | None:
+        """The last release at or before a version. It never looks past a version that it cannot read."""
+        return next(filter(None, map(self.record, range(head, 0, -1))), None)
 
     def record(self, version: int) -> dict[str, Any] | None:
         """The release that a version is, or None for a commit that is not one."""
-        info = self._commit_info(version)
-        if "dataraft" not in info:
+        return self.record_in(self.actions(version), version)
+
+    def record_in(self, actions: list[dict[str, Any]], version: int) -> dict[str, Any] | None:
+        text = _commit_info(actions).get("dataraft")
+        if text is None:
             return None
-        return check_format(json.loads(info["dataraft"]), FORMAT, self.folder.uri(_entry(version)))
+        try:
+            record = json.loads(text)
+        except ValueError:
+            raise self.damaged(f"has a damaged record in version {version}") from None
+        return check_format(record, FORMAT, self.log.uri(log_entry(version)))
 
     def record_with_id(self, release_id: str) -> dict[str, Any] | None:
         """An id starts with its version."""
         version = str(release_id).partition("-")[0]
-        record = self.record(int(version)) if version.isdecimal() and self.folder.exists(_entry(int(version))) else None
+        if not version.isdecimal() or not self.log.file(log_entry(int(version))):
+            return None
+        record = self.record(int(version))
         return record if record and record["id"] == release_id else None
 
     def record_of_run(self, delta: "DeltaTable", run_id: str) -> dict[str, Any] | None:
         """Each commit stores its own version as a Delta transaction, under its run's id."""
-        version = delta.transaction_version(run_id)
+        with self.explained():
+            version = delta.transaction_version(run_id)
         return None if version is None else self.record(version)
 
-    def latest_record(self, head: int) -> dict[str, Any] | None:
-        return next(filter(None, map(self.record, range(head, 0, -1))), None)
+    def actions(self, version: int) -> list[dict[str, Any]]:
+        try:
+            actions = [json.loads(line) for line in self.log.read(log_entry(version)).splitlines() if line.strip()]
+        except FileNotFoundError:
+            raise self.damaged(f"lacks version {version}") from None
+        except ValueError:
+            actions = []
+        if not actions or not all(isinstance(action, dict) for action in actions):
+            raise self.damaged(f"has a damaged entry for version {version}")
+        return actions
 
     def removed(self) -> set[int]:
         """The versions that `clean` has taken away."""
-        record = self.private.read_record("removed.json", FORMAT)
+        record = self.private.read_record("removed.json", 1)
         return set(record["versions"]) if record else set()
 
+    def mark_removed(self, versions: set[int]) -> None:
+        self.private.write_record("removed.json", {"versions": sorted(self.removed() | versions)}, 1)
+
+    def open(self, version: int | None = None) -> "DeltaTable":
+        from deltalake import DeltaTable
+
+        with self.explained(), self.delta_arguments() as arguments:
+            return DeltaTable(version=version, **arguments)
+
+    @contextlib.contextmanager
+    def delta_arguments(self) -> Iterator[dict[str, Any]]:
+        """The table's address and the storage settings, for a deltalake client that is made in the block."""
+        if self.folder.local:
+            yield {"table_uri": self.folder.address}
+            return
+        settings = self.folder.settings()
+        with settings.applied() as options:
+            options["max_retries"] = str(settings.retries)
+            yield {"table_uri": quote(self.folder.address, safe=":/"), "storage_options": options}
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        """Raise deltalake's errors as ours, except for a commit that another writer came before."""
+        from deltalake.exceptions import CommitFailedError
+
+        failure: Exception
+        try:
+            yield
+            return
+        except DataRaftError:
+            raise
+        except Exception as error:
+            if is_store_failure(error):
+                failure = store_error(self.folder.address, error)
+            elif code := re.search(r"os error (\d+)", str(error)):
+                failure = OSError(int(code[1]), "", self.folder.address)
+            elif isinstance(error, CommitFailedError):
+                raise
+            else:
+                raise LakeError(f"deltalake failed on {self.folder.address}. Run verify().") from error
+        raise failure
+
     def make_durable(self, version: int) -> None:
-        """deltalake leaves a commit in the page cache."""
-        self.folder.sync(_entry(version))
+        """deltalake leaves a commit, and the checkpoint that may follow it, in the page cache."""
+        self.log.sync(log_entry(version))
+        checkpoint = f"{version:020}.checkpoint.parquet"
+        if self.folder.local and self.log.file(checkpoint):
+            self.log.sync(checkpoint)
+
+    def note_latest(self, version: int) -> None:
+        self.private.write_hint(_LATEST, json.dumps({"format": 1, "version": version}).encode())
+
+    def damaged(self, fault: str) -> LakeError:
+        return LakeError(
+            f"The log of {self.folder.address} {fault}. Restore it from a backup, or publish under a new id."
+        )
+
+    def _latest_known(self) -> int:
+        try:
+            return int(json.loads(self.private.read(_LATEST))["version"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return -1
+
+    def _has_data_files(self) -> bool:
+        return any(map(run_of, self.folder.names())) and self.private.exists()
 
     def _commit_info(self, version: int) -> dict[str, Any]:
-        return next((action["commitInfo"] for action in self.actions(version) if "commitInfo" in action), {})
+        return _commit_info(self.actions(version))
 
 
 def live_files(delta: "DeltaTable") -> pa.Table:
-    """A row for each file: `path`, `num_records`, `partition.<column>`, `min.<key column>` and `max.<key column>`."""
+    """A row for each file: `path`, `size_bytes`, `num_records` and `partition.<column>`."""
     return pa.table(delta.get_add_actions(flatten=True))
 
 
-def data_file(run_id: str, number: int) -> str:
-    return f"part-{run_id}-{number:05}.parquet"
+def count_rows(files: pa.Table) -> int:
+    """The rows in some of the `live_files`."""
+    return pc.sum(files["num_records"]).as_py() or 0
+
+
+def data_file(run_id: str, number: int, sha256: str) -> str:
+    """The name says what the file holds, so no attempt of a run can write over the rows of another."""
+    return f"part-{run_id}-{number:05}.{sha256[:16]}.parquet"
 
 
 def run_of(file: str) -> str | None:
     """The run that wrote a data file."""
-    return match[1] if (match := _DATA_FILE.fullmatch(file)) else None
+    match = _DATA_FILE.fullmatch(file)
+    return match[1] if match else None
 
 
-def _entry(version: int) -> str:
-    return f"_delta_log/{version:020}.json"
+def log_entry(version: int) -> str:
+    return f"{version:020}.json"
+
+
+def _commit_info(actions: list[dict[str, Any]]) -> dict[str, Any]:
+    return next((action["commitInfo"] for action in actions if "commitInfo" in action), {})

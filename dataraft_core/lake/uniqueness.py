@@ -1,7 +1,11 @@
-"""Keys stay unique across partitions. Each file's key range is in the log, so only files that can clash are read."""
+"""Keys stay unique across partitions. Only files whose range of keys meets the delivery's are read.
 
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, datetime, timedelta
+The ranges are cell values, so they are not in the log, which is kept for good. They are in a cache that holds only
+files of the current table. A file's name says what it holds, so an entry can be absent but never out of date.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +14,7 @@ import pyarrow.compute as pc
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import KeyClashError, choices
@@ -17,9 +22,10 @@ from dataraft_core.gate.part import without_nan
 from dataraft_core.lake.table import Table
 from dataraft_core.storage.blob import Blob
 
-Ranges = Mapping[str, tuple[Any, Any, int]]
-"""The least value, the greatest value and the null count of some columns."""
+Ranges = dict[str, list[Any] | None]
+"""The least and the greatest value of some columns of a file, with times as integers. None if they are unknown."""
 
+_CACHE = "key_ranges.json"
 _LONGEST_BOUND = 128
 
 
@@ -31,62 +37,79 @@ def spanning_keys(context: Context) -> list[tuple[str, ...]]:
 
 
 def key_ranges(delivery: Delivery, keys: Iterable[Sequence[str]]) -> Ranges:
-    names = [
-        name
-        for name in dict.fromkeys(name for key in keys for name in key)
-        if _has_range(delivery.schema.field(name).type)
-    ]
-
-    def of_part(_: int, table: pa.Table) -> list[tuple[Any, Any, int]]:
-        return [(*pc.min_max(column).as_py().values(), column.null_count) for column in table.columns]
-
-    found = {}
-    for name, parts in zip(names, zip(*delivery.map(of_part, names), strict=True) if names else (), strict=False):
-        lows, highs, nulls = zip(*parts, strict=True)
-        if bounds := [bound for bound in lows + highs if bound is not None]:
-            found[name] = (min(bounds), max(bounds), sum(nulls))
-    return found
-
-
-def delta_statistics(rows: int, ranges: Ranges) -> dict[str, Any]:
-    short = {
-        name: found for name, found in ranges.items() if len(str(found[0])) + len(str(found[1])) <= 2 * _LONGEST_BOUND
-    }
-    return {
-        "numRecords": rows,
-        "minValues": {name: _statistic(low, timedelta()) for name, (low, _, _) in short.items()},
-        "maxValues": {name: _statistic(high, timedelta(microseconds=999)) for name, (_, high, _) in short.items()},
-        "nullCount": {name: nulls for name, (_, _, nulls) in short.items()},
-    }
+    ranges: Ranges = dict.fromkeys(name for key in keys for name in key)
+    for name in ranges:
+        if _has_range(delivery.schema.field(name).type):
+            bounds = [bound for found in delivery.map(_bounds, [name]) for bound in found]
+            if bounds and max(len(str(bound)) for bound in bounds) <= _LONGEST_BOUND:
+                ranges[name] = [min(bounds), max(bounds)]
+    return ranges
 
 
 def refuse_clashes(
-    table: Table, kept: pa.Table, delivery: Delivery, key: Sequence[str], ranges: Sequence[Ranges]
-) -> None:
-    """`kept` lists the files that stay, and `ranges` are those of the delivery's files."""
-    for name in key:
-        bounds = [bound for found in ranges if name in found for bound in found[name][:2]]
-        if bounds and f"min.{name}" in kept.column_names:
-            low, high = (kept[f"{side}.{name}"].cast(delivery.schema.field(name).type) for side in ("min", "max"))
-            apart = pc.or_(pc.less(high, min(bounds)), pc.greater(low, max(bounds)))
-            kept = kept.filter(pc.invert(apart.fill_null(False)))
-    if not kept.num_rows:
-        return
-    new = delivery.select(key)
-    old = read_parquet((Blob(name, (table.folder, name)) for name in kept["path"].to_pylist()), new.schema)
-    columns = ", ".join(map(quote, key))
+    table: Table, kept: Sequence[str], delivery: Delivery, keys: Sequence[Sequence[str]], new: Collection[Ranges]
+) -> dict[str, Ranges]:
+    """Raise if the files that stay hold a key of the delivery, whose files have the ranges `new`. Returns theirs."""
+    columns, cached = {name for key in keys for name in key}, _cached(table)
+
+    def read(files: Iterable[str], names: Iterable[str]) -> Delivery:
+        blobs = (Blob(name, (table.folder, name)) for name in files)
+        return read_parquet(blobs, delivery.select(list(names)).schema)
+
+    unknown = [file for file in kept if not columns <= cached.get(file, {}).keys()]
+    cached |= zip(unknown, in_parallel(lambda file: key_ranges(read([file], columns), keys), unknown), strict=True)
+    for key in keys:
+        spans = {name: _union([ranges[name] for ranges in new]) for name in key}
+        if suspects := [file for file in kept if all(_may_meet(cached[file][name], spans[name]) for name in key)]:
+            _refuse_shared(read(suspects, key), delivery.select(key))
+    return {file: cached[file] for file in kept}
+
+
+def store_ranges(table: Table, ranges: Mapping[str, Ranges]) -> None:
+    table.private.write_hint(_CACHE, json.dumps({"format": 1, "files": ranges}).encode())
+
+
+def keep_ranges_of(table: Table, files: Collection[str]) -> None:
+    """Forget the ranges of all other files."""
+    cached = _cached(table)
+    if not cached or any(file not in files for file in cached):
+        table.private.delete(_CACHE)
+
+
+def _cached(table: Table) -> dict[str, Ranges]:
+    try:
+        record = json.loads(table.private.read(_CACHE))
+        return dict(record["files"]) if record["format"] == 1 else {}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _refuse_shared(old: Delivery, new: Delivery) -> None:
+    columns = ", ".join(map(quote, new.schema.names))
     shared = fetch(f"SELECT {columns} FROM old SEMI JOIN new USING ({columns})", {"old": old, "new": new})
-    if (shared := without_nan(shared).drop_null()).num_rows:
-        raise KeyClashError(f"other partitions already hold {shared.num_rows:,} of these ({choices(key)})", shared)
+    shared = without_nan(shared).drop_null()
+    if shared.num_rows:
+        message = f"other partitions already hold {shared.num_rows:,} of these ({choices(new.schema.names)})"
+        raise KeyClashError(message, shared)
 
 
 def _has_range(arrow: pa.DataType) -> bool:
     return pa.types.is_integer(arrow) or pa.types.is_temporal(arrow) or arrow == pa.string()
 
 
-def _statistic(value: Any, rounding: timedelta) -> Any:
-    """Delta keeps the bounds of timestamps in milliseconds."""
-    if isinstance(value, datetime):
-        value = min(value, datetime.max.replace(tzinfo=value.tzinfo) - rounding) + rounding
-        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return value.isoformat() if isinstance(value, date) else value
+def _bounds(_: int, table: pa.Table) -> list[Any]:
+    values = table.column(0)
+    if pa.types.is_temporal(values.type):
+        values = values.cast(f"int{values.type.bit_width}")
+    return [bound for bound in pc.min_max(values).as_py().values() if bound is not None]
+
+
+def _union(ranges: Sequence[list[Any] | None]) -> list[Any] | None:
+    if not ranges or None in ranges:
+        return None
+    bounds = [bound for found in ranges for bound in found or ()]
+    return [min(bounds), max(bounds)]
+
+
+def _may_meet(first: list[Any] | None, second: list[Any] | None) -> bool:
+    return first is None or second is None or (first[0] <= second[1] and second[0] <= first[1])

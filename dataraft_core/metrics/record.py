@@ -31,7 +31,7 @@ def list_reports(lake: Lake) -> list[str]:
 
 
 def require_report(lake: Lake, name: str) -> None:
-    if not folder_of(lake).exists(file_of(name)):
+    if not folder_of(lake).file(file_of(name)):
         raise MetricError(f"{lake.folder.address} has no report {name!r}. It has: {choices(list_reports(lake))}.")
 
 

@@ -86,7 +86,7 @@ def freeze_report(
     figures = [{"layer": record.layer_of(each.release), **each.describe()} for each in given]
 
     with locked(folder, "freeze"):
-        if not folder.exists(file):
+        if not folder.file(file):
             if not allow_gaps:
                 _object_to_gaps(name, given, strict=allow_gaps is False)
             releases = [_vouched_for(release, measured) for release, measured in by_release.items()]

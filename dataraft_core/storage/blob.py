@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
-import pyarrow.fs as pafs
 
 from dataraft_core.errors import MissingSourceError, SourceError
 from dataraft_core.storage.folder import Folder
@@ -34,8 +33,8 @@ class Blob:
     @classmethod
     def snapshot(cls, folder: Folder, name: str, scratch: Scratch, read_once: bool = False) -> "Blob":
         """Take hold of a source file. A large one that is only `read_once` is not worth a copy on the same machine."""
-        info, label = folder.info(name), folder.uri(name)
-        if not info.is_file:
+        info, label = folder.file(name), folder.uri(name)
+        if info is None:
             raise MissingSourceError(f"There is no file {label}.")
         original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns))
         large = info.size > SMALL
@@ -72,7 +71,7 @@ class Blob:
             if "_sha256" not in vars(self):
                 digest = hashlib.sha256()
                 with self.open() as file:
-                    while block := file.read_buffer(1 << 20):
+                    while block := file.read_buffer(self._block_bytes):
                         digest.update(block)
                 vars(self)["_sha256"] = digest.hexdigest()
         return vars(self)["_sha256"]
@@ -89,15 +88,23 @@ class Blob:
             folder.adopt(name, *self.content)
             return
         with self.open() as file:
-            folder.write(name, file.read_buffer())
+            folder.store(name, file)
+
+    @property
+    def _block_bytes(self) -> int:
+        """How much to read at a time. Each read from an object store is a request."""
+        if isinstance(self.content, tuple) and not self.content[0].local:
+            return 8 << 20
+        return 1 << 20
 
     def _copied(self, scratch: Scratch) -> "Blob":
         (folder, name), (home, copy) = self.content, scratch.new_file("")
-        with self.open():
+        with self.open() as file:
             if folder.local:
-                shutil.copyfile(folder.path(name), home.path(copy))
+                shutil.copyfile(folder.uri(name), home.uri(copy))
             else:
-                pafs.copy_files(folder.path(name), home.path(copy), folder.filesystem, home.filesystem)
+                with pa.OSFile(home.uri(copy), "wb") as sink:
+                    shutil.copyfileobj(file, sink, self._block_bytes)
         return Blob(self.label, (home, copy), scratch)
 
     def _get_ready(self) -> None:
@@ -109,6 +116,6 @@ class Blob:
 
     def _check_unchanged(self) -> None:
         if self.stamp:
-            info = self.content[0].info(self.content[1])
-            if (info.size, info.mtime_ns) != self.stamp:
+            info = self.content[0].file(self.content[1])
+            if info is None or (info.size, info.mtime_ns) != self.stamp:
                 raise SourceError(f"{self.label} changed while it was in use. Run again once it is complete.")

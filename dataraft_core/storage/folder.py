@@ -1,172 +1,168 @@
-"""A folder on a disk or on S3, whose files appear whole or not at all."""
+"""The one door to storage: a folder on a disk or in an object store, whose files appear whole or not at all."""
 
 import contextlib
-import functools
 import json
 import os
 import shutil
-import tempfile
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.fs as pafs
 
 from dataraft_core.definition.address import canonical, is_url, redact
 from dataraft_core.errors import DataRaftError, DefinitionError
+from dataraft_core.storage import disk
+from dataraft_core.storage.entry import Entry
+from dataraft_core.storage.lease import confirm_locks, holds_lease
+from dataraft_core.storage.settings import PREFIXES, StoreSettings
+
+if TYPE_CHECKING:
+    from dataraft_core.storage.bucket import Bucket
+
+_DISK = disk.Disk()
 
 
 class Folder:
-    """Holds no connection and touches nothing until it is used. `options` are S3 settings, named as for deltalake."""
+    """Holds no connection and touches nothing until it is used. `options` are an object store's settings.
+
+    A thread that has lost a lock cannot write: each write first confirms the thread's leases.
+    """
 
     def __init__(self, address: str | os.PathLike[str], options: Mapping[str, str] | None = None) -> None:
         self.address = canonical(address)
         self.options = dict(options or {})
         self.local = not is_url(self.address)
-        if not self.local and not self.address.startswith("s3://"):
-            raise DefinitionError(f"{redact(self.address)} is neither a local path nor an s3:// address.")
+        if not self.local and self.address.partition("://")[0] not in PREFIXES:
+            raise DefinitionError(
+                f"{redact(self.address)} is neither a local path nor an s3://, az:// or gs:// address."
+            )
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.address.rstrip('/')}/{name}", self.options)
+        return Folder(self.uri(name), self.options)
 
     def __repr__(self) -> str:
         return f"Folder({redact(self.address)!r})"
 
-    @property
-    def filesystem(self) -> pafs.FileSystem:
-        return _LOCAL if self.local else _s3(tuple(sorted(s3_settings(self.options).items())))
-
-    def path(self, name: str = "") -> str:
-        """A file's path on `filesystem`."""
-        return self.uri(name).removeprefix("s3://")
-
     def uri(self, name: str = "") -> str:
-        return f"{self.address}/{name}" if name else self.address
+        """A file's whole address, which on a disk is its path."""
+        return f"{self.address.rstrip('/')}/{name}" if name else self.address
 
-    def exists(self, name: str = "") -> bool:
-        return self.info(name).type != pafs.FileType.NotFound
+    def settings(self) -> StoreSettings:
+        return StoreSettings.of(self.address.partition("://")[0], self.options)
 
-    def info(self, name: str) -> pafs.FileInfo:
-        return self.filesystem.get_file_info(self.path(name))
+    def bucket(self) -> "Bucket":
+        # Loading the client takes time that a run on a disk should not pay.
+        from dataraft_core.storage.bucket import bucket_at
 
-    def entries(self, recursive: bool = False) -> list[pafs.FileInfo]:
-        selector = pafs.FileSelector(self.path(), allow_not_found=True, recursive=recursive)
-        return sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
+        return bucket_at("/".join(self.address.split("/")[:3]), self.settings(), os.getpid())
+
+    def exists(self) -> bool:
+        """Whether the folder is there. In an object store, that means that it holds something."""
+        return Path(self.address).is_dir() if self.local else bool(self.entries())
+
+    def file(self, name: str) -> Entry | None:
+        """The size and time of a file, or None if there is no such file."""
+        entry = self._store.info(self.uri(name))
+        return entry if entry and entry.is_file else None
+
+    def entries(self, recursive: bool = False) -> list[Entry]:
+        """The files and folders, in order of their names. Empty if the folder is not there."""
+        return sorted(self._store.entries(self.address, recursive))
 
     def names(self) -> list[str]:
-        """The finished entries. Those being written start with a dot."""
-        return [info.base_name for info in self.entries() if not info.base_name.startswith(".")]
+        """The names of the finished entries, in order. Those being written start with a dot."""
+        return sorted(name for name in self._store.names(self.address) if not name.startswith("."))
 
     def open(self, name: str) -> pa.NativeFile:
-        return self.filesystem.open_input_file(self.path(name))
+        return self._store.open(self.uri(name))
 
     def read(self, name: str) -> bytes:
-        with self.open(name) as file:
-            return file.read()
+        return self._store.read(self.uri(name))
 
     def write(self, name: str, content: bytes) -> None:
-        with self.writing(name) as path:
-            path.write_bytes(content)
+        self._store.write(self.uri(name), content, _confirmation())
 
-    @contextlib.contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
+    def writing(self, name: str) -> contextlib.AbstractContextManager[Path]:
         """A local path to write. When the block ends, that file durably takes the place of `name`."""
-        target = Path(self.path(name))
-        home = target.parent if self.local else Path(tempfile.gettempdir())
-        home.mkdir(parents=True, exist_ok=True)
-        draft = home / f".{uuid.uuid4().hex}.tmp"
-        try:
-            yield draft
+        return self._store.writing(self.uri(name), _confirmation())
+
+    def write_hint(self, name: str, content: bytes) -> None:
+        """Write a file that may be lost or damaged at no harm. It is not made durable, and a failure is ignored."""
+        with contextlib.suppress(OSError):
             if self.local:
-                _sync(draft)
-                draft.replace(target)
-                _sync(home)
+                with disk.draft(Path(self.address), private=False) as written:
+                    written.write_bytes(content)
+                    written.replace(self.uri(name))
             else:
-                # `copy_files` would discard the result of the upload.
-                with draft.open("rb") as source, self.filesystem.open_output_stream(self.path(name), None) as sink:
-                    shutil.copyfileobj(source, sink)
-        finally:
-            draft.unlink(missing_ok=True)
+                self.bucket().write(self.uri(name), content, None)
+
+    def store(self, name: str, file: pa.NativeFile) -> None:
+        """Store an open file's bytes, under a name that no other bytes will ever have."""
+        if self.local:
+            with _DISK.writing(self.uri(name), None) as path, path.open("wb") as copy:
+                shutil.copyfileobj(file, copy, 8 << 20)
+        else:
+            self.bucket().upload(self.uri(name), file, None)
 
     def adopt(self, name: str, source: "Folder", source_name: str) -> None:
-        """Store a file that nobody will change, as a hard link where the disk allows it."""
-        with self.writing(name) as draft:
-            if source.local:
-                with contextlib.suppress(OSError):
-                    draft.hardlink_to(source.path(source_name))
-                    return
-            pafs.copy_files(source.path(source_name), str(draft), source.filesystem, _LOCAL)
+        """`store` a file that nobody will change, as a hard link where the disk allows it."""
+        if self.local and source.local and _DISK.link(source.uri(source_name), self.uri(name)):
+            return
+        with source.open(source_name) as file:
+            self.store(name, file)
 
     def sync(self, name: str) -> None:
         """Make durable a file that a library wrote."""
         if self.local:
-            _sync(Path(self.path(name)))
-            _sync(Path(self.path(name)).parent)
+            disk.sync(Path(self.uri(name)))
+            disk.sync(Path(self.uri(name)).parent)
 
     def delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self.filesystem.delete_file(self.path(name))
+        """Delete a file, if it is there."""
+        self._store.delete(self.uri(name))
 
-    def remove(self) -> None:
-        """Delete the folder with all that it holds."""
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self.address) if self.local else self.filesystem.delete_dir(self.path())
+    def remove_abandoned_drafts(self) -> None:
+        """Delete what killed processes were writing here. An object store shows nothing until it is whole."""
+        if self.local:
+            disk.remove_abandoned_drafts(Path(self.address))
 
     def write_record(self, name: str, record: Mapping[str, Any], version: int) -> None:
         self.write(name, json.dumps({"format": version, **record}, default=str).encode())
 
     def read_record(self, name: str, version: int) -> dict[str, Any] | None:
-        """A stored record, or None if there is none. One from a later DataRaft is refused, never guessed at."""
+        """A stored record of this format or an earlier one, or None if there is none."""
         try:
-            record = json.loads(self.read(name))
+            content = self.read(name)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        try:
+            record = json.loads(content)
         except ValueError as error:
             raise DataRaftError(f"{self.uri(name)} is damaged: it is not JSON.") from error
         return check_format(record, version, self.uri(name))
 
+    @property
+    def _store(self) -> "disk.Disk | Bucket":
+        return _DISK if self.local else self.bucket()
 
-def check_format(record: dict[str, Any], version: int, place: str) -> dict[str, Any]:
-    if (found := record.get("format")) != version:
+
+def check_format(record: Any, version: int, place: str) -> dict[str, Any]:
+    """A record from a later DataRaft is refused, never guessed at."""
+    found = record.get("format") if isinstance(record, dict) else None
+    if found not in range(1, version + 1):
         raise DataRaftError(f"{place} has format {found}, but this DataRaft reads format {version}. Upgrade DataRaft.")
     return record
 
 
 def split(address: str | os.PathLike[str], options: Mapping[str, str] | None = None) -> tuple[Folder, str]:
-    """A file's folder and name."""
-    parent, _, name = canonical(address).rpartition("/")
+    """A file's folder and name. A bucket has no folder above it, so its name is empty."""
+    whole = canonical(address)
+    if is_url(whole) and whole.count("/") == 2:
+        return Folder(whole, options), ""
+    parent, _, name = whole.rpartition("/")
     return Folder(parent or "/", options), name
 
 
-def s3_settings(options: Mapping[str, str]) -> dict[str, str]:
-    """The `AWS_*` settings in force: those given, over those of the environment."""
-    given = {"AWS_" + key.upper().removeprefix("AWS_"): value for key, value in options.items()}
-    return {key: value for key, value in os.environ.items() if key.startswith("AWS_")} | given
-
-
-_LOCAL = pafs.LocalFileSystem()
-
-
-@functools.lru_cache(maxsize=16)
-def _s3(items: tuple[tuple[str, str], ...]) -> pafs.FileSystem:
-    settings = dict(items)
-    endpoint = urlsplit(settings.get("AWS_ENDPOINT_URL") or settings.get("AWS_ENDPOINT") or "")
-    return pafs.S3FileSystem(
-        access_key=settings.get("AWS_ACCESS_KEY_ID"),
-        secret_key=settings.get("AWS_SECRET_ACCESS_KEY"),
-        session_token=settings.get("AWS_SESSION_TOKEN"),
-        region=settings.get("AWS_REGION") or settings.get("AWS_DEFAULT_REGION") or "us-east-1",
-        endpoint_override=endpoint.netloc or None,
-        scheme=endpoint.scheme or "https",
-    )
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _confirmation() -> Callable[[], None] | None:
+    return confirm_locks if holds_lease() else None

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -48,7 +48,8 @@ class Scratch:
     @functools.cached_property
     def _folder(self) -> Folder:
         parent = Path(self._parent() or tempfile.gettempdir())
-        _sweep(parent)
+        for leftover in abandoned_folders(parent):
+            shutil.rmtree(leftover, ignore_errors=True)
         path = Path(tempfile.mkdtemp(prefix="dataraft-scratch-", dir=parent))
         owner = filelock.FileLock(path / "owner.lock", thread_local=False)
         owner.acquire()
@@ -66,10 +67,10 @@ def _discard(path: Path, owner: filelock.BaseFileLock) -> None:
     owner.release()
 
 
-def _sweep(parent: Path) -> None:
-    """Remove what killed processes left behind."""
+def abandoned_folders(parent: Path) -> Iterator[Path]:
+    """The scratch folders of killed processes. Each stays locked until the next is asked for."""
     for folder in parent.glob("dataraft-scratch-*"):
         with contextlib.suppress(OSError):
             if (folder / "owned").exists():
                 with filelock.FileLock(folder / "owner.lock", timeout=0):
-                    shutil.rmtree(folder)
+                    yield folder

@@ -58,7 +58,8 @@ class _File:
 
     def is_whole(self, old: _Seen | None, quiet_seconds: float, marker: str | None) -> bool:
         if marker:
-            return bool((done := self.folder.info(self.name + marker)).is_file and done.mtime_ns >= self.mtime_ns)
+            done = self.folder.file(self.name + marker)
+            return done is not None and done.mtime_ns >= self.mtime_ns
         return old is not None and self.seen(old) is old and time.time() - old.since >= quiet_seconds
 
     def sha256(self) -> str:
@@ -164,5 +165,5 @@ def _files(source: File, marker: str | None) -> Iterator[_File]:
             day = date.fromisoformat(match[1]) if match else None
         except ValueError:
             continue
-        info = folder.info(name)
-        yield _File(folder, name, day, info.size, info.mtime_ns)
+        if info := folder.file(name):
+            yield _File(folder, name, day, info.size, info.mtime_ns)

@@ -122,7 +122,7 @@ def test_an_auditor_needs_only_a_copy_of_the_lake(dataraft, history, lake, monke
         assert "has changed since it was published" in answer.json["findings"][0]
 
 
-@pytest.mark.parametrize("command", ["releases", "diff", "verify", "clean", "contract diff"])
+@pytest.mark.parametrize("command", ["releases", "diff", "verify", "contract diff"])
 def test_before_the_first_release(dataraft, deliver, command):
     answer = dataraft(command)
     assert (answer.code, answer.err.startswith("Error: ")) == (5, True)

@@ -1,8 +1,11 @@
 import contextlib
+import re
 import sqlite3
 import subprocess
 import sys
 import threading
+import traceback
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
@@ -106,7 +109,8 @@ def test_a_context_manager_decides_what_becomes_of_its_connection(db):
 
     with contextlib.closing(pooled):
         send(lend, table(x=[1]))
-        assert (loans, is_open(db, pooled)) == (["out", "back"], True)
+        assert loans == ["out", "back"] * 2
+        assert is_open(db, pooled)
 
 
 def test_a_factory_of_something_else_is_refused():
@@ -210,10 +214,22 @@ def test_a_failed_login_says_why_without_the_password(postgres):
     server = postgres.url.rpartition("/")[0]
     urls = {
         postgres.url.replace("hunter2", "wrong"): "login was refused",
-        postgres.url.replace("hunter2", "%zz"): "connection failed",
+        postgres.url.replace("hunter2", "%zz"): "login was refused",
         f"{server}/absent": "no such database",
     }
     for url, message in urls.items():
         with pytest.raises(dr.BackendError, match=message) as caught:
             send(url, table(x=[1]))
         assert "marker" not in f"{caught.value} {dr.inspect(caught.value.result)}"
+
+
+@pytest.mark.parametrize("password", ["mar%zzker", "mar@ker", "mar/ker", "mar?ker#", "mar ker%", "mar:ker/x?y=z"])
+def test_a_password_works_as_it_is_written_and_no_traceback_shows_it(postgres, password):
+    role, place = f"r{uuid.uuid4().hex}", postgres.url.rpartition("@")[2]
+    postgres.sql(f"CREATE ROLE {role} LOGIN SUPERUSER PASSWORD '{password}'")
+    send(f"postgresql://{role}:{password}@{place}", table(x=[1]))
+    for url in (f"postgresql://{role}:{password}x@{place}", f"postgresql://{role}@{place}?password=mar%zzker"):
+        with pytest.raises(dr.PublishError) as caught:
+            send(url, table(x=[1]))
+        shown = "".join(line for line in traceback.format_exception(caught.value) if "  File " not in line)
+        assert not re.search(r"\bmar\b|ker\b", shown)

@@ -71,9 +71,9 @@ def test_nested_types_come_back_exactly_or_are_refused(db):
         except dr.PublishError as error:
             assert f"cannot hold x, of type {kind}" in str(error)
         else:
-            assert read(port) == data
+            assert read(port, contract=dr.Contract({"x": dr.Column(kind, required=False)})) == data
             kept += 1
-    assert kept == {"duckdb": 9, "postgres": 7, "sqlite": 0}[db.name]
+    assert kept == {"duckdb": 9, "postgres": 9, "sqlite": 0}[db.name]
 
 
 def test_nan_stays_nan_or_is_refused(db):
@@ -118,13 +118,12 @@ def test_a_large_id_with_a_null_survives_a_pandas_transform(db):
         ("BIGINT", column([float("nan")], "float64")),
         ("BIGINT", column(["00420"], "string")),
         ("DOUBLE PRECISION", column([9007199254740993], "int64")),
-        ("DECIMAL(9,2)", column([Decimal("4.567")], "decimal(9,3)")),
+        ("DECIMAL(9,2)", column([Decimal("4.5670000000000000001")], "decimal(29,19)")),
         ("TEXT", column([1.5], "float64")),
         ("DATE", column([datetime(2026, 5, 4, 12)], "timestamp")),
         ("TIMESTAMP", column([datetime(2026, 5, 4, 12, tzinfo=UTC)], "timestamptz")),
         ("TIMESTAMP", column([1], pa.timestamp("ns"))),
-        ("TIMESTAMP(0)", column([datetime(2026, 5, 4, 12, 0, 0, 1)], "timestamp")),
-        ("UUID", column(["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"], "string")),
+        ("UUID", column(["00420"], "string")),
     ],
 )
 def test_a_value_that_the_tables_type_would_change_is_refused(db, declared, data):
@@ -132,6 +131,61 @@ def test_a_value_that_the_tables_type_would_change_is_refused(db, declared, data
     with pytest.raises(dr.PublishError, match="would not keep its values exactly"):
         write(db(mode="append"), data)
     assert db.rows("count(*)") == [(0,)]
+
+
+ID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+NOON = datetime(2026, 5, 4, 12)
+
+
+@pytest.mark.parametrize(
+    ("db", "declared", "kept", "changed"),
+    [
+        ("postgres", "uuid", ID, ID.upper()),
+        ("postgres", "uuid", ID, "no id"),
+        ("postgres", "uuid[]", [ID], [ID.upper()]),
+        ("postgres", "jsonb", '{"a": [1, 2]}', '{"a": 1, "a": 2}'),
+        ("postgres", "mood", "sad", "SAD"),
+        ("postgres", "code", "ab", "abc"),
+        ("postgres", "positive", 5, -5),
+        ("postgres", "char(2)", "DE", "D"),
+        ("postgres", "time", "10:30:00", "10:30"),
+        ("postgres", "timestamp(0)", NOON, NOON.replace(microsecond=1)),
+        ("postgres", "timestamptz(3)", NOON.replace(microsecond=1000, tzinfo=UTC), NOON),
+        ("postgres", "date", NOON.replace(hour=0), NOON),
+        ("duck", "UUID", ID, ID.upper()),
+        ("duck", "ENUM('sad', 'ok')", "sad", "SAD"),
+        ("duck", "JSON", '{"a":1}', "{"),
+        ("duck", "TIME", "10:30:00", "10:30"),
+        ("duck", "TIMESTAMP_S", NOON, NOON.replace(microsecond=1)),
+        ("sqlite", "DATETIME", NOON, "20260504"),
+        ("sqlite", "UUID", ID.upper(), "1e5"),
+        ("sqlite", "DECIMAL(9,2)", Decimal("4.50"), Decimal("4.50000000000000000001")),
+    ],
+    indirect=["db"],
+    ids=str,
+)
+def test_a_column_takes_values_that_read_back_the_same_and_no_port_gets_others(db, lake, declared, kept, changed):
+    if db.name == "postgres":
+        db.sql(
+            "CREATE TYPE mood AS ENUM ('sad', 'ok')",
+            "CREATE DOMAIN code AS varchar(2)",
+            "CREATE DOMAIN positive AS integer CHECK (VALUE > 0)",
+        )
+    db.sql(f"CREATE TABLE t (x {declared})")
+    product = dr.Product("p", outputs={"lake": lake, "table": db(mode="append")})
+    with pytest.raises(dr.PublishError, match="column x .* would not keep its values exactly"):
+        dr.run(product, table(x=[changed]))
+    assert lake.products() == []
+    data = table(x=[kept, None])
+    dr.run(product, data)
+    back = db(query="SELECT CAST(x AS TEXT) AS x FROM t") if declared == "TIME" else db()
+    assert read(back, contract=dr.Contract({"x": dr.Column(data["x"].type, required=False)})) == data
+
+
+def test_a_new_duckdb_file_is_in_a_format_that_older_versions_open(duck):
+    write(duck(), table(x=[1]))
+    write(duck(), table(x=[2]), "later")
+    assert duck.sql("SELECT tags['storage_version'] FROM duckdb_databases() WHERE path IS NOT NULL") == [("v1.0.0+",)]
 
 
 def test_numbers_that_fit_another_type_exactly_are_taken(db):

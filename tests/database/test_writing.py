@@ -1,5 +1,6 @@
 import dataclasses
 from datetime import date, datetime
+from decimal import Decimal
 
 import hypothesis
 import hypothesis.strategies as st
@@ -253,3 +254,30 @@ def test_any_series_of_writes_equals_a_plain_model(db, small_pieces, writes):
             db(mode=mode).write(data, context)
             held = kept | weeks
     assert db.rows("id, week") == sorted(held.items())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "small", "large"),
+    [
+        ("int32", "int64", 1, 1 << 40),
+        ("int16", "float64", 1, 0.5),
+        ("decimal(9,2)", "decimal(20,4)", Decimal("4.5"), Decimal("12345678901.2345")),
+    ],
+)
+def test_our_own_table_is_widened_with_its_contract(db, old, new, small, large):
+    def contract(kind, version):
+        return dr.Contract({"week": "int8", "x": kind}, key="x", version=version)
+
+    send(db(), table(week=[1], x=[small]), partition_by="week", contract=contract(old, "1"))
+    send(db(), table(week=[2], x=[large]), partition_by="week", contract=contract(new, "2"))
+    found = dr.run(dr.Product("back", db())).collect()["x"]
+    assert found.type == contract(new, "2").schema.field("x").type
+    assert sorted(found.to_pylist()) == sorted([small, large])
+    with pytest.raises(dr.ContractError, match="unique_key"):
+        send(db(), table(week=[3], x=[small]), partition_by="week", contract=contract(new, "2"))
+
+
+def test_another_programs_table_is_never_widened(db):
+    db.sql("CREATE TABLE t (x SMALLINT)" if db.name != "sqlite" else "CREATE TABLE t (x INTEGER_16)")
+    with pytest.raises(dr.PublishError, match="would not keep"):
+        send(db(adopt=True), table(x=[1 << 40]))

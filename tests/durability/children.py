@@ -9,8 +9,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import obstore
 import pyarrow as pa
-import pyarrow.fs
 from deltalake import DeltaTable
 
 import dataraft_core as dr
@@ -36,7 +36,7 @@ def in_children(processes, function, *arguments):
 
 def local_steps():
     """A rename, a deletion, a sync or an SQL statement that changes something."""
-    yield from ((Path, "replace"), (Folder, "delete"), (Folder, "sync"), (dr.Csv, "encode"))
+    yield from ((Path, "replace"), (Path, "hardlink_to"), (Folder, "delete"), (Folder, "sync"), (dr.Csv, "encode"))
     yield from ((session, "rows", _changes) for session in (DuckSession, SqliteSession))
 
 
@@ -47,8 +47,8 @@ def postgres_steps():
 
 def s3_steps():
     """An object that is put or deleted, and Delta's commit."""
-    yield pyarrow.fs, "copy_files", lambda source, target, *_: not target.startswith("/")
-    yield Folder, "delete", lambda folder, name: not folder.local
+    yield obstore, "put"
+    yield obstore, "delete"
     yield DeltaTable, "create_write_transaction"
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -13,7 +14,6 @@ from durability.children import held
 from support import file, files_here
 
 import dataraft_core as dr
-from dataraft_core.storage.folder import Folder
 
 CONTRACT = dr.Contract({"week": "int64", "id": "int64"})
 PORTS = {
@@ -84,7 +84,8 @@ def test_after_a_kill_at_any_step_a_retry_leaves_each_row_once_in_each_port(port
             dr.run(product)
         assert seen() == len(after)
         assert (len(dr.Lake("lake").releases("p")), dr.Lake("lake").verify().ok) == (2, True)
-        assert not [name for name in files_here() if "unfinished/p" in name]
+        dr.clean(product, apply=True)
+        assert not [name for name in files_here() if re.search(r"unfinished/p|\.tmp$|scratch-.*parquet", name)]
     assert stages == set(range(len(after) + 1))
 
 
@@ -119,16 +120,11 @@ def test_after_a_kill_at_any_step_in_postgres_a_retry_leaves_each_row_once(proce
         assert kill_each_delivery_one_step_later(processes, ports, children.postgres_steps) > 10
 
 
-def test_after_a_kill_at_any_step_on_s3_a_retry_makes_one_release(processes, bucket, s3_server):
-    def end_leases():
-        """What a minute's wait would do to the killed process's locks."""
-        folder = Folder(bucket, s3_server)
-        for claim in folder.entries(recursive=True):
-            if claim.is_file and ".lock/" in claim.path:
-                folder.filesystem.delete_file(claim.path)
-
-    lake = dr.Lake(f"{bucket}/lake", storage_options=s3_server)
-    published = kill_each_delivery_one_step_later(processes, {"lake": lake}, children.s3_steps, end_leases)
+def test_after_a_kill_at_any_step_on_s3_a_retry_makes_one_release(processes, bucket, s3):
+    lake = dr.Lake(f"{bucket}/lake", storage_options=s3.options)
+    published = kill_each_delivery_one_step_later(
+        processes, {"lake": lake}, children.s3_steps, lambda: s3.end_leases(bucket)
+    )
     assert (len(lake.releases("p")), lake.verify().ok) == (published, True)
 
 

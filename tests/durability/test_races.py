@@ -71,6 +71,15 @@ def test_racing_writers_on_s3_lose_nothing(processes, bucket, s3_server):
     assert (held(lake)[3:], len(lake.releases("p"))) == (rows_of(own for _, own in work), 6)
 
 
+def test_forty_writers_to_one_product_on_s3_all_finish(processes, bucket, s3_server):
+    lake = dr.Lake(f"{bucket}/lake", storage_options=s3_server)
+    product = dr.Product("p", contract=CONTRACT, partition_by="week", outputs=lake)
+    deliveries = [delivery(week, week) for week in range(40)]
+    outcomes = in_children(processes, children.publish_all, *((product, [data]) for data in deliveries))
+    assert outcomes == [["published"]] * 40
+    assert held(lake) == rows_of(deliveries)
+
+
 def test_a_commit_that_nobody_could_confirm_is_not_overwritten_by_an_older_run(lake):
     class Flaky:
         """Goes down before a write, or just after its commit."""
@@ -117,14 +126,14 @@ def test_a_lock_admits_one_process_at_a_time(processes, folder):
 
 
 def test_a_held_lock_outlasts_its_lease_and_that_of_a_killed_process_frees_itself(processes, folder, monkeypatch):
-    monkeypatch.setattr("dataraft_core.storage.lock.LEASE", 2.0)
+    monkeypatch.setattr("dataraft_core.storage.lease.LEASE", 2.0)
     child = processes.Process(target=children.die_holding_lock, args=(folder.address, folder.options))
     child.start()
     child.join()
     assert child.exitcode == -signal.SIGKILL
-    with locked(folder, "turn", patience=30):
+    with locked(folder, "turn", timeout=30):
         time.sleep(0 if folder.local else 3.5)
-        with pytest.raises(LockedError, match="Another process holds"), locked(folder, "turn", patience=0):
+        with pytest.raises(LockedError, match="Another process holds"), locked(folder, "turn", timeout=0):
             pass
 
 

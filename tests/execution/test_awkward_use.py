@@ -177,7 +177,7 @@ def test_a_trial_shows_its_consumer_the_other_partitions_unchanged(lake):
     dr.run(weeks)
     total = dr.Product("total", weeks)
     assert dr.check(total, table(week=[2], kg=[None])).collect()["kg"].to_pylist() == [7, None]
-    assert isinstance(dr.check(total, table(week=[2], kg=[True])).error, dr.LakeError)
+    assert isinstance(dr.check(total, table(week=[2], kg=[2.5])).error, dr.LakeError)
 
 
 def test_a_stream_that_was_used_up_does_not_empty_the_table(lake):
@@ -195,7 +195,7 @@ def test_a_path_that_a_transform_made_from_a_cell_is_not_repeated():
 
 def test_no_retry_is_advised_where_none_could_succeed(lake):
     dr.run(dr.Product("p", ONE, contract=dr.Contract({"kg": "int64"}), outputs=lake))
-    with pytest.raises(dr.LakeError, match="run the product again") as caught:
+    with pytest.raises(dr.LakeError, match="cannot go on without one") as caught:
         dr.run(dr.Product("p", ONE, outputs=lake))
     assert "retry" not in str(caught.value)
 

@@ -50,7 +50,8 @@ def test_r_reads_the_same_values():
         'identical(x$day, as.Date(c("2026-05-04", NA)))',
         'identical(format(x$at, "%d %H:%M:%OS2"), c("25 00:30:00.25", "25 01:30:00.25"))',
     )
-    dr.run(PRODUCT, data=rows.slice(0, 0))
+    contract = dr.Contract({field.name: field.type for field in rows.schema}, allow_empty=True)
+    dr.run(PRODUCT.replace(contract=contract), data=rows.slice(0, 0))
     in_r("nrow(x) == 0", "ncol(x) == 10")
 
 

@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable
 from support import table
 
 import dataraft_core as dr
@@ -46,3 +48,41 @@ def test_an_unfinished_run_resumes_and_publishing_goes_on(stored):
     dr.run(parcels(), table(day=["2026-05-04"], id=[1], kg=[6]), business_date="2026-05-04")
     stored.clean(keep=1, apply=True)
     assert [release.rows for release in stored.releases("parcels")] == [2, 2]
+
+
+def test_its_pins_hold_and_can_be_removed(stored):
+    first, waiting = stored.releases("parcels")
+    dr.run(parcels(), table(day=["2026-05-04"], id=[1], kg=[6]), business_date="2026-05-04")
+    assert stored.clean(keep=1, apply=True).releases == []
+    waiting.unpin(f"report-may-{first.id}")
+    assert stored.clean(keep=1).releases == []
+    first.unpin(f"report-may-{first.id}")
+    dr.abandon(parcels(), waiting.run_id)
+    assert stored.clean(keep=1).releases == [f"parcels/{first.id}", f"parcels/{waiting.id}"]
+
+
+def test_its_keys_stay_unique_and_leave_the_log_with_their_rows(stored):
+    def entries():
+        return "".join(path.read_text() for path in Path("lake").rglob("_delta_log/*.json"))
+
+    clash = dr.run(
+        parcels(), table(day=["2026-05-06"], id=[3], kg=[1]), business_date="2026-05-06", stop_on_failure=False
+    )
+    assert clash.checks["unique_key"].failed == 1
+    (waiting,) = dr.unfinished_runs(parcels())
+    dr.retry_ports(parcels(), waiting["run_id"])
+    DeltaTable("lake/products/parcels").create_checkpoint()
+    dr.run(parcels(), table(day=["2026-05-05"], id=[4], kg=[1]), business_date="2026-05-05")
+    stored.clean(keep=1, apply=True)
+    assert r"{\"id\": 3}" not in entries()
+    for checkpoint in Path("lake").rglob("*.checkpoint.parquet"):
+        assert '"id": 3' not in str(pq.read_table(checkpoint).to_pylist())
+    assert stored.verify().ok
+    assert sorted(DeltaTable("lake/products/parcels").to_pyarrow_dataset().to_table()["id"].to_pylist()) == [1, 2, 4]
+
+
+def test_a_file_port_that_it_wrote_keeps_its_place_in_the_order(stored):
+    (waiting,) = dr.unfinished_runs(parcels())
+    dr.run(parcels(), table(day=["2026-05-05"], id=[4], kg=[1]), business_date="2026-05-05")
+    assert dr.retry_ports(parcels(), waiting["run_id"]).ports["copy"].status == "superseded"
+    assert duckdb.sql("SELECT id FROM 'copies/2026-05-05.csv'").fetchall() == [(4,)]

@@ -265,6 +265,6 @@ def test_lake_workdir_evidence_and_files_on_s3(bucket, s3_server, monkeypatch):
     assert dr.retry_ports(product, first.run_id, evidence=f"{bucket}/runs").status == "published"
     second = dr.run(product.replace(outputs=lake), f"{bucket}/out/*.csv.gz").release
     assert second.collect() == first.release.collect()
-    assert by_deltalake(second, storage_options=second.table.delta_options).num_rows == 1
+    assert by_deltalake(second, storage_options={**s3_server, "AWS_ALLOW_HTTP": "true"}).num_rows == 1
     assert (lake.clean(keep=1, apply=True).releases, lake.verify().ok) == ([f"p/{first.release.id}"], True)
     assert (dr.list_runs(f"{bucket}/runs")[0]["status"], list(Path().iterdir())) == ("published", [])

@@ -70,6 +70,20 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
         yield kind(connection, timeout)
 
 
+@contextlib.contextmanager
+def offline(given: Any) -> Iterator[Session | None]:
+    """A session that knows only the kind of database: its types, and what it can never hold. None for a factory."""
+    location, kind = known_location(given), session_type(given)
+    dialect = location.dialect if location else kind and kind.dialect
+    if dialect == "duckdb":
+        with duckdb.connect() as connection:
+            yield duck.DuckSession(connection, 0)
+    elif dialect == "sqlite":
+        yield sqlite.SqliteSession(None, 0)
+    else:
+        yield postgres.PostgresSession(None, 0) if dialect else None
+
+
 def _made(factory: Any, stack: contextlib.ExitStack) -> Any:
     if hasattr(factory, "process_config_and_initialize_cm"):
         factory = stack.enter_context(factory.process_config_and_initialize_cm())

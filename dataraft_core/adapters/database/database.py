@@ -7,25 +7,38 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, StrictBool
 
-from dataraft_core.adapters.database import runs
-from dataraft_core.adapters.database.connect import is_factory, known_location, opened, session_type
+from dataraft_core.adapters.database.connect import is_factory, known_location, offline, opened, session_type
 from dataraft_core.adapters.database.failures import explained
-from dataraft_core.adapters.database.names import IN_MEMORY, Location, TableName, tables_of, uses_date, with_date
+from dataraft_core.adapters.database.names import (
+    IN_MEMORY,
+    RUNS_TABLE,
+    Location,
+    TableName,
+    tables_of,
+    uses_date,
+    with_date,
+)
+from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
-from dataraft_core.adapters.database.write import write_table
+from dataraft_core.adapters.database.write import try_columns, try_table, write_table
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import (
+    ConflictError,
     DataRaftError,
     DefinitionError,
     MissingSourceError,
     PublishError,
     SourceError,
+    UnfitError,
     refuse,
     require,
 )
 from dataraft_core.storage.scratch import Scratch
+
+_BRIEFLY = 2.0
+"""Seconds to wait for a database that is only looked at, so that one which is down holds up no other port."""
 
 
 @definition
@@ -63,8 +76,8 @@ class Database(Definition):
         except DefinitionError as error:
             yield from error.problems
         try:
-            if self.table and self._table.name.lower() == runs.NAME:
-                yield f"The table {runs.NAME} is DataRaft's record of its writes. Name another."
+            if self.table and self._table.name.lower() == RUNS_TABLE:
+                yield f"The table {RUNS_TABLE} is DataRaft's record of its writes. Name another."
         except DefinitionError as error:
             yield from error.problems
 
@@ -101,12 +114,28 @@ class Database(Definition):
         """The address of each table that it uses. Those behind a factory are unknown."""
         if not (location := self._location()):
             return []
-        tables = tables_of(self.query, location.dialect) if self.query else [self._table]
-        return [location.address(table) for table in tables]
+        return [location.plain_address(table) for table in self._tables(location.dialect)]
+
+    def shared_table(self, other: Any) -> str | None:
+        """The name of this port's table, if another `Database` reaches it too. It connects only if names are alike."""
+        if not isinstance(other, Database) or self.query:
+            return None
+        name = self._table.name.casefold()
+        if name not in (other.query or other._table.name).casefold():
+            return None
+        here, there = known_location(self.url_or_connection), known_location(other.url_or_connection)
+        if here and there and here != there and not here.dialect == there.dialect == "postgres":
+            return None
+        with contextlib.suppress(SourceError):
+            if set(self._places(name)) & set(other._places(name)):
+                return self.table
+        return None
 
     def address(self, context: Context) -> str | None:
         """That of the table, or of a query's first table."""
-        return next(iter(self.addresses(context)), None)
+        if not (location := self._location()):
+            return None
+        return next(map(location.address, self._tables(location.dialect)), None)
 
     def describe(self) -> dict[str, Any]:
         given = self.url_or_connection
@@ -124,6 +153,24 @@ class Database(Definition):
                 raise MissingSourceError(f"{self._title} does not exist.")
             return session.read(f"SELECT * FROM {session.sql(table)}", scratch, stored)
 
+    def preflight(self, delivery: Delivery, context: Context) -> None:
+        """What the kind of database can never hold is refused even while it cannot be reached."""
+        if self.query:
+            return
+        try:
+            with self._brief_session() as session:
+                if session.has_open_work():
+                    raise ConflictError("The connection has an open transaction.")
+                with session.reading():
+                    try_table(session, session.resolve(self._table), delivery, context, self.mode, self.adopt)
+        except UnfitError:
+            raise
+        except DataRaftError:
+            with offline(self.url_or_connection) as unconnected:
+                if unconnected:
+                    try_columns(unconnected, delivery, {})
+            raise
+
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         refuse(self.port_problems(context))
         rows = Delivery.of(delivery, context.scratch)
@@ -139,13 +186,18 @@ class Database(Definition):
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """The receipt of this run's write, if the table that took it still exists."""
+        if self.query:
+            return None
         with (
             contextlib.suppress(MissingSourceError),
             self._session(PublishError, "could not be asked") as session,
             session.reading(),
         ):
-            if self.table and session.columns(table := session.resolve(self._table)):
-                return runs.Runs.of(session, table, context).receipt(context.run_id)
+            table = session.resolve(self._table)
+            session.wait_for_writers(table)
+            if session.columns(table):
+                session.require_grants(table, None)
+                return Runs.of(session, table, context).receipt()
         return None
 
     def __repr__(self) -> str:
@@ -165,6 +217,17 @@ class Database(Definition):
     def _session(self, kind: type[DataRaftError], outcome: str, writing: bool = False) -> Iterator[Session]:
         with explained(kind, f"{self._title} {outcome}"), opened(self.url_or_connection, writing, self.timeout) as made:
             yield made
+
+    def _brief_session(self) -> contextlib.AbstractContextManager[Session]:
+        return self.replace(timeout=min(self.timeout, _BRIEFLY))._session(SourceError, "could not be looked at")
+
+    def _tables(self, dialect: str) -> list[TableName]:
+        return tables_of(self.query, dialect) if self.query else [self._table]
+
+    def _places(self, name: str) -> list[str]:
+        """Where those of its tables that have this name really are."""
+        with self._brief_session() as session, session.reading():
+            return [session.place(table) for table in self._tables(session.dialect) if table.name.casefold() == name]
 
     def _location(self) -> Location | None:
         if not session_type(self.url_or_connection):

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import duckdb
@@ -23,6 +24,8 @@ from dataraft_core.storage.folder import split
 from dataraft_core.storage.lock import locked
 from dataraft_core.storage.scratch import Scratch
 
+OLDEST_READER = "v1.0.0"
+"""A new file can be opened by every DuckDB since this one. By default only the one that made it could be sure to."""
 BATCH_ROWS = 1 << 15
 """DuckDB would write batches that pass the size of its row groups twice: on insert, and again on closing the file."""
 _VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
@@ -42,6 +45,8 @@ def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBP
     """Settings are made after connecting, since DuckDB shares a file only among connections that were opened alike."""
 
     def attempt() -> duckdb.DuckDBPyConnection:
+        if writing and not Path(location.place).exists():
+            duckdb.connect(location.place, config={"storage_compatibility_version": OLDEST_READER}).close()
         try:
             return duckdb.connect(location.place, read_only=not writing)
         except duckdb.ConnectionException:
@@ -70,7 +75,7 @@ def patiently(attempt: Callable[[], Any], timeout: float) -> Any:
 def turn(location: Location, writing: bool) -> contextlib.AbstractContextManager[None]:
     """Writers to one file queue here, whatever their process or thread. Readers join a queue, but never start one."""
     folder, name = split(location.place)
-    queued = writing or os.access(folder.path(f".{name}.lock"), os.W_OK)
+    queued = writing or os.access(folder.uri(f".{name}.lock"), os.W_OK)
     return locked(folder, f".{name}") if queued else contextlib.nullcontext()
 
 
@@ -81,6 +86,9 @@ class DuckSession(Session):
 
     def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.connection.execute(statement, parameters).fetchall()
+
+    def change(self, statement: str) -> int:
+        return self.rows(statement)[0][0]
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
         found = self.connection.sql(query)
@@ -104,7 +112,7 @@ class DuckSession(Session):
             return []
         empty = self.connection.sql(f"SELECT * FROM {self.sql(table)} LIMIT 0")
         return [
-            StoredColumn(field.name, declared, self._exact(declared, field.type))
+            StoredColumn(field.name, declared, self._exact(declared, field.type), _nearest(field.type))
             for declared, field in zip(map(str, empty.types), empty.to_arrow_table().schema, strict=True)
         ]
 
@@ -113,6 +121,26 @@ class DuckSession(Session):
 
     def sql_type(self, arrow: pa.DataType) -> str | None:
         return str(self.connection.from_arrow(pa.table({"c": pa.array([], arrow)})).types[0])
+
+    def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
+        """A time of day or an interval may come as such, or as text."""
+        if arrow == pa.string() and column.nearest == pa.string():
+            return arrow
+        return super().carrier(column, arrow)
+
+    def needs_trial(self, column: StoredColumn, arrow: pa.DataType) -> bool:
+        return column.arrow != arrow
+
+    def would_change(self, staged: str, value: str, column: StoredColumn, arrow: pa.DataType) -> bool:
+        back = f"TRY_CAST(TRY_CAST({value} AS {column.declared}) AS {self.sql_type(arrow)})"
+        return bool(self.rows(f"SELECT 1 FROM {staged} WHERE {back} IS DISTINCT FROM {value} LIMIT 1"))
+
+    def may_alter_rows(self, table: TableName) -> bool:
+        has_trigger = self.rows(f"SELECT 1 FROM duckdb_triggers() WHERE {_THE_TABLE}", *table)
+        return bool(has_trigger) or "COLLATE" in self.constraints(table)
+
+    def row_text(self, values: Sequence[str]) -> str:
+        return f"encode(CAST(row({', '.join(values)}) AS VARCHAR))"
 
     def create_index(self, table: TableName, name: str, columns: Sequence[str]) -> None:
         """DuckDB skips what it need not read without one, and an index would slow every write."""
@@ -129,11 +157,16 @@ class DuckSession(Session):
         return name
 
     def _exact(self, declared: str, exported: pa.DataType) -> pa.DataType | None:
-        if declared == "JSON" or (declared.startswith("ENUM") and declared.endswith(")")):
-            return pa.string()
         if pa.types.is_integer(exported):
             return exported
         return storable(exported) if self.sql_type(storable(exported)) == declared else None
+
+
+def _nearest(exported: pa.DataType) -> pa.DataType:
+    """What is neither a number, a date, an instant nor nested reads back as text."""
+    if pa.types.is_time(exported) or pa.types.is_interval(exported) or isinstance(exported, pa.BaseExtensionType):
+        return pa.string()
+    return storable(exported)
 
 
 def _file_of(connection: duckdb.DuckDBPyConnection) -> str | None:

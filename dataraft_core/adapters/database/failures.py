@@ -32,6 +32,8 @@ _REFUSALS = {
     r"(?i:foreign key)|23503": "a foreign key forbids the change",
     r"ConstraintException|SQLITE_CONSTRAINT|23\d{3}": "a row breaks a unique key or another constraint of the table",
     r"read-only|SQLITE_READONLY|25006|42501": "the connection is read-only or lacks a privilege",
+    r"55000": "its state forbids that. If it is in a publication, give it a primary key or REPLICA IDENTITY FULL",
+    r"0A000": "the database does not allow that change. Does a view depend on a column whose type is to be widened?",
     r"ParserException|syntax error|42601": "the SQL is not valid there. A query must be one SELECT",
     r"no such table|CatalogException|42P01": "the SQL names a table that does not exist",
     r"no such column|42703": "the SQL names a column that does not exist",
@@ -55,7 +57,8 @@ def explained(kind: type[DataRaftError], doing: str) -> Iterator[None]:
             raise
         if outage := _first(_OUTAGES, signs):
             raise wrap(kind, doing, BackendError(f"{outage}.")) from error
-        refusal = _first(_REFUSALS, signs)
+        refusal = _missing_grant(error) if signs == "42501" else None
+        refusal = refusal or _first(_REFUSALS, signs)
         reason = diagnose(error) or (f"{refusal}." if refusal else f"{explain(error)} Its text is in __cause__.")
         raise kind(f"{doing}: {reason}") from error
 
@@ -63,6 +66,20 @@ def explained(kind: type[DataRaftError], doing: str) -> Iterator[None]:
 def is_held(error: Exception) -> bool:
     """Whether DuckDB could not open a file because someone else has it open."""
     return re.search("Could not set lock|different configuration|already attached|being used", str(error)) is not None
+
+
+def _missing_grant(error: Exception) -> str | None:
+    """PostgreSQL's text for a missing privilege names only the object."""
+    if match := re.search(r"must be owner of \w+ (\S+)", str(error)):
+        return f"only the owner of {match[1]} may alter it. Make the role a member of the one that owns it"
+    if match := re.search(r"permission denied for (sequence|table|view|schema|function) (\S+)", str(error)):
+        grant = {"sequence": "USAGE", "schema": "USAGE", "function": "EXECUTE"}.get(
+            match[1], "SELECT, INSERT or UPDATE"
+        )
+        return f"the role lacks a privilege: GRANT {grant} ON {match[1].upper().replace('VIEW', 'TABLE')} {match[2]}"
+    if "row-level security" in str(error):
+        return "a row breaks a policy of row-level security"
+    return None
 
 
 def _signs(error: Exception) -> str | None:

@@ -17,9 +17,12 @@ from dataraft_core.errors import DefinitionError
 
 IN_MEMORY = "A database in memory would vanish after each use. Pass its connection instead."
 
+RUNS_TABLE = "_dataraft_runs"
+
 _FILE_URL = re.compile(r"(duckdb|sqlite):///([^?]+)")
 _SERVER_URL = re.compile(r"postgres(ql)?://")
-_OPTIONS = re.compile(r"^(\w+://[^/]*/[^?]*)(\?\w+=.*)")
+_HOST = r"(?:\[[^\]/]*\]|[^/:@,]*)(?::\d*)?"
+_OPTIONS = re.compile(rf"^(\w+://(?:[^/]*@)?{_HOST}(?:,{_HOST})*/[^?]*)(\?\w+=.*)")
 _DATE_OUTSIDE_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$business_date\b)""", re.DOTALL)
 
 
@@ -52,6 +55,7 @@ class Location:
         if _SERVER_URL.match(url):
             # An @ in an option must not be taken for the end of a password.
             url = _OPTIONS.sub(lambda match: match[1] + match[2].replace("@", "%40"), url)
+            url = _with_escaped_password(url)
             return cls("postgres", _server(url), url)
         if not (match := _FILE_URL.fullmatch(url)):
             raise DefinitionError(
@@ -70,6 +74,12 @@ class Location:
         parts = (table.schema or ("public" if self.dialect == "postgres" else "main"), table.name)
         name = ".".join(quote(part, safe="").replace(".", "%2E") for part in parts)
         return f"{self}/{folded(name, self.dialect)}"
+
+    def plain_address(self, table: TableName) -> str:
+        """Without a schema where only the server knows it, so that it equals no address that names one."""
+        if table.schema is None and self.dialect == "postgres":
+            return f"{self}/{quote(table.name, safe='').replace('.', '%2E')}"
+        return self.address(table)
 
     def __str__(self) -> str:
         scheme = "postgresql://" if self.dialect == "postgres" else f"{self.dialect}:///"
@@ -105,6 +115,18 @@ def tables_of(query: str, dialect: str) -> list[TableName]:
     made = {TableName(None, step.alias) for step in tree.find_all(exp.CTE)}
     named = (TableName(table.db or None, table.name) for table in tree.find_all(exp.Table) if table.name)
     return [table for table in dict.fromkeys(named) if table not in made]
+
+
+def _with_escaped_password(url: str) -> str:
+    """A password may be written as it is, even with `%`, `@` or `/`. One that is percent-encoded stays so."""
+    scheme, _, rest = url.partition("://")
+    login, _, place = rest.rpartition("@")
+    user, _, password = login.partition(":")
+    if not password:
+        return url
+    if re.search(r"%(?![0-9A-Fa-f]{2})", password):
+        password = password.replace("%", "%25")
+    return f"{scheme}://{quote(user, safe='%')}:{quote(password, safe='%')}@{place}"
 
 
 def _server(url: str) -> str:

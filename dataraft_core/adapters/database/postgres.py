@@ -5,17 +5,19 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.adapters.database.fetch import streamed, typed
+from dataraft_core.adapters.database.grants import require_grants
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import DefinitionError, require
+from dataraft_core.errors import DefinitionError, UnfitError, require
 from dataraft_core.storage.scratch import Scratch
 
 LONGEST_NAME = 63
@@ -37,6 +39,39 @@ _EXACT = {declared: SCALARS[name] for name, declared in _TYPES.items()}
 _LISTS = ("string", "bool", "int16", "int32", "int64", "float32", "float64", "date", "timestamp", "timestamptz")
 _TABLES = "pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
 _THE_TABLE = f"(SELECT c.oid FROM {_TABLES} WHERE nspname = $1 AND relname = $2)"
+_COLUMNS = f"""
+    WITH RECURSIVE typed AS (
+        SELECT attnum, attname, format_type(atttypid, atttypmod) AS declared, atttypid AS base, atttypmod AS modifier
+        FROM pg_attribute WHERE attrelid = {_THE_TABLE} AND attnum > 0 AND NOT attisdropped
+        UNION ALL SELECT attnum, attname, declared, typbasetype, typtypmod
+        FROM typed JOIN pg_type ON oid = base WHERE typtype = 'd'
+    )
+    SELECT attname::text, declared, format_type(base, modifier)
+    FROM typed JOIN pg_type ON oid = base WHERE typtype <> 'd' ORDER BY attnum
+"""
+"""Each column's name, its type, and the type that is behind it if that is a domain."""
+_MAY_ALTER = f"""
+    WITH RECURSIVE family(id) AS (
+        SELECT {_THE_TABLE} UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id
+    )
+    SELECT bool_or(
+        relkind NOT IN ('r', 'p') OR relhasrules OR row_security_active(id)
+        OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = id AND NOT tgisinternal AND tgenabled <> 'D')
+        OR EXISTS (
+            SELECT FROM pg_attribute JOIN pg_collation ON pg_collation.oid = attcollation
+            WHERE attrelid = id AND NOT collisdeterministic
+        )
+    ) FROM family JOIN pg_class ON pg_class.oid = id
+"""
+_LACKS_IDENTITY = f"""
+    SELECT 1 FROM pg_class c WHERE oid = {_THE_TABLE} AND relreplident = 'd'
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+    AND EXISTS (SELECT FROM pg_publication_tables WHERE schemaname = $1 AND tablename = $2)
+"""
+
+
+class LongNameError(UnfitError, DefinitionError):
+    pass
 
 
 def connect(location: Location, writing: bool, timeout: float) -> Any:
@@ -44,7 +79,11 @@ def connect(location: Location, writing: bool, timeout: float) -> Any:
     url = location.url
     if "connect_timeout=" not in url:
         url += f"{'&' if '?' in url.rpartition('@')[2] else '?'}connect_timeout={max(2, round(timeout))}"
-    connection = driver.connect(url)
+    try:
+        connection = driver.connect(url)
+    except driver.Error as error:
+        error.args = (_without_secrets(str(error), location),)
+        raise
     PostgresSession(connection, timeout).rows("SET TimeZone = 'UTC'")
     connection.commit()
     return connection
@@ -53,10 +92,16 @@ def connect(location: Location, writing: bool, timeout: float) -> Any:
 class PostgresSession(Session):
     dialect: ClassVar = "postgres"
     title: ClassVar = "PostgreSQL"
+    json_types: ClassVar = ("jsonb", "json")
 
     def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:
             return cursor.execute(statement, parameters or None).fetchall()
+
+    def change(self, statement: str) -> int:
+        with self.connection.cursor() as cursor:
+            cursor.adbc_statement.set_sql_query(statement)
+            return cursor.adbc_statement.execute_update()
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
         """What ADBC would garble or flatten comes as text, and is given its type here."""
@@ -85,12 +130,55 @@ class PostgresSession(Session):
         return table._replace(schema=table.schema or self.rows(query, quote(table.name))[0][0])
 
     def columns(self, table: TableName) -> list[StoredColumn]:
-        found = self.rows(
-            "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute "
-            f"WHERE attrelid = {_THE_TABLE} AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
-            *table,
-        )
-        return [StoredColumn(name, declared, _exact(declared)) for name, declared in found]
+        found = self.rows(_COLUMNS, *table)
+        return [StoredColumn(name, declared, _exact(declared), _nearest(base)) for name, declared, base in found]
+
+    def place(self, table: TableName) -> str:
+        """A server has many addresses, but only one start."""
+        query = "SELECT extract(epoch FROM pg_postmaster_start_time())::text, current_database()::text"
+        return str((*self.rows(query), *self.resolve(table)))
+
+    def would_change(self, staged: str, value: str, column: StoredColumn, arrow: pa.DataType) -> bool:
+        back = self.cast(value, column)
+        if arrow == pa.string():
+            # Unlike a cast, this spells a value as clients get it: with the padding of char(n), for one.
+            back = f"concat({back})"
+        elif arrow == pa.list_(pa.string()):
+            back = f"{back}::text[]"
+        try:
+            return bool(self.rows(f"SELECT 1 FROM {staged} AS s WHERE {back} <> {value} LIMIT 1"))
+        except Exception as error:
+            if str(getattr(error, "sqlstate", "")).startswith(("22", "23")):
+                return True
+            raise
+
+    def may_alter_rows(self, table: TableName) -> bool:
+        return self.rows(_MAY_ALTER, *table) == [(True,)]
+
+    def row_text(self, values: Sequence[str]) -> str:
+        return f'ROW({", ".join(values)})::text COLLATE "C"'
+
+    def run_deferred_triggers(self) -> None:
+        self.rows("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def require_grants(self, table: TableName, mode: str | None, has_keys: bool = False) -> None:
+        require_grants(self, table, mode, has_keys)
+
+    def allow_replication(self, table: TableName, is_ours: bool) -> None:
+        """A published table needs a way to name its rows, and one of ours has no primary key."""
+        if is_ours and self.rows(_LACKS_IDENTITY, *table):
+            self.rows(f"ALTER TABLE {self.sql(table)} REPLICA IDENTITY FULL")
+
+    def wait_for_writers(self, table: TableName) -> None:
+        self._lock(table.name)
+
+    def refuse_text(self, delivery: Delivery) -> None:
+        names = [field.name for field in delivery.schema if field.type in (pa.string(), pa.list_(pa.string()))]
+        for table in delivery.tables(names) if names else ():
+            for name in names:
+                values = pc.list_flatten(table[name]) if pa.types.is_list(table[name].type) else table[name]
+                if pc.any(pc.match_substring(values, "\0")).as_py():
+                    raise UnfitError(f"The column {name} has a NUL character, which does not fit PostgreSQL's text.")
 
     def constraints(self, table: TableName) -> str:
         query = f"SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {_THE_TABLE}"
@@ -107,13 +195,15 @@ class PostgresSession(Session):
     def sql_type(self, arrow: pa.DataType) -> str | None:
         if pa.types.is_decimal(arrow):
             return f"numeric({arrow.precision},{arrow.scale})"
-        return f"{self.sql_type(arrow.value_type)}[]" if _is_plain_list(arrow) else _TYPES.get(type_name(arrow))
+        if _is_plain_list(arrow):
+            return f"{self.sql_type(arrow.value_type)}[]"
+        return "jsonb" if pa.types.is_nested(arrow) else _TYPES.get(type_name(arrow))
 
     def check_name(self, name: str) -> None:
         if len(name.encode()) > LONGEST_NAME:
-            raise DefinitionError(f"PostgreSQL would cut the name {name!r} to {LONGEST_NAME} bytes. Use a shorter one.")
+            raise LongNameError(f"PostgreSQL would cut the name {name!r} to {LONGEST_NAME} bytes. Use a shorter one.")
 
-    def may_refuse(self, column: StoredColumn) -> bool:
+    def may_refuse(self, column: StoredColumn, arrow: pa.DataType) -> bool:
         return column.declared.startswith("character varying(")
 
     def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
@@ -147,12 +237,15 @@ class PostgresSession(Session):
             self._lock(table.name)
             self._configure()
             yield
-            self.connection.adbc_connection.commit()
+            self.commit()
+
+    def commit(self) -> None:
+        self.connection.adbc_connection.commit()
 
     def _configure(self) -> None:
         """For this transaction only. ADBC takes all text for UTF-8, and lists of floats are read from their digits."""
-        patience = max(1, round(self.timeout * 1000))
-        for setting in ("client_encoding = 'UTF8'", "extra_float_digits = 3", f"lock_timeout = {patience}"):
+        milliseconds = max(1, round(self.timeout * 1000))
+        for setting in ("client_encoding = 'UTF8'", "extra_float_digits = 3", f"lock_timeout = {milliseconds}"):
             self.rows(f"SET LOCAL {setting}")
 
     @contextlib.contextmanager
@@ -220,6 +313,24 @@ def _exact(declared: str) -> pa.DataType | None:
     if (match := re.fullmatch(r"numeric\((\d+),(\d+)\)", declared)) and int(match[2]) <= int(match[1]) <= 38:
         return pa.decimal128(int(match[1]), int(match[2]))
     return _EXACT.get(declared.replace("(6)", ""))
+
+
+def _nearest(declared: str) -> pa.DataType:
+    """For a type that is not exact. What is neither a number nor a time reads back as text."""
+    if declared.endswith("[]"):
+        item = _nearest(declared[:-2])
+        return pa.list_(item if _is_plain_list(pa.list_(item)) else pa.string())
+    return _exact(declared) or _exact(re.sub(r"\(.*\)", "", declared)) or pa.string()
+
+
+def _without_secrets(text: str, location: Location) -> str:
+    """libpq quotes the parts of an address that it cannot use, and any of them may be part of a password."""
+
+    def masked(quoted: re.Match[str]) -> str:
+        is_given = quoted[1] in location.url or quoted[1] in unquote(location.url)
+        return '"***"' if is_given and quoted[1] not in location.place else quoted[0]
+
+    return re.sub(r'"(.+?)"(?!\w)', masked, text.replace(location.url, str(location)))
 
 
 def _is_plain_list(arrow: pa.DataType) -> bool:

@@ -13,6 +13,7 @@ from dataraft_core.adapters.database.names import Location, TableName, unique_na
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import ConflictError
+from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.scratch import Scratch
 
 
@@ -22,6 +23,8 @@ class StoredColumn(NamedTuple):
     """The type, in the database's words."""
     arrow: pa.DataType | None
     """The Arrow type whose values it keeps exactly, if there is one."""
+    nearest: pa.DataType = pa.string()
+    """Otherwise, the type of those values that it keeps: only some of that type read back the same."""
 
 
 @dataclass
@@ -37,10 +40,16 @@ class Session(ABC):
     strictly: ClassVar[str] = ""
     """What follows INSERT and UPDATE so that a broken constraint always raises."""
     drop_staged: ClassVar[str] = "DROP TABLE IF EXISTS"
+    json_types: ClassVar[tuple[str, ...]] = ()
+    """The types of columns that take lists and structs as JSON."""
 
     @abstractmethod
     def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
         """Run a statement whose answer, if it has one, is small."""
+
+    @abstractmethod
+    def change(self, statement: str) -> int:
+        """Run an INSERT, and return how many rows the database says that it added."""
 
     @abstractmethod
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
@@ -66,6 +75,18 @@ class Session(ABC):
         """The type of a new column for these values, if the database has one."""
 
     @abstractmethod
+    def would_change(self, staged: str, value: str, column: StoredColumn, arrow: pa.DataType) -> bool:
+        """Whether the column would refuse any `value` of the staged rows, or give it back as another."""
+
+    @abstractmethod
+    def may_alter_rows(self, table: TableName) -> bool:
+        """Whether the table has a trigger or the like, so that it may hold other rows than it is given."""
+
+    @abstractmethod
+    def row_text(self, values: Sequence[str]) -> str:
+        """An expression that spells these values, and no others, as one text."""
+
+    @abstractmethod
     def has_open_work(self) -> bool:
         """Whether the connection's owner has a transaction that a commit or a rollback would end."""
 
@@ -85,15 +106,48 @@ class Session(ABC):
     def check_name(self, name: str) -> None:  # noqa: B027
         """Raise if a new column could not have this name."""
 
-    def check_comparable(self, table: TableName, column: StoredColumn) -> None:  # noqa: B027
+    def check_comparable(self, table: TableName, column: StoredColumn, arrow: pa.DataType) -> None:  # noqa: B027
         """Raise if another program's value in the column could mean the same as a new one, and yet not equal it."""
 
     def cascades(self, table: TableName) -> list[TableName]:
         """The tables whose rows a foreign key deletes or changes when rows of this one are deleted."""
         return []
 
-    def may_refuse(self, column: StoredColumn) -> bool:
-        """Whether `refusal` needs to see the column's values."""
+    def place(self, table: TableName) -> str:
+        """Text that is the same for all sessions, and all names, that reach one table."""
+        return self.location().address(self.resolve(table))
+
+    def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
+        """The type in which values of the type `arrow` are sent to the column."""
+        return column.arrow or column.nearest
+
+    def needs_trial(self, column: StoredColumn, arrow: pa.DataType) -> bool:
+        """Whether only some of the values that are sent in this type read back the same."""
+        return column.arrow is None
+
+    def cast(self, value: str, column: StoredColumn) -> str:
+        return f"CAST({value} AS {column.declared})"
+
+    def widen(self, table: TableName, column: StoredColumn, wider: StoredColumn) -> None:
+        self.rows(f"ALTER TABLE {self.sql(table)} ALTER COLUMN {quote(column.name)} TYPE {wider.declared}")
+
+    def require_grants(self, table: TableName, mode: str | None, has_keys: bool = False) -> None:  # noqa: B027
+        """Raise, naming the grant, if the role may not write in this mode or, with no mode, ask about a write."""
+
+    def allow_replication(self, table: TableName, is_ours: bool) -> None:  # noqa: B027
+        """See to it that rows can be deleted and updated although the table is replicated."""
+
+    def wait_for_writers(self, table: TableName) -> None:  # noqa: B027
+        """Return once no commit to the table is under way, not even one whose client is gone."""
+
+    def run_deferred_triggers(self) -> None:  # noqa: B027
+        """Run now what would otherwise change rows at the commit."""
+
+    def refuse_text(self, delivery: Delivery) -> None:  # noqa: B027
+        """Raise `UnfitError` for text that the database itself would refuse, whatever its column."""
+
+    def may_refuse(self, column: StoredColumn, arrow: pa.DataType) -> bool:
+        """Whether `refusal` needs to see the values that are sent to the column in this type."""
         return False
 
     def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
@@ -106,6 +160,9 @@ class Session(ABC):
     def create_index(self, table: TableName, name: str, columns: Sequence[str]) -> None:
         self.rows(f"CREATE INDEX {name} ON {self.sql(table)} ({', '.join(map(quote, columns))})")
 
+    def commit(self) -> None:
+        self.rows("COMMIT")
+
     def reading(self) -> contextlib.AbstractContextManager[None]:
         """Leaves the connection's transaction as it was found."""
         return contextlib.nullcontext()
@@ -117,13 +174,31 @@ class Session(ABC):
             raise ConflictError(
                 "The connection has an open transaction, which publishing would end. Commit it or roll it back first."
             )
-        with self._transaction(table):
+        with self._transaction(table), self.staging():
             yield
-            for name in self._staged:
-                self.rows(f"{self.drop_staged} {name}")
+            # Whoever takes a lost lock must wait for this transaction, and so commits after it.
+            confirm_locks()
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[None]:
+        """What is staged in the block is dropped when it ends."""
+        first = len(self._staged)
+        try:
+            yield
+        except BaseException:
+            # A failed transaction takes no more statements, but its end drops them too.
+            with contextlib.suppress(Exception):
+                self._drop_staged(first)
+            raise
+        self._drop_staged(first)
+
+    def _drop_staged(self, first: int) -> None:
+        names, self._staged = self._staged[first:], self._staged[:first]
+        for name in names:
+            self.rows(f"{self.drop_staged} {name}")
 
     def stage(self, delivery: Delivery) -> str:
-        """What to put after FROM for these rows, in columns `c0`, `c1` and so on. It ends with the transaction."""
+        """What to put after FROM for these rows, in columns `c0`, `c1` and so on, until `staging` ends."""
         self._staged.append(name := unique_name())
         return self._load(name, pa.schema([(f"c{n}", kind) for n, kind in enumerate(delivery.schema.types)]), delivery)
 
@@ -132,7 +207,7 @@ class Session(ABC):
         self.rows(begin)
         try:
             yield
-            self.rows("COMMIT")
+            self.commit()
         except BaseException:
             # Some failures end the transaction themselves.
             with contextlib.suppress(Exception):

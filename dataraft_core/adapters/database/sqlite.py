@@ -1,11 +1,13 @@
 """SQLite, which has five kinds of value. Dates, times and decimals are stored as text, under a telling type name."""
 
 import contextlib
+import decimal
 import itertools
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -66,6 +68,10 @@ class SqliteSession(Session):
         with self._cursor() as cursor:
             return cursor.execute(statement, parameters).fetchall()
 
+    def change(self, statement: str) -> int:
+        with self._cursor() as cursor:
+            return cursor.execute(statement).rowcount
+
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
         """Any cell may hold any kind of value, so a column's type is known only once all of it is read."""
         with self._view(query) as view, self._cursor() as cursor:
@@ -106,8 +112,8 @@ class SqliteSession(Session):
     def date_literal(self, day: date) -> str:
         return f"'{day.isoformat()}'"
 
-    def check_comparable(self, table: TableName, column: StoredColumn) -> None:
-        if not (spelling := _SPELLINGS.get(column.arrow)):
+    def check_comparable(self, table: TableName, column: StoredColumn, arrow: pa.DataType) -> None:
+        if not (spelling := _SPELLINGS.get(self.carrier(column, arrow))):
             return
         query = f"SELECT 1 FROM {self.sql(table)} WHERE {quote(column.name)} NOT GLOB ? LIMIT 1"
         if self.rows(query, re.sub(r"\d", "?", spelling)):
@@ -125,8 +131,62 @@ class SqliteSession(Session):
         )
         return [table._replace(name=name) for (name,) in found]
 
-    def may_refuse(self, column: StoredColumn) -> bool:
-        return column.arrow in (pa.float32(), pa.float64(), *_SPELLINGS)
+    def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
+        """A column whose type says nothing to SQLite takes any kind of value, but makes digits a float."""
+        if column.arrow:
+            return column.arrow
+        if pa.types.is_decimal(arrow):
+            return pa.float64()
+        return arrow if type_name(arrow) in _TYPES else pa.string()
+
+    def needs_trial(self, column: StoredColumn, arrow: pa.DataType) -> bool:
+        has_no_affinity = not column.declared or "BLOB" in column.declared.upper()
+        return column.arrow is None and arrow == pa.string() and not has_no_affinity
+
+    def would_change(self, staged: str, value: str, column: StoredColumn, arrow: pa.DataType) -> bool:
+        """Such a column turns text that spells a number into that number, and so does this comparison."""
+        return bool(self.rows(f"SELECT 1 FROM {staged} WHERE CAST({value} AS NUMERIC) = {value} LIMIT 1"))
+
+    def cast(self, value: str, column: StoredColumn) -> str:
+        return value
+
+    def may_alter_rows(self, table: TableName) -> bool:
+        catalog = self.sql(table._replace(name="sqlite_master"))
+        listed = f"SELECT * FROM {catalog} UNION ALL SELECT * FROM sqlite_temp_master"
+        odd = "type IN ('trigger', 'view') OR sql LIKE '%COLLATE%' OR sql LIKE 'CREATE VIRTUAL%'"
+        return bool(self.rows(f"SELECT 1 FROM ({listed}) WHERE tbl_name = ? COLLATE NOCASE AND ({odd})", table.name))
+
+    def row_text(self, values: Sequence[str]) -> str:
+        """A whole float may be stored as an integer."""
+        whole = "CASE WHEN typeof({0}) = 'real' AND {0} = CAST({0} AS INTEGER) THEN CAST({0} AS INTEGER) ELSE {0} END"
+        return _concatenated([f"quote({whole.format(value)})" for value in values])
+
+    def widen(self, table: TableName, column: StoredColumn, wider: StoredColumn) -> None:
+        """SQLite cannot alter a type, so the table's definition is edited, as its manual describes."""
+        name, schema = quote(column.name), quote(str(table.schema))
+        [(version,)] = self.rows(f"PRAGMA {schema}.schema_version")
+        self.rows("PRAGMA writable_schema = ON")
+        try:
+            self.rows(
+                f"UPDATE {schema}.sqlite_master SET sql = replace(sql, ?1, ?2) "
+                "WHERE type = 'table' AND name = ?3 COLLATE NOCASE",
+                f"{name} {column.declared}",
+                f"{name} {wider.declared}",
+                table.name,
+            )
+            self.rows(f"PRAGMA {schema}.schema_version = {version + 1}")
+        finally:
+            self.rows("PRAGMA writable_schema = RESET")
+        if wider.arrow and pa.types.is_decimal(wider.arrow):
+            # Decimals are compared as text, so the old ones need the digits of the new scale.
+            unit, exact = Decimal(1).scaleb(-wider.arrow.scale), decimal.Context(prec=38)
+            self.connection.create_function("dataraft_scale", 1, lambda text: str(exact.quantize(Decimal(text), unit)))
+            self.rows(f"UPDATE {self.sql(table)} SET {name} = dataraft_scale({name}) WHERE {name} IS NOT NULL")
+        elif pa.types.is_floating(wider.arrow):
+            self.rows(f"UPDATE {self.sql(table)} SET {name} = {name} * 1.0")
+
+    def may_refuse(self, column: StoredColumn, arrow: pa.DataType) -> bool:
+        return arrow in (pa.float32(), pa.float64(), *_SPELLINGS)
 
     def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
         if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
@@ -183,6 +243,14 @@ def _exact(declared: str) -> pa.DataType | None:
         return pa.decimal128(int(match[1]), int(match[2]))
     by_affinity = (arrow for words, arrow in _AFFINITIES.items() if re.search(words, declared))
     return _OURS.get(declared) or next(by_affinity, None)
+
+
+def _concatenated(texts: Sequence[str]) -> str:
+    """In halves, since SQLite limits the depth of an expression."""
+    if len(texts) == 1:
+        return texts[0]
+    middle = len(texts) // 2
+    return f"({_concatenated(texts[:middle])} || ',' || {_concatenated(texts[middle:])})"
 
 
 def _plain(values: pa.Array) -> list[Any]:

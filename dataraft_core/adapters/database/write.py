@@ -1,22 +1,22 @@
 """One write to one table. All of it happens inside the caller's transaction."""
 
-import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from dataraft_core.adapters.database import shape
+from dataraft_core.adapters.database.change import ALL, Change, stage_for
 from dataraft_core.adapters.database.names import TableName, unique_name
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.sql import quote
+from dataraft_core.definition.succession import contract_versions, refuse_suspect
+from dataraft_core.definition.types import storable
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import ConflictError, KeyClashError, PublishError, choices
-from dataraft_core.storage.scratch import Scratch
+from dataraft_core.errors import ConflictError, PublishError
 
 
 def write_table(
@@ -25,19 +25,22 @@ def write_table(
     """Returns the receipt. A run that has written this table before gets its earlier one, and changes nothing."""
     keys = _spanning_keys(context, mode)
     partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
+    session.require_grants(table, mode, has_keys=bool(keys))
     if not (stored := session.columns(table)):
         shape.create_table(session, table, delivery.schema)
-        _Change.of(session, table, session.columns(table), delivery, context).insert()
+        Change.of(session, table, session.columns(table), delivery, context).append((), ())
         for columns in (*partition, *keys):
             session.create_index(table, unique_name(), columns)
-        return Runs.of(session, table, context).record(context.run_id, delivery.rows, is_owner=True)
+        return Runs.of(session, table, context).record(delivery.rows, is_owner=True)
 
     runs = Runs.of(session, table, context)
-    if receipt := runs.receipt(context.run_id):
+    if receipt := runs.receipt():
         return receipt
+    if context.first_port:
+        contract_versions(runs.contracts, context)
     matched = shape.matched(delivery.schema, stored)
     added = [name for name in delivery.schema.names if name not in matched]
-    is_owner = adopt or runs.owned()
+    is_owner = adopt or runs.owned
     if not is_owner and (mode != "append" or added):
         refused = f"add the column {added[0]} to it" if mode == "append" else "replace its rows"
         raise ConflictError(
@@ -46,34 +49,68 @@ def write_table(
         )
     if not runs.mark:
         for name in matched.keys() & itertools.chain(*partition, *keys):
-            session.check_comparable(table, matched[name])
+            session.check_comparable(table, matched[name], storable(delivery.schema.field(name).type))
+    narrow = shape.too_narrow(session, delivery, matched, context) if runs.mark and is_owner else []
+    for name in narrow:
+        session.widen(table, matched[name], shape.new_column(session, delivery.schema.field(name)))
     for name in added:
         shape.add_column(session, table, delivery.schema.field(name))
+    if mode != "append":
+        session.allow_replication(table, is_ours=bool(runs.mark))
 
-    change = _Change.of(session, table, session.columns(table) if added else stored, delivery, context)
+    change = Change.of(session, table, session.columns(table) if added or narrow else stored, delivery, context)
     if mode == "replace":
-        change.delete(_partition_filter(session, stored, context))
-    change.refuse_gaps(added)
-    if mode == "upsert":
-        change.merge(keys[0])
-        for key in keys[1:]:
-            change.refuse_clashes(key, allowed=1)
+        change.replace(_scope(session, stored, change, context), keys, added)
+    elif mode == "upsert":
+        change.upsert(keys, added)
     else:
-        for key in keys:
-            change.refuse_clashes(key, allowed=0)
-        change.insert()
-    return runs.record(context.run_id, delivery.rows, is_owner)
+        change.append(keys, added)
+    return runs.record(delivery.rows, is_owner)
 
 
-def _partition_filter(session: Session, stored: Sequence[StoredColumn], context: Context) -> str:
-    """A WHERE clause for the context's partitions, if it names any."""
+def try_table(session: Session, table: TableName, delivery: Delivery, context: Context, mode: str, adopt: bool) -> None:
+    """Raise `UnfitError` if the table, as it now is, could never take the delivery. It is not changed."""
+    stored = session.columns(table)
+    columns = shape.matched(delivery.schema, stored)
+
+    def would_erase_rows() -> bool:
+        if not stored or mode != "replace":
+            return False
+        with session.staging():
+            scope = _partition_scope(session, stored, context)
+            return bool(session.rows(f"SELECT 1 FROM {session.sql(table)} WHERE {scope} LIMIT 1"))
+
+    if stored:
+        runs = Runs.of(session, table, context)
+        if context.first_port:
+            contract_versions(runs.contracts, context)
+        if runs.owned or mode == "append" or adopt:
+            refuse_suspect(delivery, context, [column.name for column in stored], would_erase_rows)
+        if runs.mark and (adopt or runs.owned):
+            for name in shape.too_narrow(session, delivery, columns, context):
+                del columns[name]
+    try_columns(session, delivery, columns)
+
+
+def try_columns(session: Session, delivery: Delivery, existing: dict[str, StoredColumn]) -> None:
+    """Raise `UnfitError` unless the values fit these columns, and new ones for the rest."""
+    columns = {field.name: existing.get(field.name) or shape.new_column(session, field) for field in delivery.schema}
+    session.refuse_text(shape.fitted(session, delivery, columns))
+
+
+def _scope(session: Session, before: Sequence[StoredColumn], change: Change, context: Context) -> str:
+    """The condition for the rows that a delivery replaces. Its column must have been there `before` the write."""
+    names = {column.name for column in before}
+    return _partition_scope(session, [column for column in change.columns.values() if column.name in names], context)
+
+
+def _partition_scope(session: Session, stored: Sequence[StoredColumn], context: Context) -> str:
     if not context.partition_by or context.partitions is None:
-        return ""
+        return ALL
     values = Delivery.of(pa.table({context.partition_by: pa.array(context.partitions)}))
     if not (columns := shape.matched(values.schema, stored)):
         raise PublishError(f"The table has no column {context.partition_by} yet, so its rows belong to no partition.")
-    staged = session.stage(shape.fitted(session, values, columns))
-    return f" WHERE {quote(columns[context.partition_by].name)} IN (SELECT c0 FROM {staged} AS s)"
+    return f"{quote(columns[context.partition_by].name)} IN (SELECT c0 FROM {stage_for(session, values, columns)} AS s)"
 
 
 def _spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
@@ -81,85 +118,6 @@ def _spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
     keys = list(context.contract.unique.values()) if context.contract else []
     if mode != "replace":
         return keys
-    return [key for key in keys if context.partition_by not in key] if context.partitions is not None else []
-
-
-@dataclass(frozen=True)
-class _Change:
-    """Statements between the table, as `t`, and the staged delivery, as `s`."""
-
-    session: Session
-    table: TableName
-    staged: str
-    columns: dict[str, StoredColumn]
-    context: Context
-
-    @classmethod
-    def of(
-        cls, session: Session, table: TableName, stored: Sequence[StoredColumn], delivery: Delivery, context: Context
-    ) -> "_Change":
-        columns = shape.matched(delivery.schema, stored)
-        return cls(session, table, session.stage(shape.fitted(session, delivery, columns)), columns, context)
-
-    @functools.cached_property
-    def target(self) -> str:
-        return self.session.sql(self.table)
-
-    def delete(self, where: str) -> None:
-        """A foreign key within the table does no harm if all of its rows go."""
-        if reached := [other.name for other in self.session.cascades(self.table) if where or other != self.table]:
-            raise ConflictError(
-                f"Replacing rows of {self.table.name} would also delete or change rows of {choices(reached)}, "
-                "through a foreign key's ON DELETE action. Use mode='upsert', or drop that action."
-            )
-        self.session.rows(f"DELETE FROM {self.target}{where}")
-
-    def insert(self, rest: str = "") -> None:
-        names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
-        self.session.rows(
-            f"INSERT{self.session.strictly} INTO {self.target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
-        )
-
-    def merge(self, key: Sequence[str]) -> None:
-        changes = ", ".join(f"{self._stored(name)} = {self._new(name)}" for name in self.columns if name not in key)
-        if changes and not self.context.overtaken:
-            self.session.rows(
-                f"UPDATE{self.session.strictly} {self.target} AS t SET {changes} "
-                f"FROM {self.staged} AS s WHERE {self._on(key)}"
-            )
-        self.insert(f" LEFT JOIN {self.target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
-
-    def refuse_clashes(self, key: Sequence[str], allowed: int) -> None:
-        """Raise if the table holds any of the delivery's keys more than `allowed` times. NaN counts as null."""
-        held = ", ".join(f"t.{self._stored(name)}" for name in key)
-        floats = (name for name in key if self.columns[name].arrow in (pa.float32(), pa.float64()))
-        test = self._on(key) + "".join(f" AND {self._new(name)} <> 'NaN'" for name in floats)
-        clashes = self.session.read(
-            f"SELECT {held} FROM {self.staged} AS s JOIN {self.target} AS t ON {test} "
-            f"GROUP BY {held} HAVING count(*) > {allowed}",
-            self.context.scratch or Scratch(),
-        )
-        if clashes.rows:
-            raise KeyClashError(
-                f"{clashes.rows:,} of the delivery's values of {choices(key)} are already in the table.",
-                clashes.collect().rename_columns(list(key)),
-            )
-
-    def refuse_gaps(self, added: Sequence[str]) -> None:
-        """Rows that stay would be null in a new column."""
-        declared = self.context.contract.columns if self.context.contract else {}
-        required = [name for name in added if name in declared and declared[name].required]
-        if required and self.session.rows(f"SELECT 1 FROM {self.target} LIMIT 1"):
-            raise PublishError(
-                f"The new column {choices(required)} is required, but the table keeps rows without it. "
-                "Make it optional, or add and fill it in the table first."
-            )
-
-    def _stored(self, name: str) -> str:
-        return quote(self.columns[name].name)
-
-    def _new(self, name: str) -> str:
-        return f"s.c{list(self.columns).index(name)}"
-
-    def _on(self, key: Sequence[str]) -> str:
-        return " AND ".join(f"t.{self._stored(name)} = {self._new(name)}" for name in key)
+    if context.partitions is None:
+        return []
+    return [key for key in keys if context.partition_by not in key]

@@ -1,6 +1,7 @@
 """A sheet of a workbook as a source, and a workbook of one sheet as a target."""
 
 import contextlib
+import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,14 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from dataraft_core.adapters.excel.formulas import uncalculated
-from dataraft_core.adapters.excel.writer import write_workbook
+from dataraft_core.adapters.excel.writer import examine, write_workbook
 from dataraft_core.adapters.file import compression_of, format_suffix
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
 from dataraft_core.adapters.textual import Block, Expected, TextFile
 from dataraft_core.definition.frozen import Text, definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
-from dataraft_core.errors import ConflictError, PublishError, SourceError, choices, require
+from dataraft_core.errors import ConflictError, SourceError, UnfitError, choices, require
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import split
 
@@ -93,22 +94,29 @@ class Excel(TextFile):
             )
         return super().write(delivery, context)
 
+    def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
+        self._sheet_to_write()
+        examine(delivery, self.null[0] if self.null else "")
+
     def encode(self, delivery: Delivery, path: Path) -> None:
+        write_workbook(delivery, path, self._sheet_to_write(), self.null[0] if self.null else "")
+
+    def _sheet_to_write(self) -> str:
         sheet = self.sheet or "Sheet1"
         if format_suffix(self.path) != ".xlsx":
-            raise PublishError("Excel writes only .xlsx files. Change the ending of the path.")
+            raise UnfitError("Excel writes only .xlsx files. Change the ending of the path.")
         if len(sheet) > 31 or re.search(r"[\[\]:*?/\\]|^'|'$", sheet):
-            raise PublishError("the name of a sheet has at most 31 characters, and none of [ ] : * ? / \\.")
-        write_workbook(delivery, path, sheet, self.null[0] if self.null else "")
+            raise UnfitError("the name of a sheet has at most 31 characters, and none of [ ] : * ? / \\.")
+        return sheet
 
     def _sheets_at(self, address: str) -> list[str]:
         """Empty if there is no workbook."""
         calamine = require("python_calamine", "Writing Excel files", "excel")
         folder, name = split(address, self.storage_options)
-        if not folder.info(name).is_file:
+        if not folder.file(name):
             return []
-        with contextlib.suppress(calamine.CalamineError), folder.open(name) as file:
-            return calamine.CalamineWorkbook.from_filelike(file).sheet_names
+        with contextlib.suppress(calamine.CalamineError):
+            return calamine.CalamineWorkbook.from_filelike(io.BytesIO(folder.read(name))).sheet_names
         return []
 
     def _chosen(self, book: Any, calamine: Any, label: str, expected: Expected) -> _Sheet | None:

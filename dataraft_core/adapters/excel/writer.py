@@ -15,7 +15,7 @@ from dataraft_core.adapters.json_text import as_text
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import as_mask, whole
-from dataraft_core.errors import PublishError, require
+from dataraft_core.errors import UnfitError, require
 
 MOST_ROWS = 1_048_575
 MOST_COLUMNS = 16_384
@@ -35,11 +35,10 @@ class _AllDigits(float):
         return repr(self).removesuffix(".0")
 
 
-def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -> None:
-    """`null` marks a row that would otherwise be empty, since readers skip those."""
-    xlsxwriter = require("xlsxwriter", "Writing Excel files", "excel")
+def examine(delivery: Delivery, null: str) -> tuple[set[str], set[int]]:
+    """The columns that must be written as text, and the rows that need the marker. Raises if a sheet will not do."""
     if delivery.rows > MOST_ROWS or len(delivery.schema) > MOST_COLUMNS:
-        raise PublishError(
+        raise UnfitError(
             f"a sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns, and the delivery has {delivery.rows:,} "
             f"and {len(delivery.schema):,}. Write it to CSV or Parquet."
         )
@@ -47,6 +46,13 @@ def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -
     # One cell that needs text makes its whole column text, since a sum would silently skip a few text cells.
     textual = set().union(*delivery.map(lambda _, table: _text_columns(table)))
     empty = set().union(*delivery.map(lambda start, table: _empty_rows(start, table, null)))
+    return textual, empty
+
+
+def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -> None:
+    """`null` marks a row that would otherwise be empty, since readers skip those."""
+    xlsxwriter = require("xlsxwriter", "Writing Excel files", "excel")
+    textual, empty = examine(delivery, null)
     with tempfile.TemporaryDirectory() as temporary, path.open("wb") as file:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": temporary, "use_zip64": True})
         sheet, bold = book.add_worksheet(sheet_name), book.add_format({"bold": True})
@@ -78,7 +84,7 @@ def _empty_rows(start: int, table: pa.Table, null: str) -> set[int]:
     blanks = (as_mask(pc.equal(values, "")) if values.type == pa.string() else False for values in table.columns)
     rows = np.flatnonzero(np.all([absent | blank for absent, blank in zip(nulls, blanks, strict=True)], axis=0))
     if len(rows) and not (null and nulls[:, rows].any(axis=0).all()):
-        raise PublishError(
+        raise UnfitError(
             "a row holds only nulls or empty text, and readers skip an empty row. "
             "Drop such rows in a transform, or give nulls a marker, as in Excel(path, null='NA')."
         )
@@ -94,9 +100,9 @@ def _text_columns(table: pa.Table) -> set[str]:
 
 def _check_text(text: pa.Array, place: str) -> None:
     if (pc.max(pc.utf8_length(text)).as_py() or 0) > LONGEST_TEXT:
-        raise PublishError(f"a cell holds {LONGEST_TEXT:,} characters, and {place} has longer text.")
+        raise UnfitError(f"a cell holds {LONGEST_TEXT:,} characters, and {place} has longer text.")
     if pc.any(pc.match_substring_regex(text, _MISESCAPED)).as_py():
-        raise PublishError(f"{place} has text that Excel would take for escaped characters. Write it to CSV.")
+        raise UnfitError(f"{place} has text that Excel would take for escaped characters. Write it to CSV.")
 
 
 def _has_cell_type(values: pa.Array) -> bool:

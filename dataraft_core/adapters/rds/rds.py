@@ -4,10 +4,13 @@ Version 3 is `v000003.rds`. It is written last and appears whole, so its presenc
 manifest of each version, and the same rows as Parquet, from which a release reads back with its exact types.
 """
 
+import importlib
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from types import ModuleType
 from typing import Any
 
 from pydantic import PositiveInt
@@ -17,6 +20,7 @@ from dataraft_core.definition.address import Address, canonical
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.encoding import write_parquet
@@ -40,7 +44,7 @@ class RdsRelease(Release):
             raise DefinitionError(f"{self.product} has no partitions.")
         name = f"{_stem(self.version)}.parquet"
         blob = Blob(self.private.uri(name), (self.private, name))
-        if not self.private.exists(name) or blob.sha256 != self.provenance["sha256"]:
+        if not self.private.file(name) or blob.sha256 != self.provenance["sha256"]:
             raise LakeError(f"{blob.label} is missing, or has changed since it was published.")
         return read_parquet([blob])
 
@@ -78,6 +82,15 @@ class Rds(Definition):
             raise NoReleaseError(f"{self._folder.address} holds no version{f' {self.version}' * bool(self.version)}.")
         return found.delivery()
 
+    def preflight(self, delivery: Delivery, context: Context) -> None:
+        for table in itertools.chain([delivery.schema.empty_table()], delivery.tables()):
+            _writer().refuse_unfit(table)
+        current = self._find(None)
+        if current and current.product == context.product:
+            self._contracts_after(current, context)
+            if context.contract is None:
+                refuse_suspect(delivery, context, current.delivery().schema.names, lambda: current.rows > 0)
+
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         if self.version is not None:
             raise DefinitionError("An Rds with version= is a source. Leave version= out to write.")
@@ -89,7 +102,7 @@ class Rds(Definition):
                     f"{self._folder.address} holds {current.product}. Give each product its own folder."
                 )
             version = 1 + max(self._versions(), default=0)
-            self._commit(Delivery.of(delivery), context, version)
+            self._commit(Delivery.of(delivery), context, version, self._contracts_after(current, context))
             return self.committed(context) or {}
 
     def committed(self, context: Context) -> dict[str, Any] | None:
@@ -116,14 +129,23 @@ class Rds(Definition):
     def _private(self) -> Folder:
         return self._folder / "_dataraft"
 
-    def _commit(self, rows: Delivery, context: Context, version: int) -> None:
-        """What a killed writer left under this number was never a version, and is overwritten."""
-        require("rdata", "Writing RDS files", "rds")
-        from dataraft_core.adapters.rds.writer import write_data_frame
+    def _contracts_after(self, current: RdsRelease | None, context: Context) -> dict[str, str] | None:
+        """The fingerprint of each contract version used so far. Only the first port holds a product to them."""
+        if not context.first_port:
+            return None
+        used = current.provenance.get("contracts") if current else {}
+        if used is None:
+            contracts = filter(None, (release.provenance.get("contract") for release in self.releases(context.product)))
+            used = {contract["version"] or "": contract["fingerprint"] for contract in contracts}
+        return contract_versions(used, context)
 
+    def _commit(self, rows: Delivery, context: Context, version: int, contracts: Mapping[str, str] | None) -> None:
+        """What a killed writer left under this number was never a version, and is overwritten."""
         stem, private = _stem(version), self._private
+        self._folder.remove_abandoned_drafts()
+        private.remove_abandoned_drafts()
         with self._folder.writing(f"{stem}.rds") as draft:
-            write_data_frame(rows.collect(), draft)
+            _writer().write_data_frame(rows.collect(), draft)
             with private.writing(f"{stem}.parquet") as twin:
                 write_parquet(rows.tables(), rows.schema, str(twin))
             manifest = {
@@ -133,7 +155,7 @@ class Rds(Definition):
                 "rows": rows.rows,
                 "published_at": sla.now().isoformat(),
                 "sha256": Blob(stem, (private, f"{stem}.parquet")).sha256,
-                "provenance": context.provenance,
+                "provenance": {**context.provenance, "contracts": contracts},
             }
             private.write_record(f"{stem}.json", manifest, FORMAT)
             private.write_record(_claim(context), {"version": version}, FORMAT)
@@ -152,7 +174,7 @@ class Rds(Definition):
 
     def _release(self, version: int) -> RdsRelease | None:
         stem = _stem(version)
-        if not self._folder.exists(f"{stem}.rds"):
+        if not self._folder.file(f"{stem}.rds"):
             return None
         if not (manifest := self._private.read_record(f"{stem}.json", FORMAT)):
             raise LakeError(f"{self._folder.uri(stem)}.rds has no manifest, so DataRaft did not publish it.")
@@ -160,6 +182,11 @@ class Rds(Definition):
         provenance = {**manifest["provenance"], "sha256": manifest["sha256"]}
         published_at = datetime.fromisoformat(manifest["published_at"])
         return RdsRelease(*identity, published_at, manifest["run_id"], provenance, self._private)
+
+
+def _writer() -> ModuleType:
+    require("rdata", "Writing RDS files", "rds")
+    return importlib.import_module("dataraft_core.adapters.rds.writer")
 
 
 def _stem(version: int) -> str:

@@ -16,7 +16,7 @@ from dataraft_core.definition.types import is_number, type_name
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.pieces import as_mask, whole
 from dataraft_core.delivery.text import text_bytes
-from dataraft_core.errors import PublishError
+from dataraft_core.errors import UnfitError
 
 _INTEGER_NA = -(1 << 31)
 _UTF8_STRING = 0x8009
@@ -27,6 +27,13 @@ def write_data_frame(table: pa.Table, path: Path) -> None:
     data = ConverterFromPythonToR(constructor_dict={pa.Table: _frame}).convert_to_r_data(table)
     with gzip.open(path, "wb", compresslevel=1) as file:
         _Unparser(file).unparse_r_data(data)
+
+
+def refuse_unfit(table: pa.Table) -> None:
+    """Raise if R cannot hold every value exactly."""
+    converter = ConverterFromPythonToR()
+    for name in table.column_names:
+        _vector(name, whole(table[name]), converter)
 
 
 def _frame(table: pa.Table, converter: Any) -> RObject:
@@ -40,7 +47,7 @@ def _vector(name: str, values: pa.Array, converter: Any) -> RObject | pa.Array:
     """Text stays an Arrow array, for `_Unparser`."""
     if values.type == pa.string():
         if pc.any(pc.match_substring(values, "\0")).as_py():
-            raise PublishError(f"R's strings cannot hold the NUL character, which {name} has.")
+            raise UnfitError(f"R's strings cannot hold the NUL character, which {name} has.")
         return values
     if values.type == pa.bool_() or _fits_integer(values):
         integers = values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy()
@@ -97,7 +104,7 @@ def _doubles(name: str, values: pa.Array) -> pa.Array:
         doubles, misfits = convert(values, pa.float64())
         exact = misfits is None
     else:
-        raise PublishError(f"a data frame in R has no type for {name}, which is {type_name(values.type)}.")
+        raise UnfitError(f"a data frame in R has no type for {name}, which is {type_name(values.type)}.")
     if not exact:
-        raise PublishError(f"{name} has more digits than R's numbers hold. Declare it as a string.")
+        raise UnfitError(f"{name} has more digits than R's numbers hold. Declare it as a string.")
     return doubles

@@ -1,13 +1,10 @@
-"""One suite runs on DuckDB, SQLite and a real PostgreSQL."""
+"""A database as any other program sees it, so that one suite runs on DuckDB, SQLite and a real PostgreSQL."""
 
 import contextlib
 import sqlite3
-import uuid
 from dataclasses import dataclass
 
 import duckdb
-import pytest
-from database.server import running_postgres
 
 import dataraft_core as dr
 
@@ -42,34 +39,3 @@ class Backend:
 
     def rows(self, columns="*", table="t"):
         return sorted(self.sql(f"SELECT {columns} FROM {table}"), key=repr)
-
-
-@pytest.fixture(scope="session")
-def postgres_server():
-    with running_postgres() as address:
-        yield address
-
-
-@pytest.fixture
-def postgres(postgres_server):
-    import adbc_driver_postgresql.dbapi
-
-    name = f"test_{uuid.uuid4().hex}"
-    with adbc_driver_postgresql.dbapi.connect(f"{postgres_server}/postgres", autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name}").close()
-    return Backend("postgres", f"{postgres_server}/{name}")
-
-
-@pytest.fixture
-def duck(tmp_path):
-    return Backend("duckdb", f"duckdb:///{tmp_path}/store.duckdb")
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return Backend("sqlite", f"sqlite:///{tmp_path}/store.db")
-
-
-@pytest.fixture(params=["duck", "sqlite", "postgres"])
-def db(request):
-    return request.getfixturevalue(request.param)

@@ -1,0 +1,184 @@
+"""The statements that change a table's rows, and the proof that the table then holds what was written."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from dataraft_core.adapters.database import shape
+from dataraft_core.adapters.database.names import TableName
+from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.sql import quote
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import ConflictError, KeyClashError, PublishError, choices
+from dataraft_core.storage.scratch import Scratch
+
+
+@dataclass(frozen=True)
+class Change:
+    """Statements between the table, as `t`, and the staged delivery, as `s`."""
+
+    session: Session
+    table: TableName
+    staged: str
+    rows: int
+    columns: dict[str, StoredColumn]
+    context: Context
+
+    @classmethod
+    def of(
+        cls, session: Session, table: TableName, stored: Sequence[StoredColumn], delivery: Delivery, context: Context
+    ) -> "Change":
+        columns = shape.matched(delivery.schema, stored)
+        staged = stage_for(session, delivery, columns)
+        return cls(session, table, staged, delivery.rows, columns, context)
+
+    def replace(self, scope: str, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
+        """Put the delivery in place of the rows that meet the condition `scope`."""
+        # A foreign key within the table does no harm if all of its rows go.
+        reached = [other.name for other in self.session.cascades(self.table) if scope != ALL or other != self.table]
+        if reached:
+            raise ConflictError(
+                f"Replacing rows of {self.table.name} would also delete or change rows of {choices(reached)}, "
+                "through a foreign key's ON DELETE action. Use mode='upsert', or drop that action."
+            )
+        self.session.rows(f"DELETE FROM {self._target}" + ("" if scope == ALL else f" WHERE {scope}"))
+        self._refuse_gaps(added)
+        for key in keys:
+            self._refuse_clashes(key, allowed=0)
+        self.insert()
+        self._confirm(scope, self.rows)
+
+    def append(self, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
+        """A table that cannot alter rows need not be read: the count of the statement is proof enough."""
+        self._refuse_gaps(added)
+        for key in keys:
+            self._refuse_clashes(key, allowed=0)
+        if not self._may_alter:
+            self._expect(self.insert(), self.rows)
+            return
+        scope = f"{self._stored_row} IN (SELECT {self._new_row} FROM {self.staged} AS s)"
+        if self.context.contract and self.context.contract.key:
+            scope = self._has_new_key(self.context.contract.key)
+        before = self._count(scope)
+        self.insert()
+        self._confirm(scope, before + self.rows)
+
+    def upsert(self, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
+        """Rows are matched by the first key. An overtaken delivery updates none."""
+        self._refuse_gaps(added)
+        key, strictly = keys[0], self.session.strictly
+        changes = ", ".join(f"{self._stored(name)} = {self._new(name)}" for name in self.columns if name not in key)
+        if changes and not self.context.overtaken:
+            self.session.rows(
+                f"UPDATE{strictly} {self._target} AS t SET {changes} FROM {self.staged} AS s WHERE {self._on(key)}"
+            )
+        self.insert(f" LEFT JOIN {self._target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
+        for other in keys[1:]:
+            self._refuse_clashes(other, allowed=1)
+        self._confirm(self._has_new_key(key), self.rows, compare_values=not self.context.overtaken)
+
+    def insert(self, rest: str = "") -> int:
+        names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
+        return self.session.change(
+            f"INSERT{self.session.strictly} INTO {self._target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
+        )
+
+    def _confirm(self, scope: str, expected: int, compare_values: bool = True) -> None:
+        """Raise unless so many rows meet the condition and, if the table can alter rows, each new one is among them."""
+        if self._may_alter:
+            self.session.run_deferred_triggers()
+        self._expect(self._count(scope), expected)
+        if not (compare_values and self._may_alter):
+            return
+        balance = (
+            f"SELECT {self._stored_row} AS spelled, 1 AS weight FROM {self._target} AS t WHERE {scope} "
+            f"UNION ALL SELECT {self._new_row}, -1 FROM {self.staged} AS s"
+        )
+        if self.session.rows(f"SELECT 1 FROM ({balance}) AS b GROUP BY spelled HAVING sum(weight) < 0 LIMIT 1"):
+            raise self._unconfirmed("other values than were written")
+
+    def _expect(self, found: int, expected: int) -> None:
+        if found != expected:
+            raise self._unconfirmed(f"{found:,} rows where it should hold {expected:,}")
+
+    def _unconfirmed(self, finding: str) -> PublishError:
+        return PublishError(
+            f"After the write, the table {self.table.name} held {finding}, so the write was rolled back. "
+            "Look for a trigger, rule, policy or collation that changes or drops rows, or a key that the table repeats."
+        )
+
+    def _count(self, scope: str) -> int:
+        return self.session.rows(f"SELECT count(*) FROM {self._target} AS t WHERE {scope}")[0][0]
+
+    def _refuse_clashes(self, key: Sequence[str], allowed: int) -> None:
+        """Raise if the table holds any of the delivery's keys more than `allowed` times. NaN counts as null."""
+        held = ", ".join(f"t.{self._stored(name)}" for name in key)
+        floats = (name for name in key if self.columns[name].arrow in (pa.float32(), pa.float64()))
+        test = self._on(key) + "".join(f" AND {self._new(name)} <> 'NaN'" for name in floats)
+        clashes = self.session.read(
+            f"SELECT {held} FROM {self.staged} AS s JOIN {self._target} AS t ON {test} "
+            f"GROUP BY {held} HAVING count(*) > {allowed}",
+            self.context.scratch or Scratch(),
+        )
+        if clashes.rows:
+            raise KeyClashError(
+                f"{clashes.rows:,} of the delivery's values of {choices(key)} are already in the table.",
+                clashes.collect().rename_columns(list(key)),
+            )
+
+    def _refuse_gaps(self, added: Sequence[str]) -> None:
+        """Rows that stay would be null in a new column."""
+        declared = self.context.contract.columns if self.context.contract else {}
+        required = [name for name in added if name in declared and declared[name].required]
+        if required and self.session.rows(f"SELECT 1 FROM {self._target} LIMIT 1"):
+            raise PublishError(
+                f"The new column {choices(required)} is required, but the table keeps rows without it. "
+                "Make it optional, or add and fill it in the table first."
+            )
+
+    @functools.cached_property
+    def _target(self) -> str:
+        return self.session.sql(self.table)
+
+    @functools.cached_property
+    def _may_alter(self) -> bool:
+        return self.session.may_alter_rows(self.table)
+
+    @property
+    def _stored_row(self) -> str:
+        return self.session.row_text([f"t.{self._stored(name)}" for name in self.columns])
+
+    @property
+    def _new_row(self) -> str:
+        values = [self.session.cast(self._new(name), column) for name, column in self.columns.items()]
+        return self.session.row_text(values)
+
+    def _has_new_key(self, key: Sequence[str]) -> str:
+        stored = ", ".join(f"t.{self._stored(name)}" for name in key)
+        return f"({stored}) IN (SELECT {', '.join(map(self._new, key))} FROM {self.staged} AS s)"
+
+    def _stored(self, name: str) -> str:
+        return quote(self.columns[name].name)
+
+    def _new(self, name: str) -> str:
+        return f"s.c{list(self.columns).index(name)}"
+
+    def _on(self, key: Sequence[str]) -> str:
+        return " AND ".join(f"t.{self._stored(name)} = {self._new(name)}" for name in key)
+
+
+ALL = "1 = 1"
+"""The scope of a whole table."""
+
+
+def stage_for(session: Session, delivery: Delivery, columns: dict[str, StoredColumn]) -> str:
+    """What to put after FROM for the rows as values of these columns, named `c0`, `c1` and so on."""
+    rows = shape.fitted(session, delivery, columns)
+    values = []
+    for position, field in enumerate(rows.schema):
+        value, column = f"c{position}", columns[field.name]
+        values.append(f"{session.cast(value, column)} AS {value}" if session.needs_trial(column, field.type) else value)
+    return f"(SELECT {', '.join(values)} FROM {session.stage(rows)} AS staged)"

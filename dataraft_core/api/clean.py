@@ -1,0 +1,53 @@
+"""Cleaning all that one product has stored."""
+
+from datetime import UTC, datetime, timedelta
+
+from dataraft_core.api.overrides import with_destination
+from dataraft_core.api.run import config_of, settings_for
+from dataraft_core.api.shorthand import resolved
+from dataraft_core.definition import sla
+from dataraft_core.definition.port import ExecutionConfig
+from dataraft_core.definition.product import Product
+from dataraft_core.execution.prune import Cleaning, prune_workdir
+from dataraft_core.lake.clean import clean as clean_table
+from dataraft_core.lake.lake import Lake, check_retention
+
+
+def clean(
+    product: Product,
+    *,
+    keep: int = 10,
+    older_than: timedelta = timedelta(0),
+    apply: bool = False,
+    execution: ExecutionConfig | None = None,
+) -> Cleaning:
+    """Clean a product's table in each lake among its ports, as `Lake.clean` does, and its part of the workdir.
+
+    Args:
+        product: The product. If it has no lake, it keeps its newest `keep` reject files.
+        keep: How many of the newest releases stay.
+        older_than: Whatever is younger stays too.
+        apply: Whether to remove anything. Without it, this is a preview.
+        execution: Takes the place of the product's own, to name the workdir.
+
+    Returns:
+        The releases and files that were removed, or would be.
+
+    Raises:
+        LakeError: A table is damaged, or another program has changed it. Nothing of it is removed.
+    """
+    check_retention(keep, older_than)
+    workdir, outcome = settings_for(product, execution).workdir, Cleaning(apply)
+    outputs = with_destination(resolved(product), None, config_of(product, execution)).outputs.values()
+    tables = [output.target.table(product.id) for output in outputs if isinstance(output.target, Lake)]
+    tables = [table for table in tables if table.is_ours]
+    for table in tables:
+        clean_table(table, keep, older_than, workdir, outcome)
+    if not tables:
+        rejects = (workdir.folder("rejects") / product.id).entries()
+        times = sorted(entry.mtime_ns for entry in rejects if entry.name.endswith(".parquet"))
+        before = None
+        if times:
+            before = min(datetime.fromtimestamp(times[-keep:][0] / 1e9 - 0.001, UTC), sla.now() - older_than)
+        prune_workdir(workdir, product.id, before, (), outcome)
+    return outcome

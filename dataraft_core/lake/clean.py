@@ -1,0 +1,130 @@
+"""Cleaning a table: old releases, the files that only they need, and what killed processes left behind."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime, timedelta
+
+from dataraft_core.definition import sla
+from dataraft_core.errors import LakeError, wrap
+from dataraft_core.execution.prune import Cleaning, prune_workdir
+from dataraft_core.execution.workdir import Workdir
+from dataraft_core.lake import pins, uniqueness
+from dataraft_core.lake.history import History
+from dataraft_core.lake.table import Table, log_entry, run_of
+from dataraft_core.storage.entry import Entry
+from dataraft_core.storage.lease import confirm_locks
+
+_UNFINISHED_BY_DELTALAKE = re.compile(r"(\d{20})\..*#\d+")
+"""On a disk, deltalake writes a file of the log under such a name first."""
+
+
+def clean(table: Table, keep: int, older_than: timedelta, workdir: Workdir, outcome: Cleaning) -> None:
+    """Add to the outcome what can go and, if it is `applied`, remove it. Raises `LakeError` on any doubt."""
+    with pins.no_cleaning(table):
+        # In this order: a writer pins before it stages a file, and commits before it lets go of the pin.
+        stored = {entry.name: entry for entry in table.folder.entries() if run_of(entry.name)}
+        pinned = pins.pinned_runs(table)
+        history = _whole_history(table, stored)
+
+        cutoff = sla.now() - older_than
+        expired = _expired(history, keep, cutoff, pinned, outcome)
+        needed = history.files_of({*history.records.keys() - expired, history.head})
+        unused = [
+            entry for name, entry in stored.items() if name not in needed and not _is_staged(name, history, pinned)
+        ]
+        if outcome.applied and expired:
+            table.mark_removed(expired)
+        confirm_locks()
+        for entry in unused:
+            outcome.remove(table.folder, entry)
+        _remove_leftovers(table, history, outcome)
+        if outcome.applied:
+            pins.remove_lapsed(table)
+            uniqueness.keep_ranges_of(table, needed)
+            _remove_bounds(table, history, history.files.keys() - needed)
+
+    if history.records:
+        oldest_kept = list(history.records.values())[-keep:][0]
+        before = min(cutoff, datetime.fromisoformat(oldest_kept["published_at"]))
+        runs_in_use = {*pinned, *_runs_behind(history, history.records.keys() - expired, needed)}
+    else:
+        before, runs_in_use = None, set(pinned)
+    for address in sorted({workdir.root.address, *history.workdirs}):
+        prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome)
+
+
+def _whole_history(table: Table, stored: Mapping[str, Entry]) -> History:
+    """The table's history, once it is proven to be what deltalake reads, and the current release is there."""
+    try:
+        history = History.of(table)
+        if history.problems:
+            raise LakeError(history.problems[0])
+        for name in history.files_of([history.head]):
+            entry = stored.get(name) or table.folder.file(name)
+            if entry is None or entry.size != history.files[name].size:
+                raise LakeError(
+                    f"{table.folder.uri(name)} is missing or changed, so an older release may hold the only good rows."
+                )
+    except LakeError as error:
+        raise wrap(LakeError, f"Nothing of {table.product} is cleaned", error) from error
+    return history
+
+
+def _expired(
+    history: History, keep: int, cutoff: datetime, pinned: Mapping[str, list[str]], outcome: Cleaning
+) -> set[int]:
+    """The versions of the releases that go. They, and those that only a pin keeps, are noted in the outcome."""
+    expired = set()
+    for version, record in list(history.records.items())[:-keep]:
+        label = f"{history.table.product}/{record['id']}"
+        if record["run_id"] in pinned:
+            outcome.pinned[label] = pinned[record["run_id"]]
+        elif datetime.fromisoformat(record["published_at"]) <= cutoff:
+            expired.add(version)
+            outcome.releases.append(label)
+    return expired
+
+
+def _is_staged(name: str, history: History, pinned: Collection[str]) -> bool:
+    """Whether a run that is still under way may yet commit the file."""
+    return name not in history.files and run_of(name) in pinned
+
+
+def _runs_behind(history: History, versions: Iterable[int], files: Iterable[str]) -> set[str]:
+    """The runs that made these releases, or delivered the rows of these files."""
+    runs = {history.run_ids[version] for version in versions}
+    for name in files:
+        runs.add(history.origins.get(name) or run_of(name) or "")
+    return runs
+
+
+def _remove_leftovers(table: Table, history: History, outcome: Cleaning) -> None:
+    outcome.remove_drafts(table.folder)
+    if not table.folder.local:
+        return
+    for entry in table.log.entries():
+        match = _UNFINISHED_BY_DELTALAKE.fullmatch(entry.name)
+        if match and int(match[1]) < history.head:
+            outcome.remove(table.log, entry)
+
+
+def _remove_bounds(table: Table, history: History, deleted: Iterable[str]) -> None:
+    """Take the key values of deleted files out of the log, where format 1 kept them as statistics."""
+    names = {name for name in deleted if history.files[name].has_bounds}
+    if not names:
+        return
+    spans = [span for name in names for span in history.files[name].spans]
+    # Checkpoints only repeat the entries. They go first, since the entries tell that there is work to do.
+    table.log.delete("_last_checkpoint")
+    for name in table.log.names():
+        if ".checkpoint." in name and any(int(name[:20]) in span for span in spans):
+            table.log.delete(name)
+    for version in sorted({span.start for span in spans}):
+        actions = table.actions(version)
+        for action in actions:
+            if (added := action.get("add")) and added["path"] in names:
+                added["stats"] = json.dumps({"numRecords": history.files[added["path"]].rows})
+        table.log.write(log_entry(version), "\n".join(map(json.dumps, actions)).encode())
+    with table.explained():
+        table.open().create_checkpoint()

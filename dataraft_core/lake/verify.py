@@ -1,0 +1,46 @@
+"""Verifying a table: its log, its settings, and each file against its digest."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from dataraft_core.errors import BackendError, DataRaftError, LakeError
+from dataraft_core.lake.foreign import changed_settings
+from dataraft_core.lake.history import History
+from dataraft_core.lake.release import file_damage
+from dataraft_core.lake.table import Table
+
+
+@dataclass
+class Verification:
+    """How many releases and files were checked. Each finding is a sentence that names some damage."""
+
+    releases: int = 0
+    files: int = 0
+    findings: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+def verify(table: Table, outcome: Verification) -> None:
+    """Add a table's findings to the outcome. Storage that cannot be reached is an error, not a finding."""
+    # If deltalake cannot open the table, the history says so.
+    with contextlib.suppress(LakeError):
+        if change := changed_settings(table, table.open()):
+            outcome.findings.append(change)
+    try:
+        history = History.of(table)
+    except BackendError:
+        raise
+    except DataRaftError as error:
+        outcome.findings.append(str(error))
+        return
+    files = history.files_of(history.records)
+    outcome.releases += len(history.records)
+    outcome.files += len(files)
+    outcome.findings += history.problems
+    for name in sorted(files - history.digests.keys()):
+        outcome.findings.append(f"{table.folder.uri(name)} is part of a release, but has no recorded digest.")
+    digests = {name: history.digests[name] for name in sorted(files & history.digests.keys())}
+    outcome.findings += file_damage(table, digests)

@@ -1,0 +1,242 @@
+"""Objects in S3, Azure Blob Storage or Google Cloud Storage. A request that did not succeed always raises."""
+
+import contextlib
+import errno
+import functools
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import obstore
+import pyarrow as pa
+from obstore import exceptions
+from obstore.store import AzureStore, GCSStore, S3Store
+
+from dataraft_core.errors import DefinitionError, StorageError
+from dataraft_core.storage import disk
+from dataraft_core.storage.entry import Entry
+from dataraft_core.storage.failures import store_error
+from dataraft_core.storage.settings import StoreSettings
+
+PART_BYTES = 8 << 20
+SINGLE_PUT_BYTES = 64 << 20
+"""A larger file is uploaded in parts."""
+_ATTEMPTS = 5
+_STORES: dict[str, Any] = {"s3": S3Store, "az": AzureStore, "gs": GCSStore}
+
+Version = dict[str, str]
+"""Names one state of an object, for a write that must not replace any other."""
+
+
+class ChangedError(StorageError):
+    """A conditional request found the object in another state."""
+
+
+@functools.lru_cache(maxsize=32)
+def bucket_at(root: str, settings: StoreSettings, process: int) -> "Bucket":
+    """The client of `scheme://bucket`. A process cannot use the connections of the one that it was forked from."""
+    scheme, _, name = root.partition("://")
+    retry = {"max_retries": settings.retries, "retry_timeout": timedelta(minutes=3)}
+    try:
+        with settings.applied() as config:
+            return Bucket(root, _STORES[scheme](name, config=config, retry_config=retry))
+    except exceptions.BaseError as error:
+        reason = str(error).partition("\n")[0]
+    raise DefinitionError(f"The storage options of {root} are not valid: {reason}")
+
+
+class Bucket:
+    """Has the same methods as `Disk`, and conditional ones for leases. Each takes a whole address."""
+
+    def __init__(self, root: str, store: Any) -> None:
+        self._root, self._store = root, store
+        self._known_to_exist = False
+
+    def info(self, address: str) -> Entry | None:
+        """An object. A store has no folders: there, one is only the start of some names."""
+        if address == self._root:
+            return None
+        try:
+            return _entry(address.rpartition("/")[2], self._request(obstore.head, address))
+        except FileNotFoundError:
+            return None
+
+    def names(self, address: str) -> list[str]:
+        return [entry.name for entry in self.entries(address, recursive=False)]
+
+    def entries(self, address: str, recursive: bool) -> Iterator[Entry]:
+        start = f"{self._key(address)}/".lstrip("/")
+        if recursive:
+            objects = self._request(lambda store, key: obstore.list(store, key, chunk_size=1000).collect(), address)
+            # Some programs mark a folder by an empty object, whose closing slash the client drops.
+            files = [item for item in objects if item["size"] or "." in item["path"].rpartition("/")[2]]
+            paths = [item["path"] for item in objects]
+            folders = {path[:end] for path in paths for end, letter in enumerate(path) if letter == "/"}
+        else:
+            listing = self._request(obstore.list_with_delimiter, address)
+            files, folders = listing["objects"], set(listing["common_prefixes"])
+        for item in files:
+            if item["path"].startswith(start) and (item["size"] or item["path"] not in folders):
+                yield _entry(item["path"].removeprefix(start), item)
+        for path in folders:
+            if path.startswith(start):
+                yield Entry(path.removeprefix(start), is_file=False)
+
+    def open(self, address: str) -> pa.NativeFile:
+        found = self._request(obstore.head, address)
+        fetch = functools.partial(self._range, address, found["e_tag"])
+        return pa.PythonFile(_ObjectFile(fetch, found["size"]), mode="r")
+
+    def read(self, address: str) -> bytes:
+        return self.get(address)[0]
+
+    def write(self, address: str, content: bytes, confirm: Callable[[], None] | None) -> None:
+        """With `confirm`, nothing that someone else wrote after its last call is replaced."""
+        if confirm is None:
+            self._request(obstore.put, address, content, use_multipart=False)
+            return
+        for _ in range(_ATTEMPTS):
+            condition = self._as_it_stands(address)
+            confirm()
+            # It may have been changed by this very write, if a reply was lost and the client sent it again.
+            with contextlib.suppress(ChangedError):
+                self.put_if(address, content, condition)
+                return
+        raise StorageError(f"{address} is being written by another program.")
+
+    @contextlib.contextmanager
+    def writing(self, address: str, confirm: Callable[[], None] | None) -> Iterator[Path]:
+        temporary = Path(tempfile.gettempdir())
+        disk.remove_abandoned_drafts(temporary)
+        with disk.draft(temporary, private=True) as written:
+            yield written
+            with pa.OSFile(str(written)) as file:
+                self.upload(address, file, confirm)
+
+    def upload(self, address: str, file: pa.NativeFile, confirm: Callable[[], None] | None) -> None:
+        """Store an open file's bytes. An upload in parts has no condition, so `confirm` is its last step but one."""
+        if file.size() <= SINGLE_PUT_BYTES:
+            self.write(address, file.read(), confirm)
+            return
+        with self._explained(address):
+            writer = obstore.open_writer(self._store, self._key(address), buffer_size=PART_BYTES, max_concurrency=4)
+        while part := file.read(PART_BYTES):
+            with self._explained(address):
+                writer.write(part)
+        if confirm:
+            confirm()
+        with self._explained(address):
+            writer.close()
+        stored = self.info(address)
+        if stored is None or stored.size != file.size():
+            raise StorageError(f"{address}: the store did not keep the whole upload. Try again.")
+
+    def delete(self, address: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._request(obstore.delete, address)
+
+    def get(self, address: str) -> tuple[bytes, Version, float]:
+        """An object's bytes, their version, and when the store took them, in seconds by its own clock."""
+
+        def fetch(store: Any, key: str) -> tuple[bytes, Version, float]:
+            answer = obstore.get(store, key)
+            found = answer.meta
+            return bytes(answer.bytes()), _version(found), found["last_modified"].timestamp()
+
+        return self._request(fetch, address)
+
+    def put_if(self, address: str, content: bytes, condition: Version | str) -> Version:
+        """Write over that version or, given "create", where there is no object. Raises `ChangedError` otherwise."""
+        return _version(self._request(obstore.put, address, content, mode=condition, use_multipart=False))
+
+    def _as_it_stands(self, address: str) -> Version | str:
+        try:
+            return _version(self._request(obstore.head, address))
+        except FileNotFoundError:
+            return "create"
+        except _DeniedError:
+            # A partner's bucket may take files and show none.
+            return "overwrite"
+
+    def _range(self, address: str, e_tag: str | None, start: int, end: int) -> bytes:
+        options: Any = {"range": (start, end), "if_match": e_tag}
+        return self._request(lambda store, key: bytes(obstore.get(store, key, options=options).bytes()), address)
+
+    def _request(self, call: Callable[..., Any], address: str, *arguments: Any, **options: Any) -> Any:
+        """Make a request about an object. Its absence is believed only of a bucket that exists."""
+        try:
+            with self._explained(address):
+                answer = call(self._store, self._key(address), *arguments, **options)
+        except FileNotFoundError:
+            if not self._known_to_exist:
+                with contextlib.suppress(_DeniedError), self._explained(self._root):
+                    obstore.list_with_delimiter(self._store, self._key(address))
+                self._known_to_exist = True
+            raise
+        self._known_to_exist = True
+        return answer
+
+    @contextlib.contextmanager
+    def _explained(self, address: str) -> Iterator[None]:
+        failure: Exception
+        try:
+            yield
+            return
+        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            failure = ChangedError(f"{address} changed while it was in use.")
+        except FileNotFoundError as error:
+            failure = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), address)
+            if "NoSuchUpload" in str(error) or "NoSuchBucket" in str(error):
+                failure = store_error(address, error)
+        except (exceptions.BaseError, OSError) as error:
+            failure = store_error(address, error)
+            if "403 Forbidden" in str(error):
+                cause, failure = failure.__cause__, _DeniedError(*failure.args)
+                failure.__cause__ = cause
+        except ValueError:
+            failure = DefinitionError(f"{address} is not a valid address: it has an empty part, or one of only dots.")
+        # Raised out here, so that the client's own exception is not kept as its context.
+        raise failure
+
+    def _key(self, address: str) -> str:
+        return address.removeprefix(self._root).removeprefix("/")
+
+
+class _DeniedError(StorageError):
+    pass
+
+
+class _ObjectFile(io.RawIOBase):
+    """One version of an object, as a file that is fetched range by range."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+        self._fetch, self._size, self._position = fetch, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        end = self._size if size < 0 else min(start + size, self._size)
+        # In parts, since each request has a time limit.
+        parts = (self._fetch(at, min(at + PART_BYTES, end)) for at in range(start, end, PART_BYTES))
+        content = b"".join(parts)
+        self._position += len(content)
+        return content
+
+
+def _entry(name: str, found: Any) -> Entry:
+    # A listing may have milliseconds where the object's own headers do not.
+    return Entry(name, True, found["size"], int(found["last_modified"].timestamp()) * 10**9)
+
+
+def _version(found: Any) -> Version:
+    return {name: found[name] for name in ("e_tag", "version") if found[name]}

@@ -1,0 +1,139 @@
+"""Cleaning leaves no byte of deleted rows, and nothing that a kill left, but all that is still needed."""
+
+import os
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable
+from support import Breakable, files_here, table
+
+import dataraft_core as dr
+from dataraft_core.storage import disk
+
+PEOPLE = dr.Contract({"week": "int64", "email": "string", "age": "int64"}, key="email", version="1")
+
+
+def holders(text):
+    """The files here that hold a text, also if they are compressed."""
+
+    def content(name):
+        return str(pq.read_table(name).to_pylist()) if name.endswith(".parquet") else Path(name).read_text("latin-1")
+
+    return [name for name in files_here() if text in content(name)]
+
+
+def test_two_releases_can_have_a_pin_of_the_same_name(lake):
+    product = dr.Product("p", outputs=lake)
+    first, second, current = (dr.run(product, table(kg=[kg])).release for kg in (1, 2, 3))
+    first.pin("audit")
+    second.pin("audit")
+    lake.clean(keep=1, apply=True)
+    assert lake.releases("p") == [first, second, current]
+    second.unpin("audit")
+    lake.clean(keep=1, apply=True)
+    assert lake.releases("p") == [first, current]
+
+
+@pytest.mark.parametrize("workdir", [None, "elsewhere"])
+def test_no_byte_of_deleted_rows_is_left_in_the_lake_or_the_workdir(lake, workdir, monkeypatch):
+    monkeypatch.setattr("dataraft_core.lake.publish.CHECKPOINT_INTERVAL", 1)
+    product = dr.Product(
+        "p",
+        contract=PEOPLE,
+        rules={"adult": dr.Rule("age >= 18", action="quarantine", threshold=0.9)},
+        partition_by="week",
+        outputs=lake,
+        execution=dr.ExecutionConfig(workdir=workdir),
+    )
+    dr.run(product, table(week=[1, 1], email=["ann@gone.org", "kid@gone.org"], age=[30, 9]))
+    stays = dr.run(product, table(week=[2, 2], email=["bob@here.org", "kid@here.org"], age=[30, 9]))
+    assert not dr.run(product, table(week=[1, 1], email=["ann@gone.org"] * 2, age=[30] * 2), stop_on_failure=False).ok
+    time.sleep(0.02)
+    dr.run(product, table(week=[1], email=["cy@here.org"], age=[30]))
+    latest = dr.run(product, table(week=[3], email=["di@here.org"], age=["old"]), stop_on_failure=False)
+
+    before = files_here()
+    assert lake.clean(keep=1, older_than=timedelta(days=1)).files == []
+    preview = lake.clean(keep=1)
+    assert set(before) <= set(files_here())
+    assert lake.clean(keep=1, apply=True).files == preview.files
+    assert holders("gone.org") == []
+    assert Path(stays.reject_file).exists()
+    assert Path(latest.reject_file).exists()
+    assert dr.run(product, table(week=[3], email=["bob@here.org"], age=[30]), stop_on_failure=False).status == "blocked"
+
+
+def test_a_copy_of_a_lake_leaves_the_originals_workdir_alone(lake):
+    product = dr.Product("p", rules={"r": "kg > 0"}, outputs=lake, execution=dr.ExecutionConfig(workdir="work"))
+    blocked = dr.run(product, table(kg=[-1]), stop_on_failure=False)
+    dr.run(product, table(kg=[1]))
+    Path("lake").rename("copy")
+    dr.Lake("copy").clean(keep=1, apply=True)
+    assert Path(blocked.reject_file).exists()
+
+
+def test_a_product_with_no_lake_keeps_its_newest_reject_files():
+    product = dr.Product("p", rules={"r": "kg > 0"}, outputs="out.csv")
+    rejects = [dr.run(product, table(kg=[-1]), stop_on_failure=False).reject_file for _ in range(3)]
+    for age, path in enumerate(reversed(rejects)):
+        os.utime(path, (time.time() - age,) * 2)
+    assert dr.clean(product, keep=2, apply=True).files == rejects[:1]
+
+
+def test_old_receipts_go_but_an_unfinished_run_and_a_draft_in_use_stay(lake):
+    port = Breakable(dr.Csv("out.csv"), broken=False)
+    product = dr.Product("p", outputs={"lake": lake, "copy": port})
+    old, recent = (dr.run(product, table(kg=[kg])).run_id for kg in (1, 2))
+    os.utime(f".dataraft/finished/p/{old}.json", (0, 0))
+    port.broken = True
+    waiting = dr.run(product, table(kg=[3]), stop_on_failure=False)
+    dr.run(product.replace(outputs=lake), table(kg=[4]))
+    with disk.draft(Path("lake/products/p"), private=False) as draft:
+        dr.clean(product, keep=1, apply=True)
+        assert draft.exists()
+    assert not Path(f".dataraft/finished/p/{old}.json").exists()
+    assert Path(f".dataraft/finished/p/{recent}.json").exists()
+    port.broken = False
+    assert dr.retry_ports(product, waiting.run_id).ok
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("int32", "int64"), ("float32", "float64"), ("decimal(9,2)", "decimal(12,4)"), ("int32", "decimal(12,2)")],
+)
+def test_widening_keeps_each_partitions_values_and_origin_through_a_cleaning(lake, old, new):
+    def product(kind, version):
+        contract = dr.Contract({"day": "date", "x": kind}, key="x", version=version)
+        return dr.Product("p", contract=contract, partition_by=dr.Daily("day"), outputs=lake)
+
+    def publish(product, day, x):
+        return dr.run(product, table(day=[day], x=[x]), business_date=day).release
+
+    first = publish(product(old, "1"), "2026-05-01", 1)
+    publish(product(old, "1"), "2026-05-02", 2)
+    wide = product(new, "2")
+    publish(wide, "2026-05-02", 3)
+    with pytest.raises(dr.ContractError):
+        publish(wide, "2026-05-03", 1)
+    assert first.collect().schema == product(old, "1").contract.schema
+    lake.clean(keep=1, apply=True)
+
+    release = lake.release("p")
+    assert release.collect()["x"].to_pylist() == [1, 3]
+    assert release.origin("2026-05-01").id == first.id
+    assert release.damage() == []
+    assert lake.verify().ok
+    assert sorted(DeltaTable(release.uri).to_pyarrow_dataset().to_table()["x"].to_pylist()) == [1, 3]
+    kinds = {pq.read_schema(Path(release.uri, name)).field("x").type for name in release.files()}
+    assert kinds == {wide.contract.schema.field("x").type}
+
+
+def test_a_partition_column_can_be_widened(lake):
+    product = dr.Product("p", partition_by="week", outputs=lake)
+    dr.run(product, table(week=pa.array([1], pa.int8()), kg=[1]))
+    release = dr.run(product, table(week=[1000], kg=[2])).release
+    assert DeltaTable(release.uri).to_pyarrow_dataset().to_table().sort_by("week") == table(week=[1, 1000], kg=[1, 2])
