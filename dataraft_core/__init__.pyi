@@ -27,6 +27,7 @@ from .api.run import run as run
 from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt
 from .dbt.project import DbtProject as DbtProject
+from .definition.check import Check as Check
 from .definition.compatibility import diff_contracts as diff_contracts
 from .definition.contract import Column as Column
 from .definition.contract import Contract as Contract
@@ -71,7 +72,6 @@ from .errors import UnfitError as UnfitError
 from .execution.result import Receipt as Receipt
 from .execution.result import Result as Result
 from .execution.settings import Event as Event
-from .gate.check import Check as Check
 from .lake.lake import Lake as Lake
 from .metrics.measure import measure as measure
 from .metrics.metric import Metric as Metric

@@ -6,12 +6,13 @@ from typing import Any
 
 import dagster as dg
 
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.errors import refuse
 from dataraft_core.execution.report import standing
 from dataraft_core.execution.result import Result
-from dataraft_core.gate.check import VALUE_CONSTRAINTS, Check, promises
+from dataraft_core.gate.promises import VALUE_CONSTRAINTS, promises
 from dataraft_dagster.names import clashes, plain_name
 
 SLA = "sla"

@@ -34,7 +34,7 @@ def project_assets(
         **{"name": f"dbt_{plain_name(binding.project.place.project.name)}", **options},
     )
     def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with context.resources.dataraft.discreet(next(iter(binding.sources.values()), None)):
+        with context.resources.dataraft.redacting(next(iter(binding.sources.values()), None)):
             outcome = _build(context, binding, graph)
             yield from _events(context, outcome)
             if failure := _failure(context, outcome):

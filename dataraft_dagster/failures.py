@@ -9,11 +9,11 @@ import dagster as dg
 
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DataRaftError, DefinitionError, MetricError, explain
-from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.workdir import Workdir
 
 
 @contextlib.contextmanager
-def discreet(workdir: Workdir, show_values: bool) -> Iterator[None]:
+def redacting(workdir: Workdir, show_values: bool) -> Iterator[None]:
     """Turn any exception but Dagster's own into a `Failure` that is safe to log."""
     try:
         yield

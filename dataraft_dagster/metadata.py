@@ -21,7 +21,7 @@ def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.
     if result.release:
         found["release"] = result.release.id
     if result.delivery:
-        declared = product.contract.columns if product.contract else {}
+        declared = product.columns
         if set(result.delivery.schema.names) != set(declared):
             columns = [dg.TableColumn(field.name, type_name(field.type)) for field in result.delivery.schema]
             found["dagster/column_schema"] = dg.TableSchema(columns)

@@ -102,7 +102,7 @@ def _asset(
 
     @dg.multi_asset(name="_".join(spec.key.path), specs=[spec], required_resource_keys={RESOURCE_KEY})
     def asset(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        with context.resources.dataraft.discreet(products[0]):
+        with context.resources.dataraft.redacting(products[0]):
             return compute(context)
 
     return asset

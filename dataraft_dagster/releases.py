@@ -9,8 +9,8 @@ from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.journal import Journal, unfinished_ids
 from dataraft_core.execution.plan import needs_releases
 from dataraft_core.execution.settings import Settings
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.lock import locked
+from dataraft_core.storage.workdir import Workdir
 from dataraft_dagster.runs import DAGSTER_RUN, run_id_for
 
 FORMAT = 1

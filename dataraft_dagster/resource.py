@@ -18,9 +18,9 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, NoReleaseError
 from dataraft_core.execution.settings import Settings
-from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.workdir import Workdir
 from dataraft_dagster.config import ProductConfig
-from dataraft_dagster.failures import discreet
+from dataraft_dagster.failures import redacting
 from dataraft_dagster.label import product_of
 from dataraft_dagster.releases import bound_release
 from dataraft_dagster.request import Request
@@ -70,10 +70,10 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
     def settings(self, product: Product, **more: Any) -> Settings:
         return settings_for(product, self.execution_of(product), evidence=self.evidence, **more)
 
-    def discreet(self, product: Product | None = None) -> AbstractContextManager[None]:
+    def redacting(self, product: Product | None = None) -> AbstractContextManager[None]:
         """A block whose exceptions reach Dagster without their text, which goes to the product's workdir."""
         own = product.execution.workdir if product and product.execution else None
-        return discreet(Workdir(self.workdir or own), self.show_values)
+        return redacting(Workdir(self.workdir or own), self.show_values)
 
     def load_input(self, context: dg.InputContext) -> Any:
         """The release, or a partitioned asset's dates of it, as the annotation asks: pandas, Arrow or `Release`."""
@@ -82,7 +82,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
             raise DefinitionError(f"{context.asset_key.to_user_string()} is not a port of a DataRaft product.")
         wanted = context.dagster_type.typing_type
         wants_release = isinstance(wanted, type) and issubclass(wanted, Release)
-        with self.discreet(product):
+        with self.redacting(product):
             product = self.prepared(product)
             if product.keeps_releases or wants_release or product.partition_by:
                 release = self._release(context.step_context.dagster_run, context.instance, product)

@@ -21,7 +21,7 @@ from dataraft_dagster.runs import ancestry, refuse_unsafe_executor
 
 def run_step(request: Request, data: Any) -> Iterator[Any]:
     report = Reporter(request)
-    with request.resource.discreet(request.label.product):
+    with request.resource.redacting(request.label.product):
         refuse_unsafe_executor(request.context.job_def.executor_def)
         result = yield from _selected(request, report, data)
         if not result.ok:

@@ -88,7 +88,7 @@ class DagsterDataRaftTranslator:
         """As far as contracts tell. A run adds what it learns from the data."""
         ports = ports_of(product)
         if place := ports.index(port):
-            columns = product.contract.columns if product.contract else ()
+            columns = product.columns
             return table_lineage({name: [("", name)] for name in columns}, {"": self.key_of(product, ports[place - 1])})
         parts = product.inputs.items()
         known = {

@@ -70,11 +70,18 @@ class File(Definition):
             if getattr(self, option.name) != option.default
         }
 
+    @property
+    def read_options(self) -> dict[str, Any]:
+        """The options that were given. With the bytes, they make a delivery's identity, wherever the file lay."""
+        return {name: value for name, value in self.describe().items() if name != "path"}
+
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
         files = self.files(self.address(context))
         blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch, self.read_once), files))
-        return self.decode(blobs, context, scratch)
+        rows = self.decode(blobs, context, scratch)
+        origin = dataclasses.replace(rows.origin, selection={**self.read_options, **rows.origin.selection})
+        return dataclasses.replace(rows, origin=origin)
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         self.refuse_unfit(delivery, context)

@@ -39,6 +39,7 @@ class Parquet(File):
         constants = [_folder_columns(blob.label.removeprefix(root), delivery.schema) for blob in blobs]
         if any(constants) and blobs[0].label != self.address(context):
             delivery = _with_constants(files, constants, delivery.schema)
+            return replace(delivery, origin=Origin(blobs, selection={"folder_columns": constants}))
         return replace(delivery, origin=Origin(blobs))
 
     def peek(self, blob: Blob) -> tuple[list[str], bool]:
@@ -128,8 +129,8 @@ class _Labelled:
     def size(self) -> int:
         return self.piece.size
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
-        for rows, load in self.piece.parts([name for name in columns if name not in self.constants], encoded):
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+        for rows, load in self.piece.loaders([name for name in columns if name not in self.constants], encoded):
             yield rows, functools.partial(self._load, load, rows, columns)
 
     def _load(self, load: Loader, rows: int, columns: Sequence[str]) -> pa.Table:

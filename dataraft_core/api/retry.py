@@ -15,7 +15,7 @@ from dataraft_core.execution.evidence import FORMAT
 from dataraft_core.execution.journal import Journal, unfinished_ids
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event, Settings
-from dataraft_core.execution.workdir import Workdir
+from dataraft_core.storage.workdir import Workdir
 
 
 def retry_ports(

@@ -17,12 +17,12 @@ from dataraft_core.definition.rule import Waiver
 from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, explain
 from dataraft_core.execution.executor import execute
-from dataraft_core.execution.interrupts import interruptible
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event, Settings
-from dataraft_core.execution.workdir import Workdir
+from dataraft_core.interrupts import interruptible
 from dataraft_core.lake.lake import Lake
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.workdir import Workdir
 
 Place = str | os.PathLike[str]
 

@@ -21,8 +21,8 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_error
 from dataraft_core.cli.options import DEFAULT_FILE
 from dataraft_core.errors import DataRaftError, DefinitionError, explain
-from dataraft_core.execution.interrupts import interruptible
 from dataraft_core.execution.report import grid, line, plain
+from dataraft_core.interrupts import interruptible
 
 if TYPE_CHECKING:
     from dataraft_core.config.project import Project

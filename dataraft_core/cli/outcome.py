@@ -55,7 +55,7 @@ def tell(shell: Shell, result: "Result") -> None:
 
 def offer_waiver(shell: Shell, result: "Result", data: str | None) -> None:
     """If waivers alone would let the delivery through, show the command that gives them."""
-    from dataraft_core.gate.check import waivable
+    from dataraft_core.gate.promises import waivable
 
     blocked = [run for run in (result, *result.upstream.values()) if run.status == "blocked" and run.checks]
     if len(blocked) != 1:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import BackendError, DataRaftError, DbtError, wrap
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.lock import locked
+from dataraft_core.storage.workdir import Workdir
 
 if TYPE_CHECKING:
     import duckdb
 
-PATIENCE = 60.0
+LOCK_TIMEOUT = 60.0
 """Seconds to wait for another program to close the database."""
 KEPT = 10
 """How many manifests and how many builds' logs stay."""
@@ -54,7 +54,7 @@ class Place:
         from dataraft_core.adapters.database.names import Location
 
         try:
-            with duck.connect(Location.of_file("duckdb", str(self.database)), writing, PATIENCE) as connection:
+            with duck.connect(Location.of_file("duckdb", str(self.database)), writing, LOCK_TIMEOUT) as connection:
                 for name, file in self.attachments(databases).items():
                     connection.execute(f"ATTACH IF NOT EXISTS {literal(file)} AS {quote(name)}")
                 yield connection

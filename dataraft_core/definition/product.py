@@ -11,7 +11,7 @@ import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator
 
 from dataraft_core.definition import sql
-from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.port import Daily, ExecutionConfig, Output
 from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
@@ -131,6 +131,16 @@ class Product(Definition):
         if self.source is None:
             return {}
         return self.source if isinstance(self.source, Mapping) else {"input": self.source}
+
+    @property
+    def columns(self) -> Mapping[str, Column]:
+        """The contract's columns. Empty without a contract."""
+        return self.contract.columns if self.contract else {}
+
+    @property
+    def unique(self) -> Mapping[str, tuple[str, ...]]:
+        """The sets of columns that the contract makes unique, by the name of their check."""
+        return self.contract.unique if self.contract else {}
 
     @property
     def references(self) -> Mapping[str, Reference]:

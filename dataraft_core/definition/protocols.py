@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition
 from dataraft_core.errors import DefinitionError
 
@@ -62,6 +62,11 @@ class Context:
     """Room for a source's snapshot, which lasts as long as the result."""
     first_port: bool = False
     """The target is the product's first port."""
+
+    @property
+    def columns(self) -> Mapping[str, Column]:
+        """The contract's columns. Empty without a contract."""
+        return self.contract.columns if self.contract else {}
 
     def at_port(self, ports: Iterable[str], name: str) -> "Context":
         return replace(self, first_port=name == next(iter(ports)))

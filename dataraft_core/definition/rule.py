@@ -1,5 +1,6 @@
 """Quality rules, references to other tables, and waivers."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
@@ -52,6 +53,17 @@ class Rule(Definition):
     @property
     def sql(self) -> sql.Sql | None:
         return sql.condition(self.check) if isinstance(self.check, str) else None
+
+    @property
+    def dated(self) -> bool:
+        """Whether the rule cannot be judged without a business date."""
+        if self.sql:
+            return self.sql.dated
+        try:
+            date = inspect.signature(self.check).parameters.get("business_date")
+        except (TypeError, ValueError):
+            return False
+        return date is not None and date.default is date.empty
 
     @property
     def summary(self) -> str:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from dataraft_core.definition.types import is_list, is_number, storable, type_name
 from dataraft_core.delivery.pieces import Loader, Mask, Piece, as_mask, whole
-from dataraft_core.delivery.spelling import MisfitError, Notation, read_value
+from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.delivery.text import read_text
 
 Converted = tuple[pa.Array, Mask | None]
@@ -58,12 +58,12 @@ def lossless(source: pa.DataType, target: pa.DataType) -> bool:
     return source in (target, pa.null()) or (storable(source) == target and target in (pa.string(), pa.binary()))
 
 
-def why_misfit(value: Any, target: pa.DataType, notation: Notation) -> str:
+def conversion_problem(value: Any, target: pa.DataType, notation: Notation) -> str:
     """The reason that a value did not convert. It never holds the value."""
     if isinstance(value, str) and _is_spelled(target):
         try:
             read_value(value, target, notation)
-        except MisfitError as error:
+        except ConversionError as error:
             return str(error)
     return f"not exactly a value of type {type_name(target)}"
 
@@ -84,9 +84,9 @@ class ConvertedPiece:
     def size(self) -> int:
         return self.piece.size
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         present = [name for name in columns if self.source.get_field_index(name) >= 0]
-        for rows, load in self.piece.parts(present, encoded):
+        for rows, load in self.piece.loaders(present, encoded):
             yield rows, functools.partial(self._load, load, rows, columns, encoded)
 
     def _load(self, load: Loader, rows: int, columns: Sequence[str], encoded: bool) -> pa.Table:
@@ -197,7 +197,7 @@ def _from_json(text: str, target: pa.DataType, notation: Notation) -> Any:
             return {field.name: typed(value.get(field.name), field.type) for field in arrow}
         if isinstance(value, str | bool) and _is_spelled(arrow):
             return read_value(str(value), arrow, Notation(".", notation.date_format))
-        raise MisfitError
+        raise ConversionError
 
     return typed(json.loads(text, parse_int=str, parse_float=str, parse_constant=str), target) if text.strip() else None
 

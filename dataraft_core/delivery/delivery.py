@@ -57,6 +57,8 @@ class Origin:
     """The file (or sheet) and the line of the rows at sorted positions."""
     about: Mapping[str, Any] = field(default_factory=dict)
     """JSON-ready provenance that only the read itself could tell. It joins the record of the input."""
+    selection: Mapping[str, Any] = field(default_factory=dict)
+    """All that decided which rows the bytes gave, such as a sheet, the read options and the columns of folders."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,7 @@ class Delivery:
         self, work: Callable[[int, pa.Table], R], columns: Sequence[str] | None = None, encoded: bool = False
     ) -> Iterator[R]:
         """Call `work(position of the first row, rows)` for each part, on all cores. Results come in order."""
-        return in_parallel(lambda part: work(part[0], part[2]()), self.parts(columns, encoded))
+        return in_parallel(lambda part: work(part[0], part[2]()), self.loaders(columns, encoded))
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return self.map(lambda _, table: table, columns)
@@ -111,7 +113,7 @@ class Delivery:
 
     def take(self, positions: Positions, columns: Sequence[str] | None = None) -> pa.Table:
         """The rows at sorted positions. Only the parts that hold one are read."""
-        wanted = ((within(positions, start, rows), load) for start, rows, load in self.parts(columns, True))
+        wanted = ((within(positions, start, rows), load) for start, rows, load in self.loaders(columns, True))
         tables = in_parallel(
             lambda part: part[1]().take(part[0]).cast(self._schema_of(columns)),
             (part for part in wanted if len(part[0])),
@@ -133,13 +135,13 @@ class Delivery:
         """Each piece, with the position of its first row."""
         return zip(itertools.accumulate((piece.rows for piece in self.pieces), initial=0), self.pieces, strict=False)
 
-    def parts(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
+    def loaders(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
         """Each part's first position, row count and loader. Small ones are joined, since each has a fixed cost."""
         start, names = 0, self._schema_of(columns).names
         found = (
             ((rows, load), fullness(rows, len(self.schema), piece.size * rows / piece.rows))
             for piece in self.pieces
-            for rows, load in piece.parts(names, encoded)
+            for rows, load in piece.loaders(names, encoded)
             if rows
         )
         for group in _gathered(found):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,17 @@ def delivery_digest(product: str, business_date: Any, contents: Mapping[str, str
     return digest_of(product, business_date, contents)
 
 
+def files_digest(sha256s: Iterable[str], selection: Mapping[str, Any]) -> str:
+    """Hash the bytes of some files together with all that selects or reads them."""
+    if selection:
+        return digest_of(*sha256s, selection)
+    return digest_of(*sha256s)
+
+
 def content_digest(delivery: Delivery) -> str:
-    """Of the bytes, for a delivery that was read from files; else of the values."""
+    """Hash the files behind a delivery and how they were read or, if there are none, its values."""
     if blobs := delivery.origin.blobs:
-        return digest_of(*in_parallel(lambda blob: blob.sha256, blobs))
+        return files_digest(in_parallel(lambda blob: blob.sha256, blobs), delivery.origin.selection)
     names = delivery.schema.names
     if len(set(names)) < len(names):
         return digest_of(names, delivery.rows)

@@ -24,7 +24,9 @@ def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
     """The same delivery with its `files`, which are written now unless it has some."""
     if delivery.files:
         return delivery
-    return replace(delivery, files=tuple(in_parallel(lambda share: write_blob(share, scratch), shares(delivery))))
+    return replace(
+        delivery, files=tuple(in_parallel(lambda share: write_blob(share, scratch), split_into_files(delivery)))
+    )
 
 
 def are_few(files: int, delivery: Delivery) -> bool:
@@ -32,7 +34,7 @@ def are_few(files: int, delivery: Delivery) -> bool:
     return files <= max(_FEW_FILES, 16 * delivery.fullness)
 
 
-def shares(delivery: Delivery) -> list[Delivery]:
+def split_into_files(delivery: Delivery) -> list[Delivery]:
     """Consecutive slices of about equal size, one for each file, and enough of them to keep all cores writing."""
     threads, rows = pa.cpu_count(), max(delivery.rows, 1)
     count = min(threads * math.ceil(delivery.fullness / FILE_PARTS / threads), math.ceil(2 * delivery.fullness))
@@ -46,7 +48,7 @@ def shares(delivery: Delivery) -> list[Delivery]:
 def write_blob(share: Delivery, scratch: Scratch, tables: Iterator[pa.Table] | None = None) -> Blob:
     """One Parquet file, written by the calling thread: of the share's rows, or of `tables` taken from them."""
     schema = share.schema
-    tables = tables or (load().combine_chunks() for _, _, load in share.parts(None, True))
+    tables = tables or (load().combine_chunks() for _, _, load in share.loaders(None, True))
     # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
     tables = tables if all(arrow in SCALARS.values() for arrow in schema.types) else map(decoded, tables)
     if share.fullness <= 0.5 and scratch.reserve(sum(piece.size for piece in share.pieces)):

@@ -117,7 +117,7 @@ class _RowGroups:
         """A row group can only be decoded from its start, so a huge one is streamed to the threads that work on it."""
         return self.fullness > FULLEST
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         if not self.streamed:
             yield self.rows, functools.partial(self._load, columns, encoded)
             return

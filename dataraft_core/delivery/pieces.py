@@ -32,7 +32,7 @@ class Piece(Protocol):
     def size(self) -> int:
         """Roughly the bytes that it takes in memory."""
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         """The row count and a loader for each part: one part, unless the piece is too large to hold at once.
 
         With `encoded`, a string column may come as a dictionary array, which is quicker to check.
@@ -67,7 +67,7 @@ class MemoryPiece:
     def size(self) -> int:
         return size_of(self.table)
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         yield self.rows, lambda: self.table.select(columns)
 
 
@@ -80,7 +80,7 @@ class SpilledPiece:
     size: int
     names: Sequence[str]
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         yield self.rows, functools.partial(self._load, columns)
 
     def _load(self, columns: Sequence[str]) -> pa.Table:
@@ -105,9 +105,9 @@ class FilteredPiece:
     def size(self) -> int:
         return self.piece.size
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         start = 0
-        for rows, load in self.piece.parts(columns, encoded):
+        for rows, load in self.piece.loaders(columns, encoded):
             dropped = within(self.dropped, start, rows)
             yield rows - len(dropped), functools.partial(_load_without, load, dropped)
             start += rows

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 
-class MisfitError(ValueError):
+class ConversionError(ValueError):
     """The text is not exactly a value of the type. The message gives the reason, never the text."""
 
 
@@ -48,17 +48,17 @@ _LONGEST = 200
 
 
 def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
-    """The value that `text` spells, or None for blank text. Raises `MisfitError` unless it is exact."""
+    """The value that `text` spells, or None for blank text. Raises `ConversionError` unless it is exact."""
     text = text.strip()
     if not text:
         return None
     if len(text) > _LONGEST:
-        raise MisfitError(f"longer than {_LONGEST} characters")
+        raise ConversionError(f"longer than {_LONGEST} characters")
     if text.lower() in _NULL_MARKERS:
-        raise MisfitError("it looks like a marker of a missing value. A file source takes those as null=")
+        raise ConversionError("it looks like a marker of a missing value. A file source takes those as null=")
     if pa.types.is_boolean(target):
         if text.lower() not in _BOOLEANS:
-            raise MisfitError("not true or false, yes or no, 1 or 0")
+            raise ConversionError("not true or false, yes or no, 1 or 0")
         return _BOOLEANS[text.lower()]
     if pa.types.is_temporal(target):
         return _moment_as(_moment(text, notation.date_format), target)
@@ -69,7 +69,7 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
     if pa.types.is_floating(target):
         return _float(number, target, scientific="e" in text)
     if pa.types.is_integer(target) and "e" in text:
-        raise MisfitError("in scientific notation, which may have lost digits")
+        raise ConversionError("in scientific notation, which may have lost digits")
     return _integer(number, target) if pa.types.is_integer(target) else _decimal(number, target)
 
 
@@ -91,11 +91,11 @@ def _number(text: str, notation: Notation, whole: bool) -> Decimal:
         if _NUMBER[mark].fullmatch(text)
     }
     if not readings:
-        raise MisfitError("not a number")
+        raise ConversionError("not a number")
     if len(set(readings.values())) > 1:
         # A point is a decimal point unless something speaks against it: 4.500 is a price, but 1.000 items are not 1.
         if "," in text or notation.commas_seen or (whole and readings["."] == int(readings["."])):
-            raise MisfitError(
+            raise ConversionError(
                 "ambiguous: the mark could separate decimals or thousands. Set decimal='.' or decimal=','"
             )
         return readings["."]
@@ -104,9 +104,9 @@ def _number(text: str, notation: Notation, whole: bool) -> Decimal:
 
 def _integer(number: Decimal, target: pa.DataType) -> int:
     if number != int(number):
-        raise MisfitError("not a whole number")
+        raise ConversionError("not a whole number")
     if not -(1 << target.bit_width - 1) <= number < 1 << target.bit_width - 1:
-        raise MisfitError(f"outside the range of {target}")
+        raise ConversionError(f"outside the range of {target}")
     return int(number)
 
 
@@ -115,21 +115,21 @@ def _decimal(number: Decimal, target: pa.DataType) -> Decimal:
     try:
         return number.quantize(Decimal(1).scaleb(-target.scale), context=exact)
     except ArithmeticError:
-        raise MisfitError(f"more digits than decimal({target.precision},{target.scale}) holds") from None
+        raise ConversionError(f"more digits than decimal({target.precision},{target.scale}) holds") from None
 
 
 def _float(number: Decimal, target: pa.DataType, scientific: bool) -> float:
     """The nearest double. Lost whole digits do not fit, nor does anything that float32 would print differently."""
     value = float(number)
     if math.isinf(value) or (value == 0) != (number == 0):
-        raise MisfitError("outside the range of a float")
+        raise ConversionError("outside the range of a float")
     if abs(value) >= 1 << 53 and not scientific and number not in (Decimal(value), Decimal(repr(value))):
-        raise MisfitError("more digits than a float holds")
+        raise ConversionError("more digits than a float holds")
     if target == pa.float32():
         with np.errstate(over="ignore"):
             single = np.float32(value)
         if value not in (float(single), float(str(single))):
-            raise MisfitError("more digits than float32 holds")
+            raise ConversionError("more digits than float32 holds")
     return value
 
 
@@ -137,11 +137,11 @@ def _moment(text: str, date_format: str | None) -> datetime:
     if date_format and (declared := _strptime(text, date_format)):
         return declared
     if not (match := _MOMENT.fullmatch(text.lower())):
-        raise MisfitError("not a date")
+        raise ConversionError("not a date")
     hour, minute, second = (int(match[name] or 0) for name in ("hour", "minute", "second"))
     fraction = (match["fraction"] or "").rstrip("0")
     if len(fraction) > 6:
-        raise MisfitError("finer than a microsecond")
+        raise ConversionError("finer than a microsecond")
     try:
         if match["half"]:
             hour = range(1, 13).index(hour) + 1
@@ -149,7 +149,7 @@ def _moment(text: str, date_format: str | None) -> datetime:
         zone = match["zone"] and (UTC if match["zone"].isalpha() else time.fromisoformat("00" + match["zone"]).tzinfo)
         clock = time(hour, minute, second, int(fraction.ljust(6, "0")), zone or None)
     except ValueError:
-        raise MisfitError("not a time of day") from None
+        raise ConversionError("not a time of day") from None
     return datetime.combine(_day(match["day"], date_format), clock)
 
 
@@ -157,22 +157,22 @@ def _day(text: str, date_format: str | None) -> date:
     if date_format and (declared := _strptime(text, date_format)):
         return declared.date()
     if date_format and not re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-        raise MisfitError("not in the declared date_format")
+        raise ConversionError("not in the declared date_format")
     if re.fullmatch(r"\d{5}(\.\d+)?", text):
-        raise MisfitError("a number, perhaps a spreadsheet's count of days. Save the column as dates")
+        raise ConversionError("a number, perhaps a spreadsheet's count of days. Save the column as dates")
     compact = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text, re.ASCII)
     words = compact.groups() if compact else re.split(r"[-/., ]+", text)
     if len(words) != 3:
-        raise MisfitError("not a date")
+        raise ConversionError("not a date")
     a, b, c = words
     if len(a) != 4 and len(c) != 4:
-        raise MisfitError("not a date with a four-digit year. Set date_format, such as '%d/%m/%y'")
+        raise ConversionError("not a date with a four-digit year. Set date_format, such as '%d/%m/%y'")
     orders = [(a, b, c)] if len(a) == 4 and a.isdigit() else [(c, b, a), (c, a, b)]
     days = {day for order in orders if (day := _calendar_day(*order))}
     if len(days) > 1:
-        raise MisfitError("day and month are ambiguous. Set date_format, such as '%d/%m/%Y' or '%m/%d/%Y'")
+        raise ConversionError("day and month are ambiguous. Set date_format, such as '%d/%m/%Y' or '%m/%d/%Y'")
     if not days:
-        raise MisfitError("not a date")
+        raise ConversionError("not a date")
     return days.pop()
 
 
@@ -195,11 +195,11 @@ def _strptime(text: str, date_format: str) -> datetime | None:
 def _moment_as(moment: datetime, target: pa.DataType) -> date | datetime:
     zoned = pa.types.is_timestamp(target) and target.tz is not None
     if moment.tzinfo and not zoned:
-        raise MisfitError("has a time zone, which only timestamptz can hold")
+        raise ConversionError("has a time zone, which only timestamptz can hold")
     if zoned and not moment.tzinfo:
-        raise MisfitError("has no time zone, so the instant is unknown")
+        raise ConversionError("has no time zone, so the instant is unknown")
     if zoned and not datetime.min.replace(tzinfo=UTC) <= moment <= datetime.max.replace(tzinfo=UTC):
-        raise MisfitError("outside the years 1 to 9999")
+        raise ConversionError("outside the years 1 to 9999")
     if pa.types.is_date(target) and moment.time() != time():
-        raise MisfitError("has a time of day, which a date cannot hold")
+        raise ConversionError("has a time of day, which a date cannot hold")
     return moment.date() if pa.types.is_date(target) else moment

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.pieces import Mask, as_mask
-from dataraft_core.delivery.spelling import MisfitError, Notation, read_value
+from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 
 _DAY = r"[1-9]\d{3}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
@@ -127,7 +127,7 @@ def _one_by_one(text: pa.Array, target: pa.DataType, notation: Notation) -> tupl
     for index, spelled in enumerate(encoded.dictionary.to_pylist()):
         try:
             values.append(read_value(spelled, target, notation))
-        except MisfitError:
+        except ConversionError:
             values.append(None)
             misfits[index] = True
     converted = pa.array(values, target).take(encoded.indices)

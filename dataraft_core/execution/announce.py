@@ -13,10 +13,10 @@ from dataraft_core.errors import BackendError, explain
 from dataraft_core.execution.evidence import FORMAT, record_of, write_evidence
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.settings import Event, Settings, enter
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.workdir import Workdir
 
-CATALOG_PATIENCE = 10.0
+CATALOG_TIMEOUT = 10.0
 """Seconds to wait for one catalog."""
 _LATEST = "latest"
 """Beside missed records, says when the last publication that did reach the catalog finished."""
@@ -113,8 +113,8 @@ def _send(catalog: Any, record: Mapping[str, Any]) -> BaseException | None:
 
     # A daemon thread, unlike a pool's, cannot keep the process from ending.
     threading.Thread(target=publish, daemon=True).start()
-    answered = wait([outcome], CATALOG_PATIENCE).done
-    failure = outcome.exception() if answered else BackendError(f"it took more than {CATALOG_PATIENCE:g} seconds.")
+    answered = wait([outcome], CATALOG_TIMEOUT).done
+    failure = outcome.exception() if answered else BackendError(f"it took more than {CATALOG_TIMEOUT:g} seconds.")
     if failure:
         told = f"The catalog {type(catalog).__name__} missed run {record['run_id']}: {explain(failure)}"
         warnings.warn(f"{told} The record is kept; resend_catalogs(product) sends it again.", stacklevel=2)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dataraft_core.definition import sql
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
@@ -12,8 +13,7 @@ from dataraft_core.execution.acquire import current_release
 from dataraft_core.execution.describe import describe
 from dataraft_core.execution.rejects import find_rejects
 from dataraft_core.execution.result import Receipt, Result
-from dataraft_core.execution.workdir import Workdir
-from dataraft_core.gate.check import Check
+from dataraft_core.storage.workdir import Workdir
 
 
 def cache_key(result: Result) -> str | None:

@@ -15,13 +15,13 @@ from dataraft_core.definition.protocols import Context, capabilities_of
 from dataraft_core.definition.sla import check_sla
 from dataraft_core.errors import ConflictError, KeyClashError, MissingSourceError, PublishError, UnfitError, wrap
 from dataraft_core.execution.describe import address_of
-from dataraft_core.execution.interrupts import raise_if_interrupted
 from dataraft_core.execution.journal import Journal, PortState, holding_product, holding_run, unfinished_ids
 from dataraft_core.execution.ledger import Ledger
 from dataraft_core.execution.port import PortWriter
 from dataraft_core.execution.result import Receipt, Result
 from dataraft_core.execution.settings import Event, Settings, enter
 from dataraft_core.gate.references import reference_test
+from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.storage.lock import LockedError
 
 

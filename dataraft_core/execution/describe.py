@@ -92,7 +92,7 @@ def lineage_of(result: Result) -> Lineage:
 
 def _result(result: Result) -> dict[str, Any]:
     product, schema = result.definition, result.delivery.schema if result.delivery else ()
-    declared = product.contract.columns if product.contract else {}
+    declared = product.columns
     return {
         "run_id": result.run_id,
         "product": product.id,

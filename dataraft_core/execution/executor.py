@@ -6,12 +6,14 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest, delivery_digest
 from dataraft_core.delivery.sql import diagnose
+from dataraft_core.engines.local import LocalEngine as Engine
 from dataraft_core.errors import DataRaftError, PublishError, SourceError, SuspectError, TransformError, refuse
 from dataraft_core.execution import cache, plan
 from dataraft_core.execution.acquire import partitions_of
@@ -20,17 +22,15 @@ from dataraft_core.execution.commit import begun, commit_ports, new_journal
 from dataraft_core.execution.describe import provenance
 from dataraft_core.execution.evidence import write_evidence
 from dataraft_core.execution.inputs import Gatherer, StopRunError
-from dataraft_core.execution.interrupts import raise_if_interrupted
 from dataraft_core.execution.preflight import preflight
 from dataraft_core.execution.rejects import write_rejects
 from dataraft_core.execution.result import Result
-from dataraft_core.execution.retype import in_released_types
+from dataraft_core.execution.retype import _released_types
 from dataraft_core.execution.settings import Event, Settings, enter, new_run_id
 from dataraft_core.execution.transform import apply_step
-from dataraft_core.gate.check import Check
-from dataraft_core.gate.engine import Engine, engine_named
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import inspect_delivery
+from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.storage.scratch import Scratch
 
 
@@ -39,7 +39,6 @@ def execute(root: Product, settings: Settings) -> Generator[Event, None, Result]
     plan.validate(root, settings)
     products = plan.graph(root).values()
     engines = {product.id: engine_named(_engine_name(product, root, settings)) for product in products}
-    refuse(problem for product in products for problem in engines[product.id].problems(product))
     if any(engine.name != "local" for engine in engines.values()):
         refuse(
             [] if settings.workdir.root.local else ["Spark needs a workdir on a file system that its executors share."]
@@ -49,6 +48,14 @@ def execute(root: Product, settings: Settings) -> Generator[Event, None, Result]
         publishing = settings.write and any(product.outputs for product in products)
         scratch = settings.workdir.scratch() if publishing else Scratch()
     return (yield from _Graph(settings, engines, scratch).run(root))
+
+
+def engine_named(name: str) -> Engine:
+    if name == "spark":
+        from dataraft_core.engines.spark import SparkEngine
+
+        return SparkEngine()
+    return Engine()
 
 
 def _engine_name(product: Product, root: Product, settings: Settings) -> str:
@@ -132,9 +139,8 @@ class _Run:
 
         yield enter(result, "checking")
         with self._failing(SourceError, "could not read its source"):
-            findings = inspect_delivery(product, delivery, references, self.context, self.engine, publishing)
-            if product.outputs and (retyped := in_released_types(product, findings)):
-                findings = inspect_delivery(product, retyped, references, self.context, self.engine, publishing)
+            types = _released_types(product) if product.partition_by and product.keeps_releases else {}
+            findings = inspect_delivery(product, delivery, references, self.context, self.engine, publishing, types)
             findings = self._waived(findings)
         self._accept(findings)
         context, asked = self._fit_for_ports(findings)

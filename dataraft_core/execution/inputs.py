@@ -10,12 +10,12 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, capabilities_of, is_table
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.engines.local import LocalEngine as Engine
 from dataraft_core.errors import BlockedError, DataRaftError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution import acquire
 from dataraft_core.execution.describe import address_of, describe_input, describe_port
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.retype import as_if_published
-from dataraft_core.gate.engine import Engine
 
 
 class StopRunError(Exception):

@@ -15,12 +15,12 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DataRaftError
 from dataraft_core.execution.result import PortStatus
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.lock import LOCK_TIMEOUT, lock_file, locked
 from dataraft_core.storage.scratch import Scratch
+from dataraft_core.storage.workdir import Workdir
 
 FORMAT = 1
 

@@ -12,9 +12,9 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.execution.describe import address_of
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import locked
+from dataraft_core.storage.workdir import Workdir
 
 FORMAT = 1
 

@@ -14,7 +14,7 @@ from dataraft_core.definition.rule import Rule
 from dataraft_core.errors import DefinitionError, choices, refuse, wrap
 from dataraft_core.execution.describe import address_of
 from dataraft_core.execution.settings import Settings
-from dataraft_core.gate.check import waivable
+from dataraft_core.gate.promises import waivable
 
 
 def graph(*roots: Product) -> dict[str, Product]:

@@ -8,7 +8,7 @@ from dataraft_core.definition.protocols import Context, capabilities_of
 from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import PublishError, SuspectError, UnfitError, wrap
-from dataraft_core.execution.interrupts import raise_if_interrupted
+from dataraft_core.interrupts import raise_if_interrupted
 
 
 def preflight(product: Product, delivery: Delivery, context: Context, ports: Collection[str] | None) -> list[str]:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from dataraft_core.definition import sla
 from dataraft_core.execution.journal import holding_run, run_folder, unfinished_ids
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage import disk
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import LockedError, lock_file
 from dataraft_core.storage.scratch import abandoned_folders
+from dataraft_core.storage.workdir import Workdir
 
 RECEIPTS_KEPT = timedelta(days=30)
 """Receipts and bindings hold no rows, and re-executing a run needs them, so they stay at least this long."""

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dataraft_core.definition.check import Check
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DataRaftError
-from dataraft_core.gate.check import Check
 from dataraft_core.gate.findings import Findings
 from dataraft_core.storage.folder import split
 

@@ -4,8 +4,8 @@ import itertools
 
 from dataraft_core.delivery.encoding import write_parquet
 from dataraft_core.execution.result import Result
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.workdir import Workdir
 
 
 def write_rejects(result: Result, workdir: Workdir) -> None:
@@ -14,7 +14,7 @@ def write_rejects(result: Result, workdir: Workdir) -> None:
         return
     workdir.prepared("rejects")
     folder, name = _place(workdir, result.product, result.run_id)
-    chunks = result.findings.failing_chunks()
+    chunks = result.findings.failing_batches()
     first = next(chunks)
     with folder.writing(name) as path:
         write_parquet(itertools.chain([first], chunks), first.schema, str(path))

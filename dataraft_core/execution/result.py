@@ -9,14 +9,14 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from dataraft_core.definition import sla
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.display.printed import Printed
 from dataraft_core.errors import ContractError, DataRaftError, QualityError, UnfitError, wrap
-from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.recalled import Recalled
-from dataraft_core.gate.check import Check
 from dataraft_core.gate.findings import Findings
 
 Status = Literal["running", "completed", "published", "cached", "blocked", "missing", "error"]

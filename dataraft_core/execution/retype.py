@@ -18,7 +18,7 @@ from dataraft_core.gate.findings import Findings
 def in_released_types(product: Product, findings: Findings) -> Delivery | None:
     """The rows as they were read, to be checked again with those types declared. None if no type would change."""
     read, typed = findings.read, findings.typed
-    declared = {*(product.contract.columns if product.contract else ()), *read.origin.types}
+    declared = {*(product.columns), *read.origin.types}
     inferred = [name for name in typed.schema.names if name not in declared]
     if not (inferred and product.partition_by and product.keeps_releases):
         return None

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.rule import Waiver
-from dataraft_core.execution.interrupts import raise_if_interrupted
 from dataraft_core.execution.result import Result
-from dataraft_core.execution.workdir import Workdir
+from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.workdir import Workdir
 
 State = Literal["reading", "transforming", "checking", "checked", "publishing", "committed", "finished"]
 

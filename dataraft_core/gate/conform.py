@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from dataraft_core.definition.types import SCALARS, storable
-from dataraft_core.delivery.convert import ConvertedPiece, convert, lossless, why_misfit
+from dataraft_core.definition.types import SCALARS, arrow_type, is_number, storable
+from dataraft_core.delivery.convert import ConvertedPiece, conversion_problem, convert, lossless
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Piece, hold, whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.text import surviving_types
+from dataraft_core.gate.batch_checks import Tally, combine
 from dataraft_core.gate.engine import Engine
-from dataraft_core.gate.part import Tally, combine
 from dataraft_core.storage.scratch import Scratch
 
 
@@ -32,7 +32,7 @@ class _Conversion:
             tally.mark(f"type:{name}", start, misfits)
             if misfits is not None:
                 samples = original.filter(misfits)[:8].to_pylist() if storable(original.type) == pa.string() else [None]
-                tally.notes[f"type:{name}"] = [why_misfit(sample, target, self.notation) for sample in samples]
+                tally.notes[f"type:{name}"] = [conversion_problem(sample, target, self.notation) for sample in samples]
         return tally, hold(pa.table(columns), self.keep) if self.keep else None
 
 
@@ -61,6 +61,29 @@ def conform(delivery: Delivery, schema: pa.Schema, engine: Engine, scratch: Scra
         pieces, source = tuple(piece for _, piece in found if piece), pa.schema(stored | targets)
     typed = Delivery(schema, tuple(ConvertedPiece(piece, source, schema) for piece in pieces))
     return typed, combine(tally for tally, _ in found)
+
+
+def with_types(read: Delivery, typed: Delivery, types: Mapping[str, str]) -> pa.Schema:
+    """Return the schema of `typed` with each of these types that changes no value of its column."""
+    schema = typed.schema
+    for index, name in enumerate(schema.names):
+        if name not in types or (wanted := arrow_type(types[name])) == schema.types[index]:
+            continue
+        stays_text = read.origin.notation is not None and wanted == pa.string()
+        if stays_text or _keeps_values(typed, name, wanted):
+            schema = schema.set(index, pa.field(name, wanted))
+    return schema
+
+
+def _keeps_values(rows: Delivery, name: str, wanted: pa.DataType) -> bool:
+    """An empty column fits any type, and numbers fit another type of number if all are exact."""
+
+    def fits(_: int, table: pa.Table) -> bool:
+        if table[name].null_count == table.num_rows:
+            return True
+        return is_number(table[name].type) and is_number(wanted) and convert(table[name], wanted)[1] is None
+
+    return all(rows.map(fits, [name]))
 
 
 def _inferred(delivery: Delivery, names: Sequence[str], notation: Notation) -> dict[str, pa.DataType]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.types import is_list
 from dataraft_core.delivery.pieces import Mask, as_mask, stored_numbers, whole
-from dataraft_core.gate.part import RowTest
+from dataraft_core.gate.batch_checks import RowTest
 from dataraft_core.gate.patterns import matching
 
 

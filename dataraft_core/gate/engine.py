@@ -1,23 +1,13 @@
-"""Where the per-part work runs. The local engine uses this machine's cores."""
+"""What the gate asks of the engine on which its checks run."""
 
-import importlib
-import itertools
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from dataraft_core.definition.product import Product
-from dataraft_core.delivery import encoding
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import FULLEST, Positions
-from dataraft_core.errors import DefinitionError
-from dataraft_core.gate.keys import Duplicates
-from dataraft_core.gate.part import Inspection, RowTest, Tally, combine
-from dataraft_core.gate.references import known_values, reference_test
+from dataraft_core.delivery.pieces import Positions
+from dataraft_core.gate.batch_checks import Inspection, RowTest, Tally
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -25,81 +15,25 @@ R = TypeVar("R")
 
 
 class DuplicateFinder(Protocol):
+    """Finds the rows that share a key. `observe` sees each batch, and `finish` gets all that it returned."""
+
     def observe(self, table: pa.Table) -> Any: ...
     def finish(self, notes: Sequence[Any], observed: Delivery, /) -> Positions: ...
 
 
-class Engine:
-    """Another engine overrides these methods, and nothing else."""
-
-    name = "local"
-
-    def problems(self, product: Product) -> Iterator[str]:
-        """The parts of a product that this engine cannot run."""
-        return iter(())
-
-    def take_in(self, data: Any, scratch: Scratch) -> Delivery:
-        """What a source returned, as a delivery."""
-        if hasattr(type(data), "mapInArrow"):
-            raise DefinitionError("A Spark DataFrame needs ExecutionConfig(engine='spark'). It is never collected.")
-        return Delivery.of(data, scratch)
-
+class Engine(Protocol):
     def map(
         self, delivery: Delivery, work: Callable[[int, pa.Table], R], columns: Sequence[str], encoded: bool = False
     ) -> Iterator[R]:
-        return delivery.map(work, columns, encoded)
+        """Call `work(position of the first row, rows)` for each batch. The results come in order."""
 
     def inspect(
         self, delivery: Delivery, inspection: Inspection, scratch: Scratch, writing: bool
     ) -> tuple[Tally, tuple[Blob, ...]]:
-        """What the parts' inspections found. With `writing`, the rows that remain may come back as Parquet files."""
-        if not delivery.rows:
-            # A rule that names no column of the table is an error even then.
-            return replace(inspection, tests={})(0, delivery.schema.empty_table()), ()
-        if writing and (inspection.sieve.checks or not delivery.files):
-            shares = encoding.shares(delivery)
-            # One huge piece is quicker to check on all cores, and to write afterwards.
-            if len(shares) > 1 or delivery.fullness <= FULLEST:
-                return _inspect_and_write(delivery, shares, inspection, scratch)
-        return combine(self.map(delivery, inspection, delivery.schema.names, encoded=True)), ()
+        """Inspect each batch. With `writing`, the rows that remain may come back as Parquet files."""
 
     def duplicates(self, columns: Sequence[str], rows: int, scratch: Scratch) -> DuplicateFinder:
-        return Duplicates(columns, rows, scratch)
+        """Return a finder of repeated values in these columns."""
 
     def reference(self, delivery: Delivery, columns: Sequence[str], target: Delivery, on: Sequence[str]) -> RowTest:
-        return reference_test(known_values(target, on, delivery.select(columns).schema))
-
-    def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
-        return encoding.encoded(delivery, scratch)
-
-
-def _inspect_and_write(
-    delivery: Delivery, shares: Sequence[Delivery], inspection: Inspection, scratch: Scratch
-) -> tuple[Tally, tuple[Blob, ...]]:
-    """Write each part while it is at hand, so that it is decoded only once."""
-    fit = bool(delivery.files)
-
-    def work(placed: tuple[int, Delivery]) -> tuple[Tally, Blob | None]:
-        (start, share), tally = placed, Tally()
-
-        def remaining() -> Iterator[pa.Table]:
-            for offset, _, load in share.parts(None, True):
-                found, table = inspection.sift(start + offset, load())
-                tally.add(found)
-                yield table
-
-        tables = remaining()
-        first = next(tables)
-        if fit and not tally.set_aside:
-            # Most likely no row will be set aside, and the files can be published as they came.
-            deque(tables, maxlen=0)
-            return tally, None
-        return tally, encoding.write_blob(share, scratch, itertools.chain([first], tables))
-
-    starts = itertools.accumulate((share.rows for share in shares), initial=0)
-    tallies, blobs = zip(*in_parallel(work, zip(starts, shares, strict=False)), strict=True)
-    return combine(tallies), blobs if all(blobs) else ()
-
-
-def engine_named(name: str) -> Engine:
-    return importlib.import_module("dataraft_core.gate.spark").SparkEngine() if name == "spark" else Engine()
+        """Return a test for the rows whose `columns` are not among the target's `on`."""

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, before_dropping
 from dataraft_core.errors import DefinitionError, choices
-from dataraft_core.gate.check import Check
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 from dataraft_core.storage.blob import Blob
 
@@ -75,9 +75,9 @@ class Findings:
         return self._take(positions_of(self.set_aside))
 
     def failing_rows(self, name: str | None = None, limit: int | None = None) -> pa.Table:
-        return pa.concat_tables(self.failing_chunks(name, limit))
+        return pa.concat_tables(self.failing_batches(name, limit))
 
-    def failing_chunks(self, name: str | None = None, limit: int | None = None) -> Iterator[pa.Table]:
+    def failing_batches(self, name: str | None = None, limit: int | None = None) -> Iterator[pa.Table]:
         """Tables of one schema: the data's columns, `_checks`, `_row` and, from a text file, `_file` and `_line`.
 
         A column in which one of the rows has the wrong type shows what was read instead of a null. Records that did

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from dataraft_core.definition.check import Check
+from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.product import Product, can_partition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Reference, Rule
@@ -13,15 +15,15 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import before_dropping
 from dataraft_core.delivery.sql import diagnose
 from dataraft_core.errors import DataRaftError, choices, explain
-from dataraft_core.gate import whole
-from dataraft_core.gate.check import Check, judge, promises
-from dataraft_core.gate.conform import conform, target_schema
+from dataraft_core.gate import table_rules
+from dataraft_core.gate.batch_checks import Inspection, RowTest, Sieve, Tally
+from dataraft_core.gate.conform import conform, target_schema, with_types
 from dataraft_core.gate.constraints import column_tests, partition_test
 from dataraft_core.gate.engine import DuplicateFinder, Engine
 from dataraft_core.gate.findings import Findings
-from dataraft_core.gate.part import Inspection, RowTest, Sieve, Tally
+from dataraft_core.gate.promises import judge, promises
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
-from dataraft_core.gate.shape import ambiguity, schema_check
+from dataraft_core.gate.schema_check import ambiguity, schema_check
 from dataraft_core.storage.blob import Blob
 
 Rules = Mapping[str, Rule | Reference]
@@ -34,9 +36,14 @@ def inspect_delivery(
     context: Context,
     engine: Engine,
     publishing: bool = False,
+    released_types: Mapping[str, str] = FrozenDict(),
 ) -> Findings:
-    """Run all of a product's checks. `references` holds the table that each reference points to."""
-    return _Gate(product, delivery, references, context, engine, promises(product)).run(publishing)
+    """Run all of a product's checks.
+
+    `references` holds the table that each reference points to. With `publishing`, the rows may be written as they
+    are checked. An undeclared column takes its type in `released_types`, if that changes none of its values.
+    """
+    return _Gate(product, delivery, references, context, engine, released_types, promises(product)).run(publishing)
 
 
 @dataclass
@@ -46,6 +53,7 @@ class _Gate:
     references: Mapping[str, Delivery]
     context: Context
     engine: Engine
+    released_types: Mapping[str, str]
     promises: dict[str, str]
     checks: dict[str, Check] = field(default_factory=dict)
     failures: dict[str, RowSet] = field(default_factory=dict)
@@ -105,6 +113,9 @@ class _Gate:
         if not contract:
             schema = pa.schema([schema.field(name) for name in present])
         typed, tally = conform(self.read, schema, self.engine, self.context.scratch)
+        undeclared = {name: kind for name, kind in self.released_types.items() if name not in declared}
+        if (schema := with_types(self.read, typed, undeclared)) != typed.schema:
+            typed, tally = conform(self.read, schema, self.engine, self.context.scratch)
         self.failures |= tally.failures
         for column in schema:
             if (name := f"type:{column.name}") in self.promises or name in tally.failures:
@@ -114,10 +125,10 @@ class _Gate:
         return typed
 
     def _can_run(self, name: str, rule: Rule | Reference, typed: Delivery) -> bool:
-        if isinstance(rule, Rule) and rule.sql and rule.sql.dated and not self.context.business_date:
+        if isinstance(rule, Rule) and rule.dated and not self.context.business_date:
             self.checks[name] = Check(name, "skipped", message="needs a business date", action=rule.action)
             return False
-        declared = self.product.contract.columns if self.product.contract else ()
+        declared = self.product.columns
         return not _columns_of(rule, [column for column in declared if column not in typed.schema.names])
 
     def _check_rows(self, typed: Delivery, rules: Rules, writing: bool) -> tuple[pa.Table | None, tuple[Blob, ...]]:
@@ -212,7 +223,7 @@ class _Gate:
 
     def _check_whole(self, name: str, rule: Rule, rows: Delivery) -> None:
         try:
-            outcome = whole.evaluate(rule, rows, self.context)
+            outcome = table_rules.evaluate(rule, rows, self.context)
             if outcome.rows is None and not outcome.passed and rule.action == "quarantine":
                 raise DataRaftError("it failed the whole table, so there are no rows to set aside.")
         except Exception as error:

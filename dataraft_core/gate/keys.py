@@ -10,8 +10,8 @@ from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import NO_POSITIONS, Mask, MemoryPiece, Positions, as_mask, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch
+from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.gate.hashes import Run, hashes_of, is_integer, suspicion
-from dataraft_core.gate.part import without_nan
 from dataraft_core.gate.rows import POSITION
 from dataraft_core.gate.ticks import Ticks
 from dataraft_core.storage.scratch import Scratch

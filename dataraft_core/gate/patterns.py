@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dataraft_core.delivery.pieces import as_flags, as_mask
 from dataraft_core.delivery.text import matches, text_bytes
 
-_STEP = re.compile(r"(\[[^][\\]+\]|\\[dw]|\\[^A-Za-z0-9]|[A-Za-z0-9 _:/#@-])(?:\{([1-9]\d?)\})?")
+_STEP = re.compile(r"(\[(?!\^\])[^][\\]+\]|\\[dw]|\\[^A-Za-z0-9]|[A-Za-z0-9 _:/#@-])(?:\{([1-9]\d?)\})?")
 _TILE = 512
 
 

@@ -14,8 +14,8 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, as_flags, stored_numbers, whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.sql import fetch
+from dataraft_core.gate.batch_checks import RowTest
 from dataraft_core.gate.constraints import ValueTest, among
-from dataraft_core.gate.part import RowTest
 from dataraft_core.gate.rows import POSITION, numbered
 
 _WIDEST_LOOKUP = 1 << 26

@@ -8,12 +8,12 @@ from datetime import datetime, timedelta
 from dataraft_core.definition import sla
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.execution.prune import Cleaning, prune_workdir
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.lake import pins, uniqueness
 from dataraft_core.lake.history import History
 from dataraft_core.lake.table import Table, log_entry, run_of
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.lease import confirm_locks
+from dataraft_core.storage.workdir import Workdir
 
 _UNFINISHED_BY_DELTALAKE = re.compile(r"(\d{20})\..*#\d+")
 """On a disk, deltalake writes a file of the log under such a name first."""

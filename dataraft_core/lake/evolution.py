@@ -35,7 +35,7 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
     if not kept:
         return columns
     folded = {name.casefold() for name in kept}
-    declared = context.contract.columns if context.contract else {}
+    declared = context.columns
     problems = []
     for name, kind in columns.items():
         if name in kept:

@@ -13,13 +13,13 @@ from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, choices
 from dataraft_core.execution.prune import Cleaning
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.lake import evolution, pins
 from dataraft_core.lake.clean import clean
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.table import Table, log_entry
 from dataraft_core.lake.verify import Verification, verify
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.workdir import Workdir
 
 if TYPE_CHECKING:
     from dataraft_core.lake.diff import Diff

@@ -18,7 +18,7 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import KeyClashError, choices
-from dataraft_core.gate.part import without_nan
+from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.lake.table import Table
 from dataraft_core.storage.blob import Blob
 

@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from dataraft_core.display.printed import Printed
 from dataraft_core.errors import explain
-from dataraft_core.execution.printed import Printed
 from dataraft_core.execution.report import grid, plain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics import record

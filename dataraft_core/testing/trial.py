@@ -123,7 +123,7 @@ class Trial:
 class _BrokenPiece:
     rows = size = 1
 
-    def parts(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         yield self.rows, self._load
 
     def _load(self) -> pa.Table:

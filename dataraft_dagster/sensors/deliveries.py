@@ -18,10 +18,10 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.digest import delivery_digest, digest_of
 from dataraft_core.errors import DefinitionError, MissingSourceError, SourceError
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
-from dataraft_dagster.failures import discreet
+from dataraft_core.storage.workdir import Workdir
+from dataraft_dagster.failures import redacting
 from dataraft_dagster.names import plain_name
 from dataraft_dagster.request import DATE_TAG, FILE_TAG
 from dataraft_dagster.translator import DagsterDataRaftTranslator, ports_of
@@ -93,7 +93,7 @@ def delivery_sensor(
     workdir = Workdir(product.execution.workdir if product.execution else None)
 
     @dg.sensor(name=name, target=target, **{"description": description, **options})
-    @discreet(workdir, show_values=False)
+    @redacting(workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
         now: dict[str, _Seen] = {}

@@ -57,7 +57,7 @@ def release_sensor(
         new: list[Release] = []
         events: list[Any] = []
         for product in watched:
-            with dataraft.discreet(product):
+            with dataraft.redacting(product):
                 found = _releases_after(dataraft.prepared(product), state.seen.get(product.id))
                 found = found[-1:] if latest_only else found[: max(RELEASES_A_TICK - len(new), 0)]
                 if found:

@@ -74,7 +74,7 @@ def sla_sensor(
         for product in one_or_many(products):
             if on_alert:
                 tick.watch_runs(product)
-            with dataraft.discreet(product):
+            with dataraft.redacting(product):
                 tick.watch_deadlines(product)
         state.judged_until, state.alerted = now.timestamp(), state.alerted[-_REMEMBERED:]
         state.unsent = [alert for alert in state.unsent if on_alert and not _sent(on_alert, Alert(**alert), context)]

@@ -31,7 +31,7 @@ def test_a_faulty_server_only_warns_and_gets_the_record_later(kind, server, monk
     product, server.fault = product_for(kind(server.url, token=TOKEN, timeout=0.3 if fault == "slow" else 30)), fault
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match=told) as caught:
         if fault == "drip":
-            patch.setattr("dataraft_core.execution.announce.CATALOG_PATIENCE", 0.3)
+            patch.setattr("dataraft_core.execution.announce.CATALOG_TIMEOUT", 0.3)
         assert dr.run(product).status == "published"
         assert dr.resend_catalogs(product) == 1
     kept = [Path(name).read_text() for name in files_here() if "catalogs" in name]

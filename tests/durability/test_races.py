@@ -9,9 +9,9 @@ from support import statuses, table
 
 import dataraft_core as dr
 from dataraft_core.execution.journal import holding_run
-from dataraft_core.execution.workdir import Workdir
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import LockedError, locked
+from dataraft_core.storage.workdir import Workdir
 
 CONTRACT = dr.Contract({"week": "int64", "id": "int64"}, key="id")
 WAREHOUSE = dr.Database("duckdb:///store.duckdb", table="p")

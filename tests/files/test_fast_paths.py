@@ -13,7 +13,7 @@ from support import checked, file
 import dataraft_core as dr
 from dataraft_core.adapters.delimited import read_blocks
 from dataraft_core.definition.types import arrow_type
-from dataraft_core.delivery.spelling import MisfitError, Notation, read_value
+from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.delivery.text import read_text
 
 
@@ -64,7 +64,7 @@ def test_columns_read_as_their_cells_do(name, texts, data):
         try:
             expected.append(None if cell is None else read_value(cell, target, notation))
             wrong.append(False)
-        except MisfitError:
+        except ConversionError:
             expected.append(None)
             wrong.append(True)
     # Alone, a cell may take a faster path than it does among others.

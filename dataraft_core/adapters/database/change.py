@@ -131,7 +131,7 @@ class Change:
 
     def _refuse_gaps(self, added: Sequence[str]) -> None:
         """Rows that stay would be null in a new column."""
-        declared = self.context.contract.columns if self.context.contract else {}
+        declared = self.context.columns
         required = [name for name in added if name in declared and declared[name].required]
         if required and self.session.rows(f"SELECT 1 FROM {self._target} LIMIT 1"):
             raise PublishError(

@@ -54,7 +54,7 @@ def too_narrow(
     session: Session, delivery: Delivery, columns: Mapping[str, StoredColumn], context: Context
 ) -> list[str]:
     """The columns that would lose nothing in the delivery's wider type, where a contract or a value calls for it."""
-    declared = context.contract.columns if context.contract else ()
+    declared = context.columns
     found = []
     for name, column in columns.items():
         field = delivery.schema.field(name)

@@ -14,11 +14,12 @@ from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import Sql
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_argument
+from dataraft_core.delivery.functions import call
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import DataRaftError, choices
+from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.gate.expressions import enclosed, failing, parameters
-from dataraft_core.gate.part import without_nan
 from dataraft_core.gate.rows import POSITION, numbered
 
 
@@ -50,7 +51,7 @@ def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
         return _by_sql(rule, rule.sql, seen, context)
     if isinstance(rule.check, QualityCheck):
         return _from_verdicts(rule.check.evaluate(seen, context), seen.rows)
-    return _from_flags(rule.check(as_argument(seen, rule.check)), rule, seen.rows)
+    return _from_flags(call(rule.check, context, as_argument(seen, rule.check)), rule, seen.rows)
 
 
 def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:

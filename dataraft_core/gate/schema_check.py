@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.contract import Contract
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import choices
-from dataraft_core.gate.check import Check
 
 
 def ambiguity(delivery: Delivery) -> Check | None:

@@ -1,35 +1,14 @@
-"""A check's verdict, and the names of the checks that a product has."""
+"""The names of a product's checks, what each one promises, and how its failing rows are judged."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal
 
+from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Action
 
-Status = Literal["passed", "warning", "failed", "error", "waived", "skipped"]
 VALUE_CONSTRAINTS = ("min", "max", "allowed", "pattern", "length")
-
-
-@dataclass(frozen=True)
-class Check:
-    """`failed` of `total` rows broke it; a verdict on the table counts as one. `message` holds no cell value."""
-
-    name: str
-    status: Status
-    failed: int = 0
-    total: int = 0
-    message: str = ""
-    action: Action = "block"
-
-    @property
-    def blocks(self) -> bool:
-        return self.status in ("failed", "error")
-
-    def describe(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def judge(
@@ -37,7 +16,7 @@ def judge(
 ) -> Check:
     """Compare `failed / total` with the threshold as it was written, with no rounding."""
     within = not failed or failed <= total * Fraction(str(threshold or 0))
-    status: Status
+    status: CheckStatus
     if action == "quarantine":
         status = "passed" if not failed else "warning" if within else "failed"
     else:

@@ -13,18 +13,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from dataraft_core.definition.product import Product
-from dataraft_core.definition.protocols import is_table
-from dataraft_core.definition.release import Release
-from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery import encoding, parquet
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, Piece, Positions, within
 from dataraft_core.delivery.sql import fetch
+from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import require
-from dataraft_core.gate.engine import DuplicateFinder, Engine
-from dataraft_core.gate.part import Inspection, RowTest, Tally, without_nan
+from dataraft_core.gate.batch_checks import Inspection, RowTest, Tally, without_nan
+from dataraft_core.gate.engine import DuplicateFinder
 from dataraft_core.gate.references import known_values
 from dataraft_core.gate.rows import POSITION, numbered
 from dataraft_core.storage.blob import Blob
@@ -34,7 +31,7 @@ R = TypeVar("R")
 _KEYS = pa.schema({"position": pa.int64(), "key": pa.binary()})
 
 
-class SparkEngine(Engine):
+class SparkEngine(LocalEngine):
     """Uses the active Spark session, or starts one from Spark's own configuration."""
 
     name = "spark"
@@ -42,20 +39,6 @@ class SparkEngine(Engine):
     @functools.cached_property
     def _spark(self) -> Any:
         return require("pyspark.sql", "The Spark engine", "spark").SparkSession.builder.getOrCreate()
-
-    def problems(self, product: Product) -> Iterator[str]:
-        steps = ["its transform"] * bool(product.transform)
-        steps += [f"the source {name}" for name, part in product.inputs.items() if not _in_pieces(part)]
-        steps += [
-            f"the rule {name}, which needs the whole delivery"
-            for name, rule in product.rules.items()
-            if isinstance(rule, Rule) and not (rule.sql and rule.sql.scope == "row")
-        ]
-        steps += [f"the partitions by {product.partition_by}"] * bool(product.partition_by and not product.daily)
-        steps += [
-            f"the port {name}" for name, port in product.outputs.items() if not hasattr(port.target, "ledger_folder")
-        ]
-        return (f"Spark cannot distribute this part of {product.id}: {step}." for step in steps)
 
     def take_in(self, data: Any, scratch: Scratch) -> Delivery:
         if hasattr(type(data), "mapInArrow"):
@@ -102,7 +85,9 @@ class SparkEngine(Engine):
     def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
         if delivery.files:
             return delivery
-        written = self._each(encoding.shares(delivery), lambda share: _hashed(encoding.write_blob(share, scratch)))
+        written = self._each(
+            encoding.split_into_files(delivery), lambda share: _hashed(encoding.write_blob(share, scratch))
+        )
         return replace(delivery, files=tuple(_owned(blob, scratch) for blob in written))
 
     def _each(self, items: Sequence[Any], work: Callable[[Any], R]) -> list[R]:
@@ -140,15 +125,9 @@ class _Shuffled:
         return self.find(observed)
 
 
-def _in_pieces(part: Any) -> bool:
-    """Whether executors can read an input for themselves. A small table in memory is simply sent to them."""
-    is_parquet = ".parquet" in getattr(type(part), "suffixes", ())
-    return is_parquet or is_table(part) or isinstance(part, Product | Release) or hasattr(part, "release")
-
-
 def _parts(placed: tuple[int, Piece], columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, pa.Table]]:
     start, piece = placed
-    for rows, load in piece.parts(columns, encoded):
+    for rows, load in piece.loaders(columns, encoded):
         if rows:
             yield start, load()
         start += rows

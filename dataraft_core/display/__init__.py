@@ -1,0 +1,1 @@
+"""Showing values to people, in a terminal and in a notebook."""

@@ -1,0 +1,1 @@
+"""Where the gate's work runs: on this machine, or on Spark."""
