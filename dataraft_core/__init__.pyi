@@ -24,6 +24,8 @@ from .api.run import check as check
 from .api.run import last_failure as last_failure
 from .api.run import publish as publish
 from .api.run import run as run
+from .api.run import validate as validate
+from .commit.receipts import Receipt as Receipt
 from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt
 from .dbt.project import DbtProject as DbtProject
@@ -69,9 +71,8 @@ from .errors import QualityError as QualityError
 from .errors import SourceError as SourceError
 from .errors import TransformError as TransformError
 from .errors import UnfitError as UnfitError
-from .execution.result import Receipt as Receipt
+from .execution.result import Event as Event
 from .execution.result import Result as Result
-from .execution.settings import Event as Event
 from .lake.lake import Lake as Lake
 from .metrics.measure import measure as measure
 from .metrics.metric import Metric as Metric

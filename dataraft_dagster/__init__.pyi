@@ -2,9 +2,6 @@ from .assets import build_product_assets as build_product_assets
 from .assets import dataraft_assets as dataraft_assets
 from .component import DataRaftComponent as DataRaftComponent
 from .component import definitions_from_project as definitions_from_project
-from .config import ProductConfig as ProductConfig
-from .config import WaiverConfig as WaiverConfig
-from .dbt import DbtBinding as DbtBinding
 from .dbt import build_dbt_assets as build_dbt_assets
 from .definitions import build_definitions as build_definitions
 from .metrics import build_metric_assets as build_metric_assets
@@ -14,4 +11,7 @@ from .sensors.deliveries import delivery_sensor as delivery_sensor
 from .sensors.releases import release_sensor as release_sensor
 from .sensors.sla import Alert as Alert
 from .sensors.sla import sla_sensor as sla_sensor
-from .translator import DagsterDataRaftTranslator as DagsterDataRaftTranslator
+from .specs.dbt import DbtBinding as DbtBinding
+from .specs.translator import DagsterDataRaftTranslator as DagsterDataRaftTranslator
+from .step.config import ProductConfig as ProductConfig
+from .step.config import WaiverConfig as WaiverConfig

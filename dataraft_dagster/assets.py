@@ -6,17 +6,13 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core.api.shorthand import as_target
-from dataraft_core.definition.product import Product
-from dataraft_core.definition.protocols import capabilities_of, is_path
-from dataraft_core.errors import DefinitionError, refuse
-from dataraft_core.execution.plan import needs_releases, wiring_problems
-from dataraft_dagster.checks import SLA, CheckGroup, check_groups
-from dataraft_dagster.config import ProductConfig
-from dataraft_dagster.label import PORT, PRODUCT, ProductId
-from dataraft_dagster.names import RESOURCE_KEY, clashes, op_name, plain_name
-from dataraft_dagster.translator import DagsterDataRaftTranslator, ports_of
-from dataraft_dagster.upstream import alone
+from dataraft_core import DefinitionError, Product
+from dataraft_core.api.orchestration import hosting_problems, refuse
+from dataraft_dagster.specs.checks import SLA, CheckGroup, check_groups
+from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
+from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name, plain_name
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.step.config import ProductConfig
 
 _SLA_CHECK = CheckGroup(SLA, (), "The business date was first published by its deadline.", blocking=False)
 _CONFIG = ProductConfig.to_fields_dict()
@@ -35,8 +31,21 @@ def dataraft_assets(
     pool: str | None = None,
     translator: DagsterDataRaftTranslator | None = None,
 ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
-    """Decorate a function whose body is `yield from dataraft.run(context)`. `deps` are assets that come before it."""
-    refuse(_problems(product))
+    """Decorate a function whose body is `yield from dataraft.run(context)`.
+
+    Args:
+        product: The product. Each of its ports becomes an asset, and its gate the checks of the first.
+        name: The name of the op. The default is the function's.
+        deps: Further assets that come before it.
+        translator: Changes keys, groups and the like.
+        group_name, partitions_def, automation_condition, retry_policy, op_tags, pool: As for any Dagster asset.
+
+    Raises:
+        DefinitionError: The product cannot run in Dagster, or two of its names would be the same there.
+    """
+    if not isinstance(product, Product):
+        raise DefinitionError(f"Expected a Product, but got a {type(product).__name__}.")
+    refuse(hosting_problems(product))
     translator = translator or DagsterDataRaftTranslator()
     label = ProductId.of(product, translator.input_keys(product))
     changes: dict[str, Any] = {
@@ -49,14 +58,16 @@ def dataraft_assets(
     checks: list[dg.AssetCheckSpec] = []
     for port in ports_of(product):
         spec = translator.spec_of(product, port)
+        groups = []
+        if not specs:
+            spec, groups = spec.merge_attributes(deps=list(deps)), check_groups(product)
+        if port in product.outputs and product.outputs[port].sla:
+            groups.append(_SLA_CHECK)
         spec = spec.replace_attributes(
             skippable=True,
-            deps=spec.deps if specs else [*spec.deps, *deps],
             metadata={**spec.metadata, PRODUCT: label, PORT: port, "dagster/io_manager_key": RESOURCE_KEY},
             **{field: value for field, value in changes.items() if value is not None},
         )
-        groups = [] if specs else check_groups(product)
-        groups += [_SLA_CHECK] if port in product.outputs and product.outputs[port].sla else []
         checks += [translator.get_check_spec(product, group, spec) for group in groups]
         specs.append(spec)
     refuse(clashes(_outputs(product, specs, checks)))
@@ -78,25 +89,17 @@ def dataraft_assets(
 
 
 def build_product_assets(product: Product, **options: Any) -> dg.AssetsDefinition:
-    """The product's assets, which need only the resource `dataraft`. The options are those of `dataraft_assets`."""
+    """Return a product's assets, which need only the resource `dataraft`.
+
+    Args:
+        product: The product.
+        **options: Those of `dataraft_assets`, whose errors this raises too.
+    """
     return dataraft_assets(product=product, **{"name": op_name(product.id), **options})(_run)
 
 
 def _run(context: dg.AssetExecutionContext) -> Iterator[Any]:
     yield from context.resources.dataraft.run(context)
-
-
-def _problems(product: Product) -> Iterator[str]:
-    if not isinstance(product, Product):
-        raise DefinitionError(f"Expected a Product, but got a {type(product).__name__}.")
-    yield from wiring_problems({product.id: alone(product)})
-    for upstream in map(_primary_resolved, product.upstream):
-        readable = hasattr(upstream.primary, "read") and not upstream.partition_by
-        if any(isinstance(part, Product) and part.id == upstream.id for part in product.inputs.values()):
-            # A port that adds rows would hand its consumer all earlier deliveries again.
-            readable = readable and capabilities_of(upstream.primary).replaces
-        if upstream.outputs and not upstream.keeps_releases and not readable:
-            yield needs_releases(upstream, f"In Dagster, {product.id} reads what was published. That")
 
 
 def _outputs(
@@ -108,7 +111,3 @@ def _outputs(
     for check in checks:
         key = "__".join(check.asset_key.path)
         yield plain_name(f"{key}_{check.name}"), f"the check {check.name} of {key}"
-
-
-def _primary_resolved(product: Product) -> Product:
-    return product.replace(outputs=as_target(product.primary)) if is_path(product.primary) else product

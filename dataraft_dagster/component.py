@@ -7,17 +7,24 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from dataraft_core.config.project import Project, load_project
-from dataraft_dagster.dbt import DbtBinding
+from dataraft_core import load_project
 from dataraft_dagster.definitions import build_definitions
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.specs.dbt import DbtBinding
 
 
-def definitions_from_project(
-    project: Project | str | os.PathLike[str] = "dataraft.yaml", **options: Any
-) -> dg.Definitions:
-    """A code location with the lake, workdir and evidence that the command uses. Options go to `build_definitions`."""
-    project = project if isinstance(project, Project) else load_project(project)
+def definitions_from_project(project: Any = "dataraft.yaml", **options: Any) -> dg.Definitions:
+    """Return a code location with the lake, workdir and evidence that the command uses.
+
+    Args:
+        project: The path of a project file, or what `load_project` returned.
+        **options: Those of `build_definitions`.
+
+    Raises:
+        DefinitionError: With every mistake in the project.
+    """
+    if isinstance(project, str | os.PathLike):
+        project = load_project(project)
     return build_definitions(
         list(project.products.values()),
         dbt=DbtBinding(project.dbt, project.dbt_sources) if project.dbt else None,

@@ -7,16 +7,12 @@ from typing import Any
 import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, dbt_assets
 
-from dataraft_core.dbt.binding import check_names
-from dataraft_core.dbt.build import build
-from dataraft_core.dbt.graph import Graph
-from dataraft_core.dbt.outcome import Build
-from dataraft_core.definition.release import Release
-from dataraft_core.errors import DataRaftError, NoReleaseError
-from dataraft_dagster.dbt import DbtBinding, model_key
-from dataraft_dagster.failures import forbid_run_retries
-from dataraft_dagster.names import RESOURCE_KEY, plain_name
-from dataraft_dagster.translator import DagsterDataRaftTranslator
+from dataraft_core import DataRaftError, NoReleaseError, Release
+from dataraft_core.api.orchestration import DbtBuild, DbtGraph, build_dbt, check_names
+from dataraft_dagster import internals
+from dataraft_dagster.specs.dbt import DbtBinding, model_key
+from dataraft_dagster.specs.names import RESOURCE_KEY, plain_name
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 
 _ID = "dagster_dbt/unique_id"
 
@@ -24,7 +20,7 @@ _ID = "dagster_dbt/unique_id"
 def project_assets(
     binding: DbtBinding, translator: DagsterDataRaftTranslator | None, options: Mapping[str, Any]
 ) -> dg.AssetsDefinition:
-    graph = Graph(binding.project.manifest())
+    graph = DbtGraph(binding.project.manifest())
     check_names(graph, binding.sources)
 
     @dbt_assets(
@@ -44,7 +40,7 @@ def project_assets(
 
 
 class _Translator(DagsterDbtTranslator):
-    def __init__(self, binding: DbtBinding, graph: Graph, products: DagsterDataRaftTranslator) -> None:
+    def __init__(self, binding: DbtBinding, graph: DbtGraph, products: DagsterDataRaftTranslator) -> None:
         settings = DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True, enable_source_metadata=False)
         super().__init__(settings)
         self._keys = {id: model_key(binding.project.model(graph.label(id))) for id in graph.tables} | {
@@ -58,11 +54,11 @@ class _Translator(DagsterDbtTranslator):
         return "dbt"
 
 
-def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: Graph) -> Build:
+def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: DbtGraph) -> DbtBuild:
     """A selected model's tests run even if their checks are not selected. Checks alone test what was last built."""
     models = {id for id, key in _model_keys(context).items() if key in context.selected_asset_keys}
     arguments = []
-    if context.op_execution_context.is_subset:
+    if internals.is_subset(context):
         sources_read = {
             node for id in models for node in graph.reads(id, through=["ephemeral"]) if node not in graph.tables
         }
@@ -71,11 +67,11 @@ def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: Graph)
         )
         arguments = ["--indirect-selection=empty", *(f"--select={_selector(graph, id)}" for id in (*models, *tests))]
     sources = dict(_releases(context, binding, graph, models)) if models else None
-    return build(binding.project.place, sources, arguments, binding.project.vars)
+    return build_dbt(binding.project.place, sources, arguments, binding.project.vars)
 
 
 def _releases(
-    context: dg.AssetExecutionContext, binding: DbtBinding, graph: Graph, models: set[str]
+    context: dg.AssetExecutionContext, binding: DbtBinding, graph: DbtGraph, models: set[str]
 ) -> Iterator[tuple[str, Release]]:
     """A product with no release yet stops only the models that read it."""
     needed = {node for id in models for node in graph.reads(id)}
@@ -87,7 +83,7 @@ def _releases(
                 raise
 
 
-def _events(context: dg.AssetExecutionContext, outcome: Build) -> Iterator[Any]:
+def _events(context: dg.AssetExecutionContext, outcome: DbtBuild) -> Iterator[Any]:
     """As with a blocked product, a failed build gives its checks and no materialization."""
     models, checks = _model_keys(context), _check_keys(context)
     for node in outcome.nodes.values():
@@ -105,17 +101,17 @@ def _events(context: dg.AssetExecutionContext, outcome: Build) -> Iterator[Any]:
             )
 
 
-def _failure(context: dg.AssetExecutionContext, outcome: Build) -> dg.Failure | None:
+def _failure(context: dg.AssetExecutionContext, outcome: DbtBuild) -> dg.Failure | None:
     try:
         outcome.raise_for_status()
     except DataRaftError as error:
         if bad_data := any(node.status == "fail" for node in outcome.nodes.values()):
-            forbid_run_retries(context)
+            internals.forbid_run_retries(context)
         return dg.Failure(str(error), _about(outcome), allow_retries=not bad_data)
     return None
 
 
-def _about(outcome: Build) -> dict[str, Any]:
+def _about(outcome: DbtBuild) -> dict[str, Any]:
     bindings = {name: f"{bound['product']} {bound['release']}" for name, bound in outcome.sources.items()}
     return {"bindings": dg.MetadataValue.json(bindings), "build": outcome.id, "log": dg.MetadataValue.path(outcome.log)}
 
@@ -129,7 +125,7 @@ def _check_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetCheckKey
     return {spec.metadata[_ID]: spec.key for spec in context.assets_def.check_specs if spec.key in selected}
 
 
-def _selector(graph: Graph, id: str) -> str:
+def _selector(graph: DbtGraph, id: str) -> str:
     """dbt cannot select by id. A name alone would also select a folder that is called the same."""
     node = graph.nodes[id]
     terms = (f"fqn:{'.'.join(node['fqn'])}", f"file:{node['original_file_path'].rpartition('/')[2]}")

@@ -5,22 +5,19 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core.definition.frozen import one_or_many
-from dataraft_core.definition.product import Product
-from dataraft_core.errors import DefinitionError, choices, refuse
-from dataraft_core.execution.plan import graph, wiring_problems
-from dataraft_core.metrics.metric import Metric
+from dataraft_core import DefinitionError, Metric, Product
+from dataraft_core.api.orchestration import choices, frozen, graph, refuse, shared_place_problems
 from dataraft_dagster.assets import build_product_assets
-from dataraft_dagster.dbt import DbtBinding, build_dbt_assets, model_key
+from dataraft_dagster.dbt import build_dbt_assets
 from dataraft_dagster.metrics import build_metric_assets
-from dataraft_dagster.names import RESOURCE_KEY, clashes, op_name
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.runs import refuse_unsafe_executor
 from dataraft_dagster.sensors.releases import release_sensor
 from dataraft_dagster.sensors.sla import Alert, sla_sensor
-from dataraft_dagster.staleness import with_staleness
-from dataraft_dagster.translator import DagsterDataRaftTranslator, kind_of, ports_of
-from dataraft_dagster.upstream import alone
+from dataraft_dagster.specs.dbt import DbtBinding, model_key
+from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name
+from dataraft_dagster.specs.staleness import with_staleness
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.step.failures import refuse_unsafe_executor
 
 _DEFAULT_RESOURCE = DataRaftResource()
 """Dagster merges two sets of definitions only if they have the very same resource."""
@@ -44,13 +41,29 @@ def build_definitions(
     """Assets for the products and for all that they need, with sensors for SLAs and for releases made outside Dagster.
 
     dbt, the products made from it, and metrics form the job `analytics`, which a sensor starts after new releases. In
-    a run of their own, they build on the published dates even when another date is blocked. `name` goes before
-    the names of that job and of the sensors, so that the result can be merged with another.
+    a run of their own, they build on the published dates even when another date is blocked.
+
+    Args:
+        products: One product or several. Their upstream products are included.
+        name: Goes before the names of that job and of the sensors, so that the result can be merged with another.
+        dbt: A dbt project, and the products that its sources read.
+        metrics: Each becomes an asset.
+        resource: Says where the products run. The default publishes those with no ports to `./lake`.
+        on_alert: Called for each blocked or partial run, and each late or missing date.
+        retry_policy: That of each product's step.
+        translator: Changes keys, groups and the like.
+        assets, sensors, resources, executor: Your own, which are passed on to Dagster.
+
+    Raises:
+        DefinitionError: Two products share a name or a place, or one cannot run in Dagster.
     """
     refuse_unsafe_executor(executor)
     translator = translator or DagsterDataRaftTranslator()
-    bound = [*(dbt.sources.values() if dbt else ()), *(metric.product for metric in metrics)]
-    every = graph(*one_or_many(products), *(part for part in bound if isinstance(part, Product)))
+    bound: list[Any] = [metric.product for metric in metrics]
+    analytics = []
+    if dbt:
+        bound = [*dbt.sources.values(), *bound]
+    every = graph(*frozen.one_or_many(products), *(part for part in bound if isinstance(part, Product)))
     if unknown := [part for part in bound if isinstance(part, str) and part not in every]:
         raise DefinitionError(f"There is no product {choices(unknown)}. The products are: {choices(every)}.")
     metrics = [
@@ -64,7 +77,8 @@ def build_definitions(
     built = [
         build_product_assets(product, translator=translator, retry_policy=retry_policy) for product in every.values()
     ]
-    analytics = [build_dbt_assets(dbt, translator=translator)] if dbt else []
+    if dbt:
+        analytics.append(build_dbt_assets(dbt, translator=translator))
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
 
     running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}
@@ -101,22 +115,14 @@ def _conflicts(
         for product in products.values()
         for port in ports_of(product)
     )
-    # In a lake, each product has a table of its own.
-    sharing = (
-        product
-        for product in products.values()
-        if any(kind_of(output.target) != "deltalake" for output in product.outputs.values())
-    )
-    yield from wiring_problems({product.id: alone(product) for product in sharing})
+    yield from shared_place_problems(products.values())
 
 
 def _made_from_dbt(products: Iterable[Product]) -> set[str]:
     """The unpartitioned products that read a dbt model, directly or through others. Upstream ones come first."""
     derived: set[str] = set()
     for product in products:
-        from_dbt = (
-            part.id in derived if isinstance(part, Product) else model_key(part) for part in product.inputs.values()
-        )
-        if not product.daily and any(from_dbt):
-            derived.add(product.id)
+        for source in product.inputs.values():
+            if not product.daily and (model_key(source) or (isinstance(source, Product) and source.id in derived)):
+                derived.add(product.id)
     return derived

@@ -6,24 +6,42 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core.definition.frozen import one_or_many
-from dataraft_core.definition.product import Product, safe_name
-from dataraft_core.errors import DefinitionError, MetricError, refuse
-from dataraft_core.lake.lake import Lake
-from dataraft_core.metrics.measure import latest_date, measure, measure_selection
-from dataraft_core.metrics.measurement import Measurement
-from dataraft_core.metrics.metric import Metric
-from dataraft_core.metrics.report import Report, freeze_report, list_reports, read_report, verify_report
-from dataraft_core.metrics.selection import Selection
-from dataraft_dagster.names import RESOURCE_KEY, plain_name
-from dataraft_dagster.translator import DagsterDataRaftTranslator
+from dataraft_core import (
+    DefinitionError,
+    Lake,
+    Metric,
+    MetricError,
+    Product,
+    freeze_report,
+    list_reports,
+    measure,
+    read_report,
+    verify_report,
+)
+from dataraft_core.api.orchestration import (
+    Measurement,
+    Report,
+    Selection,
+    frozen,
+    latest_date,
+    measure_selection,
+    refuse,
+    safe_name,
+)
+from dataraft_dagster.specs.names import RESOURCE_KEY, plain_name
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 
 GROUP = "metrics"
 Day = date | str
 
 
 def build_metric_assets(metric: Metric, *, translator: DagsterDataRaftTranslator | None = None) -> dg.AssetsDefinition:
-    """The asset `metrics/<name>`. A flow is measured on the whole release, and a stock at its latest date."""
+    """Return the asset `metrics/<name>`. A flow is measured on the whole release, and a stock at its latest date.
+
+    Args:
+        metric: The metric, whose `product` must be a `Product`.
+        translator: That of the product.
+    """
     product = _product_of(metric)
     defined = {name: value for name, value in metric.describe().items() if value and name != "description"}
 
@@ -37,7 +55,9 @@ def build_metric_assets(metric: Metric, *, translator: DagsterDataRaftTranslator
             "release": release.id,
             "rows": figure.rows,
         }
-        return dg.MaterializeResult(metadata=about | ({"at": str(at)} if at else {}))
+        if at:
+            about["at"] = str(at)
+        return dg.MaterializeResult(metadata=about)
 
     spec = dg.AssetSpec(
         ["metrics", plain_name(metric.name)], description=metric.description or metric.expression, metadata=defined
@@ -55,12 +75,21 @@ def build_report_assets(
     allow_gaps: bool = False,
     translator: DagsterDataRaftTranslator | None = None,
 ) -> dg.AssetsDefinition:
-    """The asset `reports/<name>`. Its first materialization freezes the report, and later ones verify it.
+    """Return the asset `reports/<name>`. Its first materialization freezes the report, and later ones verify it.
 
-    Flows are measured over `between`, and stocks at `at`; either stands in for the other, a period by its last date.
-    The lake is by default that of the first metric's product. Missing dates are refused unless `allow_gaps`.
+    Args:
+        name: The report's name.
+        metrics: One approved metric or several.
+        lake: Where it is kept. The default is the lake of the first metric's product.
+        between: The period over which flows are measured. Without `at`, stocks are measured at its last date.
+        at: The date at which stocks are measured, and flows too without `between`.
+        allow_gaps: Whether dates may be missing.
+        translator: That of the metrics' products.
+
+    Raises:
+        DefinitionError: A metric is not approved, or names no `Product`.
     """
-    asked = [(metric, _product_of(metric), _selection(metric, between, at)) for metric in one_or_many(metrics)]
+    asked = [(metric, _product_of(metric), _selection(metric, between, at)) for metric in frozen.one_or_many(metrics)]
     refuse(
         f"{metric.name} is not approved, so it cannot be frozen." for metric, _, _ in asked if not metric.approved_by
     )
@@ -71,7 +100,7 @@ def build_report_assets(
 
     def compute(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
         resource = context.resources.dataraft
-        home = lake or resource.prepared(asked[0][1]).primary
+        home = lake or resource.hosted(asked[0][1]).plan.first_port.raw
         if not isinstance(home, Lake):
             raise DefinitionError(f"The report {name} is kept in a lake, but {asked[0][1].id} is not published to one.")
         if name not in list_reports(home):

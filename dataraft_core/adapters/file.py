@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -70,9 +70,8 @@ class File(Definition):
             if getattr(self, option.name) != option.default
         }
 
-    @property
-    def read_options(self) -> dict[str, Any]:
-        """The options that were given. With the bytes, they make a delivery's identity, wherever the file lay."""
+    def selection(self, address: str, files: Sequence[str]) -> dict[str, Any]:
+        """Return all but the bytes that decides which rows the files at an address give: by default, the options."""
         return {name: value for name, value in self.describe().items() if name != "path"}
 
     def read(self, context: Context) -> Delivery:
@@ -80,8 +79,8 @@ class File(Definition):
         files = self.files(self.address(context))
         blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch, self.read_once), files))
         rows = self.decode(blobs, context, scratch)
-        origin = dataclasses.replace(rows.origin, selection={**self.read_options, **rows.origin.selection})
-        return dataclasses.replace(rows, origin=origin)
+        selection = self.selection(self.address(context), [blob.label for blob in blobs])
+        return dataclasses.replace(rows, origin=dataclasses.replace(rows.origin, selection=selection))
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         self.refuse_unfit(delivery, context)
@@ -96,6 +95,12 @@ class File(Definition):
         with folder.writing(name) as path:
             self.encode(rows, path)
         return {"rows": rows.rows}
+
+    def change_mark(self, context: Context) -> str | None:
+        """Return the file's size and time, by which a retry sees that someone else has replaced it."""
+        folder, name = split(self.address(context), self.storage_options)
+        entry = folder.file(name)
+        return entry and f"{entry.size} {entry.mtime_ns}"
 
     def files(self, address: str) -> list[tuple[Folder, str]]:
         """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""

@@ -2,15 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
-from dataraft_core.api.overrides import with_destination
-from dataraft_core.api.run import config_of, settings_for
-from dataraft_core.api.shorthand import resolved
+from dataraft_core.api.planning import plan_for
+from dataraft_core.commit.prune import Cleaning, prune_workdir
+from dataraft_core.commit.store import Store
 from dataraft_core.definition import sla
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
-from dataraft_core.execution.prune import Cleaning, prune_workdir
 from dataraft_core.lake.clean import clean as clean_table
-from dataraft_core.lake.lake import Lake, check_retention
+from dataraft_core.lake.lake import check_retention
 
 
 def clean(
@@ -37,9 +36,9 @@ def clean(
         LakeError: A table is damaged, or another program has changed it. Nothing of it is removed.
     """
     check_retention(keep, older_than)
-    workdir, outcome = settings_for(product, execution).workdir, Cleaning(apply)
-    outputs = with_destination(resolved(product), None, config_of(product, execution)).outputs.values()
-    tables = [output.target.table(product.id) for output in outputs if isinstance(output.target, Lake)]
+    plan, outcome = plan_for(product, execution), Cleaning(apply)
+    workdir = plan.workdir
+    tables = [port.raw.table(product.id) for port in plan.ports.values() if port.is_lake]
     tables = [table for table in tables if table.is_ours]
     for table in tables:
         clean_table(table, keep, older_than, workdir, outcome)
@@ -50,4 +49,6 @@ def clean(
         if times:
             before = min(datetime.fromtimestamp(times[-keep:][0] / 1e9 - 0.001, UTC), sla.now() - older_than)
         prune_workdir(workdir, product.id, before, (), outcome)
+    if (store := Store(plan)).is_shared and not (tables and plan.first_port.is_lake):
+        prune_workdir(store.home.workdir, product.id, sla.now() - older_than, (), outcome)
     return outcome

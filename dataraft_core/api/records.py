@@ -3,30 +3,50 @@
 from datetime import date, datetime
 from typing import Any
 
-from dataraft_core.api.run import Place, evidence_folder, settings_for
-from dataraft_core.api.shorthand import resolved
+from dataraft_core.api.planning import Path, evidence_folder, plan_for
+from dataraft_core.commit.ledger import Ledger
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.sla import SlaVerdict, as_date, check_sla
 from dataraft_core.errors import DefinitionError
-from dataraft_core.execution.describe import describe
-from dataraft_core.execution.evidence import list_evidence, read_evidence
-from dataraft_core.execution.ledger import Ledger
+from dataraft_core.execution.evidence import describe_result, list_evidence, read_evidence
+from dataraft_core.execution.result import Result
+from dataraft_core.plan.describe import describe, describe_part
+from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.folder import Folder
 
 
 def inspect(subject: Any) -> dict[str, Any]:
-    """A definition, an adapter or a result as JSON-ready data, with no secrets and no rows."""
-    return describe(subject)
+    """Describe a definition, an adapter or a result, without reading anything.
+
+    Returns:
+        JSON-ready data with no secrets and no rows. That of a source or a target has its `capabilities`.
+    """
+    if isinstance(subject, Result):
+        return describe_result(subject)
+    return describe_part(subject) if isinstance(subject, str) else describe(subject)
 
 
-def read_run(evidence: Place | None, run_id: str) -> dict[str, Any]:
-    """One run's evidence record."""
+def read_run(evidence: Path | None, run_id: str) -> dict[str, Any]:
+    """Return one run's evidence record.
+
+    Args:
+        evidence: The evidence folder, or None for `DATARAFT_EVIDENCE`.
+        run_id: The run.
+
+    Raises:
+        DataRaftError: The folder has no such run.
+    """
     return read_evidence(_folder(evidence), run_id)
 
 
-def list_runs(evidence: Place | None = None, product: str | None = None) -> list[dict[str, Any]]:
-    """The evidence records, oldest first, of all products or of the one with this id."""
+def list_runs(evidence: Path | None = None, product: str | None = None) -> list[dict[str, Any]]:
+    """Return evidence records, oldest first.
+
+    Args:
+        evidence: The evidence folder. The default is `DATARAFT_EVIDENCE`.
+        product: The id of the only product whose runs are wanted.
+    """
     return [record for record in list_evidence(_folder(evidence)) if product in (None, record["product"])]
 
 
@@ -37,15 +57,29 @@ def sla_status(
     at: datetime | str | None = None,
     execution: ExecutionConfig | None = None,
 ) -> dict[str, SlaVerdict]:
-    """The standing of a business date at each port that has an SLA, whether or not anything ran."""
-    product, day = resolved(product), as_date(business_date)
-    if not (promised := {name: output.sla for name, output in product.outputs.items() if output.sla}):
-        return {}
-    ledger = Ledger(product, settings_for(product, execution).workdir)
-    return {name: check_sla(sla, day, ledger.first_delivery(name, day), at) for name, sla in promised.items()}
+    """Say how a business date stands, whether or not anything ran.
+
+    Args:
+        product: The product.
+        business_date: The date.
+        at: The moment at which to judge. The default is now.
+        execution: Takes the place of the product's own, to name the workdir.
+
+    Returns:
+        The verdict of each port that has an SLA.
+    """
+    return standing_of(plan_for(product, execution), as_date(business_date), at)
 
 
-def _folder(evidence: Place | None) -> Folder:
+def standing_of(plan: Plan, day: date, at: datetime | str | None = None) -> dict[str, SlaVerdict]:
+    return {
+        name: check_sla(port.sla, day, Ledger(plan).first_delivery(port, day), at)
+        for name, port in plan.ports.items()
+        if port.sla
+    }
+
+
+def _folder(evidence: Path | None) -> Folder:
     if folder := evidence_folder(evidence):
         return folder
     raise DefinitionError("Name the evidence folder, or set DATARAFT_EVIDENCE.")

@@ -4,17 +4,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dataraft_core.api.overrides import ports_key, with_destination
-from dataraft_core.api.run import Place, config_of, finish, settings_for
-from dataraft_core.api.shorthand import resolved
+from dataraft_core.api.planning import Path, evidence_folder, options_for, plan_for
+from dataraft_core.api.run import finish
+from dataraft_core.commit import resume
+from dataraft_core.commit.store import Store
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product, safe_name
 from dataraft_core.errors import DefinitionError, choices
-from dataraft_core.execution import announce, resume
+from dataraft_core.execution import catalogs
 from dataraft_core.execution.evidence import FORMAT
-from dataraft_core.execution.journal import Journal, unfinished_ids
-from dataraft_core.execution.result import Result
-from dataraft_core.execution.settings import Event, Settings
+from dataraft_core.execution.executor import retry
+from dataraft_core.execution.result import Event, Result
+from dataraft_core.plan.plan import Plan, ports_key
 from dataraft_core.storage.workdir import Workdir
 
 
@@ -22,7 +23,7 @@ def retry_ports(
     product: Product,
     run: Result | str,
     *,
-    evidence: Place | None = None,
+    evidence: Path | None = None,
     stop_on_failure: bool = True,
     execution: ExecutionConfig | None = None,
     assume: Mapping[str, str] | None = None,
@@ -31,62 +32,104 @@ def retry_ports(
 ) -> Result:
     """Finish a publication from its retained rows. No source is read, and no published port is written again.
 
-    `assume={"port": "published"}`, or `"failed"`, settles a port whose outcome is `unknown`.
+    Args:
+        product: The product, with the contract, the partitioning and the order of ports that the run had.
+        run: The run's result or id.
+        assume: `"published"` or `"failed"` for each port whose outcome is `unknown`, once you have looked.
+        evidence, stop_on_failure, execution, notify, progress: As for `run`.
+
+    Returns:
+        The run's result, under the same run id.
+
+    Raises:
+        DefinitionError: The run's journal cannot be found, or the product has changed since.
+        PublishError: A port could still not be written.
     """
-    graph, settings = _recall(product, run, evidence, execution)
-    journal = Journal.load(settings.workdir, product.id, settings.run_id)
-    if journal and journal.provenance.get("bypassed") == ports_key(graph):
-        if not isinstance(run, Result):
-            raise DefinitionError(
-                f"Run {run} went to {choices(state.address for state in journal.ports.values())} instead of the ports "
-                f"of {product.id}. Retry it with product.replace(outputs=...), naming that place."
-            )
-        graph = graph.replace(outputs=run.definition.outputs)
-    return finish(resume.resume(graph, settings, assume), stop_on_failure, notify, progress)
+    plan, run_id = _plan_of_run(product, run, evidence, execution)
+    journal = resume.journal_of(plan, run_id)
+    if journal.record.notes.get("bypassed") == ports_key(plan.ports):
+        raise DefinitionError(
+            f"Run {run_id} went to {choices(state.address for state in journal.ports.values())} instead of the ports "
+            f"of {product.id}. Retry it with product.replace(outputs=...), naming that place."
+        )
+    events = retry(plan, options_for(evidence=evidence, run_id=run_id), assume or {})
+    return finish(events, stop_on_failure, notify, progress)
 
 
 def abandon(product: Product, run: Result | str, *, execution: ExecutionConfig | None = None) -> None:
-    """Give up an unfinished publication: its retained rows and its pin go, and ports that have the delivery keep it."""
-    resume.abandon(*_recall(product, run, None, execution))
+    """Give up an unfinished publication. Its rows and its pin go, and ports that have the delivery keep it.
+
+    Args:
+        product: The product.
+        run: The run's result or id.
+        execution: Takes the place of the product's own, to name the workdir.
+
+    Raises:
+        DefinitionError: There is no such run.
+    """
+    resume.abandon(*_plan_of_run(product, run, None, execution))
 
 
 def unfinished_runs(product: Product, *, execution: ExecutionConfig | None = None) -> list[dict[str, Any]]:
-    """The publications that are under way or waiting for a retry, oldest first."""
-    workdir = settings_for(product, execution).workdir
-    journals = filter(
-        None, (Journal.load(workdir, product.id, run_id) for run_id in unfinished_ids(workdir, product.id))
-    )
+    """List the publications that are under way or waiting for a retry.
+
+    Args:
+        product: The product.
+        execution: Takes the place of the product's own, to name the workdir.
+
+    Returns:
+        For each, in the order of their deliveries: its `run_id`, its `business_date`, and the status of its `ports`.
+    """
     return [
         {
             "run_id": journal.run_id,
             "business_date": journal.provenance["business_date"],
             "ports": {name: state.status for name, state in journal.ports.items()},
         }
-        for journal in sorted(journals, key=lambda journal: journal.started_at)
-        if journal.retained
+        for journal in Store(plan_for(product, execution)).unfinished()
     ]
 
 
+def has_run(product: Product, run_id: str) -> bool:
+    """Return whether a run, finished or not, is one of the product's publications."""
+    plan = plan_for(product)
+    return bool(Store(plan).find(safe_name(run_id))) or resume.is_unsettled(plan, run_id)
+
+
+def is_over(product: Product, run_id: str) -> bool:
+    """Return whether a publication has been finished or abandoned."""
+    journal = Store(plan_for(product)).find(run_id)
+    return journal is not None and not journal.retained
+
+
 def resend_catalogs(product: Product, *, execution: ExecutionConfig | None = None) -> int:
-    """Send the product's catalogs the records that they missed. Returns how many are still pending."""
-    return announce.resend(product, settings_for(product, execution).workdir)
+    """Send the product's catalogs the records that they missed.
+
+    Args:
+        product: The product.
+        execution: Takes the place of the product's own, to name the workdir.
+
+    Returns:
+        How many records are still pending.
+    """
+    return catalogs.resend(plan_for(product, execution))
 
 
-def _recall(
-    product: Product, run: Result | str, evidence: Place | None, execution: ExecutionConfig | None
-) -> tuple[Product, Settings]:
-    """The run's own workdir is used if it is known, from the result or from the evidence."""
-    graph = with_destination(resolved(product), None, config_of(product, execution))
-    settings = settings_for(
-        product, execution, evidence=evidence, run_id=safe_name(run.run_id if isinstance(run, Result) else run)
-    )
+def _plan_of_run(
+    product: Product, run: Result | str, evidence: Path | None, execution: ExecutionConfig | None
+) -> tuple[Plan, str]:
+    """Return the plan with the run's own ports and workdir, as far as its result or its evidence tells them."""
+    plan, workdir = plan_for(product, execution), None
     if isinstance(run, Result):
         if run.product != product.id:
             raise DefinitionError(f"Run {run.run_id} is of {run.product}, not of {product.id}.")
-        graph, workdir = graph if graph.outputs else graph.replace(outputs=run.definition.outputs), run.workdir
+        run_id, workdir = run.run_id, run.workdir
+        if not plan.ports or run.plan.bypassed == ports_key(plan.ports):
+            plan = replace(plan, ports=run.plan.ports, bypassed=run.plan.bypassed)
     else:
-        record = settings.evidence.read_record(f"{run}.json", FORMAT) if settings.evidence else None
-        workdir = record["workdir"] if record else None
-    if workdir and not Journal.load(settings.workdir, product.id, settings.run_id):
-        settings = replace(settings, workdir=Workdir(workdir))
-    return graph, settings
+        run_id = safe_name(run)
+        if (folder := evidence_folder(evidence)) and (record := folder.read_record(f"{run_id}.json", FORMAT)):
+            workdir = record["workdir"]
+    if workdir and not Store(plan).find(run_id):
+        plan = replace(plan, workdir=Workdir(workdir))
+    return plan, run_id

@@ -1,30 +1,23 @@
-"""Running, checking and publishing a product."""
+"""Validating, checking, running and publishing a product."""
 
-import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from dataraft_core.api.overrides import ports_key, with_destination, with_inputs
-from dataraft_core.api.shorthand import as_target, resolved
+from dataraft_core.api.planning import Path, config_of, options_for, plan_for
+from dataraft_core.api.shorthand import as_lake, as_target
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.rule import Waiver
-from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError, explain
 from dataraft_core.execution.executor import execute
-from dataraft_core.execution.result import Result
-from dataraft_core.execution.settings import Event, Settings
+from dataraft_core.execution.result import Event, Result
 from dataraft_core.interrupts import interruptible
-from dataraft_core.lake.lake import Lake
-from dataraft_core.storage.folder import Folder
-from dataraft_core.storage.workdir import Workdir
-
-Place = str | os.PathLike[str]
+from dataraft_core.plan import validation
 
 _last_failure: deque[Result] = deque(maxlen=1)
 
@@ -37,7 +30,7 @@ def run(
     business_date: date | str | None = None,
     write: bool = True,
     stop_on_failure: bool = True,
-    evidence: Place | None = None,
+    evidence: Path | None = None,
     cache: bool = False,
     lake: Any = None,
     execution: ExecutionConfig | None = None,
@@ -47,68 +40,104 @@ def run(
 ) -> Result:
     """Read, transform and check a product, then commit it to its ports in order.
 
-    A run that fails raises, and the error has `.result`. With `stop_on_failure=False` the result is returned instead.
+    Args:
+        product: The product. Those that it reads run first.
+        data: Takes the place of the one input, at the end of a chain of single-input products.
+        sources: The same for several inputs, by their names or by the ids of upstream products.
+        business_date: The date that the delivery is for.
+        write: Whether to write anything. Without it, this is `check`.
+        stop_on_failure: Whether a run that fails raises. Otherwise its result is returned.
+        evidence: A folder for one JSON record of each run. The default is `DATARAFT_EVIDENCE`.
+        cache: Whether to skip a delivery that the current release already holds.
+        lake: A lake, its path or another target, in place of all of the product's ports.
+        execution: Takes the place of the product's own.
+        notify: Called once with the result. If it raises, that only warns.
+        waiver: Lets named checks fail for the one delivery whose digest it names.
+        progress: Called with an `Event` at each stage.
+
+    Returns:
+        What the run did.
+
+    Raises:
+        DefinitionError: A definition or an argument is wrong. Nothing has been read.
+        BlockedError: The gate refused the delivery. This and the following errors have `.result`.
+        SourceError: An input could not be read. It is a `MissingSourceError` if it has not arrived.
+        TransformError: A step failed.
+        PublishError: A port could not be written.
     """
-    own = with_inputs(resolved(product), data, sources)
-    graph = with_destination(own, lake, config_of(product, execution))
-    waivers = one_or_many(waiver)
+    plan, waivers = plan_for(product, execution, data, sources, lake), one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
-    note = {"bypassed": ports_key(own)} if lake is not None and ports_key(graph) != ports_key(own) else {}
-    settings = settings_for(
-        product, execution, business_date, evidence, write=write, cache=cache, waivers=waivers, note=note
-    )
-    return finish(execute(graph, settings), stop_on_failure, notify if write else None, progress)
+    options = options_for(business_date, evidence, write=write, cache=cache, waivers=waivers)
+    return finish(execute((plan, options)), stop_on_failure, notify if write else None, progress)
 
 
 def check(product: Product, data: Any = None, **options: Any) -> Result:
-    """Run the gate and write nothing. Bad data is a result, not an exception."""
+    """Run the gate, and write nothing.
+
+    Args:
+        product: The product.
+        data: Takes the place of its input.
+        **options: Those of `run`.
+
+    Returns:
+        What the gate found. Bad data is a result, not an exception.
+
+    Raises:
+        DefinitionError: A definition or an argument is wrong.
+    """
     if options.pop("write", False):
         raise DefinitionError("check writes nothing. Use run to publish.")
     return run(product, data, **{"stop_on_failure": False, **options}, write=False)
 
 
 def publish(product: Product, to: Any = None, **options: Any) -> Result:
-    """Run into `to`, else into the product's ports, else into the lake `./lake`."""
-    config = config_of(resolved(product), options.get("execution"))
+    """Run a product into `to`, else into its own ports, else into the lake `./lake`.
+
+    Args:
+        product: The product.
+        to: A target, or the path of a file or a lake.
+        **options: Those of `run`, whose result and errors this has too.
+    """
+    config = config_of(product, options.get("execution"))
     if to is None and not product.outputs and config.lake is None:
-        to = Lake("lake", config.layer or "products")
-    return run(product, **{"lake": as_target(to), **options})
+        to = "lake"
+    if is_path(to):
+        to = as_lake(as_target(to), config.layer)
+    return run(product, **{"lake": to, **options})
+
+
+def validate(
+    product: Product,
+    data: Any = None,
+    *,
+    sources: Mapping[str, Any] | None = None,
+    business_date: date | str | None = None,
+    cache: bool = False,
+    lake: Any = None,
+    execution: ExecutionConfig | None = None,
+) -> None:
+    """Find every mistake that `run` would refuse at its start. No row is read, and nothing is written.
+
+    The arguments are those of `run`. Data and a business date that each run is given need not be given here.
+
+    Raises:
+        DefinitionError: Its `problems` are the mistakes in the product and in all that it reads.
+    """
+    plan = plan_for(product, execution, data, sources, lake)
+    validation.validate(plan, options_for(business_date, cache=cache), about_to_run=False)
 
 
 def last_failure(clear: bool = False) -> Result | None:
-    """The latest result in this process that was blocked, missing or in error."""
-    found = _last_failure[0] if _last_failure else None
+    """Return the latest result in this process that was blocked, missing or in error.
+
+    Args:
+        clear: Whether to forget it, and with it the rows that it holds.
+    """
+    found = next(iter(_last_failure), None)
     if clear:
         _last_failure.clear()
     return found
-
-
-def config_of(product: Product, execution: ExecutionConfig | None) -> ExecutionConfig:
-    if execution is not None and not isinstance(execution, ExecutionConfig):
-        raise DefinitionError(f"execution= takes an ExecutionConfig, not a {type(execution).__name__}.")
-    return execution or product.execution or ExecutionConfig()
-
-
-def settings_for(
-    product: Product,
-    execution: ExecutionConfig | None = None,
-    business_date: date | str | None = None,
-    evidence: Place | None = None,
-    **more: Any,
-) -> Settings:
-    config = config_of(product, execution)
-    day = None if business_date is None else as_date(business_date)
-    return Settings(
-        Workdir(config.workdir), day, evidence=evidence_folder(evidence), engine=config.engine or "local", **more
-    )
-
-
-def evidence_folder(evidence: Place | None) -> Folder | None:
-    address = evidence or os.environ.get("DATARAFT_EVIDENCE")
-    if address and not is_path(address):
-        raise DefinitionError(f"evidence= takes the path of a folder, not a {type(address).__name__}.")
-    return Folder(address) if address else None
 
 
 def finish(
@@ -117,7 +146,7 @@ def finish(
     notify: Callable[[Result], object] | None = None,
     progress: Callable[[Event], object] | None = None,
 ) -> Result:
-    """Let a run go to its end. The last event is always the root's."""
+    """Let a run go to its end, and return the result of its last event."""
     with interruptible():
         for event in events:
             if progress:

@@ -20,8 +20,8 @@ from rich.text import Text
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_error
 from dataraft_core.cli.options import DEFAULT_FILE
+from dataraft_core.display.text import grid, line, plain
 from dataraft_core.errors import DataRaftError, DefinitionError, explain
-from dataraft_core.execution.report import grid, line, plain
 from dataraft_core.interrupts import interruptible
 
 if TYPE_CHECKING:

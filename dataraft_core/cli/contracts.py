@@ -13,8 +13,8 @@ from dataraft_core.cli.codes import Exit
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.finding import home_of, release_named
 from dataraft_core.cli.options import AnyProductId, File, Json, ProductId
+from dataraft_core.display.text import status_text
 from dataraft_core.errors import DefinitionError, NoReleaseError
-from dataraft_core.execution.report import status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.contract import Contract
@@ -98,12 +98,12 @@ def export(
 
 def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "Contract"]:
     """A release records its contract, but not its rules."""
-    from dataraft_core.execution.acquire import current_release
+    from dataraft_core.api.planning import plan_for
 
     if name:
         found = [release_named(*home_of(shell, ids[0]), name)]
     else:
-        found = [current_release(product) for product in map(shell.project.product, ids) if product.keeps_releases]
+        found = [plan_for(shell.project.product(id)).first_port.current_release() for id in ids]
     recorded = {release.product: release.provenance["contract"] for release in found if release}
     parts = ("columns", "key", "version", "allow_extra", "allow_empty")
     return {id: dr.Contract(**{part: record[part] for part in parts}) for id, record in recorded.items() if record}

@@ -33,11 +33,11 @@ def release_named(home: Any, product: str, name: str | None) -> Any:
 
 def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = "products") -> tuple[Any, str]:
     """The target that keeps a product's releases, and the product's id."""
-    from dataraft_core.execution.plan import needs_releases
+    from dataraft_core.plan.validation import needs_releases
 
     if shell.has_project and not path:
         if not (product := shell.project.product(id)).keeps_releases:
-            raise DefinitionError(needs_releases(product, "This command"))
+            raise DefinitionError(needs_releases(product.id, "This command"))
         return product.primary, product.id
     [lake] = lakes_of(shell, path, layer)
     if not (ids := lake.products()):

@@ -15,8 +15,8 @@ from dataraft_core.cli.console import Shell, counted, shell_for
 from dataraft_core.cli.finding import as_lake, home_of, release_before, release_named, tables_of
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
+from dataraft_core.display.text import SHOWN_ROWS, cell, clock, status_text
 from dataraft_core.errors import choices
-from dataraft_core.execution.report import SHOWN_ROWS, cell, clock, status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.release import Release

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_result
 from dataraft_core.cli.console import Shell, option
+from dataraft_core.display.text import status_text
 from dataraft_core.errors import UnfitError
-from dataraft_core.execution.report import renderable, status_text
 
 if TYPE_CHECKING:
     from dataraft_core.execution.result import Result
@@ -43,6 +43,8 @@ def conclude(shell: Shell, result: "Result") -> None:
 
 
 def tell(shell: Shell, result: "Result") -> None:
+    from dataraft_core.execution.report import renderable
+
     runs = [*result.upstream.values(), result]
     for run in runs[:-1]:
         if not run.ok or run.ports:

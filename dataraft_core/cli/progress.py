@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dataraft_core.cli.console import Shell
 
 if TYPE_CHECKING:
-    from dataraft_core.execution.settings import Event
+    from dataraft_core.execution.result import Event
 
 
 @contextlib.contextmanager

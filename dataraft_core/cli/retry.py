@@ -10,7 +10,7 @@ from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.options import File, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
-from dataraft_core.errors import DefinitionError
+from dataraft_core.errors import BackendError, DefinitionError, PublishError
 
 if TYPE_CHECKING:
     from dataraft_core.definition.product import Product
@@ -46,22 +46,27 @@ def retry(
 
 
 def _owner(shell: Shell, run_id: str) -> "Product":
-    from dataraft_core.api.run import settings_for
-    from dataraft_core.definition.product import safe_name
-    from dataraft_core.execution.journal import Journal
+    from dataraft_core.api.retry import has_run
 
+    outage = None
     for product in map(shell.project.product, shell.project.products):
-        if Journal.load(settings_for(product).workdir, product.id, safe_name(run_id)):
-            return product
-    raise DefinitionError(
-        f"No product has a publication {run_id!r} in its workdir. `dataraft status` lists the unfinished runs. "
-        "A run that was blocked, or that stopped before its first port, is simply run again."
+        try:
+            if has_run(product, run_id):
+                return product
+        except (BackendError, PublishError) as error:
+            # Another product's first port must not stand in the way.
+            outage = error
+    raise outage or DefinitionError(
+        f"No product has a publication {run_id!r} in its lake or its workdir. `dataraft status` lists the unfinished "
+        "runs. A run that was blocked, or that stopped before its first port, is simply run again."
     )
 
 
 def _abandon(shell: Shell, run_id: str) -> None:
+    from dataraft_core.api.retry import is_over
+
     product = _owner(shell, run_id)
-    if not any(run["run_id"] == run_id for run in dr.unfinished_runs(product)):
+    if is_over(product, run_id):
         raise DefinitionError(f"Run {run_id} of {product.id} is over, so there is nothing to abandon.")
     dr.abandon(product, run_id)
     shell.answer({"product": product.id, "run_id": run_id, "status": "abandoned"})

@@ -138,9 +138,7 @@ def _deliver_each(
 
 def _refuse_strays(product: "Product", days: Sequence[date]) -> None:
     """A range must not run half-way before one of its dates turns out not to be the product's."""
-    from dataraft_core.api.run import settings_for
-    from dataraft_core.execution.plan import run_problems
+    from dataraft_core.api.planning import plan_for
+    from dataraft_core.plan.validation import run_problems
 
-    if product.inputs:
-        ends = [*days[:1], *days[-1:]]
-        refuse(problem for day in ends for problem in run_problems(product, settings_for(product, business_date=day)))
+    refuse(problem for day in [*days[:1], *days[-1:]] for problem in run_problems(plan_for(product), day))

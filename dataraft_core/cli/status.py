@@ -12,7 +12,7 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, days_of
-from dataraft_core.execution.report import clock, standing, status_text
+from dataraft_core.display.text import clock, standing, status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.product import Product
@@ -38,9 +38,9 @@ def status(product: AnyProductId = None, dates: Dates = None, file: File = None,
 
 
 def _describe(shell: Shell, product: "Product", days: Sequence[date]) -> dict[str, Any]:
-    from dataraft_core.execution.acquire import current_release
+    from dataraft_core.api.planning import plan_for
 
-    release, unfinished = current_release(product) if product.keeps_releases else None, dr.unfinished_runs(product)
+    release, unfinished = plan_for(product).first_port.current_release(), dr.unfinished_runs(product)
     verdicts = [
         (port, verdict)
         for day in days or _recent(product)

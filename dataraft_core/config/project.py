@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from dataraft_core.adapters.yamltext import read_yaml
-from dataraft_core.api.overrides import with_destination
-from dataraft_core.api.shorthand import resolved
+from dataraft_core.api.hosted import Hosted
 from dataraft_core.config.environment import Environment
 from dataraft_core.config.python import names_in_file, names_in_module
 from dataraft_core.config.reader import Reader
 from dataraft_core.dbt.project import DbtModel, DbtProject
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.frozen import FrozenDict
-from dataraft_core.definition.port import ExecutionConfig
+from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.errors import DefinitionError, choices, refuse
-from dataraft_core.execution.plan import graph, needs_releases
 from dataraft_core.metrics.metric import Metric
+from dataraft_core.plan.graph import graph
+from dataraft_core.plan.validation import needs_releases
 
 if TYPE_CHECKING:
     from dataraft_core.api.impact import Affected
@@ -45,24 +45,28 @@ class Project:
     """A Python project's `DataRaftResource`, which then says where its products run."""
 
     def product(self, id: str | None = None) -> Product:
-        """A product as it is published: with adapters for its paths, and with a port. An only product needs no id."""
+        """Return a product with the project's places, and with at least one port. An only product needs no id."""
         if id is None and len(self.products) == 1:
             [id] = self.products
         if id is None or id not in self.products:
             lead = f"There is no product {id!r}." if id is not None else "Name a product."
             raise DefinitionError(f"{lead} The products are: {choices(self.products)}.")
-        product = resolved(self.products[id])
+        product = self.products[id]
         own = product.execution or ExecutionConfig()
         execution = own.replace(lake=own.lake or self.lake, workdir=own.workdir or self.workdir)
-        execution = self.resource.execution_of(product) if self.resource else execution
-        return with_destination(product, None, execution).replace(execution=execution)
+        if self.resource:
+            execution = self.resource.execution_of(product)
+        ports = Hosted(product, execution).plan.ports
+        return product.replace(
+            outputs={name: Output(port.raw, port.sla) for name, port in ports.items()}, execution=execution
+        )
 
     def build_dbt(self) -> Any:
         """Build the dbt project on the current release of each product that it binds."""
         if self.dbt is None:
             raise DefinitionError("The project declares no dbt project.")
         bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
-        refuse(needs_releases(product, "dbt") for product in bound.values() if not product.keeps_releases)
+        refuse(needs_releases(product.id, "dbt") for product in bound.values() if not product.keeps_releases)
         return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
 
     def affected(self, id: str, diff: "ContractDiff") -> list["Affected"]:

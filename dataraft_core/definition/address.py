@@ -1,4 +1,4 @@
-"""Paths and URLs as text: comparing them, and showing them without their secrets."""
+"""Paths and URLs as text, and showing them without their secrets. What is redacted is never compared or hashed."""
 
 import math
 import os
@@ -14,6 +14,8 @@ from dataraft_core.definition.frozen import Text
 Address = Annotated[Text, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)([^/].*@)?([^?#]*).*", re.DOTALL)
+_PLAIN_OBJECT = re.compile(r"(s3|gs|az)://[\w.-]+/[^?#]*")
+"""A bucket and a key, in which an `@` ends no password."""
 _SECRET = r"pass(?!e[dsn])|pwd|secret|token|credential|auth(?!or(?!i[sz]))|(?:api|access|private|account)[_-]?key"
 _SECRET_KEY = re.compile(_SECRET, re.IGNORECASE)
 _SECRET_SETTING = re.compile(
@@ -29,7 +31,7 @@ def is_url(address: str) -> bool:
 
 def redact(address: str) -> str:
     """The address without its user, password, query and fragment."""
-    if not (match := _URL.match(address)):
+    if not (match := _URL.match(address)) or _PLAIN_OBJECT.fullmatch(address):
         return address
     scheme, user, place = match.groups("")
     # With a '?' before the last '@', either side of it could be the secret.

@@ -24,7 +24,12 @@ def _target(value: Any) -> Any:
 
 @definition
 class Output(Definition):
-    """A port: a target, and when data is due there."""
+    """A port.
+
+    Args:
+        target: Where the rows go: a target, or the path of a file or a lake.
+        sla: When each business date is due there.
+    """
 
     target: Annotated[Any, BeforeValidator(_target)]
     sla: SLA | None = None
@@ -32,7 +37,14 @@ class Output(Definition):
 
 @definition
 class Daily(Definition):
-    """One partition per business date, held in the date column `column`. `end` is the last date."""
+    """One partition for each business date.
+
+    Args:
+        column: The date column, in which every row must hold its run's business date.
+        start: The first date. Dagster needs one.
+        end: The last date.
+        timezone: Where the dates begin and end, for Dagster's partitions.
+    """
 
     column: Text
     start: Date | None = None
@@ -40,6 +52,7 @@ class Daily(Definition):
     timezone: Zone = "UTC"
 
     def covers(self, day: date) -> bool:
+        """Return whether the day lies between `start` and `end`."""
         return (self.start or day) <= day <= (self.end or day)
 
     def problems(self) -> Iterator[str]:
@@ -49,12 +62,17 @@ class Daily(Definition):
 
 @definition
 class ExecutionConfig(Definition):
-    """How a product is run. No verdict depends on it."""
+    """How a product is run. No verdict depends on it.
+
+    Args:
+        engine: Where the checks run. The default is `local`.
+        lake: Where a product with no ports is published.
+        layer: The layer of that lake, and of one that a run's `lake=` names by its path.
+        workdir: Holds what must outlive the process. The default is `DATARAFT_WORKDIR`, else `.dataraft`.
+    """
 
     engine: Literal["local", "spark"] | None = None
     _: KW_ONLY
     lake: Any = None
-    """Where a product with no ports is published."""
     layer: Text | None = None
     workdir: Address | None = None
-    """Holds what must outlive the process. The default is `DATARAFT_WORKDIR`, else `.dataraft`."""

@@ -3,7 +3,7 @@
 import inspect
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -32,16 +32,26 @@ def safe_name(text: str) -> str:
 Name = Annotated[str, AfterValidator(safe_name)]
 
 
+def check_input(name: str, value: Any) -> None:
+    """Raise `DefinitionError` unless the value is one of the seven kinds of input."""
+    if isinstance(value, io.IOBase):
+        raise DefinitionError(f"{name} is an open file. Give its path instead.")
+    if not is_input(value):
+        kinds = "a table, a path, a function, a source adapter, a product, a result or a release"
+        raise DefinitionError(f"{name} is a {type(value).__name__}, but an input is {kinds}.")
+
+
 def _source(value: Any) -> Any:
-    for name, item in value.items() if isinstance(value, Mapping) else [("the source", value)]:
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
+        check_input("the source", value)
+        return value
+    for name, item in value.items():
         if not isinstance(name, str):
             raise DefinitionError(f"The name of an input is text, unlike {name!r}.")
-        if isinstance(item, io.IOBase):
-            raise DefinitionError(f"{name} is an open file. Give its path instead.")
-        if value is not None and not is_input(item):
-            kinds = "a table, a path, a function, a source adapter, a product, a result or a release"
-            raise DefinitionError(f"{name} is a {type(item).__name__}, but an input is {kinds}.")
-    return (FrozenDict(value) or None) if isinstance(value, Mapping) else value
+        check_input(name, item)
+    return FrozenDict(value) or None
 
 
 def _step(value: Any) -> Any:
@@ -73,7 +83,9 @@ def _rule(value: Any) -> Rule | Reference:
 def _ports(value: Any) -> Any:
     if isinstance(value, list | tuple):
         raise DefinitionError("Give the ports names, as in {'lake': lake, 'warehouse': database}.")
-    return {} if value is None else value if isinstance(value, Mapping) else {"primary": value}
+    if value is None:
+        return {}
+    return value if isinstance(value, Mapping) else {"primary": value}
 
 
 def _port(value: Any) -> Output:
@@ -82,7 +94,26 @@ def _port(value: Any) -> Output:
 
 @definition
 class Product(Definition):
-    """A table that arrives again and again, is checked, and is then committed to its ports in order."""
+    """A table that arrives again and again, is checked, and is then committed to its ports in order.
+
+    Args:
+        id: The product's name, of letters, digits, `_`, `-` and `.`.
+        source: One input, or a dict of named ones. An input is a table, a path, a function, a source adapter,
+            a product, a result or a release. Without one, each run is given `data=`.
+        transform: One step or a list of them: an SQL query, a function of a table, or a `Transform`.
+        contract: The columns, types and key that every delivery must have.
+        rules: Further checks by name: a `Rule`, a `Reference`, or what `Rule` takes.
+        outputs: One port, or a dict of named ones in the order of their commits: an `Output`, a target or a path.
+        partition_by: `Daily(...)`, or a column. A delivery then replaces only its own partitions.
+        catalogs: Those that are told of each run.
+        code_version: Stands for the Python code, which `cache=True` cannot see.
+        execution: Where and on which engine it runs.
+        owner: Who answers for it.
+        description: What it holds.
+
+    Raises:
+        DefinitionError: With every mistake that was found.
+    """
 
     id: Name
     source: Annotated[Any, BeforeValidator(_source)] = None
@@ -144,6 +175,7 @@ class Product(Definition):
 
     @property
     def references(self) -> Mapping[str, Reference]:
+        """Those of the rules that refer to another table."""
         return {name: rule for name, rule in self.rules.items() if isinstance(rule, Reference)}
 
     @property
@@ -159,29 +191,39 @@ class Product(Definition):
 
     @property
     def keeps_releases(self) -> bool:
+        """Whether the first port's target keeps each delivery as a release. A bare path has no target yet."""
         return capabilities_of(self.primary).immutable
 
     @property
     def daily(self) -> Daily | None:
+        """The partitioning, if it is by business date."""
         return self.partition_by if isinstance(self.partition_by, Daily) else None
 
     @property
     def partition_column(self) -> str | None:
+        """The column whose values name the partitions, if there are any."""
         return self.partition_by.column if isinstance(self.partition_by, Daily) else self.partition_by
 
     def problems(self) -> Iterator[str]:
         found = [*self._flow_problems(), *self._rule_problems(), *self._partition_problems(), *self._port_problems()]
         return (f"Product {self.id}: {problem}" for problem in found)
 
+    def unknown_tables(self, inputs: Collection[str]) -> Iterator[str]:
+        """Yield a problem for each table that the transform's SQL names, but that these inputs do not give it."""
+        for number, step in enumerate(self.transform):
+            visible = dict.fromkeys(inputs)
+            if number > 0 or len(inputs) == 1:
+                visible["input"] = None
+            if isinstance(step, str):
+                yield from sql.unknown_tables(sql.query(step), visible)
+
     def _flow_problems(self) -> Iterator[str]:
         if len(self.inputs) > 1 and not self.transform:
             yield "several inputs need a transform that combines them."
         if len({str(name).casefold() for name in self.inputs}) < len(self.inputs):
             yield "two inputs have names that differ only by letter case."
-        for number, step in enumerate(self.transform):
-            if isinstance(step, str) and self.inputs:
-                visible = dict.fromkeys([*self.inputs, *(["input"] if number or len(self.inputs) == 1 else [])])
-                yield from sql.unknown_tables(sql.query(step), visible)
+        if self.inputs:
+            yield from self.unknown_tables(self.inputs)
         if any(not hasattr(catalog, "publish") for catalog in self.catalogs):
             yield "a catalog needs a publish(record) method."
 

@@ -1,13 +1,13 @@
 """What an adapter implements. An extension is an ordinary class with one of these methods, and registers nothing.
 
-Any adapter may also have `validate()` (no I/O; raises on a mistake), `describe()` (JSON-ready, no secrets),
-`address(context)` (where the data lives, no secrets) and `capabilities`.
+The optional members, and what stands in for each where it is absent, are those of `plan/adapter.py`.
 """
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import date
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -19,7 +19,7 @@ from dataraft_core.errors import DefinitionError
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What an adapter claims. `dataraft_core.testing` proves each claim."""
+    """What an adapter claims, as its attribute `capabilities`. `check_adapter` proves each claim."""
 
     read: bool = False
     write: bool = False
@@ -28,7 +28,7 @@ class Capabilities:
     transactions: bool = False
     """It commits the run id with the data, and answers `committed(context)`."""
     immutable: bool = False
-    """It keeps each delivery as a release, and has `release(product_id, id=None)`."""
+    """It keeps each delivery as a release, and has `release` and `releases`."""
     idempotent: bool = False
     """Writing a delivery twice leaves the same rows as writing it once."""
     partitions: bool = False
@@ -57,19 +57,32 @@ class Context:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The checks, inputs and waivers behind the delivery, as JSON-ready data to store with it."""
     overtaken: bool = False
-    """A later delivery has already reached this port, so a merging target must not overwrite what it holds."""
+    """A later delivery has already reached this port. A target that merges must then not overwrite what it holds."""
     scratch: Any = None
     """Room for a source's snapshot, which lasts as long as the result."""
     first_port: bool = False
     """The target is the product's first port."""
+    strict_ports_follow: bool = False
+    """The target is the first port, and a later one takes deliveries strictly in order."""
 
     @property
     def columns(self) -> Mapping[str, Column]:
         """The contract's columns. Empty without a contract."""
         return self.contract.columns if self.contract else {}
 
-    def at_port(self, ports: Iterable[str], name: str) -> "Context":
-        return replace(self, first_port=name == next(iter(ports)))
+
+@dataclass(frozen=True)
+class LoggedDelivery:
+    """An entry in the log that a first port keeps of its deliveries."""
+
+    position: int
+    run_id: str
+    committed_at: datetime
+    business_date: str | None
+    partitions: Sequence[str] | None
+    """The `partition_key` of those that it replaced."""
+    unsettled: bool
+    """Its run has yet to reach a port that takes deliveries strictly in order."""
 
 
 class Rows(Protocol):
@@ -84,9 +97,27 @@ class Rows(Protocol):
     def to_pandas(self) -> Any: ...
 
 
+class EarlierRun(ABC):
+    """A result, as the input of another run."""
+
+    @abstractmethod
+    def checked(self) -> Rows:
+        """Return the rows that passed its gate."""
+
+    @abstractmethod
+    def describe_as_input(self) -> dict[str, Any]:
+        """Say which run it is, and where its rows are."""
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """One finding of a `QualityCheck`: about the rows at the positions `failing_rows`, or about the whole table."""
+    """One finding of a `QualityCheck`.
+
+    Attributes:
+        name: What was checked.
+        passed: Whether it held.
+        failing_rows: The positions of the rows that broke it. Without them, a failure is about the whole table.
+    """
 
     name: str
     passed: bool
@@ -95,24 +126,31 @@ class Verdict:
 
 @runtime_checkable
 class Source(Protocol):
+    """Where a product's rows come from."""
+
     def read(self, context: Context) -> Any:
-        """A table or an iterable of batches. Raise `FileNotFoundError` if the data has not arrived."""
+        """Return a table or an iterable of batches. Raise `FileNotFoundError` if the data has not arrived."""
 
 
 @runtime_checkable
 class Transform(Protocol):
+    """A step between the inputs and the gate."""
+
     def apply(self, inputs: Mapping[str, Rows], context: Context) -> Any:
-        """A table or an iterable of batches. A lone input, or the previous step, is named `input`."""
+        """Return a table or an iterable of batches. A lone input, or the previous step, is named `input`."""
 
 
 @runtime_checkable
 class QualityCheck(Protocol):
-    def evaluate(self, delivery: Rows, context: Context) -> Iterable[Verdict]: ...
+    """Another validator, used as a rule."""
+
+    def evaluate(self, delivery: Rows, context: Context) -> Iterable[Verdict]:
+        """Return at least one verdict on the delivery."""
 
 
 @runtime_checkable
 class Target(Protocol):
-    """May also have `committed(context)`: whether this run's write landed, as True or as the dict it returned."""
+    """Where a port's rows go."""
 
     def write(self, delivery: Any, context: Context) -> Mapping[str, Any] | None:
         """Commit all of the rows or none, raising on failure. Returns JSON-ready details with no secrets."""
@@ -120,12 +158,16 @@ class Target(Protocol):
 
 @runtime_checkable
 class TransactionalTarget(Protocol):
+    """A target that owns its transaction. It can only be the first port."""
+
     def execute(self, prepare: Callable[[], Rows], context: Context) -> Mapping[str, Any] | None:
         """Open a transaction, write what `prepare()` returns, and commit."""
 
 
 @runtime_checkable
 class Catalog(Protocol):
+    """A service that is told of each run. Its failure only warns."""
+
     def publish(self, record: Mapping[str, Any]) -> None:
         """Announce a run, given its evidence record."""
 
@@ -147,7 +189,7 @@ def is_path(value: Any) -> bool:
 
 
 def is_input(value: Any) -> bool:
-    """Products and results are recognised by a field, since they are defined above this module."""
+    """Return whether it is one of the seven kinds of input. A product is defined above, so a field gives it away."""
     if isinstance(value, Definition) and hasattr(value, "outputs"):
         return True
     return is_table(value) or is_path(value) or callable(value) or hasattr(value, "read") or hasattr(value, "collect")

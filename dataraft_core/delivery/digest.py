@@ -25,6 +25,11 @@ def delivery_digest(product: str, business_date: Any, contents: Mapping[str, str
     return digest_of(product, business_date, contents)
 
 
+def partition_key(value: Any) -> str:
+    """Return a short hash that stands for a partition's value."""
+    return digest_of(value)[:16]
+
+
 def files_digest(sha256s: Iterable[str], selection: Mapping[str, Any]) -> str:
     """Hash the bytes of some files together with all that selects or reads them."""
     if selection:

@@ -1,1 +1,1 @@
-"""The one executor: plan, acquire, transform, gate, commit, record. It knows adapters only by protocol."""
+"""The executor, which joins plan, prepare and commit, and what it reports: events, results and evidence."""

@@ -1,168 +1,83 @@
-"""What a run did."""
+"""What a run did, as its caller sees it."""
 
-import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import date, datetime
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from dataraft_core.definition import sla
-from dataraft_core.definition.check import Check
-from dataraft_core.definition.product import Product
-from dataraft_core.definition.release import Release
-from dataraft_core.definition.sla import SlaVerdict
+from dataraft_core.definition.protocols import EarlierRun
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.display.printed import Printed
-from dataraft_core.errors import ContractError, DataRaftError, QualityError, UnfitError, wrap
-from dataraft_core.execution.recalled import Recalled
+from dataraft_core.errors import DataRaftError
+from dataraft_core.execution.rejects import StoredRejects
+from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.findings import Findings
 
-Status = Literal["running", "completed", "published", "cached", "blocked", "missing", "error"]
-PortStatus = Literal["pending", "published", "failed", "unknown", "superseded"]
 
+class Result(RunState, Printed, EarlierRun):
+    """A read-only view of one run. It prints as a report, and can be another product's input.
 
-@dataclass(frozen=True)
-class Receipt:
-    """One port's outcome. `details` is what its target reported, and `message` says why it is not published."""
-
-    port: str
-    status: PortStatus = "pending"
-    committed_at: datetime | None = None
-    sla: SlaVerdict | None = None
-    address: str | None = None
-    details: Mapping[str, Any] = field(default_factory=dict)
-    message: str = ""
-
-    @property
-    def finished(self) -> bool:
-        return self.status in ("published", "superseded")
-
-
-@dataclass(eq=False, repr=False)
-class Result(Printed):
-    """The executor fills this in as the run goes; `status` is `running` only until the run returns."""
-
-    definition: Product
-    run_id: str
-    business_date: date | None = None
-    engine: str = "local"
-    status: Status = "running"
-    started_at: datetime = field(default_factory=lambda: sla.now())
-    finished_at: datetime | None = None
-    lifecycle: list[tuple[str, datetime]] = field(default_factory=list)
-    """Each state that the run went through, and when it entered it."""
-    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """What was read, by input name, and as `reference:<rule>` for references."""
-    rows_read: int = 0
-    rows: int = 0
-    """The rows that the gate did not set aside."""
-    checks: Mapping[str, Check] = field(default_factory=dict)
-    waivers: list[dict[str, Any]] = field(default_factory=list)
-    ports: dict[str, Receipt] = field(default_factory=dict)
-    release: Release | None = None
-    upstream: dict[str, "Result"] = field(default_factory=dict)
-    reject_file: str | None = None
-    workdir: str | None = None
-    error: BaseException | None = None
-    """What went wrong. An adapter's own exception is kept here unchanged."""
-    failure: DataRaftError | None = None
-    """What `raise_for_status` raises. Its message is safe to log."""
-    findings: Findings | None = None
-    delivery: Delivery | None = None
-    identify: Callable[[], str] | None = None
-
-    @property
-    def product(self) -> str:
-        return self.definition.id
-
-    @property
-    def ok(self) -> bool:
-        return self.status in ("completed", "published", "cached")
-
-    @property
-    def unfinished(self) -> bool:
-        """Whether the rows are kept for ports that lack them. Those that the first port can never take are not."""
-        waiting = [name for name, receipt in self.ports.items() if not receipt.finished]
-        return bool(waiting) and not (
-            isinstance(self.error, UnfitError) and waiting[0] == next(iter(self.definition.outputs))
-        )
-
-    @functools.cached_property
-    def digest(self) -> str | None:
-        """Identifies the delivery: the product, the business date and the content of the inputs."""
-        return self.identify() if self.identify else None
-
-    @property
-    def validation(self) -> Literal["passed", "warning", "failed", "unvalidated"]:
-        if self.status == "blocked" or any(check.blocks for check in self.checks.values()):
-            return "failed"
-        if not self.checks or not self.definition.contract:
-            return "warning" if self.waivers else "unvalidated"
-        return "passed" if all(check.status == "passed" for check in self.checks.values()) else "warning"
-
-    @property
-    def rule_errors(self) -> dict[str, Exception]:
-        """What each rule in `error` raised. Those of upstream products are named `<product>/<rule>`."""
-        found = dict(self.findings.errors) if self.findings else {}
-        for product, result in self.upstream.items():
-            found |= {
-                f"{product}/{name}": error
-                for name, error in (result.findings.errors if result.findings else {}).items()
-            }
-        return found
+    Attributes:
+        run_id: Names the run in evidence, in releases and to `retry_ports`.
+        status: `completed`, `published`, `cached`, `blocked`, `missing` or `error`. In an `Event`, also `running`.
+        checks: Each check's verdict, by name.
+        ports: Each port's receipt, by name.
+        unfinished: Whether the rows are kept for ports that lack them.
+        release: The release that the first port made, if it keeps releases.
+        upstream: The results of the upstream products that ran, by id.
+        reject_file: The Parquet file of the rows that blocked the run or were set aside.
+        lifecycle: Each state that the run entered, and when.
+        error: What went wrong. An adapter's own exception is kept here unchanged.
+        failure: What `raise_for_status` raises. Its message is safe to log.
+    """
 
     def collect(self) -> pa.Table:
-        """The rows that passed the gate. Raises the run's error if none did."""
+        """Return the rows that passed the gate. Raises the run's error if none did."""
         return self.checked().collect()
 
     def to_pandas(self) -> Any:
+        """Return the rows that passed the gate, as a pandas frame. Raises the run's error if none did."""
         return self.checked().to_pandas()
 
     def checked(self) -> Delivery:
+        """Return the rows that passed the gate, without loading them. Raises the run's error if none did."""
         if self.delivery is None:
             self.raise_for_status()
             raise DataRaftError(f"Run {self.run_id} no longer holds its rows. Read them from one of its ports.")
         return self.delivery
 
     def failing_rows(self, name: str | None = None) -> pa.Table:
-        """Every row that broke the named check or, with no name, a check that failed or quarantined."""
-        return self._findings().failing_rows(name)
+        """Return the rows that broke a check, each with its place in the delivery and all checks that it broke.
+
+        Args:
+            name: The check. By default, every check that failed or set rows aside.
+
+        Raises:
+            DefinitionError: There is no such check.
+        """
+        return self._rejects().failing_rows(name)
 
     def quarantined(self) -> pa.Table:
-        return self._findings().quarantined()
+        """Return the rows that the gate set aside."""
+        return self._rejects().quarantined()
 
     def raise_for_status(self) -> None:
+        """Raise the run's error, if it was blocked, missing or in error."""
         if self.failure:
             raise self.failure
 
-    def fail(self, status: Status, failure: DataRaftError, cause: BaseException | None = None) -> None:
-        self.status, self.failure, self.error, failure.result = status, failure, cause or failure, self
+    def describe_as_input(self) -> dict[str, Any]:
+        described = {"kind": "result", "product": self.product, "run_id": self.run_id}
+        if self.release:
+            return described | self.release.describe()
+        return described | {"address": next((receipt.address for receipt in self.ports.values()), None)}
 
-    def fail_with(self, kind: type[DataRaftError], doing: str, cause: BaseException, status: Status = "error") -> None:
-        self.fail(status, wrap(kind, f"{self.title} {doing}", cause), cause)
-
-    def block(self) -> None:
-        broken = [check for check in self.checks.values() if check.blocks]
-        kind = QualityError if all(check.name in self.definition.rules for check in broken) else ContractError
-        lines = [f"{self.title} is blocked, and nothing was published."]
-        lines += [f"- {check.name}: {_count(check)}{check.message}" for check in broken[:20]]
-        lines += [f"- and {len(broken) - 20} more checks"] * (len(broken) > 20)
-        lines += [f"The failing rows are in {self.reject_file}"] * bool(self.reject_file)
-        self.delivery = None
-        self.fail("blocked", kind("\n".join(lines)))
-
-    @property
-    def title(self) -> str:
-        return f"{self.product} for {self.business_date}" if self.business_date else self.product
-
-    def _findings(self) -> Findings | Recalled:
+    def _rejects(self) -> Findings | StoredRejects:
         if self.findings:
             return self.findings
         if self.delivery is None and self.reject_file and self.ok:
             raise DataRaftError(f"Run {self.run_id} holds no rows now. The failing ones are in {self.reject_file}")
-        return Recalled(self.checks, self.checked(), self.reject_file)
+        return StoredRejects(self.checks, self.checked(), self.reject_file)
 
     def __rich__(self) -> Any:
         from dataraft_core.execution.report import renderable
@@ -170,5 +85,19 @@ class Result(Printed):
         return renderable(self)
 
 
-def _count(check: Check) -> str:
-    return f"{check.failed:,} of {check.total:,} rows break: " if check.total > 1 and check.name != "schema" else ""
+State = Literal["reading", "transforming", "checking", "checked", "publishing", "committed", "finished"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """A run has entered a state. The last event of a call is the `finished` of the product that was asked for.
+
+    Attributes:
+        result: The run as it stands. It may be that of an upstream product, or an earlier one that a port waited for.
+        state: `reading`, `transforming`, `checking`, `checked`, `publishing`, `committed` or `finished`.
+        port: The port, for `publishing` and `committed`.
+    """
+
+    result: Result
+    state: State
+    port: str | None = None

@@ -5,15 +5,15 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
+from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.definition import sla
 from dataraft_core.errors import LakeError, wrap
-from dataraft_core.execution.prune import Cleaning, prune_workdir
 from dataraft_core.lake import pins, uniqueness
 from dataraft_core.lake.history import History
 from dataraft_core.lake.table import Table, log_entry, run_of
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.lease import confirm_locks
-from dataraft_core.storage.workdir import Workdir
+from dataraft_core.storage.workdir import SharedWorkdir, Workdir
 
 _UNFINISHED_BY_DELTALAKE = re.compile(r"(\d{20})\..*#\d+")
 """On a disk, deltalake writes a file of the log under such a name first."""
@@ -50,6 +50,7 @@ def clean(table: Table, keep: int, older_than: timedelta, workdir: Workdir, outc
         runs_in_use = {*pinned, *_runs_behind(history, history.records.keys() - expired, needed)}
     else:
         before, runs_in_use = None, set(pinned)
+    prune_workdir(SharedWorkdir(table.private), table.product, before, runs_in_use, outcome)
     for address in sorted({workdir.root.address, *history.workdirs}):
         prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome)
 

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from dataraft_core.commit.prune import Cleaning
 from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
@@ -12,7 +13,6 @@ from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, choices
-from dataraft_core.execution.prune import Cleaning
 from dataraft_core.lake import evolution, pins
 from dataraft_core.lake.clean import clean
 from dataraft_core.lake.release import LakeRelease
@@ -38,6 +38,7 @@ class Lake(Definition):
     capabilities: ClassVar = Capabilities(
         read=True, write=True, lazy=True, transactions=True, immutable=True, idempotent=True, partitions=True
     )
+    is_lake: ClassVar = True
 
     @property
     def folder(self) -> Folder:
@@ -114,6 +115,8 @@ class Lake(Definition):
     def preflight(self, delivery: Delivery, context: Context) -> None:
         evolution.table_columns(delivery.schema, context, {})
         table = self.table(context.product)
+        if table.head() >= 0:
+            table.refuse_foreign()
         if not (record := table.current()):
             return
         release, replaced = LakeRelease.of(table, record), context.partitions
@@ -148,8 +151,9 @@ class Lake(Definition):
         """The run is over, so its release needs no more protection from `clean`."""
         pins.unpin(self.table(context.product), pins.run_pin(context.run_id), context.run_id)
 
-    def ledger_folder(self, product_id: str) -> Folder:
-        return self.table(product_id).private / "ledger"
+    def state_folder(self, product_id: str) -> Folder:
+        """Return the folder of the product's journals and ledger, with which any process can finish its runs."""
+        return self.table(product_id).private
 
     def address(self, context: Context) -> str:
         return self.table(context.product).folder.address

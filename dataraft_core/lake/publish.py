@@ -53,10 +53,7 @@ def _opened(table: Table, columns: dict[str, str], context: Context) -> DeltaTab
             # Another writer may have come first.
             if table.head() < 0:
                 raise
-    if not table.is_ours:
-        raise LakeError(
-            f"{table.folder.address} is a Delta table that DataRaft did not create. Use another id or layer."
-        )
+    table.refuse_foreign()
     delta = table.open()
     if delta.version() < head:
         raise table.damaged(f"lacks version {delta.version() + 1}")

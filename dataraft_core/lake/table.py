@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataraft_core.errors import DataRaftError, LakeError
+from dataraft_core.errors import DataRaftError, LakeError, UnfitForLakeError
 from dataraft_core.storage.failures import is_store_failure, store_error
 from dataraft_core.storage.folder import Folder, check_format
 
@@ -55,6 +55,13 @@ class Table:
         if self.log.file(log_entry(0)):
             return "dataraft_table" in self._commit_info(0)
         return self._latest_known() > 0 or self._has_data_files()
+
+    def refuse_foreign(self) -> None:
+        """Raise unless DataRaft created the table, which must exist."""
+        if not self.is_ours:
+            raise UnfitForLakeError(
+                f"{self.folder.address} is a Delta table that DataRaft did not create. Use another id or layer."
+            )
 
     def head(self) -> int:
         """The latest version, or -1 if there is no table. Raises if there are signs of a later one that is lost."""

@@ -15,8 +15,8 @@ from dataraft_core.definition.sla import as_date
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.display.printed import Printed
+from dataraft_core.display.text import SHOWN_ROWS, grid, plain
 from dataraft_core.errors import MetricError, choices
-from dataraft_core.execution.report import SHOWN_ROWS, grid, plain
 from dataraft_core.metrics.gaps import Span, count_days, each_day, missing_spans
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.selection import Selection, spelled

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from dataraft_core.definition import sla
 from dataraft_core.display.printed import Printed
+from dataraft_core.display.text import grid, plain
 from dataraft_core.errors import ConflictError, LakeError, MetricError, MissingSourceError, NoReleaseError, wrap
-from dataraft_core.execution.report import grid, plain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics import record

@@ -9,8 +9,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dataraft_core.display.printed import Printed
+from dataraft_core.display.text import grid, plain
 from dataraft_core.errors import explain
-from dataraft_core.execution.report import grid, plain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics import record
 from dataraft_core.metrics.measure import measure_selection

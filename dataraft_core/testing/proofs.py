@@ -11,6 +11,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_stream, as_table
 from dataraft_core.errors import MissingSourceError
+from dataraft_core.plan.adapter import Port
 from dataraft_core.testing.trial import CONTRACT, DAY, PRODUCT, Trial, expect, expect_rows, sample
 
 FIRST, SECOND, BOTH = sample(range(5)), sample(range(5, 8)), sample(range(8))
@@ -18,14 +19,19 @@ MANY_ROWS = 300_000
 
 
 def definition(trial: Trial) -> None:
-    adapter, claims = trial.adapter, trial.claims
+    port, claims, context = trial.port, trial.claims, trial.context()
     expect(claims.read or claims.write, "it claims neither read nor write. Give it capabilities = Capabilities(...)")
     before = sorted(trial.folder.rglob("*"))
-    if hasattr(adapter, "validate"):
-        adapter.validate()
-    if hasattr(adapter, "describe"):
-        json.dumps(dict(adapter.describe()), default=str)
+    for problem in port.problems():
+        raise AssertionError(problem)
+    json.dumps(port.describe(), default=str)
     expect(sorted(trial.folder.rglob("*")) == before, "validate() or describe() made a file")
+    for member in ("address", "addresses"):
+        expect(port.has(member) or not hasattr(port.raw, member), f"{member} must be a method that takes the context")
+    expect(port.places(context) == port.places(trial.context()), "its address differs from one run to the next")
+    if claims.write:
+        for problem in port.port_problems(context):
+            raise AssertionError(problem)
 
 
 def read(trial: Trial) -> None:
@@ -40,6 +46,8 @@ def read(trial: Trial) -> None:
 def write(trial: Trial) -> None:
     trial.publish(FIRST)
     trial.expect_held(FIRST, "after a write")
+    trial.port.preflight(Delivery.of(SECOND), trial.context())
+    trial.expect_held(FIRST, "after preflight(), which must change nothing")
     trial.send(SECOND.select(SECOND.column_names[::-1]), trial.context())
     held = trial.held()
     expect_rows(held.filter(pc.field("id") >= 5), SECOND, "after a write with the columns in another order")
@@ -58,37 +66,46 @@ def lazy(trial: Trial) -> None:
     expect(max(sizes) < MANY_ROWS, f"it gives all {MANY_ROWS} rows in one batch")
 
 
-def transactions(trial: Trial) -> None:
-    def landed(run_id: str) -> bool:
-        answer = trial.anew().committed(trial.context(run_id))
-        return answer is not None and answer is not False
-
-    expect(hasattr(trial.adapter, "committed"), "it has no committed(context)")
-    expect(not landed("first"), "committed() is true before any write")
+def committed(trial: Trial) -> None:
+    expect(trial.port.can_confirm, "it has no committed(context)")
+    expect(not _landed(trial, "first"), "committed() is true before any write")
     trial.send(FIRST, trial.context("first"))
-    expect(landed("first"), "committed() does not know of a write that another instance made")
-    expect(not landed("second"), "committed() is true for a run that has not written")
+    expect(_landed(trial, "first"), "committed() does not know of a write that another instance made")
+    expect(not _landed(trial, "second"), "committed() is true for a run that has not written")
     trial.send_half([8, 9], trial.context("second"))
-    expect(not landed("second"), "committed() is true after a failed write")
+    expect(not _landed(trial, "second"), "committed() is true after a failed write")
+
+
+def transactions(trial: Trial) -> None:
+    committed(trial)
     trial.send(SECOND, trial.context("second"))
-    expect(landed("first") and landed("second"), "committed() forgets a run once another has written")
+    expect(_landed(trial, "first") and _landed(trial, "second"), "committed() forgets a run once another has written")
 
 
 def immutable(trial: Trial) -> None:
-    expect(hasattr(trial.adapter, "release"), "it has no release(product_id, id=None)")
+    expect(trial.port.has("release"), "it has no release(product_id, id=None)")
+    expect(trial.port.has("releases"), "it has no releases(product_id, after=0), which release_sensor needs")
+    expect(not trial.port.releases(), "releases() is not empty before the first write")
     try:
         trial.adapter.release(PRODUCT)
     except MissingSourceError:
         pass
     else:
         raise AssertionError("release() does not raise NoReleaseError before the first write")
-    old, new = trial.publish(FIRST).release, trial.publish(SECOND).release
+    first = trial.publish(FIRST)
+    old, new, provenance = first.release, trial.publish(SECOND).release, first.record.describe()
     if not old or not new or old.id == new.id:
         raise AssertionError("each write must return a new id as 'release'")
     expect(trial.anew().release(PRODUCT).id == new.id, "the current release is not the latest")
     for release in (old, trial.anew().release(PRODUCT, old.id)):
         expect_rows(release.collect(), FIRST, "in an earlier release")
-        expect("checks" in release.provenance, "a release does not keep context.provenance")
+        kept = {*provenance, "sequence"} <= release.provenance.keys()
+        expect(
+            kept and release.provenance["digest"] == provenance["digest"], "a release does not keep context.provenance"
+        )
+        expect((release.product, release.run_id) == (PRODUCT, first.run_id), "a release names another product or run")
+    listed = [[release.id for release in trial.anew().releases(PRODUCT, after=after)] for after in (0, old.version)]
+    expect(listed == [[old.id, new.id], [new.id]], "releases() must list those of a later version, oldest first")
 
 
 def idempotent(trial: Trial) -> None:
@@ -142,3 +159,7 @@ def borrowed_connection(trial: Trial) -> None:
     if trial.claims.write:
         trial.send_half([8, 9], trial.context())
         expect_open("a failed write")
+
+
+def _landed(trial: Trial, run_id: str) -> bool:
+    return Port(trial.anew(), "primary", PRODUCT).committed(trial.context(run_id)) is not None

@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from dataraft_core.definition.protocols import Capabilities, Context, capabilities_of
+from dataraft_core.definition.protocols import Context
+from dataraft_core.plan.adapter import Port
 from dataraft_core.testing import proofs
-from dataraft_core.testing.trial import Trial
+from dataraft_core.testing.trial import PRODUCT, Trial
 
 
 class ConformanceError(AssertionError):
@@ -31,12 +32,20 @@ def check_adapter(
     read: Callable[[Any, Context], Any] | None = None,
     is_open: Callable[[Any], object] | None = None,
 ) -> list[str]:
-    """The names of the proofs that the adapter passed. Raises `ConformanceError` with all that it failed.
+    """Prove what an adapter claims, and each optional member that a run would use.
 
-    `make(folder)` gives an adapter. A new folder stands for empty storage, and the same folder for the same storage,
-    as another process would see it. An adapter that only reads needs `fill(adapter, table)` to put rows where it finds
-    them, and one that only writes needs `read(adapter, context)` to get them back. For one that borrows a connection,
-    `is_open(adapter)` tells whether that still works.
+    Args:
+        make: Gives an adapter for a folder. A new folder stands for empty storage, and the same folder for the same
+            storage, as another process would see it.
+        fill: For an adapter that only reads: `fill(adapter, table)` puts rows where it finds them.
+        read: For one that only writes: `read(adapter, context)` gets the rows back.
+        is_open: For one that borrows a connection: `is_open(adapter)` tells whether that still works.
+
+    Returns:
+        The names of the proofs that it passed.
+
+    Raises:
+        ConformanceError: An `AssertionError` with every proof that it failed.
     """
     passed, failures = [], {}
     with tempfile.TemporaryDirectory(prefix="dataraft-conformance-", ignore_cleanup_errors=True) as root:
@@ -45,7 +54,7 @@ def check_adapter(
             return Trial(make, Path(tempfile.mkdtemp(dir=root)), fill, read, is_open)
 
         adapter = trial().adapter
-        for name, proof in _proofs(capabilities_of(adapter), borrows=is_open is not None):
+        for name, proof in _proofs(Port(adapter, "primary", PRODUCT), borrows=is_open is not None):
             try:
                 proof(trial())
                 passed.append(name)
@@ -56,9 +65,13 @@ def check_adapter(
     return passed
 
 
-def _proofs(claims: Capabilities, borrows: bool) -> Iterator[tuple[str, Callable[[Trial], None]]]:
+def _proofs(port: Port, borrows: bool) -> Iterator[tuple[str, Callable[[Trial], None]]]:
+    claims = port.capabilities
     yield "definition", proofs.definition
     yield from ((name, getattr(proofs, name)) for name, claimed in vars(claims).items() if claimed)
+    if port.can_confirm and claims.write and not claims.transactions:
+        # A retry believes `committed`, whatever is claimed.
+        yield "committed", proofs.committed
     if claims.write:
         yield "blocked input", proofs.blocked_input
         yield "failed write", proofs.failed_write

@@ -18,6 +18,7 @@ from dataraft_core.definition.protocols import Capabilities, Context, capabiliti
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Loader
 from dataraft_core.execution.result import Result
+from dataraft_core.plan.adapter import Port
 
 PRODUCT = "conformance"
 DAY = date(2026, 5, 4)
@@ -64,6 +65,11 @@ class Trial:
     def claims(self) -> Capabilities:
         return capabilities_of(self.adapter)
 
+    @property
+    def port(self) -> Port:
+        """The adapter as a run uses it."""
+        return Port(self.adapter, "primary", PRODUCT)
+
     def anew(self) -> Any:
         """An adapter to the same storage that remembers nothing."""
         return self.make(self.folder)
@@ -92,10 +98,7 @@ class Trial:
 
     def send(self, rows: pa.Table | Delivery, context: Context) -> Any:
         """One call of the adapter, as a retry makes it."""
-        delivery = Delivery.of(rows)
-        if hasattr(self.adapter, "execute"):
-            return self.adapter.execute(lambda: delivery, context)
-        return self.adapter.write(delivery, context)
+        return self.port.write(Delivery.of(rows), context)
 
     def send_half(self, ids: Sequence[int], context: Context) -> None:
         """A delivery that cannot be read past its first rows."""

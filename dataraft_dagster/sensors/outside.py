@@ -5,17 +5,15 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core.definition.product import Product
-from dataraft_core.definition.release import Release
-from dataraft_core.execution.cache import restore
-from dataraft_core.execution.journal import Journal, unfinished_ids
-from dataraft_core.execution.result import Result
-from dataraft_dagster.checks import check_groups, gate_outcome
-from dataraft_dagster.metadata import recorded, release_metadata
-from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.runs import DAGSTER_RUN
-from dataraft_dagster.sensors.instance import Evaluations
-from dataraft_dagster.translator import DagsterDataRaftTranslator
+from dataraft_core import Product, Release
+from dataraft_core.api.orchestration import Hosted, Record
+from dataraft_dagster.internals import data_version_tags
+from dataraft_dagster.sensors.evaluations import Evaluations
+from dataraft_dagster.specs.checks import check_groups
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+from dataraft_dagster.step.ancestry import DAGSTER_RUN
+from dataraft_dagster.step.metadata import recorded, release_metadata
+from dataraft_dagster.step.outcomes import gate_outcome
 
 Unfinished = dict[str, dict[str, list[str]]]
 """By product and run id, the ports already reported of a publication that has more to write."""
@@ -23,40 +21,39 @@ Unfinished = dict[str, dict[str, list[str]]]
 
 def made_outside(
     context: dg.SensorEvaluationContext,
-    product: Product,
+    hosted: Hosted,
     releases: Sequence[Release],
     unfinished: Unfinished,
-    resource: DataRaftResource,
     keys: DagsterDataRaftTranslator,
 ) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
     """A release comes with its own checks, lest an earlier one's stand for it. Later ports follow as they commit."""
+    product = hosted.product
     reported, evaluations = unfinished.pop(product.id, {}), Evaluations(context)
     for release in releases:
-        if DAGSTER_RUN not in release.provenance:
+        record, key = Record.of(release.provenance), keys.key_of(product)
+        if DAGSTER_RUN not in record.notes:
             reported[release.run_id] = []
-            key, day = keys.key_of(product), release.provenance["business_date"] if product.daily else None
-            yield _materialization(key, release_metadata(release), day)
-            result = Result(product, release.run_id)
-            restore(result, release.provenance)
+            yield _materialization(key, release_metadata(release), _partition(product, record))
             for group in check_groups(product):
-                yield evaluations.new(key, day, gate_outcome(group, result, show_values=False))
+                yield evaluations.new(key, _partition(product, record), gate_outcome(group, record.checks))
 
     for run_id, ports in reported.items():
-        workdir = resource.settings(product).workdir
-        # Asked first, so that a run which ends meanwhile is looked at once more.
-        if run_id in unfinished_ids(workdir, product.id):
-            unfinished.setdefault(product.id, {})[run_id] = ports
-        if not (journal := Journal.load(workdir, product.id, run_id)):
+        if not (found := hosted.publication(run_id)):
             continue
-        details = {"release": journal.ports[journal.port_order[0]].details.get("release")}
-        details |= recorded(journal.provenance, "rollback", "waivers")
-        day = journal.provenance["business_date"] if product.daily else None
+        if found.unfinished:
+            unfinished.setdefault(product.id, {})[run_id] = ports
+        details = {"release": found.release_id, **recorded(found.record.provenance(), "rollback", "waivers")}
         for port in list(product.outputs)[1:]:
-            if port not in ports and port in journal.ports and journal.ports[port].status == "published":
+            if port not in ports and found.ports.get(port) == "published":
                 ports.append(port)
-                yield _materialization(keys.key_of(product, port), details, day)
+                yield _materialization(keys.key_of(product, port), details, _partition(product, found.record))
+
+
+def _partition(product: Product, record: Record) -> str | None:
+    return str(record.business_date) if product.daily else None
 
 
 def _materialization(key: dg.AssetKey, details: dict[str, Any], day: str | None) -> dg.AssetMaterialization:
-    tags = {"dagster/data_version": details["release"], "dagster/data_version_is_user_provided": "true"}
-    return dg.AssetMaterialization(key, "Published outside Dagster.", details, day, tags)
+    return dg.AssetMaterialization(
+        key, "Published outside Dagster.", details, day, data_version_tags(details["release"])
+    )

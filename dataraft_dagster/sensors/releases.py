@@ -7,15 +7,14 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core.definition.frozen import one_or_many
-from dataraft_core.definition.product import Product
-from dataraft_core.definition.release import Release
-from dataraft_dagster.names import plain_name
-from dataraft_dagster.releases import release_tag
+from dataraft_core import Product, Release
+from dataraft_core.api.orchestration import Hosted, frozen
+from dataraft_dagster.internals import has_queued_run
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.instance import has_queued_run
 from dataraft_dagster.sensors.outside import Unfinished, made_outside
-from dataraft_dagster.translator import DagsterDataRaftTranslator
+from dataraft_dagster.specs.names import plain_name
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+from dataraft_dagster.step.ancestry import release_tag
 
 RELEASES_A_TICK = 100
 
@@ -38,12 +37,18 @@ def release_sensor(
     translator: DagsterDataRaftTranslator | None = None,
     **options: Any,
 ) -> dg.SensorDefinition:
-    """Run `job` (a job or an asset selection) once for each release, bound to that release, from the first on.
+    """Return a sensor that runs a job once for each release, bound to that release, from the first on.
 
-    With `latest_only`, one run covers all that are new at a tick. With no job, the sensor reports releases that were
-    published outside Dagster as materializations, with their checks. Other options go to `dagster.sensor`.
+    Args:
+        products: One product or several.
+        job: A job or an asset selection. With none, the sensor reports releases that were published outside Dagster
+            as materializations, with their checks.
+        latest_only: Whether one run covers all releases that are new at a tick.
+        name: The sensor's name.
+        translator: That of the products' assets.
+        **options: Those of `dagster.sensor`.
     """
-    watched: Sequence[Product] = one_or_many(products)
+    watched: Sequence[Product] = frozen.one_or_many(products)
     keys = translator or DagsterDataRaftTranslator()
     name = name or plain_name(f"{watched[0].id}_releases" + (f"_to_{job.name}" if hasattr(job, "name") else ""))
     description = "Shows releases that were made outside Dagster." if job is None else "Runs after new releases."
@@ -58,35 +63,34 @@ def release_sensor(
         events: list[Any] = []
         for product in watched:
             with dataraft.redacting(product):
-                found = _releases_after(dataraft.prepared(product), state.seen.get(product.id))
+                hosted = dataraft.hosted(product)
+                found = _releases_after(hosted, state.seen.get(product.id))
                 found = found[-1:] if latest_only else found[: max(RELEASES_A_TICK - len(new), 0)]
                 if found:
                     new += found
                     state.seen[product.id] = (found[-1].version, found[-1].id)
                 if job is None:
-                    events += made_outside(context, product, found, state.unfinished, dataraft, keys)
+                    events += made_outside(context, hosted, found, state.unfinished, keys)
         cursor = json.dumps(asdict(state))
         if job is None:
             return dg.SensorResult(asset_events=events, cursor=cursor)
+        if not new:
+            return dg.SensorResult([], cursor=cursor, skip_reason="No new release.")
         if latest_only:
-            runs = [dg.RunRequest(run_key=" ".join(release.id for release in new))] if new else []
-        else:
-            runs = [_request(release, _is_partitioned(context, sensor)) for release in new]
-        return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else "No new release.")
+            return dg.SensorResult([dg.RunRequest(run_key=" ".join(release.id for release in new))], cursor=cursor)
+        return dg.SensorResult([_request(release, _is_partitioned(context, sensor)) for release in new], cursor=cursor)
 
     return sensor
 
 
-def _releases_after(product: Product, seen: tuple[int, str] | None) -> Sequence[Release]:
-    if not product.keeps_releases:
-        return ()
+def _releases_after(hosted: Hosted, seen: tuple[int, str] | None) -> Sequence[Release]:
     if seen:
         version, release_id = seen
-        found = product.primary.releases(product.id, after=version - 1)
+        found = hosted.releases(after=version - 1)
         # Otherwise the table was made anew, and its versions have started again.
         if found and (found[0].version > version or found[0].id == release_id):
             return [release for release in found if release.version > version]
-    return product.primary.releases(product.id)
+    return hosted.releases()
 
 
 def _request(release: Release, dated: bool) -> dg.RunRequest:

@@ -8,16 +8,14 @@ from typing import Any, Literal
 
 import dagster as dg
 
-from dataraft_core.api.records import sla_status
-from dataraft_core.definition import sla
-from dataraft_core.definition.frozen import one_or_many
-from dataraft_core.definition.product import Product
-from dataraft_core.errors import explain
-from dataraft_dagster.checks import SLA, sla_outcome
-from dataraft_dagster.metadata import RUN, STATUS
+from dataraft_core import Product
+from dataraft_core.api.orchestration import explain, frozen, sla
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.instance import Evaluations
-from dataraft_dagster.translator import DagsterDataRaftTranslator
+from dataraft_dagster.sensors.evaluations import Evaluations
+from dataraft_dagster.specs.checks import SLA
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+from dataraft_dagster.step.metadata import RUN, STATUS
+from dataraft_dagster.step.outcomes import sla_outcome
 
 FOLLOWED_FOR = timedelta(days=90)
 """How long a missing date is watched for a late arrival."""
@@ -26,7 +24,16 @@ _REMEMBERED = 200
 
 @dataclass(frozen=True)
 class Alert:
-    """`message` holds no cell value."""
+    """What `on_alert` is called with.
+
+    Attributes:
+        kind: `blocked` or `partial` for a run, and `late` or `missing` for a business date.
+        product: The product's id.
+        business_date: The date, if there is one.
+        message: What happened. It holds no cell value.
+        port: The port whose SLA was missed.
+        run_id: Dagster's, for an alert about a run.
+    """
 
     kind: Literal["blocked", "partial", "late", "missing"]
     product: str
@@ -34,7 +41,6 @@ class Alert:
     message: str
     port: str | None = None
     run_id: str | None = None
-    """Dagster's, for an alert about a run."""
 
 
 @dataclass
@@ -59,9 +65,14 @@ def sla_sensor(
     translator: DagsterDataRaftTranslator | None = None,
     **options: Any,
 ) -> dg.SensorDefinition:
-    """Turn the `sla` check red for a missing date, and call `on_alert` for each blocked, partial, late or missing one.
+    """Return a sensor that turns the `sla` check red for a missing date, and raises the alerts.
 
-    Only deadlines that pass after the sensor was first started count. An alert whose callback raises is sent again.
+    Args:
+        products: One product or several. Only deadlines that pass after the sensor was first started count.
+        on_alert: Called once for each blocked or partial run and each late or missing date, and again if it raises.
+        name: The sensor's name.
+        translator: That of the products' assets.
+        **options: Those of `dagster.sensor`.
     """
     keys = translator or DagsterDataRaftTranslator()
     description = "Turns the sla check red for a missing date, and raises the alerts."
@@ -71,7 +82,7 @@ def sla_sensor(
         now = sla.now()
         state = _State(**json.loads(context.cursor)) if context.cursor else _State(now.timestamp(), now.timestamp())
         tick = _Tick(context, dataraft, keys, state, now, Evaluations(context))
-        for product in one_or_many(products):
+        for product in frozen.one_or_many(products):
             if on_alert:
                 tick.watch_runs(product)
             with dataraft.redacting(product):
@@ -129,7 +140,7 @@ class _Tick:
                 yield day
 
     def _judge(self, product: Product, port: str, day: date, slot: str) -> None:
-        verdict = sla_status(product, day, execution=self.resource.execution_of(product))[port]
+        verdict = self.resource.hosted(product).standing(day)[port]
         spec, seen = self.keys.spec_of(product, port), self.state.missing.pop(slot, None)
         missing, outcome = verdict.status == "missing", sla_outcome(verdict)
         # A run reports its own date's standing, so a date that is still missing is shown again after it.

@@ -134,7 +134,7 @@ def test_only_a_check_that_passed_looks_green(server):
     )
 
 
-def test_a_retry_keeps_the_run_id_and_adds_the_port(server):
+def test_a_retry_is_a_run_of_its_own_so_that_nothing_follows_a_terminal_event(server):
     partner = Breakable(dr.Csv("out.csv"))
     product = orders(server, outputs={"lake": dr.Lake("lake"), "partner": partner})
     result = dr.run(product, stop_on_failure=False)
@@ -144,7 +144,10 @@ def test_a_retry_keeps_the_run_id_and_adds_the_port(server):
     assert kinds(server)[:4] == ["START", "FAIL", "START", "COMPLETE"]
     assert [len(event["outputs"]) for event in server.events[1:4:2]] == [1, 2]
     ids = [event["run"]["runId"] for event in server.events]
-    assert ids == [ids[0]] * 4 + [ids[4]] * 2 and ids[0] != ids[4]
+    assert ids[0::2] == ids[1::2]
+    assert len(set(ids)) == 3
+    for end in server.events[1:4:2]:
+        assert {"key": "run_id", "value": result.run_id, "source": "DATARAFT"} in end["run"]["facets"]["tags"]["tags"]
 
 
 def test_a_record_that_was_half_sent_is_resent_as_the_same_events(server, monkeypatch):

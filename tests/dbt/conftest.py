@@ -83,7 +83,7 @@ class Shop:
         return [bound["release"] for bound in self.read(model).inputs["input"]["built_from"]]
 
     def builds(self):
-        return sorted(Path(self.project.place.private.folder("builds").path()).glob("2*"))
+        return sorted(Path(self.project.place.private.folder("builds").address).glob("2*"))
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_from_product_to_model_to_product_to_metric(shop):
 
     with pytest.raises(dr.DefinitionError, match="no source 'raw.order'"):
         drd.build_dbt_assets(binding.replace(sources={"raw.order": shop.orders}))
-    assert len(list(Path(shop.project.place.private.folder("manifests").path()).glob("*/parsed"))) == 1
+    assert len(list(Path(shop.project.place.private.folder("manifests").address).glob("*/parsed"))) == 1
 
 
 def test_nothing_of_dbt_is_imported_until_assets_are_built():

@@ -8,7 +8,7 @@ from durability.children import held, in_children
 from support import statuses, table
 
 import dataraft_core as dr
-from dataraft_core.execution.journal import holding_run
+from dataraft_core.commit.journals import Journals
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import LockedError, locked
 from dataraft_core.storage.workdir import Workdir
@@ -143,7 +143,7 @@ def test_a_run_can_be_waited_for_while_its_folder_is_removed(folder, monkeypatch
     workdir, inside = Workdir(folder.address), set()
 
     def visit(number):
-        with holding_run(workdir, "p", "run"):
+        with Journals(workdir, "p").locked("run"):
             inside.add(number)
             time.sleep(0.001)
             alone = inside == {number}

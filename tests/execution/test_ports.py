@@ -98,6 +98,7 @@ def test_a_fresh_run_takes_over_a_delivery_that_was_never_appended(lake):
 @pytest.mark.parametrize("primary", ["lake", "first.parquet"])
 def test_a_late_retry_never_replaces_later_data_but_appends_land(primary):
     copy, feed = Breakable(dr.Csv("out.csv")), Recorder()
+    feed.capabilities = dr.Capabilities(write=True, appends=True)
     product = dr.Product("p", outputs={"primary": primary, "copy": copy, "feed": feed})
     old, copy.broken = failed_run(product, table(kg=[1])), False
     dr.run(product, table(kg=[2]))
@@ -190,7 +191,7 @@ def test_a_full_disk_at_any_write_gives_a_clear_error_and_leaves_the_last_releas
 def test_a_run_whose_end_could_not_be_recorded_is_finished_by_a_retry(monkeypatch):
     product = dr.Product("p", table(x=[1]), outputs=(target := Recorder()))
     with monkeypatch.context() as patch:
-        patch.setattr("dataraft_core.execution.journal.Journal.close", lambda journal: None)
+        patch.setattr("dataraft_core.commit.journal.Journal.close", lambda journal: None)
         run_id = dr.run(product).run_id
     assert statuses(dr.retry_ports(product, run_id)) == ["published"]
     assert (len(target.written), dr.unfinished_runs(product)) == (1, [])

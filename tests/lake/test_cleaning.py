@@ -88,15 +88,15 @@ def test_old_receipts_go_but_an_unfinished_run_and_a_draft_in_use_stay(lake):
     port = Breakable(dr.Csv("out.csv"), broken=False)
     product = dr.Product("p", outputs={"lake": lake, "copy": port})
     old, recent = (dr.run(product, table(kg=[kg])).run_id for kg in (1, 2))
-    os.utime(f".dataraft/finished/p/{old}.json", (0, 0))
+    os.utime(f"lake/products/p/_dataraft/finished/p/{old}.json", (0, 0))
     port.broken = True
     waiting = dr.run(product, table(kg=[3]), stop_on_failure=False)
     dr.run(product.replace(outputs=lake), table(kg=[4]))
     with disk.draft(Path("lake/products/p"), private=False) as draft:
         dr.clean(product, keep=1, apply=True)
         assert draft.exists()
-    assert not Path(f".dataraft/finished/p/{old}.json").exists()
-    assert Path(f".dataraft/finished/p/{recent}.json").exists()
+    assert not Path(f"lake/products/p/_dataraft/finished/p/{old}.json").exists()
+    assert Path(f"lake/products/p/_dataraft/finished/p/{recent}.json").exists()
     port.broken = False
     assert dr.retry_ports(product, waiting.run_id).ok
 

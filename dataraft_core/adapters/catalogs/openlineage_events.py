@@ -20,14 +20,18 @@ Name = tuple[str, str]
 
 
 def events_of(record: Mapping[str, Any], namespace: str) -> tuple[RunEvent, RunEvent]:
-    """The same record always gives the same events, and every attempt at one run the same run id."""
-    told = _Record(record, namespace)
-    run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{PRODUCER}:{namespace}:{record['product']}:{record['run_id']}"))
+    """Return a START event and a terminal one. The same record always gives the same two.
+
+    No event may follow a terminal one, so each attempt is a run of its own. The tag `run_id` joins them.
+    """
+    told, began = _Record(record, namespace), record["lifecycle"][0]["at"]
+    attempt = f"{PRODUCER}:{namespace}:{record['product']}:{record['run_id']}:{began}"
+    run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, attempt))
     event = functools.partial(RunEvent, job=told.job(), producer=PRODUCER)
     inputs, outputs = list(told.inputs()), list(told.outputs())
     start = event(
         eventType=RunState.START,
-        eventTime=record["started_at"],
+        eventTime=began,
         run=Run(run_id, told.schedule()),
         inputs=[InputDataset(dataset.namespace, dataset.name) for dataset in inputs],
     )

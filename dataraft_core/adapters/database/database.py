@@ -22,7 +22,7 @@ from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.adapters.database.write import try_columns, try_table, write_table
 from dataraft_core.definition.frozen import Definition, Text, definition
-from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import (
     ConflictError,
@@ -186,19 +186,22 @@ class Database(Definition):
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """The receipt of this run's write, if the table that took it still exists."""
-        if self.query:
-            return None
-        with (
-            contextlib.suppress(MissingSourceError),
-            self._session(PublishError, "could not be asked") as session,
-            session.reading(),
-        ):
+        with self._runs(context) as runs:
+            return runs.receipt() if runs else None
+
+    def delivery_log(self, context: Context) -> list[LoggedDelivery]:
+        """Return the deliveries that the table took as the product's first port."""
+        with self._runs(context) as runs:
+            return runs.deliveries() if runs else []
+
+    def settle(self, context: Context) -> None:
+        """Note that the run is over, so that runs from other workdirs need no longer wait for it."""
+        if not context.strict_ports_follow:
+            return
+        with self._session(PublishError, "could not be written", True) as session, session.writing(self._table):
             table = session.resolve(self._table)
-            session.wait_for_writers(table)
             if session.columns(table):
-                session.require_grants(table, None)
-                return Runs.of(session, table, context).receipt()
-        return None
+                Runs.of(session, table, context).settle()
 
     def __repr__(self) -> str:
         database, *options = self.describe().items()
@@ -217,6 +220,22 @@ class Database(Definition):
     def _session(self, kind: type[DataRaftError], outcome: str, writing: bool = False) -> Iterator[Session]:
         with explained(kind, f"{self._title} {outcome}"), opened(self.url_or_connection, writing, self.timeout) as made:
             yield made
+
+    @contextlib.contextmanager
+    def _runs(self, context: Context) -> Iterator[Runs | None]:
+        """Yield the record of the table's writes once none is under way, or None if there is no such table."""
+        with contextlib.ExitStack() as stack:
+            runs = None
+            with contextlib.suppress(MissingSourceError):
+                if not self.query:
+                    session = stack.enter_context(self._session(PublishError, "could not be asked"))
+                    stack.enter_context(session.reading())
+                    table = session.resolve(self._table)
+                    session.wait_for_writers(table)
+                    if session.columns(table):
+                        session.require_grants(table, None)
+                        runs = Runs.of(session, table, context)
+            yield runs
 
     def _brief_session(self) -> contextlib.AbstractContextManager[Session]:
         return self.replace(timeout=min(self.timeout, _BRIEFLY))._session(SourceError, "could not be looked at")

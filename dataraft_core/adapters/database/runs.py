@@ -1,19 +1,22 @@
-"""The table `_dataraft_runs`: one row for each write, committed with the data, and one for each contract version.
+"""The table `_dataraft_runs`: one row for each write, committed with the data, and some more of a first port's.
 
 A table that DataRaft creates carries a random mark in a CHECK constraint that is always true. Writes are recorded
 under that mark, so a table that was dropped and made again inherits neither their run ids nor their owner.
 """
 
 import functools
+import json
 import re
 import uuid
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from dataraft_core.adapters.database.names import RUNS_TABLE, TableName, folded
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.definition import sla
-from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.protocols import Context, LoggedDelivery
+from dataraft_core.delivery.digest import partition_key
 from dataraft_core.storage.folder import check_format
 
 FORMAT = 1
@@ -22,6 +25,11 @@ _COLUMNS = """format INTEGER NOT NULL, table_name TEXT NOT NULL, table_mark TEXT
     PRIMARY KEY (table_name, table_mark, product, run_id)"""
 _CONTRACT = "contract "
 """A contract version's row has this, its fingerprint, a space and its version in place of a run id."""
+_ORDER = "order "
+"""A delivery's place in the order is a row with this and JSON in place of a run id, and its position as the count."""
+_SETTLED = "settled "
+_PARTITIONS_A_ROW = 100
+"""PostgreSQL limits the length of a key."""
 
 
 def marking_constraint() -> str:
@@ -65,24 +73,52 @@ class Runs:
         pairs = (text.removeprefix(_CONTRACT).partition(" ") for (text,) in found)
         return {version: fingerprint for fingerprint, _, version in pairs}
 
+    def deliveries(self) -> list[LoggedDelivery]:
+        """Return what the table took as a first port. A delivery of many partitions has several entries."""
+        settled = {text.removeprefix(_SETTLED) for (text,) in self._select("run_id", f"run_id LIKE '{_SETTLED}%'")}
+        found = []
+        for text, position, at in self._select("run_id, row_count, committed_at", f"run_id LIKE '{_ORDER}%'"):
+            run_id, day, partitions, awaited = json.loads(text.removeprefix(_ORDER))
+            unsettled = awaited and run_id not in settled
+            found.append(LoggedDelivery(position, run_id, datetime.fromisoformat(at), day, partitions, unsettled))
+        return found
+
+    def settle(self) -> None:
+        name = _SETTLED + self.context.run_id
+        if self.receipt() and not self._select("1", run_id=name):
+            self._insert(name, sla.now().isoformat())
+
     def record(self, rows: int, is_owner: bool) -> dict[str, Any]:
         """Note the run's write, and return its receipt."""
         session, context, at = self.session, self.context, sla.now().isoformat()
-        ledger = session.sql(self.ledger)
-        entries = [(context.run_id, int(is_owner), rows)]
-        contract = context.contract
-        if context.first_port and contract and (contract.version or "") not in self.contracts:
-            entries.append((f"{_CONTRACT}{contract.fingerprint} {contract.version or ''}", 0, 0))
+        ledger, contract = session.sql(self.ledger), context.contract
         if not self.ledger_exists:
             session.create_schema(self.ledger)
             session.rows(f"CREATE TABLE IF NOT EXISTS {ledger} ({_COLUMNS})")
         elif is_owner and not self.owned and self._where(f"SELECT 1 FROM {ledger}", "is_owner = 1"):
             self._where(f"UPDATE {ledger} SET is_owner = 0")
-        for entry in entries:
-            values = (FORMAT, self.table, self.mark, context.product, *entry, at)
-            slots = ", ".join(f"{session.parameter}{n + 1}" for n in range(len(values)))
-            session.rows(f"INSERT INTO {ledger} VALUES ({slots})", *values)
+        self._insert(context.run_id, at, rows, is_owner)
+        if context.first_port:
+            self._record_order(at)
+            if contract and (contract.version or "") not in self.contracts:
+                self._insert(f"{_CONTRACT}{contract.fingerprint} {contract.version or ''}", at)
         return {"rows": rows, "committed_at": at}
+
+    def _record_order(self, at: str) -> None:
+        context = self.context
+        [(last,)] = self._select("max(row_count)", f"run_id LIKE '{_ORDER}%'") or [(None,)]
+        groups: list[list[str] | None] = [None]
+        if context.partitions is not None:
+            keys = list(map(partition_key, context.partitions))
+            groups = [keys[start : start + _PARTITIONS_A_ROW] for start in range(0, len(keys) or 1, _PARTITIONS_A_ROW)]
+        for group in groups:
+            entry = [context.run_id, context.business_date, group, context.strict_ports_follow]
+            self._insert(_ORDER + json.dumps(entry, default=str), at, (last or 0) + 1)
+
+    def _insert(self, run_id: str, at: str, count: int = 0, is_owner: bool = False) -> None:
+        values = (FORMAT, self.table, self.mark, self.context.product, run_id, int(is_owner), count, at)
+        slots = ", ".join(f"{self.session.parameter}{n + 1}" for n in range(len(values)))
+        self.session.rows(f"INSERT INTO {self.session.sql(self.ledger)} VALUES ({slots})", *values)
 
     def _select(self, columns: str, *tests: str, **equal: str) -> list[tuple[Any, ...]]:
         if not self.ledger_exists:

@@ -112,8 +112,8 @@ class Rds(Definition):
             return None
         return {"release": release.id, "version": release.version, "committed_at": release.published_at.isoformat()}
 
-    def ledger_folder(self, product_id: str) -> Folder:
-        return self._private / "ledger"
+    def state_folder(self, product_id: str) -> Folder:
+        return self._private
 
     def address(self, context: Context) -> str:
         return canonical(self.path)

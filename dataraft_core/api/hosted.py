@@ -1,0 +1,184 @@
+"""A product as an orchestrator runs it: by itself, with each upstream product read as that has been published."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Any
+
+from dataraft_core.api import shorthand
+from dataraft_core.api.planning import options_for
+from dataraft_core.api.records import standing_of
+from dataraft_core.api.released import replayed
+from dataraft_core.api.run import run
+from dataraft_core.commit import resume
+from dataraft_core.commit.journal import Journal, PortStatus
+from dataraft_core.commit.store import Store
+from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.port import ExecutionConfig
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.record import Record
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.sla import SlaVerdict
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.errors import DataRaftError, DefinitionError
+from dataraft_core.execution.executor import execute, retry
+from dataraft_core.execution.result import Event, Result
+from dataraft_core.execution.upstream import describe_first_port
+from dataraft_core.plan.inputs import DerivedInput, Input
+from dataraft_core.plan.overrides import replaced_inputs
+from dataraft_core.plan.plan import Options, Plan
+from dataraft_core.plan.planner import Planner
+from dataraft_core.plan.validation import date_users, needs_releases, wiring_problems
+from dataraft_core.storage.lock import locked
+from dataraft_core.storage.workdir import Workdir
+
+_BINDING_FORMAT = 1
+Published = Callable[[Product], Any]
+"""Gives the release, or the `first_port_input`, that stands for an upstream product."""
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What is stored of a run that has begun to write its ports."""
+
+    run_id: str
+    record: Record
+    ports: Mapping[str, PortStatus]
+    release_id: str | None
+    unfinished: bool
+
+
+@dataclass(frozen=True)
+class Hosted:
+    product: Product
+    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
+    evidence: str | None = None
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """Its ports and its own sources, with nothing behind its upstream products."""
+        return self._plan(lambda _: Input())
+
+    @property
+    def needs_date(self) -> bool:
+        return any(date_users(self.plan, write=True))
+
+    def options(self, business_date: date | None, **more: Any) -> Options:
+        return options_for(business_date, self.evidence, **more)
+
+    def deliver(self, options: Options, published: Published, data: Any) -> Iterator[Event]:
+        """Read, check and, unless the options say otherwise, publish a new delivery."""
+        return execute((self._plan(published, data), options))
+
+    def resume(self, options: Options) -> Iterator[Event]:
+        return retry(self.plan, options, {})
+
+    def forward(self, release: Release, ports: Collection[str], options: Options) -> tuple[str, Iterator[Event]]:
+        """Send later ports what a release holds for the date, unless they have it. Returns the run's id and events."""
+        run_id, origin = resume.forward(self.plan, release, options.business_date, ports)
+        held = [name for name in self.plan.ports if name not in ports]
+        return run_id, retry(self.plan, replace(options, run_id=run_id, held=held), {}, origin)
+
+    def recheck(self, release: Release, options: Options, published: Published) -> Result:
+        """Run the gate on what a release holds for the business date."""
+        partitions = [options.business_date] if self.product.daily else None
+        *_, last = execute(replayed(self._plan(published), release, partitions, replace(options, write=False)))
+        return last.result
+
+    def standing(self, day: date) -> dict[str, SlaVerdict]:
+        return standing_of(self.plan, day)
+
+    def publication(self, run_id: str) -> Publication | None:
+        journal = Store(self.plan).find(run_id)
+        return _publication(journal) if journal else None
+
+    def unfinished(self) -> list[Publication]:
+        return [_publication(journal) for journal in Store(self.plan).unfinished()]
+
+    def may_have_published(self, run_id: str) -> bool:
+        """Return whether a run that began, and whose journal cannot be found, could have written a port."""
+        # A first port that keeps the journals is never written before it has the run's.
+        return not Store(self.plan).is_shared or self.plan.first_port.committed(self.plan.context(run_id)) is not None
+
+    def releases(self, after: int = 0) -> Sequence[Release]:
+        return self.plan.first_port.releases(after) if self.plan.ports else ()
+
+    def bound_release(self, reader: str, release_id: str | None) -> Release:
+        """Return the release with this id or else the one that was current when this reader first asked."""
+        if not self.plan.keeps_releases:
+            raise DefinitionError(needs_releases(self.product.id, f"Reading {self.product.id} in Dagster"))
+        port, store = self.plan.first_port, Store(self.plan)
+        if release_id:
+            return port.release(release_id)
+        current = port.release()
+        if not (store.local.workdir.folder("bindings") / self.product.id).file(f"{reader}.json"):
+            # Whoever may only read the lake keeps the binding in the workdir.
+            with contextlib.suppress(OSError):
+                return self._bind(store.home.workdir, reader, current)
+        return self._bind(store.local.workdir, reader, current)
+
+    def first_port_input(self) -> Input:
+        """Return its first port as an input, for a product that keeps no releases."""
+        description = describe_first_port(self.plan, self.plan.context())
+        return DerivedInput(lambda context: self.read_first_port(context.business_date), description)
+
+    def read_first_port(self, business_date: date | None = None) -> Delivery:
+        """Read its first port in the contract's types, which a text file or SQLite does not keep."""
+        types = None
+        if self.product.contract:
+            columns = {name: Column(column.type, required=False) for name, column in self.product.columns.items()}
+            types = Contract(columns, allow_extra=True, allow_empty=True)
+        reader = Product(self.product.id, self.plan.first_port.raw, contract=types)
+        return run(reader, business_date=business_date, write=False).checked()
+
+    def _plan(self, published: Published, data: Any = None) -> Plan:
+        replaced = replaced_inputs(self.product, data, None, follow_products=False)
+        return Planner(shorthand, self.execution, replaced, published).plan(self.product)
+
+    def _bind(self, workdir: Workdir, reader: str, current: Release) -> Release:
+        folder = workdir.prepared("bindings") / self.product.id
+        with locked(folder, "binding"):
+            bound = folder.read_record(f"{reader}.json", _BINDING_FORMAT)
+            if not bound:
+                folder.write_record(f"{reader}.json", {"release": current.id}, _BINDING_FORMAT)
+        return self.plan.first_port.release(bound["release"]) if bound else current
+
+
+def hosting_problems(product: Product) -> Iterator[str]:
+    """Yield what keeps a product from running by itself."""
+    yield from wiring_problems([Hosted(product).plan])
+    for upstream in product.upstream:
+        plan = Hosted(upstream).plan
+        if not plan.ports or plan.keeps_releases:
+            continue
+        readable = plan.first_port.has("read") and not upstream.partition_by
+        # A port that adds rows would hand its consumer all earlier deliveries again.
+        is_input = any(upstream is source for source in product.inputs.values())
+        if not readable or (is_input and plan.first_port.mode != "replace"):
+            yield needs_releases(upstream.id, f"In Dagster, {product.id} reads what was published. That")
+
+
+def shared_place_problems(products: Collection[Product]) -> Iterator[str]:
+    """Yield each place that two of the products write to. In a lake, each has a table of its own."""
+    plans = (Hosted(product).plan for product in products)
+    return wiring_problems(plan for plan in plans if not all(port.is_lake for port in plan.ports.values()))
+
+
+def keep_private(text: str, workdir: str | None) -> str | None:
+    """Store text that may hold cell values in a workdir. Returns its address, or None if it could not be stored."""
+    # Named by its content, so what fails again and again leaves one file.
+    name = f"{digest_of(text)[:16]}.txt"
+    try:
+        folder = Workdir(workdir).prepared("errors")
+        folder.write(name, text.encode(errors="replace"))
+    except (OSError, DataRaftError):
+        return None
+    return folder.uri(name)
+
+
+def _publication(journal: Journal) -> Publication:
+    ports = {name: state.status for name, state in journal.ports.items()}
+    return Publication(journal.run_id, journal.record, ports, journal.release_id, journal.retained)

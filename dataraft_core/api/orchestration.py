@@ -1,0 +1,30 @@
+"""The one door for an orchestrator: all that `dataraft_dagster` uses beyond the package's public names.
+
+Behind it stay journals, locks, the ledger and the executor. An orchestrator drives a product through `Hosted`.
+"""
+
+from dataraft_core.api.arrivals import ArrivedFile, Inbox
+from dataraft_core.api.hosted import Hosted, Publication, hosting_problems, keep_private, shared_place_problems
+from dataraft_core.dbt.binding import check_names
+from dataraft_core.dbt.build import build as build_dbt
+from dataraft_core.dbt.graph import Graph as DbtGraph
+from dataraft_core.dbt.outcome import Build as DbtBuild
+from dataraft_core.dbt.project import DbtModel
+from dataraft_core.definition import frozen, sla
+from dataraft_core.definition.lineage import Lineage, column_lineage
+from dataraft_core.definition.product import safe_name
+from dataraft_core.definition.record import Record
+from dataraft_core.definition.types import type_name
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.display.text import standing
+from dataraft_core.errors import choices, explain, refuse, require
+from dataraft_core.execution.evidence import lineage_of
+from dataraft_core.gate.promises import VALUE_CONSTRAINTS, promises
+from dataraft_core.metrics.measure import latest_date, measure_selection
+from dataraft_core.metrics.measurement import Measurement
+from dataraft_core.metrics.report import Report
+from dataraft_core.metrics.selection import Selection
+from dataraft_core.plan.adapter import Port
+from dataraft_core.plan.graph import graph
+from dataraft_core.plan.plan import Options
+from dataraft_core.plan.validation import needs_releases

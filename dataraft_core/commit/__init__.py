@@ -1,0 +1,1 @@
+"""Bringing checked deliveries to their ports, in order and exactly once."""

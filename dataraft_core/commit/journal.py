@@ -1,0 +1,171 @@
+"""A run's journal: its checked rows, and each port's intent and receipt.
+
+unfinished/<product>/<run id>/run.json, 0.parquet, ...   until every port has the delivery
+finished/<product>/<run id>.json                         afterwards
+"""
+
+import functools
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal
+
+from dataraft_core.definition.record import Record
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.parquet import read_parquet
+from dataraft_core.errors import DataRaftError
+from dataraft_core.plan.place import Place
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.scratch import Scratch
+from dataraft_core.storage.workdir import Workdir
+
+FORMAT = 2
+PortStatus = Literal["pending", "published", "failed", "unknown", "superseded"]
+
+
+def read_sequence(stored: int) -> int:
+    """Format 1 numbered deliveries by the clock, in nanoseconds. They keep their order, before all counted ones."""
+    return stored - 2**63 if stored > 10**15 else stored
+
+
+@dataclass
+class PortState:
+    address: str | None
+    """Redacted, for people."""
+    repeats: bool
+    """Writing the delivery a second time would add its rows again."""
+    place: str = ""
+    """The key of the port's `Place`."""
+    status: PortStatus = "pending"
+    held: bool = False
+    """It is pending on purpose."""
+    attempted: bool = False
+    in_doubt: bool = False
+    """A write began, and its outcome was never recorded."""
+    committed_at: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    message: str = ""
+
+    def __post_init__(self) -> None:
+        self.place = self.place or Place(self.address).key
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("published", "superseded")
+
+    @property
+    def may_have_appended(self) -> bool:
+        return self.repeats and (self.in_doubt or self.status == "published")
+
+    def supersede(self, why: str) -> None:
+        self.status, self.in_doubt, self.message = "superseded", False, why
+
+
+@dataclass
+class Journal:
+    """Only whoever holds the run's lock may change it."""
+
+    workdir: Workdir
+    """Where it is stored: the user's workdir, or a lake's."""
+    product: str
+    run_id: str
+    started_at: str
+    port_order: list[str]
+    ports: dict[str, PortState]
+    """The ports that take part in this run."""
+    partitions: list[Any] | None
+    provenance: dict[str, Any]
+    reject_file: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each retained file."""
+    sequence: int = 0
+    """The delivery's place in the order of the first port."""
+    numbered_late: bool = False
+    """The lake was down when the run began, so deliveries with a lower number may yet be newer."""
+    log_position: int | None = None
+    """Where the first port's own log ended when a write to it failed."""
+    twins: list[str] = field(default_factory=list)
+    """The unfinished runs of the same delivery, which this one takes over."""
+    retained: bool = True
+    """Whether its rows are still kept, which they are until it is closed."""
+
+    @classmethod
+    def of(cls, workdir: Workdir, stored: dict[str, Any], retained: bool = True) -> "Journal":
+        ports = {name: PortState(**state) for name, state in stored["ports"].items()}
+        del stored["format"]
+        return cls(
+            workdir, **stored | {"ports": ports, "sequence": read_sequence(stored["sequence"])}, retained=retained
+        )
+
+    @functools.cached_property
+    def record(self) -> Record:
+        return Record.of(self.provenance)
+
+    @property
+    def started(self) -> datetime:
+        return datetime.fromisoformat(self.started_at)
+
+    @property
+    def folder(self) -> Folder:
+        return self.workdir.folder("unfinished") / self.product / self.run_id
+
+    @property
+    def finished(self) -> bool:
+        return all(state.finished for state in self.ports.values())
+
+    @property
+    def may_have_written(self) -> bool:
+        return any(state.in_doubt or state.status == "published" for state in self.ports.values())
+
+    @property
+    def first_state(self) -> PortState | None:
+        """None if the run only sends a release on to later ports."""
+        return self.ports.get(self.port_order[0])
+
+    @property
+    def release_id(self) -> str | None:
+        return self.first_state.details.get("release") if self.first_state else None
+
+    def owes(self, port: str) -> bool:
+        return port in self.ports and not self.ports[port].finished
+
+    def retain(self, delivery: Delivery) -> None:
+        """Store the checked rows. The run can be resumed once it has been saved as well."""
+
+        def store(numbered: tuple[int, Blob]) -> tuple[str, str]:
+            number, blob = numbered
+            blob.store(self.folder, f"{number}.parquet")
+            return f"{number}.parquet", blob.sha256
+
+        self.files = dict(in_parallel(store, enumerate(delivery.files)))
+
+    def delivery(self, scratch: Scratch) -> Delivery:
+        """Return the retained rows, held so that they outlast the journal."""
+        blobs = []
+        for name, sha256 in self.files.items():
+            folder, copy = scratch.new_file(".parquet")
+            folder.adopt(copy, self.folder, name)
+            blobs.append(Blob(self.folder.uri(name), (folder, copy), scratch))
+            if blobs[-1].sha256 != sha256:
+                raise DataRaftError(f"{blobs[-1].label} is not what passed the gate. Abandon the run, and run again.")
+        return read_parquet(blobs)
+
+    def save(self) -> None:
+        self.folder.write_record("run.json", self._stored(), FORMAT)
+
+    def close(self) -> None:
+        """Keep the receipts, and delete the rows."""
+        (self.workdir.prepared("finished") / self.product).write_record(f"{self.run_id}.json", self._stored(), FORMAT)
+        self.delete()
+
+    def delete(self) -> None:
+        self.retained = False
+        for name in ("run.json", *self.files):
+            self.folder.delete(name)
+
+    def _stored(self) -> dict[str, Any]:
+        stored = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("workdir", "retained")
+        }
+        return stored | {"ports": {name: asdict(state) for name, state in self.ports.items()}}

@@ -1,0 +1,82 @@
+"""One product's journals in one place, with their locks and their numbering."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataraft_core.commit.journal import FORMAT, Journal
+from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.lease import confirm_locks
+from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError, lock_file, locked
+from dataraft_core.storage.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class Journals:
+    workdir: Workdir
+    product: str
+
+    def load(self, run_id: str) -> Journal | None:
+        """Return a run's journal, finished or not."""
+        if stored := self.run_folder(run_id).read_record("run.json", FORMAT):
+            return Journal.of(self.workdir, stored)
+        if stored := (self.workdir.folder("finished") / self.product).read_record(f"{run_id}.json", FORMAT):
+            return Journal.of(self.workdir, stored, retained=False)
+        return None
+
+    def unfinished_ids(self) -> list[str]:
+        return (self.workdir.folder("unfinished") / self.product).names()
+
+    def unfinished(self) -> list[Journal]:
+        """Return the journals whose rows are still kept, in the order of their deliveries."""
+        stored = (self.run_folder(run_id).read_record("run.json", FORMAT) for run_id in self.unfinished_ids())
+        return sorted((Journal.of(self.workdir, each) for each in stored if each), key=lambda each: each.sequence)
+
+    def run_folder(self, run_id: str) -> Folder:
+        return self.workdir.folder("unfinished") / self.product / run_id
+
+    @contextlib.contextmanager
+    def locked(self, run_id: str, timeout: float = LOCK_TIMEOUT, clear: bool = True) -> Iterator[None]:
+        """Hold a run's lock. A folder that is left without a journal holds nothing that is needed, and is cleared."""
+        self.workdir.prepared("unfinished")
+        folder = self.run_folder(run_id)
+        with locked(folder, "run", timeout):
+            try:
+                yield
+            finally:
+                # What cannot be deleted now is left to `clean`.
+                with contextlib.suppress(OSError):
+                    if clear and not folder.file("run.json"):
+                        _clear(folder)
+
+    def is_busy(self, run_id: str) -> bool:
+        try:
+            with self.locked(run_id, timeout=0):
+                return False
+        except LockedError:
+            return True
+
+    def numbering(self) -> contextlib.AbstractContextManager[None]:
+        """Hold the lock under which a run takes its number. No other lock is waited for meanwhile."""
+        return locked(self.workdir.prepared("locks"), self.product)
+
+    def number_last(self, journal: Journal) -> None:
+        """Give a run the highest number, unless it has that. Only while `numbering`."""
+        folder, name = self.workdir.prepared("ledger"), f"{self.product}.json"
+        last = (folder.read_record(name, FORMAT) or {}).get("sequence", 0)
+        if not last or journal.sequence != last:
+            journal.sequence = last + 1
+            folder.write_record(name, {"sequence": journal.sequence}, FORMAT)
+
+
+def _clear(folder: Folder) -> None:
+    """Empty a run's folder. The lock goes last, since from then on the folder may be the next holder's."""
+    lock = lock_file(folder, "run")
+    confirm_locks()
+    for entry in folder.entries():
+        if entry.is_file and not entry.name.startswith(lock):
+            folder.delete(entry.name)
+    if folder.local:
+        folder.delete(lock)
+        Path(folder.address).rmdir()

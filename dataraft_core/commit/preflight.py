@@ -1,0 +1,45 @@
+"""Asking every port, before any is written, whether it could ever take a delivery."""
+
+from dataclasses import replace
+
+from dataraft_core.definition.check import Check
+from dataraft_core.definition.protocols import Context
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import PublishError, SuspectError, UnfitError, wrap
+from dataraft_core.interrupts import raise_if_interrupted
+from dataraft_core.plan.adapter import Port
+from dataraft_core.prepare.checked import Checked, partitions_of
+
+
+def preflight(checked: Checked) -> Checked:
+    """Return the delivery ready to be committed, or blocked if a port finds it suspect.
+
+    Raises:
+        UnfitError: A port could never take it. One that is down is passed over, and fails when it is written.
+    """
+    plan, delivery, findings = checked.plan, checked.delivery, checked.findings
+    assert delivery and findings
+    context = replace(checked.context, partitions=partitions_of(plan, checked.context, delivery))
+    accepted_by = []
+    for name, port in plan.ports.items():
+        try:
+            if name not in checked.held and ask_port(port, delivery, plan.at_port(context, port)):
+                accepted_by.append(name)
+        except SuspectError as error:
+            failed = Check(error.check, "failed", 1, 1, error.finding)
+            return checked.with_findings(replace(findings, checks={**findings.checks, failed.name: failed}))
+        except UnfitError as error:
+            raise wrap(PublishError, f"the port {name} refuses it", error) from error
+    return replace(checked, context=context, accepted_by=accepted_by)
+
+
+def ask_port(port: Port, delivery: Delivery, context: Context) -> bool:
+    """Raise `UnfitError` if the port refuses the delivery. Returns whether it could tell."""
+    try:
+        port.preflight(delivery, context)
+    except UnfitError:
+        raise
+    except Exception:
+        raise_if_interrupted()
+        return False
+    return True

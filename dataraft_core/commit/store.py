@@ -1,0 +1,88 @@
+"""Where a product's journals are: in its first port if that offers a folder, as a lake does, else in the workdir.
+
+A run that cannot reach its lake waits in the workdir, and moves to the lake before it writes anything.
+"""
+
+import contextlib
+from dataclasses import replace
+
+from dataraft_core.commit.journal import Journal
+from dataraft_core.commit.journals import Journals
+from dataraft_core.plan.plan import Plan
+from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError
+from dataraft_core.storage.workdir import SharedWorkdir
+
+
+class Store:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.local = self.home = Journals(plan.workdir, plan.id)
+        if plan.ports and (folder := plan.first_port.state_folder()):
+            self.home = Journals(SharedWorkdir(folder), plan.id)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the journals are in the first port."""
+        return self.home is not self.local
+
+    def find(self, run_id: str) -> Journal | None:
+        waiting = self.local.load(run_id)
+        if not self.is_shared:
+            return waiting
+        try:
+            return self.home.load(run_id) or waiting
+        except OSError:
+            if waiting is None:
+                raise
+            return waiting
+
+    def unfinished(self) -> list[Journal]:
+        """Return the journals whose rows are still kept, in the order of their deliveries."""
+        found = self.home.unfinished()
+        if self.is_shared:
+            found += [journal for journal in self.local.unfinished() if not self.home.load(journal.run_id)]
+        return found
+
+    def rivals(self, journal: Journal) -> list[Journal]:
+        """Return the other unfinished runs beside a journal that go to the same first port, in order."""
+        others = [
+            other for other in Journals(journal.workdir, self.plan.id).unfinished() if other.run_id != journal.run_id
+        ]
+        if isinstance(journal.workdir, SharedWorkdir):
+            return others
+        return [other for other in others if self._goes_here(other)]
+
+    def move_home(self, own_run: str) -> None:
+        """Move the runs that wait in the workdir to the lake, in their order. Others' runs only if they are idle."""
+        if not self.is_shared:
+            return
+        for journal in self.local.unfinished():
+            if journal.run_id == own_run:
+                self._move(own_run, LOCK_TIMEOUT)
+            elif self._goes_here(journal):
+                with contextlib.suppress(LockedError):
+                    self._move(journal.run_id, timeout=0)
+
+    def _goes_here(self, journal: Journal) -> bool:
+        """One workdir may also hold runs that went elsewhere: with `lake=`, or under other settings."""
+        place = self.plan.first_port.place(self.plan.context(business_date=journal.record.business_date))
+        same_place = journal.first_state is None or journal.first_state.place == place.key
+        return same_place and (place.address is not None or journal.record.notes.get("bypassed") == self.plan.bypassed)
+
+    def _move(self, run_id: str, timeout: float) -> None:
+        with self.local.locked(run_id, timeout), self.home.locked(run_id, timeout):
+            waiting = self.local.load(run_id)
+            if not waiting or not waiting.retained:
+                return
+            if not self.home.load(run_id):
+                moved = replace(waiting, workdir=self.home.workdir)
+                for name in waiting.files:
+                    # A file that is lost fails the run's retry, and must hold up no other run.
+                    if waiting.folder.file(name):
+                        moved.folder.adopt(name, waiting.folder, name)
+                with self.home.numbering():
+                    if moved.sequence > 0:
+                        moved.sequence, moved.numbered_late = 0, True
+                        self.home.number_last(moved)
+                    moved.save()
+            waiting.delete()

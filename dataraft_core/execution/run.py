@@ -1,0 +1,163 @@
+"""Following one run from its first state to its evidence. Every result is made here."""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from dataraft_core.commit.commit import Progress, WaitingError
+from dataraft_core.definition import sla
+from dataraft_core.definition.check import Check
+from dataraft_core.definition.frozen import FrozenDict
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import (
+    ContractError,
+    KeyClashError,
+    MissingSourceError,
+    PublishError,
+    QualityError,
+    UnfitError,
+    explain,
+    wrap,
+)
+from dataraft_core.execution.catalogs import tell_catalogs
+from dataraft_core.execution.evidence import write_evidence
+from dataraft_core.execution.rejects import write_rejects
+from dataraft_core.execution.result import Event, Result, State
+from dataraft_core.gate.clashes import with_clash
+from dataraft_core.interrupts import raise_if_interrupted
+from dataraft_core.plan.plan import Options
+from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.stop import RunStoppedError, stopping
+
+_CHECKS_NAMED = 20
+
+
+class Run:
+    def __init__(self, checked: Checked, options: Options) -> None:
+        self.options = options
+        self.result = Result(checked.plan, checked.context.run_id, checked.record, checked.started_at)
+        self.take(checked)
+
+    def update(self, **changes: Any) -> None:
+        self.result = replace(self.result, **changes)
+
+    def take(self, checked: Checked) -> None:
+        """Go on with this record and these rows."""
+        self.checked = checked
+        self.update(
+            record=checked.record, findings=checked.findings, delivery=checked.delivery, reject_file=checked.reject_file
+        )
+
+    def enter(self, state: State, port: str | None = None) -> Event:
+        raise_if_interrupted()
+        label = f"{state}:{port}" if port else state
+        self.update(lifecycle=(*self.result.lifecycle, (label, sla.now())))
+        return Event(self.result, state, port)
+
+    def accept(self, checked: Checked) -> None:
+        """Take what the gate found, store its rejected rows, and stop the run if it is blocked."""
+        raise_if_interrupted()
+        self.take(checked)
+        if self.options.write and checked.findings and checked.findings.rejected:
+            with stopping(PublishError, f"{self.result.title} could not store its rejected rows"):
+                self.take(
+                    replace(checked, reject_file=write_rejects(checked.plan, self.result.run_id, checked.findings))
+                )
+        if checked.record.blocked:
+            raise self._blocked()
+
+    def stop(self, stopped: RunStoppedError) -> None:
+        self.update(status=stopped.status, failure=stopped.failure, error=stopped.cause or stopped.failure)
+
+    def follow(self, progress: Progress) -> Event | None:
+        """Take in a step of the run's commit, and return its event if it has one."""
+        unfinished = not progress.closed and any(not receipt.finished for receipt in progress.receipts.values())
+        self.update(ports=FrozenDict(progress.receipts), unfinished=unfinished)
+        if progress.state != "ended":
+            self._find_release()
+            if progress.state == "begun":
+                if self.checked.is_new:
+                    self._write_evidence()
+                return None
+            return self.enter(progress.state, progress.port)
+        self.update(status="published")
+        if progress.error:
+            try:
+                self._stop_at_port(progress, progress.error)
+            except RunStoppedError as stopped:
+                self.stop(stopped)
+        return self.finish()
+
+    def finish(self) -> Event:
+        """End the run with its evidence, and then its catalogs. Neither can undo or hold up a publication."""
+        self.update(finished_at=sla.now())
+        event = self.enter("finished")
+        if self.result.failure:
+            self.result.failure.result = self.result
+        if self.options.write:
+            self._only_warn(self._write_evidence)
+            self._only_warn(lambda: tell_catalogs(self.result))
+        return event
+
+    def _find_release(self) -> None:
+        """Look up the release that the first port's receipt names."""
+        plan, result = self.checked.plan, self.result
+        if result.release or not plan.keeps_releases or not (receipt := result.ports.get(plan.first_port.name)):
+            return
+        if release_id := receipt.details.get("release"):
+            # The release of a run that ended long ago may have been cleaned away.
+            with contextlib.suppress(MissingSourceError):
+                self.update(release=plan.first_port.release(release_id))
+        if self.checked.delivery is None and self.result.release:
+            with contextlib.suppress(MissingSourceError):
+                rows = self.result.release.delivery(self.checked.context.partitions)
+                self.update(delivery=Delivery.of(rows))
+
+    def _stop_at_port(self, progress: Progress, error: Exception) -> None:
+        checked, title, run_id = self.checked, self.result.title, self.result.run_id
+        if progress.port is None:
+            doing = "could not be published" if checked.is_new else "could not be resumed"
+            raise RunStoppedError(wrap(PublishError, f"{title} {doing}", error), error)
+        if isinstance(error, KeyClashError) and progress.closed and checked.findings:
+            self.update(ports=FrozenDict())
+            self.accept(checked.with_findings(with_clash(checked.findings, checked.plan.product.unique, error)))
+        advice = f"After the repair, call retry_ports(product, {run_id!r}), or run: dataraft retry {run_id}"
+        if progress.closed:
+            advice = "Then run the product again."
+        elif isinstance(error, UnfitError):
+            advice = f"Retry if the port can be changed. If not, give this run up with abandon(product, {run_id!r})."
+        elif isinstance(error, WaitingError):
+            advice = advice.replace("After the repair", "Once they can be finished, or are abandoned")
+        failure = wrap(PublishError, f"{title} could not be written to the port {progress.port}", error)
+        failure.args = (f"{failure}\n{advice}",)
+        raise RunStoppedError(failure, error)
+
+    def _blocked(self) -> RunStoppedError:
+        result = self.result
+        broken = [check for check in result.checks.values() if check.blocks]
+        lines = [f"{result.title} is blocked, and nothing was published."]
+        lines += map(_line, broken[:_CHECKS_NAMED])
+        if len(broken) > _CHECKS_NAMED:
+            lines.append(f"- and {len(broken) - _CHECKS_NAMED} more checks")
+        if result.reject_file:
+            lines.append(f"The failing rows are in {result.reject_file}")
+        kind = QualityError if all(check.name in result.definition.rules for check in broken) else ContractError
+        return RunStoppedError(kind("\n".join(lines)), None, "blocked")
+
+    def _write_evidence(self) -> None:
+        if self.options.evidence:
+            write_evidence(self.options.evidence, self.result)
+
+    def _only_warn(self, duty: Callable[[], None]) -> None:
+        try:
+            duty()
+        except Exception as error:
+            warnings.warn(f"A record of run {self.result.run_id} was not stored: {explain(error)}", stacklevel=2)
+
+
+def _line(check: Check) -> str:
+    if check.total > 1 and check.name != "schema":
+        return f"- {check.name}: {check.failed:,} of {check.total:,} rows break: {check.message}"
+    return f"- {check.name}: {check.message}"

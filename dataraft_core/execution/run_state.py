@@ -1,0 +1,111 @@
+"""How a run stands at one moment. It is frozen: the executor makes a new one at each step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, Literal
+
+from dataraft_core.commit.receipts import Receipt
+from dataraft_core.definition.check import Check
+from dataraft_core.definition.frozen import FrozenDict
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.record import Record, Validation
+from dataraft_core.definition.release import Release
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import DataRaftError
+from dataraft_core.gate.findings import Findings
+from dataraft_core.plan.plan import Plan
+
+Status = Literal["running", "completed", "published", "cached", "blocked", "missing", "error"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RunState:
+    plan: Plan
+    run_id: str
+    record: Record
+    started_at: datetime
+    finished_at: datetime | None = None
+    status: Status = "running"
+    lifecycle: tuple[tuple[str, datetime], ...] = ()
+    ports: Mapping[str, Receipt] = FrozenDict()
+    unfinished: bool = False
+    release: Release | None = None
+    upstream: Mapping[str, Any] = FrozenDict()
+    reject_file: str | None = None
+    error: BaseException | None = None
+    failure: DataRaftError | None = None
+    findings: Findings | None = None
+    delivery: Delivery | None = None
+
+    @property
+    def definition(self) -> Product:
+        return self.plan.product
+
+    @property
+    def product(self) -> str:
+        """The product's id."""
+        return self.plan.id
+
+    @property
+    def title(self) -> str:
+        return self.plan.title(self.business_date)
+
+    @property
+    def workdir(self) -> str:
+        return self.plan.workdir.root.address
+
+    @property
+    def ok(self) -> bool:
+        """Whether the status is `completed`, `published` or `cached`."""
+        return self.status in ("completed", "published", "cached")
+
+    @property
+    def business_date(self) -> date | None:
+        return self.record.business_date
+
+    @property
+    def engine(self) -> str:
+        return self.record.engine
+
+    @property
+    def digest(self) -> str | None:
+        """Identifies the delivery: the product, the business date, and the inputs' content and how it was read."""
+        return self.record.digest
+
+    @property
+    def inputs(self) -> Mapping[str, Mapping[str, Any]]:
+        """What was read, by input name, and as `reference:<rule>` for references."""
+        return FrozenDict(self.record.inputs)
+
+    @property
+    def rows_read(self) -> int:
+        return self.record.rows_read
+
+    @property
+    def rows(self) -> int:
+        """How many rows the gate did not set aside."""
+        return self.record.rows
+
+    @property
+    def checks(self) -> Mapping[str, Check]:
+        return FrozenDict(self.record.checks)
+
+    @property
+    def waivers(self) -> list[Mapping[str, Any]]:
+        """Those that changed a verdict."""
+        return list(self.record.waivers)
+
+    @property
+    def validation(self) -> Validation:
+        """The gate's verdict in one word: `passed`, `warning`, `failed` or, with no contract, `unvalidated`."""
+        return "failed" if self.status == "blocked" else self.record.validation
+
+    @property
+    def rule_errors(self) -> dict[str, Exception]:
+        """What each rule in `error` raised. Those of upstream products are named `<product>/<rule>`."""
+        found: dict[str, Exception] = {}
+        for prefix, run in (("", self), *((f"{product}/", run) for product, run in self.upstream.items())):
+            if run.findings:
+                found |= {prefix + name: error for name, error in run.findings.errors.items()}
+        return found

@@ -1,0 +1,175 @@
+"""Adapters, each wrapped once. Only this module asks whether one has an optional member."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dataraft_core.definition.address import scrub
+from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.sla import SLA
+from dataraft_core.definition.succession import refuse_suspect
+from dataraft_core.errors import DefinitionError, MissingSourceError, wrap
+from dataraft_core.plan.place import Place
+from dataraft_core.storage.folder import Folder
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """A source, target, step, check or catalog, with a default for each member that it lacks."""
+
+    raw: Any
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities_of(self.raw)
+
+    @property
+    def dated(self) -> bool:
+        """Whether its address depends on the business date."""
+        return getattr(self.raw, "dated", False) is True
+
+    def has(self, method: str) -> bool:
+        return callable(getattr(self.raw, method, None))
+
+    def describe(self) -> dict[str, Any]:
+        """Return what it says of itself. Redact that before it is shown or stored, in case it says too much."""
+        if hasattr(self.raw, "__qualname__"):
+            return {"kind": "function", "name": self.raw.__qualname__}
+        said = self._call("describe", default={})
+        if not isinstance(said, Mapping):
+            said = {"description": said}
+        return {"kind": type(self.raw).__name__, **said}
+
+    def place(self, context: Context) -> Place:
+        address = self._call("address", context)
+        return Place(address and str(address))
+
+    def places(self, context: Context) -> list[Place]:
+        """Return each place that it is known to read or write."""
+        addresses = self._call("addresses", context) if self.has("addresses") else [self.place(context).address]
+        return [Place(str(address)).resolved() for address in addresses if address]
+
+    def problems(self) -> Iterator[str]:
+        """Yield the mistakes that its `validate` finds."""
+        kind = type(self.raw).__name__
+        try:
+            self._call("validate")
+        except DefinitionError as error:
+            yield from error.problems
+        except (ValueError, TypeError) as error:
+            yield f"{kind} is not valid: {scrub(str(error))}"
+        except Exception as error:
+            raise wrap(DefinitionError, f"{kind} is not valid", error) from error
+
+    def _call(self, method: str, *arguments: Any, default: Any = None) -> Any:
+        if not self.has(method):
+            return default
+        return getattr(self.raw, method)(*arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Port(Adapter):
+    """A target, as one of a product's ports."""
+
+    name: str
+    product: str
+    is_first: bool = True
+    sla: SLA | None = None
+
+    @property
+    def mode(self) -> Literal["replace", "append", "strict"]:
+        """What becomes of a late delivery. A target that merges, or declares nothing, must never get one."""
+        able = self.capabilities
+        if able.replaces:
+            return "replace"
+        if able.appends and not able.idempotent:
+            return "append"
+        return "strict"
+
+    @property
+    def repeats(self) -> bool:
+        """Whether writing a delivery twice could add its rows twice."""
+        return not self.capabilities.replaces and not self.capabilities.idempotent
+
+    @property
+    def can_confirm(self) -> bool:
+        """Whether it can say if a run's write landed."""
+        return self.has("committed")
+
+    @property
+    def is_lake(self) -> bool:
+        return getattr(self.raw, "is_lake", False) is True
+
+    def port_problems(self, context: Context) -> Iterator[str]:
+        """Yield what keeps the target from being a port of the product."""
+        if self.has("port_problems"):
+            yield from self.raw.port_problems(context)
+        elif self.capabilities.read and not self.capabilities.write:
+            yield f"The target of {self} can only be read."
+
+    def shared_table(self, other: Adapter) -> str | None:
+        """Return the name of its table, if the other adapter reaches that too. This may connect."""
+        return self._call("shared_table", other.raw)
+
+    def preflight(self, delivery: Rows, context: Context) -> None:
+        """Raise `UnfitError` if it could never take the delivery."""
+        if self.has("preflight"):
+            self.raw.preflight(delivery, context)
+        elif self.mode == "replace":
+            refuse_suspect(delivery, context, (), lambda: context.partitions != ())
+
+    def write(self, delivery: Rows, context: Context) -> dict[str, Any]:
+        """Commit the rows, and return the details for the receipt."""
+        if self.is_first and self.has("execute"):
+            return _details(self.raw.execute(lambda: delivery, context))
+        return _details(self.raw.write(delivery, context))
+
+    def committed(self, context: Context) -> dict[str, Any] | None:
+        """Return the details of the run's write, or None unless it is known to have landed."""
+        answer = self._call("committed", context)
+        if answer is None or answer is False:
+            return None
+        return _details(answer)
+
+    def settle(self, context: Context) -> None:
+        """Let it drop what it kept for a retry of the run."""
+        self._call("settle", context)
+
+    def release(self, id: str | None = None) -> Release:
+        """Return the release with this id, by default the current one. Raises `NoReleaseError` if there is none."""
+        return self.raw.release(self.product, id)
+
+    def current_release(self) -> Release | None:
+        if not self.capabilities.immutable:
+            return None
+        try:
+            return self.release()
+        except MissingSourceError:
+            return None
+
+    def releases(self, after: int = 0) -> Sequence[Release]:
+        """Return the releases of a later version, oldest first. Of a target that cannot list them, the current one."""
+        if self.capabilities.immutable and self.has("releases"):
+            return self.raw.releases(self.product, after=after)
+        current = self.current_release()
+        return [current] if current and current.version > after else []
+
+    def state_folder(self) -> Folder | None:
+        """Return the folder, if it offers one, in which all runs of the product keep their journals and their order."""
+        return self._call("state_folder", self.product)
+
+    def delivery_log(self, context: Context) -> Sequence[LoggedDelivery]:
+        """Return the deliveries that it took as a first port, from any workdir, if it keeps a log of them."""
+        return self._call("delivery_log", context, default=())
+
+    def change_mark(self, context: Context) -> str | None:
+        """Return text that differs after each write, if it has such a thing."""
+        return self._call("change_mark", context)
+
+    def __str__(self) -> str:
+        return f"the port {self.name} of {self.product}"
+
+
+def _details(answer: Any) -> dict[str, Any]:
+    return scrub(dict(answer)) if isinstance(answer, Mapping) else {}

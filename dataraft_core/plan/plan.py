@@ -1,0 +1,106 @@
+"""A plan says what a product reads and where it writes. Options say what one run of it is asked to do."""
+
+import secrets
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Any
+
+from dataraft_core.definition import sla
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.rule import Waiver
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.plan.adapter import Adapter, Port
+from dataraft_core.plan.inputs import Input, SourceInput
+from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.workdir import Workdir
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """A product as it will run. Its inputs, transform and ports are those here, and not the product's own."""
+
+    product: Product
+    inputs: Mapping[str, Input]
+    references: Mapping[str, Input]
+    """The table that each reference points to, by the name of its rule."""
+    transform: tuple[Any, ...]
+    ports: Mapping[str, Port]
+    engine: str
+    workdir: Workdir
+    bypassed: str | None = None
+    """The `ports_key` of the product's own ports, if the run goes elsewhere. Its retry must not go to them."""
+
+    @property
+    def id(self) -> str:
+        return self.product.id
+
+    @property
+    def first_port(self) -> Port:
+        """Only for a plan with ports."""
+        return next(iter(self.ports.values()))
+
+    @property
+    def keeps_releases(self) -> bool:
+        return bool(self.ports) and self.first_port.capabilities.immutable
+
+    @property
+    def upstream(self) -> list["Plan"]:
+        """The plans of the products that it reads or refers to."""
+        return [each.plan for each in self._reads() if isinstance(each, ProductInput)]
+
+    @property
+    def sources(self) -> list[Adapter]:
+        """The adapters that it reads."""
+        return [each.adapter for each in self._reads() if isinstance(each, SourceInput)]
+
+    def context(self, run_id: str = "", business_date: date | None = None, **more: Any) -> Context:
+        """Return what adapters are told about a run of this plan."""
+        return Context(run_id, self.id, self.product.contract, business_date, self.product.partition_column, **more)
+
+    def at_port(self, context: Context, port: Port) -> Context:
+        """Return a run's context as one of its ports gets it."""
+        strict_ports_follow = any(other.mode == "strict" and not other.is_first for other in self.ports.values())
+        return replace(context, first_port=port.is_first, strict_ports_follow=port.is_first and strict_ports_follow)
+
+    def title(self, business_date: date | None) -> str:
+        """Name a run in a message."""
+        return f"{self.id} for {business_date}" if business_date else self.id
+
+    def _reads(self) -> list[Input]:
+        return [*self.inputs.values(), *self.references.values()]
+
+
+@dataclass(frozen=True, eq=False)
+class ProductInput(Input):
+    """Another product. The executor runs it if need be, and puts its result or its release in this input's place."""
+
+    plan: Plan
+    whole: bool
+    """All of its partitions are wanted, and not only the run's business date."""
+
+
+def ports_key(ports: Mapping[str, Port]) -> str:
+    """Return a hash that tells one set of ports from another."""
+    return digest_of([port.describe() for port in ports.values()])
+
+
+def new_run_id() -> str:
+    return f"{sla.now():%Y%m%dT%H%M%S}-{secrets.token_hex(5)}"
+
+
+@dataclass(frozen=True)
+class Options:
+    business_date: date | None = None
+    write: bool = True
+    evidence: Folder | None = None
+    cache: bool = False
+    waivers: tuple[Waiver, ...] = ()
+    run_id: str = field(default_factory=new_run_id)
+    held: Collection[str] = ()
+    """The ports that are left pending on purpose."""
+    carried: tuple[Mapping[str, Any], ...] = ()
+    """Waivers recorded with the released rows that this run reads again. They hold whatever the digest."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """Stored in the run's record."""

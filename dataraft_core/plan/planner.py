@@ -1,0 +1,105 @@
+"""Making the plans of a product and of all that it needs. No product is copied, and nothing is read."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from dataraft_core.definition.port import ExecutionConfig, Output
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import is_path
+from dataraft_core.errors import DefinitionError, refuse
+from dataraft_core.plan.adapter import Port
+from dataraft_core.plan.graph import graph
+from dataraft_core.plan.inputs import Input, input_of
+from dataraft_core.plan.overrides import Slot
+from dataraft_core.plan.plan import Plan, ProductInput, ports_key
+from dataraft_core.plan.validation import wiring_problems
+from dataraft_core.storage.workdir import Workdir
+
+
+class Shorthands(Protocol):
+    """Turns bare paths into adapters, which this layer knows only by protocol."""
+
+    def as_source(self, value: Any, replacing: Any = None) -> Any: ...
+    def as_target(self, value: Any) -> Any: ...
+    def as_lake(self, value: Any, layer: str | None) -> Any: ...
+
+
+@dataclass
+class Planner:
+    shorthands: Shorthands
+    execution: ExecutionConfig
+    replaced: Mapping[Slot, Any] = field(default_factory=dict)
+    published: Callable[[Product], Any] | None = None
+    """If set, no upstream product runs: this gives the input that stands for it."""
+    _plans: dict[str, Plan] = field(default_factory=dict)
+    _sources: dict[str, Any] = field(default_factory=dict)
+    _problems: list[str] = field(default_factory=list)
+
+    def plan(self, root: Product, lake: Any = None) -> Plan:
+        """Return the root's plan. `lake` takes the place of all of its ports."""
+        for product in graph(root, needs=self._needs).values():
+            self._plans[product.id] = self._plan_one(product, product is root)
+        plan, config = self._plans[root.id], self.execution
+        if lake is not None:
+            if is_path(lake):
+                lake = self.shorthands.as_lake(lake, config.layer)
+            ports = self._ports(root.id, {"primary": lake})
+            if ports_key(ports) != ports_key(plan.ports):
+                plan = replace(plan, bypassed=ports_key(plan.ports))
+            plan = replace(plan, ports=ports)
+        elif config.lake is not None and not root.outputs:
+            home = self.shorthands.as_lake(config.lake, config.layer)
+            plan = replace(plan, ports=self._ports(root.id, {"primary": home}))
+        if self._problems:
+            refuse([*self._problems, *wiring_problems(self._plans.values())])
+        return plan
+
+    def _given(self, product: Product) -> dict[str, Any]:
+        """Return the product's inputs by name, with the overrides in place."""
+        return {**product.inputs, **{name: new for (owner, name), new in self.replaced.items() if owner == product.id}}
+
+    def _needs(self, product: Product) -> list[Product]:
+        if self.published:
+            return []
+        values = [*self._given(product).values(), *(reference.to for reference in product.references.values())]
+        return [value for value in values if isinstance(value, Product)]
+
+    def _plan_one(self, product: Product, is_root: bool) -> Plan:
+        inputs = {
+            name: self._input(value, by_date=bool(product.daily), declared=product.inputs.get(name))
+            for name, value in self._given(product).items()
+        }
+        references = {name: self._input(rule.to, False, rule.to) for name, rule in product.references.items()}
+        engine = self.execution.engine or "local"
+        if not is_root and product.execution and product.execution.engine:
+            engine = product.execution.engine
+        ports = self._ports(product.id, product.outputs)
+        return Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
+
+    def _input(self, value: Any, by_date: bool, declared: Any) -> Input:
+        if isinstance(value, Product) and not self.published:
+            return ProductInput(self._plans[value.id], whole=not (by_date and value.daily))
+        if isinstance(value, Product) and self.published:
+            return input_of(self.published(value), by_date)
+        if not is_path(value):
+            return input_of(value, by_date)
+        try:
+            if value is not declared:
+                return input_of(self.shorthands.as_source(value, replacing=declared))
+            # One path is one source, so it is read once.
+            return input_of(self._sources.setdefault(os.fspath(value), self.shorthands.as_source(value)))
+        except DefinitionError as error:
+            self._problems += error.problems
+            return Input()
+
+    def _ports(self, product: str, outputs: Mapping[str, Any]) -> dict[str, Port]:
+        ports = {}
+        for number, (name, given) in enumerate(outputs.items()):
+            output = given if isinstance(given, Output) else Output(given)
+            try:
+                ports[name] = Port(self.shorthands.as_target(output.target), name, product, number == 0, output.sla)
+            except DefinitionError as error:
+                self._problems += error.problems
+        return ports

@@ -1,0 +1,163 @@
+"""Finding the mistakes in a whole graph of plans, before anything is read."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+
+from dataraft_core.definition import sql
+from dataraft_core.definition.rule import Rule
+from dataraft_core.errors import choices, refuse
+from dataraft_core.gate.promises import waivable
+from dataraft_core.plan.adapter import Adapter, Port
+from dataraft_core.plan.graph import walk
+from dataraft_core.plan.place import Place
+from dataraft_core.plan.plan import Options, Plan, ProductInput
+
+
+def validate(root: Plan, options: Options, about_to_run: bool = True) -> None:
+    """Raise one `DefinitionError` with every mistake. Only a plan that is about to run must have its data and date."""
+    plans = list(walk([root]))
+    problems = list(_option_problems(root, plans, options))
+    for plan in walk([root], _always_run):
+        if about_to_run:
+            problems += missing_options(plan, options)
+        problems += run_problems(plan, options.business_date)
+    problems += wiring_problems(plans, options.business_date, with_ports=options.write)
+    for plan in plans:
+        if plan.engine == "spark":
+            problems += _spark_problems(plan)
+    refuse(problems)
+    if options.write:
+        refuse(_shared_table_problems(plans))
+
+
+def missing_options(plan: Plan, options: Options) -> Iterator[str]:
+    """Yield what a run of the plan must still be given."""
+    if not plan.inputs:
+        yield f"{plan.id} has no source. Give it one, or pass data=."
+    if not options.business_date and (users := list(date_users(plan, options.write))):
+        yield f"{plan.id} needs a business_date, for {choices(users)}."
+
+
+def run_problems(plan: Plan, day: date | None) -> Iterator[str]:
+    """Yield what keeps the plan from running for a business date."""
+    daily = plan.product.daily
+    if day and daily and not daily.covers(day):
+        yield f"{day} is outside the dates of {plan.id}: {daily.start or 'any'} to {daily.end or 'any'}."
+    if plan.inputs and plan.transform and not plan.product.inputs:
+        yield from (f"Product {plan.id}: {problem}" for problem in plan.product.unknown_tables(plan.inputs))
+    for source in plan.inputs.values():
+        if isinstance(source, ProductInput) and source.whole:
+            upstream = source.plan
+            if upstream.product.partition_by and upstream.ports and not upstream.keeps_releases:
+                yield needs_releases(upstream.id, f"Giving all partitions to {plan.id}")
+
+
+def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: bool = True) -> Iterator[str]:
+    """Yield the mistakes in adapters and their addresses, which hold for any run."""
+    taken: dict[Place, str] = {}
+    for plan in plans:
+        checks = [rule.check for rule in plan.product.rules.values() if isinstance(rule, Rule)]
+        adapters = [*plan.sources, *map(Adapter, [*plan.transform, *checks])]
+        if with_ports:
+            adapters += [*plan.ports.values(), *map(Adapter, plan.product.catalogs)]
+        for adapter in adapters:
+            yield from (f"{plan.id}: {problem}" for problem in adapter.problems())
+        if not (with_ports and plan.ports):
+            continue
+        context = plan.context(business_date=day)
+        read = [place for source in _all_sources(plan) for place in source.places(context)]
+        for port in plan.ports.values():
+            yield from port.port_problems(context)
+            yield from _partition_problems(plan, port)
+            for place in port.places(context):
+                if any(source.covers(place) for source in read):
+                    yield f"Writing {port} would overwrite an input: {place.shown}."
+                if taken.setdefault(place, str(port)) != str(port):
+                    yield f"Both {taken[place]} and {port} write to {place.shown}."
+
+
+def needs_releases(product: str, feature: str) -> str:
+    return f"{feature} needs releases, so the first port of {product} must keep them, as Lake and Rds do."
+
+
+def date_users(plan: Plan, write: bool) -> Iterator[str]:
+    """Yield the parts of a plan that cannot do without a business date."""
+    if any(source.dated for source in plan.sources):
+        yield "the path of a source"
+    if any(isinstance(step, str) and sql.query(step).dated for step in plan.transform):
+        yield "its transform"
+    if not write:
+        return
+    if plan.product.daily:
+        yield "its daily partitions"
+    for name, port in plan.ports.items():
+        if port.sla or port.dated:
+            yield f"the port {name}"
+    for name, rule in plan.product.rules.items():
+        if isinstance(rule, Rule) and rule.dated:
+            yield f"the rule {name}"
+
+
+def _option_problems(root: Plan, plans: Sequence[Plan], options: Options) -> Iterator[str]:
+    if options.cache and not root.product.code_version:
+        yield f"cache=True needs a code_version on {root.id}, since a change to Python code cannot be seen."
+    if options.cache and options.write and not root.keeps_releases:
+        yield needs_releases(root.id, "cache=True")
+    if waived := [name for waiver in options.waivers for name in waiver.checks]:
+        allowed = dict.fromkeys(name for plan in plans for name in waivable(plan.product))
+        for name in waived:
+            if name not in allowed:
+                yield f"{name!r} cannot be waived. Only rules and value constraints can: {choices(allowed)}."
+
+
+def _always_run(plan: Plan) -> list[Plan]:
+    """A referenced product that has a port may already be published, and then it does not run."""
+    read = [source.plan for source in plan.inputs.values() if isinstance(source, ProductInput)]
+    return [upstream for upstream in plan.upstream if not upstream.ports or upstream in read]
+
+
+def _all_sources(plan: Plan) -> list[Adapter]:
+    return [source for member in walk([plan]) for source in member.sources]
+
+
+def _partition_problems(plan: Plan, port: Port) -> Iterator[str]:
+    product = plan.product
+    if not product.partition_by or port.mode != "replace":
+        return
+    erases = f"Each delivery to {port} would erase the other partitions."
+    if product.daily and not port.capabilities.partitions:
+        yield f"{erases} Put {{business_date}} in its path, or use a lake or a database."
+    elif not product.daily and (port.dated or not port.capabilities.partitions):
+        yield f"{erases} Use a lake or a database."
+
+
+def _shared_table_problems(plans: Sequence[Plan]) -> Iterator[str]:
+    """Two addresses may lead to one table, which only the database can tell. So this may connect, but reads no row."""
+    earlier: list[Port] = []
+    for plan in plans:
+        for port in plan.ports.values():
+            if not port.has("shared_table"):
+                continue
+            for source in _all_sources(plan):
+                if table := port.shared_table(source):
+                    yield f"Writing {port} would overwrite an input: the table {table}."
+            for other in earlier:
+                if table := port.shared_table(other):
+                    yield f"Both {other} and {port} write to the table {table}."
+            earlier.append(port)
+
+
+def _spark_problems(plan: Plan) -> Iterator[str]:
+    product = plan.product
+    parts = [f"the source {name}" for name, source in plan.inputs.items() if not source.runs_on_spark()]
+    parts += [f"the port {name}" for name, port in plan.ports.items() if not port.is_lake]
+    if plan.transform:
+        parts.append("its transform")
+    if product.partition_by and not product.daily:
+        parts.append(f"the partitions by {product.partition_by}")
+    for name, rule in product.rules.items():
+        if isinstance(rule, Rule) and not (rule.sql and rule.sql.scope == "row"):
+            parts.append(f"the rule {name}, which needs the whole delivery")
+    yield from (f"Spark cannot distribute this part of {plan.id}: {part}." for part in parts)
+    if not plan.workdir.root.local:
+        yield "Spark needs a workdir on a file system that its executors share."

@@ -1,0 +1,1 @@
+"""Reading, transforming and checking one delivery. Nothing here touches a port."""

@@ -1,0 +1,51 @@
+"""A delivery that has been through the gate: what `prepare` gives, and `commit` takes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from dataraft_core.definition import sla
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import Record
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.partitions import partition_values
+from dataraft_core.gate.findings import Findings
+from dataraft_core.plan.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    plan: Plan
+    context: Context
+    record: Record
+    delivery: Delivery | None = None
+    """The rows that passed. None if the gate blocked them, or if their run is over and they are deleted."""
+    findings: Findings | None = None
+    """None for a retry, whose gate ran earlier."""
+    reject_file: str | None = None
+    started_at: datetime = field(default_factory=lambda: sla.now())
+    held: Collection[str] = ()
+    """The ports that are not to be written now."""
+    accepted_by: Collection[str] = ()
+    """The ports that have just said that they take the delivery."""
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it comes straight from the gate, and has no journal yet."""
+        return self.findings is not None
+
+    def with_findings(self, findings: Findings) -> "Checked":
+        """Return it with the gate's findings, and with their rows unless they block."""
+        rows_read = findings.read.rows + len(findings.read.origin.flaws)
+        record = replace(self.record, checks=findings.checks, rows_read=rows_read, rows=findings.kept.rows)
+        return replace(self, record=record, findings=findings, delivery=None if findings.blocked else findings.kept)
+
+
+def partitions_of(plan: Plan, context: Context, delivery: Delivery) -> tuple[Any, ...] | None:
+    """Return the partitions that a delivery replaces, or None for the whole table."""
+    if plan.product.daily and context.business_date:
+        return (context.business_date,)
+    if context.partition_by:
+        return partition_values(delivery, context.partition_by)
+    return None

@@ -1,0 +1,71 @@
+"""From what was read to a `Checked`: transform it, run the gate once, and apply the waivers."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from typing import Literal, TypeVar
+
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.rule import Waiver
+from dataraft_core.errors import SourceError
+from dataraft_core.gate.findings import Findings
+from dataraft_core.gate.gate import inspect_delivery
+from dataraft_core.plan.plan import Options
+from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.reader import Reader
+from dataraft_core.prepare.stop import stopping
+from dataraft_core.prepare.transform import transformed
+
+E = TypeVar("E")
+
+
+def prepare(
+    unchecked: Checked,
+    read: Reader,
+    options: Options,
+    released_types: Mapping[str, str],
+    enter: Callable[[Literal["transforming", "checking"]], E],
+) -> Generator[E, None, Checked]:
+    """Take a delivery through the gate, yielding `enter(stage)` before each stage.
+
+    Args:
+        unchecked: The run's plan, context and record so far.
+        read: Its inputs and references.
+        options: Its waivers, and whether it will publish.
+        released_types: The types of the partitions that are published, which undeclared columns take if they can.
+        enter: Makes the event for a stage.
+
+    Raises:
+        RunStoppedError: An input or a step failed. A blocked delivery is returned like any other.
+    """
+    plan, context, inputs = unchecked.plan, unchecked.context, dict(read.inputs)
+    title = plan.title(context.business_date)
+    if plan.transform:
+        yield enter("transforming")
+        for name, rows in read.inputs.items():
+            if rows.origin.notation or rows.origin.types:
+                # A file that feeds a transform must be whole, and its text must fit the types that its source declares.
+                with stopping(SourceError, f"{title} could not read {name}"):
+                    findings = inspect_delivery(Product(plan.id), rows, {}, context, read.engine)
+                if findings.blocked:
+                    return unchecked.with_findings(findings)
+                inputs[name] = findings.kept
+    delivery = transformed(plan, inputs, context)
+
+    yield enter("checking")
+    publishing = options.write and bool(plan.ports)
+    with stopping(SourceError, f"{title} could not read its source"):
+        findings = inspect_delivery(
+            plan.product, delivery, read.references, context, read.engine, publishing, released_types
+        )
+        return _waived(unchecked, findings, options)
+
+
+def _waived(unchecked: Checked, findings: Findings, options: Options) -> Checked:
+    """Apply the waivers, and record those that changed a verdict."""
+    record, used = unchecked.record, []
+    carried = [Waiver(**{**waiver, "digest": record.digest}) for waiver in options.carried]
+    for waiver in (*options.waivers, *carried):
+        before, findings = findings, findings.waive(waiver, str(record.digest))
+        if any(findings.checks[name].status != check.status for name, check in before.checks.items()):
+            used.append(waiver.describe())
+    return replace(unchecked, record=replace(record, waivers=tuple(used))).with_findings(findings)

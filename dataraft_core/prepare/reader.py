@@ -1,0 +1,86 @@
+"""Reading a run's inputs, each once, and noting what was read."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+
+from dataraft_core.definition.address import scrub
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import Identity
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.digest import content_digest, delivery_digest
+from dataraft_core.engines.local import LocalEngine
+from dataraft_core.errors import MissingSourceError, SourceError, wrap
+from dataraft_core.plan.inputs import Input
+from dataraft_core.plan.plan import Plan
+from dataraft_core.prepare.stop import RunStoppedError
+
+Snapshots = dict[tuple[Any, ...], Delivery]
+"""What the runs of one graph have read so far."""
+
+
+@dataclass
+class Reader:
+    plan: Plan
+    context: Context
+    engine: LocalEngine
+    snapshots: Snapshots
+    inputs: dict[str, Delivery] = field(default_factory=dict)
+    references: dict[str, Delivery] = field(default_factory=dict)
+    described: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What was read, by the name of its input, or as `reference:<rule>`."""
+
+    def read_input(self, name: str, source: Input) -> None:
+        # A contract describes what the transform gives, and not what it reads.
+        context = replace(self.context, contract=None) if self.plan.transform else self.context
+        self.inputs[name] = self._read(name, source, context)
+
+    def read_reference(self, name: str, source: Input) -> None:
+        self.references[name] = self._read(f"reference:{name}", source, replace(self.context, contract=None))
+
+    def identity(self) -> Identity:
+        return Identity(functools.partial(_digest, self.plan.id, self.context.business_date, self.inputs))
+
+    @contextlib.contextmanager
+    def reading(self, label: str) -> Iterator[None]:
+        """Stop the run on any exception in the block: as `missing` if the data has not arrived."""
+        what = "its source" if label == "input" else label
+        doing = f"{self.plan.title(self.context.business_date)} could not read {what}"
+        try:
+            yield
+        except (MissingSourceError, FileNotFoundError) as error:
+            raise RunStoppedError(wrap(MissingSourceError, doing, error), error, "missing") from error
+        except Exception as error:
+            raise RunStoppedError(wrap(SourceError, doing, error), error) from error
+
+    def _read(self, label: str, source: Input, context: Context) -> Delivery:
+        with self.reading(label):
+            self.described[label] = scrub(source.describe(context))
+            delivery = self._snapshot(source, context)
+        self.described[label] |= {**delivery.origin.about, "rows": delivery.rows}
+        if not (context.contract and delivery.origin.notation):
+            self.described[label]["columns"] = delivery.schema.names
+        return delivery
+
+    def _snapshot(self, source: Input, context: Context) -> Delivery:
+        shared = source.shared_as()
+        key: tuple[Any, ...] = (id(shared), context.business_date)
+        # How text is read depends on the contract.
+        text_key = (*key, id(context.contract))
+        if known := self.snapshots.get(key) or self.snapshots.get(text_key):
+            return known
+        delivery = self.engine.take_in(source.read(context), context.scratch)
+        if isinstance(shared, pa.RecordBatchReader) and not delivery.rows:
+            raise SourceError("the stream is empty or was read before. Pass a table, or a function that opens it.")
+        if shared is not None:
+            self.snapshots[text_key if delivery.origin.notation else key] = delivery
+        return delivery
+
+
+def _digest(product: str, business_date: date | None, inputs: Mapping[str, Delivery]) -> str:
+    return delivery_digest(product, business_date, {name: content_digest(rows) for name, rows in inputs.items()})

@@ -1,0 +1,1 @@
+"""From definitions to Dagster's specs. Nothing here reads data or opens a connection."""

@@ -1,0 +1,54 @@
+"""Showing the consumers of a daily product as out of date.
+
+Dagster stops comparing data versions across a dependency of 100 partitions or more, and the consumer then looks current
+for ever. It does look through a virtual asset, so each such consumer also depends on one that stands for all dates.
+"""
+
+import warnings
+from collections.abc import Iterable, Sequence
+
+import dagster as dg
+
+from dataraft_core import Product
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+
+_TOO_MANY = 100
+
+
+def with_staleness(
+    assets: Sequence[dg.AssetsDefinition], every: Iterable[Product], translator: DagsterDataRaftTranslator
+) -> list[dg.AssetsDefinition]:
+    """The assets in their order, followed by the virtual ones that they now depend on."""
+    products = {translator.key_of(product) for product in every if _has_many_dates(product)}
+    views: dict[dg.AssetKey, dg.AssetSpec] = {}
+
+    def linked(spec: dg.AssetSpec) -> dg.AssetSpec:
+        # An automation condition would wait for the virtual asset, and keeps its own asset current anyway.
+        if spec.partitions_def or spec.automation_condition:
+            return spec
+        found = {dep.asset_key: _all_dates(dep.asset_key) for dep in spec.deps if dep.asset_key in products}
+        views.update(found)
+        return spec.merge_attributes(deps=[view.key for view in found.values()]) if found else spec
+
+    # Dagster rebuilds each op, and then objects to the metadata that dagster-dbt gave it.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        consumers = [each.map_asset_specs(linked) if products & {*each.dependency_keys} else each for each in assets]
+    return [*consumers, *(dg.AssetsDefinition(specs=[view]) for view in views.values())]
+
+
+def _has_many_dates(product: Product) -> bool:
+    if not (daily := product.daily):
+        return False
+    return not (daily.start and daily.end) or (daily.end - daily.start).days + 1 >= _TOO_MANY
+
+
+def _all_dates(product: dg.AssetKey) -> dg.AssetSpec:
+    *prefix, name = product.path
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        return dg.AssetSpec(
+            ["releases", *prefix, f"{name}_all_dates"],
+            deps=[product],
+            description=f"The current release of {name}. Its consumers show as unsynced once any date is published.",
+            group_name="releases",
+            is_virtual=True,
+        )

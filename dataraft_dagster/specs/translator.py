@@ -1,0 +1,158 @@
+"""A product's ports as asset specs, and its checks as check specs."""
+
+import functools
+import re
+import warnings
+from datetime import timedelta
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core import SLA, Context, Daily, DefinitionError, Product
+from dataraft_core.api.orchestration import Hosted, Port, column_lineage, graph
+from dataraft_dagster.specs.checks import CheckGroup
+from dataraft_dagster.specs.columns import declared_columns, table_lineage
+from dataraft_dagster.specs.dbt import model_key
+from dataraft_dagster.specs.names import unreserved
+
+_KINDS = {"jsonlines": "json", "rds": "r", "postgresql": "postgres"}
+
+
+def ports_of(product: Product) -> list[str]:
+    """A product with no ports is published to the resource's lake, as `primary`."""
+    return list(product.outputs) or ["primary"]
+
+
+class DagsterDataRaftTranslator:
+    """Override `get_asset_spec` or `get_check_spec` to change keys, groups, owners and so on. Dependencies follow."""
+
+    def get_asset_spec(self, product: Product, port: str) -> dg.AssetSpec:
+        """Return the asset of one of a product's ports."""
+        output, contract = product.outputs.get(port), product.contract
+        metadata: dict[str, Any] = {}
+        if product.defined_at:
+            metadata["dagster/code_references"] = _code_reference(*product.defined_at)
+        if contract:
+            metadata |= {"dagster/column_schema": declared_columns(contract), "contract_version": contract.version}
+        if lineage := self.column_lineage(product, port):
+            metadata["dagster/column_lineage"] = lineage
+        description = product.description or getattr(contract, "description", None)
+        if previous := _port_before(product, port):
+            key, description = f"{product.id}_{port}", f"The port {port} of {product.id}."
+            deps = [dg.AssetDep(self.key_of(product, previous))]
+        else:
+            key, deps = unreserved(product.id), self._upstream(product)
+        return dg.AssetSpec(
+            key,
+            deps=deps,
+            description=description,
+            group_name="products",
+            metadata=metadata,
+            owners=_owners(product),
+            kinds={_kind(Hosted(product).plan.ports.get(port))},
+            code_version=product.code_version,
+            partitions_def=_partitions(product.daily, product.id) if product.daily else None,
+            freshness_policy=_freshness(output.sla) if output and output.sla else None,
+        )
+
+    def get_check_spec(self, product: Product, group: CheckGroup, asset: dg.AssetSpec) -> dg.AssetCheckSpec:
+        """Return the spec of one of an asset's checks. Its name must stay `group.name`."""
+        options: dict[str, Any] = {"asset": asset.key, "description": group.description, "blocking": group.blocking}
+        if asset.partitions_def is None:
+            return dg.AssetCheckSpec(group.name, **options)
+        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+            return dg.AssetCheckSpec(group.name, partitions_def=asset.partitions_def, **options)
+
+    def spec_of(self, product: Product, port: str | None = None) -> dg.AssetSpec:
+        """`get_asset_spec`, called once for each port, by default the primary."""
+        slot = (id(product), port or ports_of(product)[0])
+        if slot not in self._specs:
+            if any((id(part), ports_of(part)[0]) not in self._specs for part in product.upstream):
+                # From the far end, or a long chain would overflow the stack.
+                for part in graph(*product.upstream).values():
+                    self.spec_of(part)
+            self._specs[slot] = (product, self.get_asset_spec(product, slot[1]))
+        return self._specs[slot][1]
+
+    def key_of(self, product: Product, port: str | None = None) -> dg.AssetKey:
+        return self.spec_of(product, port).key
+
+    def column_lineage(self, product: Product, port: str) -> dg.TableColumnLineage | None:
+        """As far as contracts tell. A run adds what it learns from the data."""
+        if previous := _port_before(product, port):
+            return table_lineage({name: [("", name)] for name in product.columns}, {"": self.key_of(product, previous)})
+        parts = product.inputs.items()
+        known = {
+            name: list(part.contract.columns) for name, part in parts if isinstance(part, Product) and part.contract
+        }
+        if not known or len(known) < len(parts):
+            return None
+        return table_lineage(column_lineage(product.transform, known), self.input_keys(product))
+
+    def input_keys(self, product: Product) -> dict[str, dg.AssetKey]:
+        """The asset behind each input that has one."""
+        return {name: key for name, part in product.inputs.items() if (key := self._asset_behind(part))}
+
+    @functools.cached_property
+    def _specs(self) -> dict[tuple[int, str], tuple[Product, dg.AssetSpec]]:
+        return {}
+
+    def _asset_behind(self, part: Any) -> dg.AssetKey | None:
+        return self.key_of(part) if isinstance(part, Product) else model_key(part)
+
+    def _upstream(self, product: Product) -> list[dg.AssetDep]:
+        deps = {}
+        for part in (reference.to for reference in product.references.values()):
+            if key := self._asset_behind(part):
+                whole = isinstance(part, Product) and part.daily
+                deps[key] = dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if whole else None)
+        for part in product.inputs.values():
+            if key := self._asset_behind(part):
+                same_date = isinstance(part, Product) and part.daily and product.daily
+                deps[key] = dg.AssetDep(key, partition_mapping=dg.IdentityPartitionMapping() if same_date else None)
+        return list(deps.values())
+
+
+def _code_reference(path: str, line: int) -> dg.CodeReferencesMetadataValue:
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.CodeReferencesMetadataValue(
+            code_references=[dg.LocalFileCodeReference(file_path=path, line_number=line)]
+        )
+
+
+def _port_before(product: Product, port: str) -> str | None:
+    ports = ports_of(product)
+    return dict(zip(ports[1:], ports, strict=False)).get(port)
+
+
+def _owners(product: Product) -> list[str] | None:
+    owner = product.owner or (product.contract and product.contract.owner)
+    if not owner:
+        return None
+    return [owner if re.search("^team:|@", owner) else "team:" + re.sub(r"\W", "_", owner)]
+
+
+def _kind(port: Port | None) -> str:
+    """Return the icon of a port. A product with no ports is published to a lake."""
+    if port is None or port.is_lake:
+        return "deltalake"
+    name = type(port.raw).__name__.lower()
+    if name == "database":
+        name = (port.place(Context("", "")).address or name).partition(":")[0]
+    return _KINDS.get(name, name) if re.fullmatch(r"\w{1,40}", name, re.ASCII) else "table"
+
+
+def _partitions(daily: Daily, product: str) -> dg.DailyPartitionsDefinition:
+    if daily.start is None:
+        raise DefinitionError(f"In Dagster, the Daily partitions of {product} need a start date.")
+    end = str(daily.end + timedelta(days=1)) if daily.end else None
+    # With the offset, a date's partition exists on that date, and not only once it is over.
+    return dg.DailyPartitionsDefinition(str(daily.start), end_date=end, timezone=daily.timezone, end_offset=1)
+
+
+def _freshness(sla: SLA) -> dg.FreshnessPolicy:
+    hour, minute = map(int, sla.available_by.split(":"))
+    days = sorted({(weekday + sla.days_after + 1) % 7 for weekday in sla.weekdays or ()})
+    return dg.FreshnessPolicy.cron(
+        f"{minute} {hour} * * {','.join(map(str, days)) or '*'}", timedelta(hours=24), sla.timezone
+    )

@@ -1,0 +1,1 @@
+"""What happens when a product's step runs."""

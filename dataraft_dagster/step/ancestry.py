@@ -1,0 +1,97 @@
+"""What a Dagster run means for DataRaft: whose delivery it resumes, and which releases it reads."""
+
+import dagster as dg
+
+from dataraft_core import PublishError, Release
+from dataraft_core.api.orchestration import Hosted, Publication, digest_of
+from dataraft_dagster import internals
+from dataraft_dagster.internals import FROM_ASSET_FAILURE
+
+DAGSTER_RUN = "dagster_run_id"
+"""The note in a publication's record that names the run which began it."""
+
+
+def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
+    """Return the ids of this run and of those that it resumes, ending with the nearest fresh start."""
+    found = [run.run_id]
+    while run.parent_run_id:
+        parent = instance.get_run_by_id(run.parent_run_id)
+        if parent is None or not _resumes(run, parent, instance):
+            break
+        found.append(parent.run_id)
+        run = parent
+    return found
+
+
+def run_id_for(dagster_run_id: str, product: str) -> str:
+    """Any process can work out the id of a product's run from Dagster's."""
+    return f"{dagster_run_id}-{digest_of(product)[:6]}"
+
+
+def release_tag(product: str) -> str:
+    """A run with this tag reads the release that the tag names. Dagster limits the length of its key."""
+    return f"dataraft/release.{product if len(product) <= 46 else digest_of(product)[:16]}"
+
+
+def beginning(run_id: str) -> str:
+    """Return the note that a step leaves in its run's log before it writes any port."""
+    return f"DataRaft begins to write the ports of run {run_id}."
+
+
+def publication_to_resume(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> Publication | None:
+    """Return what the run, or one that it resumes, began to publish. A blocked delivery leaves nothing to resume.
+
+    Raises:
+        PublishError: It did begin, but its journal is not here. Starting afresh could deliver its rows twice.
+    """
+    for dagster_run_id in ancestry(run, instance):
+        run_id = run_id_for(dagster_run_id, hosted.product.id)
+        if found := hosted.publication(run_id):
+            if found.unfinished or {"published", "superseded"} & set(found.ports.values()):
+                return found
+        elif internals.has_note(dagster_run_id, instance, beginning(run_id)) and hosted.may_have_published(run_id):
+            raise PublishError(
+                f"Run {run_id} began to write the ports of {hosted.product.id}, but its journal is not in the workdir "
+                f"{hosted.plan.workdir.root.address}. Starting afresh could deliver its rows twice, so nothing was "
+                "written. Retry where its workdir is. To let any machine finish a run, give all of them one "
+                "workdir, or make a lake the first port."
+            )
+    return None
+
+
+def bound_release(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> Release:
+    """Return the release that the run made; else the one that its tag names; else the one current when it asked."""
+    runs, product = ancestry(run, instance), hosted.product.id
+    publications = (hosted.publication(run_id_for(run_id, product)) for run_id in runs)
+    made = next((found.release_id for found in publications if found and found.release_id), None)
+    return hosted.bound_release(runs[-1], made or run.tags.get(release_tag(product)))
+
+
+def claim_resume(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
+    """Keep a "re-execute all" of this run from inheriting the sign of a resume.
+
+    A resume repeats an asset that has a waived check, so the selections of the two cannot tell them apart.
+    """
+    if run.tags.get(FROM_ASSET_FAILURE) == "true":
+        internals.add_tags(run, instance, {FROM_ASSET_FAILURE: run.run_id})
+
+
+def _resumes(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
+    """`root_run_id` cannot tell: "re-execute all" sets it too, and that is a fresh delivery."""
+    if parent.is_success:
+        return False
+    if internals.is_tagged_as_resume(run):
+        return True
+    if run.tags.get(FROM_ASSET_FAILURE) in ("true", run.run_id):
+        # This tag is inherited, so it also stands on a "re-execute all" of such a resume.
+        return parent.tags.get(FROM_ASSET_FAILURE) != "true" or not _repeats_finished_assets(run, parent, instance)
+    # `ReexecutionOptions.from_failure` sets no tag.
+    return internals.builds_on_parent(run, instance)
+
+
+def _repeats_finished_assets(run: dg.DagsterRun, parent: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
+    """A resume leaves out each asset that its parent materialized with no blocking check against it."""
+    made = {event.asset_key for event in internals.materializations(parent.run_id, instance)}
+    checks = internals.check_evaluations(parent.run_id, instance)
+    stopped = {check.asset_key for check in checks if check.blocking and not check.passed}
+    return run.asset_selection == parent.asset_selection and bool(made - stopped)

@@ -1,0 +1,27 @@
+"""The run config of a product's step, as the launchpad shows it."""
+
+import dagster as dg
+from pydantic import Field
+
+
+class WaiverConfig(dg.Config):
+    """Lets named rules or value constraints fail for one delivery."""
+
+    checks: list[str] = Field(description="The names of the rules or value constraints, such as max:distance.")
+    digest: str = Field(description="The digest that the blocked run reported.")
+    by: str
+    reason: str
+
+
+class ProductConfig(dg.Config):
+    """What one run of a product's step can be told."""
+
+    data: str | None = Field(default=None, description="A file to read in place of the product's source.")
+    dry_run: bool = Field(default=False, description="Run the gate, and write nothing.")
+    waiver: WaiverConfig | None = None
+    hold_back: list[str] = Field(
+        default=[], description="Later ports that are not written now. They stay pending until they are materialized."
+    )
+    business_date: str | None = Field(
+        default=None, description="For a product with no daily partitions, such as 2026-05-04."
+    )

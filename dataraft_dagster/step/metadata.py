@@ -1,0 +1,70 @@
+"""What the UI shows of a publication. It holds counts and names, never a cell value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core import Receipt, Release, Result
+from dataraft_core.api.orchestration import lineage_of, type_name
+from dataraft_dagster.specs.columns import table_lineage
+
+STATUS, RUN = "dataraft/status", "dataraft/run_id"
+
+
+def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.AssetKey]) -> dict[str, Any]:
+    product = result.definition
+    found: dict[str, Any] = run_metadata(result) | {"dagster/uri": receipt.address}
+    found["dagster/partition_row_count" if product.partition_by else "dagster/row_count"] = result.rows
+    if result.release:
+        found["release"] = result.release.id
+    if result.delivery and set(result.delivery.schema.names) != set(product.columns):
+        columns = [dg.TableColumn(field.name, type_name(field.type)) for field in result.delivery.schema]
+        found["dagster/column_schema"] = dg.TableSchema(columns)
+    if receipt.port == result.plan.first_port.name:
+        found["inputs"] = dg.MetadataValue.json(dict(result.inputs))
+        if result.release:
+            found |= release_metadata(result.release)
+        if input_keys:
+            found["dagster/column_lineage"] = table_lineage(lineage_of(result), input_keys)
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def release_metadata(release: Release) -> dict[str, Any]:
+    """Return all that a release says of itself, whoever published it."""
+    record = release.provenance
+    found = {"release": release.id, "dagster/uri": release.uri, "dagster/row_count": release.rows, RUN: release.run_id}
+    found |= {"validation": record["validation"], "digest": record["digest"]}
+    if record["partition_by"]:
+        found["dagster/partition_row_count"] = record["rows"]
+    return found | recorded(record, "rollback", "waivers", "inputs")
+
+
+def recorded(provenance: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: dg.MetadataValue.json(provenance[name]) for name in names if provenance.get(name)}
+
+
+def run_metadata(result: Result) -> dict[str, Any]:
+    found: dict[str, Any] = {RUN: result.run_id}
+    if result.checks or result.ok:
+        found |= {"validation": result.validation, "digest": result.digest, "rows_read": result.rows_read}
+    if result.rows_read > result.rows:
+        found["rows_set_aside"] = result.rows_read - result.rows
+    if result.reject_file:
+        found["reject_file"] = dg.MetadataValue.path(result.reject_file)
+    return found
+
+
+def outcome_metadata(result: Result, status: str) -> dict[str, Any]:
+    """For a run that did not materialize everything."""
+    checks = {
+        check.name: f"{check.status}: {check.failed:,} of {check.total:,}"
+        for check in result.checks.values()
+        if check.status != "passed"
+    }
+    ports = {name: receipt.status for name, receipt in result.ports.items()}
+    details = {name: dg.MetadataValue.json(value) for name, value in (("checks", checks), ("ports", ports)) if value}
+    found = {STATUS: status, **run_metadata(result), **details}
+    if result.business_date:
+        found["business_date"] = str(result.business_date)
+    return found

@@ -1,0 +1,69 @@
+"""Verdicts as the fields that a check's result in a run, and its evaluation without one, have in common."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core import Check, Result, SlaVerdict
+from dataraft_core.api.orchestration import standing
+from dataraft_dagster.specs.checks import SLA, CheckGroup
+
+_SAMPLE_ROWS = 20
+_ERROR, _WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
+
+
+def gate_outcome(
+    group: CheckGroup, verdicts: Mapping[str, Check], result: Result | None = None, show_values: bool = False
+) -> dict[str, Any]:
+    """Only a check that ran and passed is green. One that was waived, skipped or only warns is amber."""
+    checks = [verdicts.get(name) or Check(name, "skipped", message="did not run") for name in group.members]
+    notable = [check for check in checks if check.status != "passed" or check.failed]
+    worst = max(checks, key=lambda check: (check.blocks, check.status != "passed"))
+    metadata: dict[str, Any] = {"status": worst.status}
+    if len(checks) == 1:
+        metadata |= {"failed": worst.failed, "total": worst.total}
+    else:
+        metadata |= {"checks": len(checks), **{check.name: check.failed for check in notable}}
+    if result and result.reject_file and any(check.blocks or check.action == "quarantine" for check in notable):
+        metadata["reject_file"] = dg.MetadataValue.path(result.reject_file)
+    broken = [check.name for check in notable if check.failed]
+    if show_values and result and result.findings and broken:
+        sample = result.findings.failing_rows(broken[0], _SAMPLE_ROWS).to_pylist()
+        if sample:
+            metadata["failing_rows"] = dg.MetadataValue.table([_as_text(row) for row in sample])
+    return {
+        "check_name": group.name,
+        "passed": all(check.status == "passed" for check in checks),
+        "severity": _ERROR if worst.blocks else _WARN,
+        "description": "\n\n".join(map(_sentence, notable[:20])) or None,
+        "metadata": metadata,
+    }
+
+
+def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
+    metadata = {
+        "status": verdict.status,
+        "business_date": str(verdict.business_date),
+        "deadline": verdict.deadline.isoformat(),
+    }
+    due = f"{verdict.deadline:%Y-%m-%d %H:%M} UTC"
+    if verdict.delivered_at:
+        metadata["delivered_at"] = verdict.delivered_at.isoformat()
+    return {
+        "check_name": SLA,
+        "passed": verdict.status in ("met", "not_due"),
+        "severity": _ERROR if verdict.status == "missing" else _WARN,
+        "description": f"{verdict.business_date}: {standing(verdict).plain}. Due at {due}.",
+        "metadata": {name: dg.MetadataValue.text(value) for name, value in metadata.items()},
+    }
+
+
+def _as_text(row: Mapping[str, Any]) -> dg.TableRecord:
+    return dg.TableRecord({name: None if cell is None else str(cell) for name, cell in row.items()})
+
+
+def _sentence(check: Check) -> str:
+    if check.total > 1:
+        return f"{check.name} {check.status} ({check.failed:,} of {check.total:,} rows fail): {check.message}"
+    return f"{check.name} {check.status}: {check.message}"
