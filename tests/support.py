@@ -64,6 +64,10 @@ def public_data(name):
     return folder
 
 
+class Killed(BaseException):
+    """Like a kill, this lets nothing record the outcome."""
+
+
 class Recorder:
     """A target that keeps what it is given, and raises while it is `broken`."""
 

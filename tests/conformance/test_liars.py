@@ -75,6 +75,10 @@ class OnlyLatest(dr.Rds):
         return super().release(product_id)
 
 
+class Unlisted(dr.Rds):
+    releases = None
+
+
 def failed(make, **hooks):
     with pytest.raises(ConformanceError) as caught:
         check_adapter(make, **hooks)
@@ -102,6 +106,8 @@ def test_a_false_claim_fails(claim):
         (Swallowing, {"failed write"}),
         (Rounding, {"read", "write", "blocked input", "failed write"}),
         (OnlyLatest, {"immutable"}),
+        (Unlisted, {"immutable"}),
+        (Forgetful, {"committed"}),
     ],
 )
 def test_a_faulty_adapter_fails(make, proofs):

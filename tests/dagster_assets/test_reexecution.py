@@ -1,5 +1,6 @@
-"""Re-execution, which has only the instance and the workdir to go on."""
+"""Re-execution, which has only the instance and the lake to go on."""
 
+import shutil
 from pathlib import Path
 
 import dagster as dg
@@ -73,13 +74,15 @@ def test_a_blocked_delivery_starts_afresh(launch):
     )
 
 
-def test_from_failure_resumes_through_a_chain_of_retries_and_consumers_still_run(launch):
+def test_from_failure_resumes_through_a_chain_of_retries_on_new_disks_and_consumers_still_run(launch):
     file("in.csv", "kg", "1")
     file("out", "a file where the partner's folder should be")
     first = launch()
     Path("in.csv").unlink()
+    shutil.rmtree(".dataraft")
     second = launch(from_failure(first))
     Path("out").unlink()
+    shutil.rmtree(".dataraft")
     third = launch(from_failure(second))
     assert [run.success for run in (first, second, third)] == [False, False, True]
     assert (materialized(third), fed()) == (["p", "p_feed", "p_partner", "announced"], [1])

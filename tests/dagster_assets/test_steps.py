@@ -97,7 +97,7 @@ def test_a_later_port_alone_gets_the_current_release_once():
     product = parcels(outputs={"lake": "lake", "partner": "out/{business_date}.csv", "feed": feed})
     location = Location([product])
     assert not location.run("parcels_partner", day=DAY).success
-    assert materialized(location.run("parcels", day=DAY)) == ["parcels"]
+    dr.run(product.replace(outputs={"lake": "lake"}), business_date=DAY)
     file(f"in/{DAY}.csv", "day,kg", f"{DAY},-1")
     for _ in range(2):
         assert materialized(location.run("parcels_partner", "parcels_feed", day=DAY)) == [

@@ -4,13 +4,9 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
-from support import Breakable, Counted, Recorder, file, files_here, statuses, table
+from support import Breakable, Counted, Killed, Recorder, file, files_here, statuses, table
 
 import dataraft_core as dr
-
-
-class Killed(BaseException):
-    """Like a kill, this lets nothing record the outcome."""
 
 
 class Dying(Recorder):
