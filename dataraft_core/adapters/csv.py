@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 from pydantic import AfterValidator
 
-from dataraft_core.adapters.delimited import read_blocks
+from dataraft_core.adapters.delimited import read_batches
 from dataraft_core.adapters.file import compression_of, format_suffix
-from dataraft_core.adapters.json_text import as_text, refuse_unspellable
-from dataraft_core.adapters.textual import Block, Expected, TextFile
+from dataraft_core.adapters.json_text import arrays_of, as_text, needs_spelling, refuse_unspellable
+from dataraft_core.adapters.textual import Batch, Expected, TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import is_number
@@ -48,7 +48,23 @@ def _encoding(name: str) -> str:
 
 @definition
 class Csv(TextFile):
-    """The contract's column names tell where the header is and what separates it. The ending tells compression."""
+    """Delimited text files, as a source or a target. The contract's column names tell where the header is.
+
+    Args:
+        path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in. An ending of
+            `.gz`, `.bz2`, `.zst` or `.lz4` means compression.
+        storage_options: Settings for an object store.
+        null: Markers of a missing value, besides an empty cell. The first is written.
+        types: Types of columns that no contract covers.
+        decimal: `"."` or `","`. The other mark then separates thousands.
+        date_format: A `strptime` format with a year, a month and a day. ISO dates are still read.
+        delimiter: One ASCII character. By default a comma, semicolon, tab or bar: whichever gives the contract's
+            columns. A comma is written, or a tab for `.tsv` and `.tab`.
+        encoding: The text's encoding. It is never guessed.
+
+    Raises:
+        DefinitionError: An option is invalid.
+    """
 
     _: KW_ONLY
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
@@ -56,43 +72,48 @@ class Csv(TextFile):
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab", ".txt")
 
-    def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
+    def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
+        """Yield a file's rows as string columns, beginning with an empty batch for the header."""
         delimiters = self.delimiter or tuple(dict.fromkeys([_usual_delimiter(blob.label), *_DELIMITERS]))
-        with self.opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.") as text:
-            yield from read_blocks(text, blob.label, expected, delimiters, self.null)
+        with self._opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.") as text:
+            yield from read_batches(text, blob.label, expected, delimiters, self.null)
 
     def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
+        """Raise `UnfitError` for values that would not read back the same, or that the encoding lacks."""
         refuse_unspellable(delivery, self.date_format)
         self._refuse_unclear_nulls(delivery)
         if not self.encoding.startswith("utf"):
             texts = [field.name for field in delivery.schema if not pa.types.is_primitive(field.type)]
             with self._encoding():
                 "".join(delivery.schema.names).encode(self.encoding)
-                for table in delivery.tables(texts):
-                    for values in table.columns:
-                        text_bytes(as_text(whole(values)).drop_null()).tobytes().decode().encode(self.encoding)
+                for _, values in arrays_of(delivery, texts):
+                    text_bytes(as_text(values).drop_null()).tobytes().decode().encode(self.encoding)
 
     def encode(self, delivery: Delivery, path: Path) -> None:
+        """Write the header and the rows to a local file. Raises `UnfitError` as `refuse_unfit` does."""
         self._refuse_unclear_nulls(delivery)
-        delimiter, null = self.delimiter or _usual_delimiter(self.path), self.null[0] if self.null else ""
+        delimiter, null = self.delimiter or _usual_delimiter(self.path), self._null_marker
         options = pacsv.WriteOptions(include_header=False, delimiter=delimiter, null_string=null)
         # A lone null would be a blank line, which most readers skip.
         lone = len(delivery.schema) == 1 and not null and any(table[0].null_count for table in delivery.tables())
 
         def text(_: int, table: pa.Table) -> bytes:
             sink, columns = pa.BufferOutputStream(), [self._written(whole(values)) for values in table.columns]
-            columns = [as_text(columns[0]).fill_null("")] if lone else columns
+            if lone:
+                columns = [as_text(columns[0]).fill_null("")]
             pacsv.write_csv(pa.table(columns, names=table.column_names), sink, options)
             return sink.getvalue().to_pybytes()
 
         header = io.StringIO()
-        writer = csv.writer(header, delimiter=delimiter, quoting=csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL)
-        writer.writerow(delivery.schema.names)
+        quoting: Any = csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL
+        csv.writer(header, delimiter=delimiter, quoting=quoting).writerow(delivery.schema.names)
         encoder = codecs.getincrementalencoder(self.encoding)()
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file, self._encoding():
             file.write(encoder.encode(header.getvalue().removesuffix("\r\n") + "\n"))
             for block in delivery.map(text):
-                file.write(block if self.encoding == "utf-8" else encoder.encode(block.decode()))
+                if self.encoding != "utf-8":
+                    block = encoder.encode(block.decode())
+                file.write(block)
 
     @contextlib.contextmanager
     def _encoding(self) -> Iterator[None]:
@@ -103,29 +124,29 @@ class Csv(TextFile):
 
     def _refuse_unclear_nulls(self, delivery: Delivery) -> None:
         """Raise if a row would be read back as no row, or a value as a null. Text is in quotes, so it is safe."""
-        if len(delivery.schema) > 1 and not any(self.null[:1]) and _has_null_row(delivery):
+        if len(delivery.schema) > 1 and not self._null_marker and _has_null_row(delivery):
             raise UnfitError(
                 "a row holds only nulls, and readers skip a line of only separators. "
                 "Drop such rows in a transform, or give nulls a marker, as in Csv(path, null='NA')."
             )
         markers = [marker for marker in self.null if re.fullmatch(r"[-\d].*|nan|inf|true|false", marker)]
-        unquoted = [field.name for field in delivery.schema if field.type != pa.string()]
-        for table in delivery.tables(unquoted) if markers else ():
-            for name in unquoted:
-                if pc.any(pc.is_in(as_text(self._written(whole(table[name]))), pa.array(markers))).as_py():
+        if markers:
+            unquoted = [field.name for field in delivery.schema if field.type != pa.string()]
+            for name, values in arrays_of(delivery, unquoted):
+                if pc.any(pc.is_in(as_text(self._written(values)), pa.array(markers))).as_py():
                     raise UnfitError(f"{name} has a value that is spelled like the marker of nulls. Change null=.")
 
     def _written(self, values: pa.Array) -> pa.Array:
-        kind = values.type
-        if self.decimal == "," and is_number(kind) and not pa.types.is_integer(kind):
+        """Spell as text the values that Arrow's writer would refuse, or spell in another way than was asked for."""
+        if self.decimal == "," and is_number(values.type) and not pa.types.is_integer(values.type):
             return pc.replace_substring(as_text(values), ".", ",")
-        if pa.types.is_nested(kind) or kind == pa.binary() or (self.date_format and pa.types.is_date(kind)):
+        if needs_spelling(values.type, self.date_format):
             return as_text(values, self.date_format)
         return values
 
 
 def _has_null_row(delivery: Delivery) -> bool:
-    """Reads one column at a time, and as a rule only the first."""
+    """Whether a row holds only nulls. It reads one column at a time, since as a rule the first settles it."""
     candidates = np.ones(delivery.rows, bool)
     for name in delivery.schema.names:
         if not candidates.any():

@@ -1,11 +1,11 @@
-"""Reading delimited text: find the header, cut the rest at record boundaries, and parse the blocks on all cores."""
+"""Reading delimited text: find the header, split the rest into blocks of whole records, and parse them on all cores."""
 
 import contextlib
 import csv
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,10 @@ import pyarrow.csv as pacsv
 from numpy.typing import NDArray
 
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
-from dataraft_core.adapters.textual import Block, empty_rows
+from dataraft_core.adapters.textual import Batch, Lines, empty_batch, empty_rows
 from dataraft_core.delivery.delivery import Flaw
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import Positions, whole
+from dataraft_core.delivery.pieces import whole
 from dataraft_core.delivery.text import text_bytes
 from dataraft_core.errors import SourceError
 
@@ -43,46 +43,40 @@ class _Layout:
     def field(self) -> str:
         """A pattern for one field, without the spaces before it."""
         mark = re.escape(self.delimiter)
-        return rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{" " * self.spaced}{mark}\r\n][^{mark}\r\n]*+|)'
+        return rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{mark}\r\n][^{mark}\r\n]*+|)'
 
 
-@dataclass(frozen=True)
-class _Parsed:
-    """One block, with lines counted from its start."""
-
-    table: pa.Table
-    lines: Positions | range
-    line_count: int
-    flaws: list[tuple[int, str, str]]
-
-
-def read_blocks(
+def read_batches(
     stream: pa.NativeFile, place: str, expected: Collection[str], delimiters: Sequence[str], nulls: Sequence[str]
-) -> Iterator[Block]:
+) -> Iterator[Batch]:
+    """Yield an empty batch for the header, and then a batch for each block of the stream."""
     head = stream.read(_HEAD_BYTES).removeprefix(_BOM)
     if b"\0" in head[:4]:
         raise UnicodeError("UTF-16 with no byte-order mark is valid UTF-8, but is not text.")
     lines = head.splitlines(keepends=True)
-    lines = lines[: min(2 * SEARCHED_RECORDS, len(lines) - (len(head) + len(_BOM) >= _HEAD_BYTES))]
+    if len(head) + len(_BOM) >= _HEAD_BYTES:
+        lines = lines[:-1]  # The last may be incomplete.
     if head and not lines:
         raise SourceError(f"The first line of {place} is longer than {_HEAD_BYTES >> 20} MB. Is it delimited text?")
-    if not (layout := _layout([line.decode() for line in lines], place, expected, delimiters)):
-        yield Block(place, pa.table({}), range(0))
+    layout = _layout([line.decode() for line in lines[: 2 * SEARCHED_RECORDS]], place, expected, delimiters)
+    if not layout:
+        yield empty_batch(place)
         return
-    yield Block(
-        place, pa.table([pa.array([], pa.string())] * len(layout.names), names=layout.names), range(0), layout.flaws
-    )
+    yield empty_batch(place, layout.names, layout.flaws)
 
     line = layout.header_lines + 1
-    cuts = _cut(stream, head[sum(map(len, lines[: layout.header_lines])) :], layout)
-    for parsed in in_parallel(lambda cut: _parse(*cut, layout, nulls), cuts):
-        flaws = [Flaw(place, line + offset, reason, text) for offset, reason, text in parsed.flaws]
-        own = parsed.lines
-        yield Block(place, parsed.table, range(line, line + len(own)) if isinstance(own, range) else own + line, flaws)
-        line += parsed.line_count
+    blocks = _blocks(stream, head[sum(map(len, lines[: layout.header_lines])) :], layout)
+    for batch, line_count in in_parallel(lambda block: _parse(*block, place, layout, nulls), blocks):
+        flaws = [replace(flaw, line=line + flaw.line) for flaw in batch.flaws]
+        if isinstance(batch.lines, range):
+            yield Batch(place, batch.table, range(line, line + line_count), flaws)
+        else:
+            yield Batch(place, batch.table, line + batch.lines, flaws)
+        line += line_count
 
 
 def _layout(lines: list[str], place: str, expected: Collection[str], delimiters: Sequence[str]) -> _Layout | None:
+    """Choose the delimiter that gives the most convincing header. Returns None if all lines are blank."""
     candidates = []
     for delimiter in delimiters:
         records, ends = _records(lines, delimiter)
@@ -109,7 +103,7 @@ def _layout(lines: list[str], place: str, expected: Collection[str], delimiters:
 
 
 def _records(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[int]]:
-    """The first records, and the number of the line that each ends on."""
+    """Return the first records, and the number of the line that each ends on."""
     reader, records, ends = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], []
     with contextlib.suppress(csv.Error):
         for record in itertools.islice(reader, SEARCHED_RECORDS):
@@ -118,18 +112,19 @@ def _records(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[in
     return records, ends
 
 
-def _cut(stream: pa.NativeFile, rest: bytes, layout: _Layout) -> Iterator[tuple[bytes, bytes]]:
-    """Blocks of whole records. The second item is empty, or holds the line at which quoting went wrong."""
-    mark, spaces = re.escape(layout.delimiter), " *+" * layout.spaced
-    field = spaces + layout.field
+def _blocks(stream: pa.NativeFile, rest: bytes, layout: _Layout) -> Iterator[tuple[bytes, bytes]]:
+    """Yield blocks of whole records. The second item is empty, or holds the line at which quoting went wrong."""
+    spaces = " *+" if layout.spaced else ""
+    mark, field = re.escape(layout.delimiter), spaces + layout.field
     records = rf"(?:(?:{field}{mark})*+{field}(?:\r\n|\n|\r))*+"
     unfinished = re.compile(rf'(?:{field}{mark})*+(?:{spaces}"[^"]*+(?:""[^"]*+)*+\Z|{field}\Z)'.encode())
     while True:
-        more = stream.read(BLOCK_BYTES)
-        data = rest + more if more else rest.rstrip(b"\r\n") + b"\n"
-        # Line breaks at the very end are held back, since they may be the last thing in the file.
-        body = len(data.rstrip(b"\r\n")) if more and data[-1:] in b"\r\n" else len(data)
-        end = _after_last_line(data, body) if more else body
+        if more := stream.read(BLOCK_BYTES):
+            data = rest + more
+            end = _after_last_line(data)
+        else:
+            data = rest.rstrip(b"\r\n") + b"\n"
+            end = len(data)
         if b'"' in data and not _quotes_pair_up(np.frombuffer(data, np.uint8, end), layout.delimiter):
             limit, end = end, re.match(records.encode(), data[:end]).end()  # type: ignore[union-attr]
             hopeless = not more or len(data) - end > LONGEST_RECORD
@@ -145,13 +140,15 @@ def _cut(stream: pa.NativeFile, rest: bytes, layout: _Layout) -> Iterator[tuple[
         rest = data[end:]
 
 
-def _after_last_line(data: bytes, limit: int) -> int:
+def _after_last_line(data: bytes) -> int:
+    """Find where the last whole line ends. Line breaks at the very end do not count, since they may end the file."""
+    limit = len(data.rstrip(b"\r\n"))
     feed = data.rfind(b"\n", 0, limit)
     return max(feed, data.rfind(b"\r", feed + 1, limit)) + 1
 
 
 def _quotes_pair_up(codes: NDArray[np.uint8], delimiter: str) -> bool:
-    """The usual case, seen many times faster than by a pattern: quotes take turns to open a field and to close it."""
+    """Whether quotes alternately open a field and close it. This usual case is seen far faster than by a pattern."""
     edge = np.zeros(256, bool)
     edge[list(f'{delimiter}"\r\n'.encode())] = True
     quotes = np.flatnonzero(codes == ord('"'))
@@ -161,9 +158,9 @@ def _quotes_pair_up(codes: NDArray[np.uint8], delimiter: str) -> bool:
     )
 
 
-def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) -> _Parsed:
-    if not data.isascii():
-        data.decode()
+def _parse(data: bytes, broken: bytes, place: str, layout: _Layout, nulls: Sequence[str]) -> tuple[Batch, int]:
+    """Parse one block. Returns its rows, with lines counted from its start, and the number of its lines."""
+    data.decode()  # Raises unless it is UTF-8.
     if layout.spaced:
         data = re.sub(rf" *+({layout.field}[{re.escape(layout.delimiter)}\r\n])".encode(), rb"\1", data)
     width, ragged = len(layout.names), []
@@ -174,10 +171,12 @@ def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) ->
         return "skip"
 
     table = pa.schema([(number, pa.string()) for number in numbers]).empty_table()
+    if data.startswith(_BOM):
+        # Arrow drops one byte-order mark from the start, but here it belongs to a value.
+        data = _BOM + data
     if data:
         table = pacsv.read_csv(
-            # Arrow drops one byte-order mark from the start, but here it would be part of a value.
-            pa.BufferReader(_BOM + data if data.startswith(_BOM) else data),
+            pa.BufferReader(data),
             pacsv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 4),
             pacsv.ParseOptions(
                 delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
@@ -191,46 +190,35 @@ def _parse(data: bytes, broken: bytes, layout: _Layout, nulls: Sequence[str]) ->
             ),
         )
     lines, ragged_lines, count = _line_numbers(data, table, ragged)
-    flaws = [
-        (line, f"has {row.actual_columns} field{'s' * (row.actual_columns != 1)}, not {width}", row.text)
-        for line, row in zip(ragged_lines, ragged, strict=True)
-        if row.text.strip(f"{layout.delimiter} \t\x1a")
-    ]
+    flaws = []
+    for line, row in zip(ragged_lines, ragged, strict=True):
+        if row.text.strip(f"{layout.delimiter} \t\x1a"):
+            fields = "field" if row.actual_columns == 1 else "fields"
+            flaws.append(Flaw(place, line, f"has {row.actual_columns} {fields}, not {width}", row.text))
     if broken:
         reason = "has a quote that is not closed, or text after a closing quote, so the rest cannot be read"
-        flaws.append((count, reason, broken.decode(errors="replace")))
-    if width > 1:
-        table, lines = _without_spacing(data, table, lines, layout)
-    return _Parsed(table.rename_columns(layout.names), lines, count, flaws)
+        flaws.append(Flaw(place, count, reason, broken.decode(errors="replace")))
+    if width > 1 and (empty := empty_rows(table)).any():
+        # Lines of only separators are dropped. A line of null markers is a row, and stays.
+        lines, texts, filler = np.asarray(lines), data.splitlines(), layout.delimiter.encode()
+        if layout.quotes_everything:
+            filler += b'"'
+        empty[empty] = [not texts[line].strip(filler) for line in lines[empty]]
+        table, lines = table.filter(~empty), lines[~empty]
+    return Batch(place, table.rename_columns(layout.names), lines, flaws), count
 
 
-def _without_spacing(
-    data: bytes, table: pa.Table, lines: Positions | range, layout: _Layout
-) -> tuple[pa.Table, Positions | range]:
-    """Drop the lines that hold only separators. A line of null markers is a row, and stays."""
-    empty = empty_rows(table)
-    if not empty.any():
-        return table, lines
-    numbers, texts = np.asarray(lines), data.splitlines()
-    filler = (layout.delimiter + '"' * layout.quotes_everything).encode()
-    empty[empty] = [not texts[line].strip(filler) for line in numbers[empty]]
-    return table.filter(~empty), numbers[~empty]
-
-
-def _line_numbers(
-    data: bytes, table: pa.Table, ragged: list[pacsv.InvalidRow]
-) -> tuple[Positions | range, list[int], int]:
-    """The line on which each row and each ragged record starts, and the number of lines."""
-    records = table.num_rows + len(ragged)
-    multiline = b'"' in data and any(
-        text_bytes(whole(column)).min(initial=255) <= ord("\r") for column in table.columns
-    )
+def _line_numbers(data: bytes, table: pa.Table, ragged: list[pacsv.InvalidRow]) -> tuple[Lines, list[int], int]:
+    """Return the line on which each row and each ragged record starts, and the number of lines."""
+    records, multiline = table.num_rows + len(ragged), []
+    if b'"' in data:
+        multiline = [column for column in table.columns if text_bytes(whole(column)).min(initial=255) <= ord("\r")]
     if not ragged and not multiline:
         return range(records), [], records
     is_row, heights = np.ones(records, bool), np.ones(records, np.int64)
     for row in ragged:
         is_row[row.number - 1], heights[row.number - 1] = False, 1 + len(re.findall(_LINE_BREAK, row.text))
-    for column in table.columns if multiline else ():
+    for column in multiline:
         heights[is_row] += pc.count_substring_regex(column, _LINE_BREAK).fill_null(0).to_numpy()
     starts = np.cumsum(heights) - heights
     return starts[is_row], starts[~is_row].tolist(), int(heights.sum())

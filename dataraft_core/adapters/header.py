@@ -10,7 +10,10 @@ Record = Sequence[str]
 
 
 def locate_header(records: Sequence[Record], expected: Collection[str]) -> tuple[tuple[int, int], int] | None:
-    """How convincing the best header is, and its index. Scores compare between ways of splitting one file."""
+    """Return the score of the best header, and its index. Scores compare between ways of splitting one file.
+
+    A score is the number of expected names in the header, and then the number of cells in records of its width.
+    """
     filled = {index: count for index, record in enumerate(records) if (count := _filled(record))}
     if not filled:
         return None
@@ -20,25 +23,24 @@ def locate_header(records: Sequence[Record], expected: Collection[str]) -> tuple
     if not hits[best]:
         best = _below_titles(records, filled)
     width = len(records[best])
-    return (
-        hits[best],
-        sum(len(records[index]) == width for index in filled if index >= best) * width * (width > 1),
-    ), best
+    if width == 1:
+        return (hits[best], 0), best
+    return (hits[best], sum(width for index in filled if index >= best and len(records[index]) == width)), best
 
 
 def column_names(header: Record, expected: Collection[str]) -> list[str]:
-    """The header's names, spelled as expected where only letter case or stray spaces differ."""
+    """Return the header's names, spelled as expected where only letter case or stray spaces differ."""
     spellings = {_folded(name): name for name in expected}
     return [spellings.get(_folded(cell), cell.strip()) for cell in header]
 
 
 def looks_like_data(record: Record, header: Record) -> bool:
-    """A full row above the header is no title, and must not vanish."""
+    """Whether a record above the header is a full row. Such a one is no title, and must not vanish."""
     return _filled(record) >= _filled(header) >= 3
 
 
 def _below_titles(records: Sequence[Record], filled: dict[int, int]) -> int:
-    """With no names to look for, skip only lines that cannot be the header of the table that follows them."""
+    """Find a header with no names to look for, by skipping only the lines that cannot head the table below them."""
     widths = Counter(len(records[index]) for index in filled)
     width = max(widths, key=lambda width: (widths[width], width))
     for index, count in filled.items():

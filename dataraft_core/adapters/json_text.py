@@ -1,6 +1,7 @@
 """Values as JSON text, with every digit of their numbers."""
 
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,30 +19,33 @@ _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def json_value(value: Any) -> str:
-    """A parsed value as JSON again, where a number is the bytes that spelled it."""
+    """Spell a parsed value as JSON again. A number comes as the bytes that spelled it."""
     if type(value) is bytes:
         return value.decode()
     if type(value) is bool:
-        return "true" if value else "false"
+        return str(value).lower()
     if isinstance(value, dict):
         return "{" + ",".join(f"{_quote(key)}:{json_value(item)}" for key, item in value.items()) + "}"
-    return "[" + ",".join(map(json_value, value)) + "]" if isinstance(value, list) else _quote(value)
+    if isinstance(value, list):
+        return "[" + ",".join(map(json_value, value)) + "]"
+    return _quote(value)
 
 
 def json_objects(table: pa.Table, date_format: str | None) -> bytes:
-    """One line for each row."""
+    """Spell each row as one line of JSON."""
     rows = pa.StructArray.from_arrays(list(map(whole, table.columns)), table.column_names)
     return text_bytes(_joined(json_texts(rows, date_format), "\n")).tobytes()
 
 
 def json_texts(values: pa.Array, date_format: str | None = None) -> pa.Array:
-    """Each value as JSON. Nulls stay null. NaN and infinity, which JSON lacks, become strings."""
+    """Spell each value as JSON. Nulls stay null. NaN and infinity, which JSON lacks, become strings."""
     kind = values.type
     if pa.types.is_struct(kind):
-        parts: list[Any] = []
+        members, comma = [], ""
         for name, child in zip(kind.names, values.flatten(), strict=True):
-            parts += [f"{',' if parts else ''}{_quote(name)}:", json_texts(child, date_format).fill_null("null")]
-        return pc.if_else(values.is_valid(), _joined("{", *parts, "}"), None)
+            members += [f"{comma}{_quote(name)}:", json_texts(child, date_format).fill_null("null")]
+            comma = ","
+        return pc.if_else(values.is_valid(), _joined("{", *members, "}"), None)
     if is_list(kind):
         offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy())])
         items = json_texts(values.flatten(), date_format).fill_null("null")
@@ -60,7 +64,7 @@ def json_texts(values: pa.Array, date_format: str | None = None) -> pa.Array:
 
 
 def as_text(values: pa.Array, date_format: str | None = None) -> pa.Array:
-    """Values in a spelling that reads back exactly: ISO 8601 for times, and JSON for lists and structs."""
+    """Spell values so that they read back exactly: times as ISO 8601, and lists and structs as JSON."""
     if pa.types.is_nested(values.type):
         return json_texts(values, date_format)
     if date_format and pa.types.is_date(values.type):
@@ -75,17 +79,24 @@ def as_text(values: pa.Array, date_format: str | None = None) -> pa.Array:
     return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(values.type) else text
 
 
+def needs_spelling(kind: pa.DataType, date_format: str | None) -> bool:
+    """Whether values of this type can only be written through `as_text`, which may refuse some of them."""
+    return pa.types.is_nested(kind) or kind == pa.binary() or bool(date_format and pa.types.is_date(kind))
+
+
 def refuse_unspellable(delivery: Delivery, date_format: str | None) -> None:
     """Raise if `as_text` would, for any value."""
-    doubtful = [
-        field.name
-        for field in delivery.schema
-        if pa.types.is_nested(field.type) or field.type == pa.binary() or (date_format and pa.types.is_date(field.type))
-    ]
-    for table in delivery.tables(doubtful) if doubtful else ():
-        for values in table.columns:
-            as_text(whole(values), date_format)
+    doubtful = [field.name for field in delivery.schema if needs_spelling(field.type, date_format)]
+    for _, values in arrays_of(delivery, doubtful):
+        as_text(values, date_format)
 
 
-def _joined(*parts: Any) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, "")
+def arrays_of(delivery: Delivery, names: Sequence[str]) -> Iterator[tuple[str, pa.Array]]:
+    """Yield the name and the values of each of these columns, batch by batch. With no names, nothing is read."""
+    if names:
+        for table in delivery.tables(names):
+            yield from zip(names, map(whole, table.columns), strict=True)
+
+
+def _joined(*texts: Any) -> pa.Array:
+    return pc.binary_join_element_wise(*texts, "")

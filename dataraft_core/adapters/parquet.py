@@ -25,28 +25,60 @@ from dataraft_core.errors import SourceError, StorageError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 
 @definition
 class Parquet(File):
-    """A file with the contract's types is published byte for byte. A folder named `column=value` adds a column."""
+    """Parquet files, as a source or a target. A folder named `column=value` adds a column.
+
+    A file that has the contract's types is published byte for byte.
+
+    Args:
+        path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in.
+        storage_options: Settings for an object store.
+
+    Raises:
+        DefinitionError: An option is invalid.
+    """
 
     suffixes: ClassVar = (".parquet", ".pq")
 
     def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
+        """Open files as one delivery, whose rows are loaded when they are needed.
+
+        Args:
+            blobs: The files, in order.
+            context: The run, whose business date completes the path.
+            scratch: Not needed for Parquet.
+
+        Returns:
+            The rows, in the one schema that holds every file's values.
+
+        Raises:
+            SourceError: A file is incomplete, cannot be read exactly, or does not fit the others' columns.
+        """
         files = opened(blobs, _checked)
-        delivery = delivery_of(files, _common(files))
+        schema = _common(files)
         root = self.searched(self.address(context))[0].address.rpartition("/")[0]
-        constants = [_folder_columns(blob.label.removeprefix(root), delivery.schema) for blob in blobs]
-        if any(constants) and blobs[0].label != self.address(context):
-            delivery = _with_constants(files, constants, delivery.schema)
-            return replace(delivery, origin=Origin(blobs, selection={"folder_columns": constants}))
-        return replace(delivery, origin=Origin(blobs))
+        constants = [_folder_columns(blob.label.removeprefix(root), schema) for blob in blobs]
+        if not any(constants) or blobs[0].label == self.address(context):
+            return replace(delivery_of(files, schema), origin=Origin(blobs))
+        added = dict.fromkeys(name for found in constants for name in found)
+        pieces = []
+        for file, found in zip(files, constants, strict=True):
+            for piece in delivery_of([file], schema).pieces:
+                pieces.append(_Labelled(piece, piece.rows, piece.size, added | found))
+        schema = pa.schema([*schema, *(pa.field(name, pa.string()) for name in added)])
+        return Delivery(schema, tuple(pieces), Origin(blobs, selection={"folder_columns": constants}))
 
     def peek(self, blob: Blob) -> tuple[list[str], bool]:
+        """Return the names of a file's columns, and whether it has any row."""
         file = ParquetFile.of(blob)
         return file.layout.schema.names, file.metadata.num_rows > 0
 
     def encode(self, delivery: Delivery, path: Path) -> None:
+        """Write the rows to a local file. A delivery that is one Parquet file already is copied."""
         if len(delivery.files) != 1:
             write_parquet(delivery.tables(), delivery.schema, str(path))
             return
@@ -67,7 +99,7 @@ def _checked(blob: Blob, previous: ParquetFile | None) -> ParquetFile:
 
 
 def _refuse_wrapped(blob: Blob, columns: list[str]) -> None:
-    """Arrow reads the old INT96 timestamps as nanoseconds, and silently wraps those outside 1677 to 2262."""
+    """Raise for INT96 timestamps outside 1677 to 2262. Arrow reads them as nanoseconds, and silently wraps those."""
     with blob.open() as file:
         for batch in pq.ParquetFile(file, coerce_int96_timestamp_unit="ms").iter_batches(columns=columns):
             for name, values in zip(batch.schema.names, batch.columns, strict=True):
@@ -77,7 +109,7 @@ def _refuse_wrapped(blob: Blob, columns: list[str]) -> None:
 
 
 def _common(files: Sequence[ParquetFile]) -> pa.Schema:
-    """The one schema that holds every file's values."""
+    """Return the one schema that holds every file's values."""
     first, common = files[0].blob, files[0].layout.schema
     for blob, schema in ((file.blob, file.layout.schema) for file in files):
         if schema == common:
@@ -94,24 +126,9 @@ def _common(files: Sequence[ParquetFile]) -> pa.Schema:
 
 
 def _folder_columns(path: str, schema: pa.Schema) -> dict[str, str | None]:
-    pairs = ((unquote(name), unquote(value)) for name, value in re.findall(r"([^/=]+)=([^/]*)(?=/)", path))
-    return {
-        name: None if value == "__HIVE_DEFAULT_PARTITION__" else value
-        for name, value in pairs
-        if name not in schema.names
-    }
-
-
-def _with_constants(
-    files: Sequence[ParquetFile], constants: Sequence[Mapping[str, str | None]], schema: pa.Schema
-) -> Delivery:
-    names = list(dict.fromkeys(name for found in constants for name in found))
-    pieces = (
-        _Labelled(piece, {name: found.get(name) for name in names})
-        for file, found in zip(files, constants, strict=True)
-        for piece in delivery_of([file], schema).pieces
-    )
-    return Delivery(pa.schema([*schema, *(pa.field(name, pa.string()) for name in names)]), tuple(pieces))
+    """Return the columns that folders named `column=value` add to the schema."""
+    found = {unquote(name): unquote(value) for name, value in re.findall(r"([^/=]+)=([^/]*)(?=/)", path)}
+    return {name: None if value == _HIVE_NULL else value for name, value in found.items() if name not in schema.names}
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,15 +136,9 @@ class _Labelled:
     """A piece with more columns, each of one value."""
 
     piece: Piece
+    rows: int
+    size: int
     constants: Mapping[str, str | None]
-
-    @property
-    def rows(self) -> int:
-        return self.piece.rows
-
-    @property
-    def size(self) -> int:
-        return self.piece.size
 
     def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         for rows, load in self.piece.loaders([name for name in columns if name not in self.constants], encoded):

@@ -46,7 +46,7 @@ def test_cells_keep_their_types_with_no_contract():
 
 @pytest.mark.parametrize("corner", [(0, 0), (3, 2), (200, 0)])
 def test_rows_are_numbered_as_in_the_sheet(corner, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.excel.excel.BLOCK_CELLS", 2)
+    monkeypatch.setattr("dataraft_core.adapters.excel.excel.BATCH_CELLS", 2)
     source = workbook(corner, S=[["Stock"], [], [" SKU", "Qty"], ["a", 1], [], ["b", "x"]])
     result = checked(source, {"sku": "string", "qty": "int8"})
     assert (result.rows_read, result.failing_rows()["_line"].to_pylist()) == (2, [corner[0] + 6])
@@ -71,7 +71,7 @@ def test_the_sheet_is_found_by_the_contract_or_named():
     assert "Set sheet=" in str(checked(workbook(May=[["qty"], [1]], June=[["qty"], [2]]), {"qty": "int8"}).error)
 
 
-@pytest.mark.parametrize("chunk", [7, 1 << 20])
+@pytest.mark.parametrize("block_bytes", [7, 1 << 20])
 @pytest.mark.parametrize(
     ("cell", "refused"),
     [
@@ -82,8 +82,8 @@ def test_the_sheet_is_found_by_the_contract_or_named():
         ('<c r="B2" t="str"><f>""</f><v></v></c>', False),
     ],
 )
-def test_a_formula_that_was_never_calculated_is_not_taken_for_null(cell, refused, chunk, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.excel.formulas.CHUNK", chunk)
+def test_a_formula_that_was_never_calculated_is_not_taken_for_null(cell, refused, block_bytes, monkeypatch):
+    monkeypatch.setattr("dataraft_core.adapters.excel.formulas.BLOCK_BYTES", block_bytes)
     original = workbook(other=[["a", "b"], [1, 8]], data=[["a", "b"], [1, 7]])
     with zipfile.ZipFile(original) as old, zipfile.ZipFile("edited.xlsx", "w") as new:
         for name in old.namelist():

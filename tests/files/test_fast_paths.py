@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import checked, file
 
 import dataraft_core as dr
-from dataraft_core.adapters.delimited import read_blocks
+from dataraft_core.adapters.delimited import read_batches
 from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.delivery.text import read_text
@@ -96,14 +96,14 @@ def test_records_and_lines_are_those_of_the_csv_module(records, newline, block_b
         rows.append((start, record)) if len(record) == 3 else ragged.append(start)
         start = reader.line_num + 1
     with mock.patch.multiple("dataraft_core.adapters.delimited", BLOCK_BYTES=block_bytes, _HEAD_BYTES=12):
-        blocks = list(read_blocks(pa.BufferReader(content.encode()), "f", "xyz", ",", ()))
+        batches = list(read_batches(pa.BufferReader(content.encode()), "f", "xyz", ",", ()))
     found = [
         (number, [cell or "" for cell in row.values()])
-        for block in blocks
-        for number, row in zip(block.lines, block.table.to_pylist(), strict=True)
+        for batch in batches
+        for number, row in zip(batch.lines, batch.table.to_pylist(), strict=True)
     ]
     assert found == rows
-    assert [flaw.line for block in blocks for flaw in block.flaws] == ragged
+    assert [flaw.line for batch in batches for flaw in batch.flaws] == ragged
 
 
 @pytest.mark.parametrize("block_bytes", [7, 64, 1 << 20])

@@ -94,14 +94,14 @@ def test_an_unknown_ending_lists_the_known_ones():
 
 
 def test_a_large_text_file_that_changes_while_it_is_read_is_not_published(lake, monkeypatch):
-    def blocks(self, blob, expected):
-        for block in read(self, blob, expected):
+    def batches(self, blob, expected):
+        for batch in read(self, blob, expected):
             file("t.csv", "id", "1", "2")
-            yield block
+            yield batch
 
-    read = dr.Csv.blocks
+    read = dr.Csv.batches
     monkeypatch.setattr("dataraft_core.storage.blob.SMALL", 0)
-    monkeypatch.setattr(dr.Csv, "blocks", blocks)
+    monkeypatch.setattr(dr.Csv, "batches", batches)
     with pytest.raises(dr.SourceError, match="changed while it was in use"):
         dr.run(dr.Product("p", file("t.csv", "id", "1"), outputs=lake))
     assert lake.products() == []

@@ -11,13 +11,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, ClassVar
 
-import pyarrow as pa
+import numpy as np
 
 from dataraft_core.adapters.excel.formulas import uncalculated
 from dataraft_core.adapters.excel.writer import examine, write_workbook
 from dataraft_core.adapters.file import compression_of, format_suffix
 from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
-from dataraft_core.adapters.textual import Block, Expected, TextFile
+from dataraft_core.adapters.textual import Batch, Expected, TextFile, empty_batch
 from dataraft_core.definition.frozen import Text, definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
@@ -25,7 +25,7 @@ from dataraft_core.errors import ConflictError, SourceError, UnfitError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import split
 
-BLOCK_CELLS = 1 << 19
+BATCH_CELLS = 1 << 19
 
 Row = Sequence[Any]
 
@@ -42,7 +42,22 @@ class _Sheet:
 
 @definition
 class Excel(TextFile):
-    """With no `sheet`, it reads the only visible sheet that has cells, or the only one with the contract's columns."""
+    """A sheet of a workbook as a source, or a workbook of one sheet as a target. It needs the extra `excel`.
+
+    Args:
+        path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in. Only `.xlsx` is
+            written; `.xlsm`, `.xlsb`, `.xls` and `.ods` are read too.
+        storage_options: Settings for an object store.
+        null: Markers of a missing value, besides an empty cell. The first is written in a row of only nulls.
+        types: Types of columns that no contract covers.
+        decimal: `"."` or `","`, for numbers in text cells. The other mark then separates thousands.
+        date_format: A `strptime` format with a year, a month and a day, for dates in text cells.
+        sheet: The sheet's name. By default the one visible sheet whose header fits the contract best is read, and
+            `Sheet1` is written.
+
+    Raises:
+        DefinitionError: An option is invalid.
+    """
 
     _: KW_ONLY
     sheet: Text | None = None
@@ -50,11 +65,13 @@ class Excel(TextFile):
     suffixes: ClassVar = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
     def problems(self) -> Iterator[str]:
+        """Yield the mistakes in the options."""
         yield from super().problems()
         if compression_of(self.path):
             yield "A workbook is compressed already. Give the path of the workbook itself."
 
-    def blocks(self, blob: Blob, expected: Expected) -> Iterator[Block]:
+    def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
+        """Yield a sheet's rows as string columns, beginning with an empty batch for the header."""
         calamine = require("python_calamine", "Reading Excel files", "excel")
         try:
             with blob.open() as file:
@@ -71,7 +88,7 @@ class Excel(TextFile):
                 raise SourceError(f"A sheet of {blob.label} is too large. Has it a stray cell far out?") from error
             raise SourceError(f"{blob.label} is not a whole workbook. Is it still being written?") from error
         if sheet is None:
-            yield Block(blob.label, pa.table({}), range(0))
+            yield empty_batch(blob.label)
             return
         place, (*titles, header) = f"{blob.label}[{sheet.name}]", sheet.above
         names = column_names(header, expected)
@@ -80,14 +97,28 @@ class Excel(TextFile):
             for number, title in enumerate(titles, 1)
             if looks_like_data(title, header)
         ]
-        yield self.typed_block(place, names, [()] * len(names), _spelled, (), flaws, expected)
+        yield empty_batch(place, names, flaws)
         numbered = enumerate(sheet.rows, len(sheet.above) + 1)
-        while some := list(itertools.islice(numbered, BLOCK_CELLS // len(names) + 1)):
-            yield self._block(place, names, some, calamine.CellError, expected)
+        while some := list(itertools.islice(numbered, BATCH_CELLS // len(names) + 1)):
+            yield self._batch(place, names, some, calamine.CellError, expected)
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
+        """Replace the workbook, atomically, with one whose only sheet holds the rows.
+
+        Args:
+            delivery: A `Delivery`, or a pandas, Arrow or polars table.
+            context: The run, whose business date completes the path.
+
+        Returns:
+            The receipt, with the number of `rows`.
+
+        Raises:
+            ConflictError: The workbook has another sheet, which would be lost.
+            UnfitError: A sheet cannot hold the rows as they are.
+        """
         held = self._sheets_at(self.address(context))
-        if lost := [name for name in held if name != self.sheet] if self.sheet else held[1:]:
+        replaced = self.sheet or next(iter(held), None)
+        if lost := [name for name in held if name != replaced]:
             raise ConflictError(
                 f"Writing {self.address(context)} replaces the whole workbook, which also has the sheet "
                 f"{choices(lost)}. Give the port a workbook of its own."
@@ -95,11 +126,13 @@ class Excel(TextFile):
         return super().write(delivery, context)
 
     def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
+        """Raise `UnfitError` if the path or the sheet's name will not do, or a sheet cannot hold the rows."""
         self._sheet_to_write()
-        examine(delivery, self.null[0] if self.null else "")
+        examine(delivery, self._null_marker)
 
     def encode(self, delivery: Delivery, path: Path) -> None:
-        write_workbook(delivery, path, self._sheet_to_write(), self.null[0] if self.null else "")
+        """Write the workbook to a local file. Raises `UnfitError` as `refuse_unfit` does."""
+        write_workbook(delivery, path, self._sheet_to_write(), self._null_marker)
 
     def _sheet_to_write(self) -> str:
         sheet = self.sheet or "Sheet1"
@@ -110,21 +143,22 @@ class Excel(TextFile):
         return sheet
 
     def _sheets_at(self, address: str) -> list[str]:
-        """Empty if there is no workbook."""
+        """Return the names of a workbook's sheets, or none if there is no workbook."""
         calamine = require("python_calamine", "Writing Excel files", "excel")
         folder, name = split(address, self.storage_options)
-        if not folder.file(name):
-            return []
-        with contextlib.suppress(calamine.CalamineError):
-            return calamine.CalamineWorkbook.from_filelike(io.BytesIO(folder.read(name))).sheet_names
+        if folder.file(name):
+            with contextlib.suppress(calamine.CalamineError):
+                return calamine.CalamineWorkbook.from_filelike(io.BytesIO(folder.read(name))).sheet_names
         return []
 
     def _chosen(self, book: Any, calamine: Any, label: str, expected: Expected) -> _Sheet | None:
+        """Open the sheet that was named, or else the visible one that fits best. Returns None if it has no cells."""
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
-        if self.sheet and self.sheet not in (names := [sheet.name for sheet in sheets]):
-            raise SourceError(f"{label} has no sheet {self.sheet!r}. Its sheets are: {choices(names)}.")
-        visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
-        wanted = [self.sheet] if self.sheet else visible
+        wanted = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
+        if self.sheet:
+            if self.sheet not in (names := [sheet.name for sheet in sheets]):
+                raise SourceError(f"{label} has no sheet {self.sheet!r}. Its sheets are: {choices(names)}.")
+            wanted = [self.sheet]
         opened = (_opened(book.get_sheet_by_name(name, load_merged_cells=False), expected) for name in wanted)
         found = [sheet for sheet in opened if sheet]
         best = [sheet for sheet in found if sheet.hits == max(sheet.hits for sheet in found)]
@@ -132,13 +166,14 @@ class Excel(TextFile):
             raise SourceError(f"{label} has several tables. Set sheet= to one of: {choices(s.name for s in best)}.")
         return best[0] if best else None
 
-    def _block(
-        self, place: str, names: list[str], some: list[tuple[int, Row]], error: type, expected: Expected
-    ) -> Block:
+    def _batch(
+        self, place: str, names: list[str], some: list[tuple[int, Row]], error: Any, expected: Expected
+    ) -> Batch:
+        """Make a batch of numbered rows. One with a cell of the class `error` is a flaw; an empty one is left out."""
         rows, lines, flaws = [], [], []
         for number, row in some:
             if error in map(type, row):
-                row = [cell.value if type(cell) is error and cell.value in self.null else cell for cell in row]  # type: ignore[attr-defined]
+                row = [cell.value if type(cell) is error and cell.value in self.null else cell for cell in row]
                 if broken := [name or "with no name" for name, c in zip(names, row, strict=True) if type(c) is error]:
                     text = "\t".join(map(_spelled, row))
                     flaws.append(Flaw(place, number, f"has an error cell in the column {choices(broken)}", text))
@@ -147,7 +182,8 @@ class Excel(TextFile):
                 rows.append(row)
                 lines.append(number)
         columns = [_uniform_moments(cells) for cells in zip(*rows, strict=True)] or [()] * len(names)
-        return self.typed_block(place, names, columns, _spelled, lines, flaws, expected)
+        table, strings = self._text_table(names, columns, _spelled, expected)
+        return Batch(place, table, np.array(lines, np.int64), flaws, strings)
 
 
 def _opened(sheet: Any, expected: Expected) -> _Sheet | None:
@@ -163,7 +199,7 @@ def _opened(sheet: Any, expected: Expected) -> _Sheet | None:
 
 
 def _uniform_moments(cells: Row) -> Row:
-    """A time at midnight comes as a date, which would keep its column from being inferred as timestamps."""
+    """Make timestamps of the dates among timestamps. Midnight comes as a date, which would spoil the inference."""
     if not {date, datetime} <= set(map(type, cells)):
         return cells
     return [datetime.combine(cell, time()) if type(cell) is date else cell for cell in cells]
@@ -177,4 +213,6 @@ def _spelled(cell: Any) -> str:
         return repr(cell).removesuffix(".0")
     if type(cell) is bool:
         return str(cell).lower()
-    return "" if cell is None else str(getattr(cell, "value", cell))
+    if cell is None:
+        return ""
+    return str(getattr(cell, "value", cell))

@@ -1,5 +1,6 @@
 """Writing a workbook in which no value is rounded and no text is a formula."""
 
+import functools
 import math
 import tempfile
 from collections.abc import Callable
@@ -29,14 +30,14 @@ _MISESCAPED = r"_x[[:xdigit:]]{4}(_x[[:xdigit:]]{4}_|(_x[[:xdigit:]]{4})?[\x00-\
 
 
 class _AllDigits(float):
-    """XlsxWriter formats numbers with 16 digits, and a double needs up to 17."""
+    """A float that keeps its digits in any format. XlsxWriter asks for 16, and a double needs up to 17."""
 
     def __format__(self, _: str) -> str:
         return repr(self).removesuffix(".0")
 
 
 def examine(delivery: Delivery, null: str) -> tuple[set[str], set[int]]:
-    """The columns that must be written as text, and the rows that need the marker. Raises if a sheet will not do."""
+    """Find the columns that must be text, and the rows that need the marker. Raises if a sheet will not do."""
     if delivery.rows > MOST_ROWS or len(delivery.schema) > MOST_COLUMNS:
         raise UnfitError(
             f"a sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns, and the delivery has {delivery.rows:,} "
@@ -50,7 +51,7 @@ def examine(delivery: Delivery, null: str) -> tuple[set[str], set[int]]:
 
 
 def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -> None:
-    """`null` marks a row that would otherwise be empty, since readers skip those."""
+    """Write a workbook of one sheet. `null` marks a row that would otherwise be empty, since readers skip those."""
     xlsxwriter = require("xlsxwriter", "Writing Excel files", "excel")
     textual, empty = examine(delivery, null)
     with tempfile.TemporaryDirectory() as temporary, path.open("wb") as file:
@@ -59,9 +60,10 @@ def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -
         sheet.freeze_panes(1, 0)
         writers = []
         for column, field in enumerate(delivery.schema):
-            sheet.set_column(column, column, max(len(field.name) + 2, 20 if pa.types.is_timestamp(field.type) else 12))
+            width = 20 if pa.types.is_timestamp(field.type) else 12
+            sheet.set_column(column, column, max(len(field.name) + 2, width))
             sheet.write_string(0, column, field.name, bold)
-            writers.append(_writer(book, sheet, pa.string() if field.name in textual else field.type))
+            writers.append(_writer(book, sheet, field.type, field.name in textual))
         row = 0
         for batch in delivery.batches():
             columns = (as_text(batch[name]) if name in textual else batch[name] for name in batch.schema.names)
@@ -79,10 +81,13 @@ def write_workbook(delivery: Delivery, path: Path, sheet_name: str, null: str) -
 
 
 def _empty_rows(start: int, table: pa.Table, null: str) -> set[int]:
-    """The numbers, from 1, of the rows that have nothing to show. Raises unless the marker can stand in each."""
+    """Number, from 1, the rows that have nothing to show. Raises unless the marker can stand in each."""
     nulls = np.array([as_mask(values.is_null()) for values in table.columns])
-    blanks = (as_mask(pc.equal(values, "")) if values.type == pa.string() else False for values in table.columns)
-    rows = np.flatnonzero(np.all([absent | blank for absent, blank in zip(nulls, blanks, strict=True)], axis=0))
+    blanks = nulls.copy()
+    for index, values in enumerate(table.columns):
+        if values.type == pa.string():
+            blanks[index] |= as_mask(pc.equal(values, ""))
+    rows = np.flatnonzero(blanks.all(axis=0))
     if len(rows) and not (null and nulls[:, rows].any(axis=0).all()):
         raise UnfitError(
             "a row holds only nulls or empty text, and readers skip an empty row. "
@@ -120,22 +125,22 @@ def _has_cell_type(values: pa.Array) -> bool:
     return pa.types.is_date(kind) and pc.min(values).as_py() >= _FIRST_DAY
 
 
-def _writer(book: Any, sheet: Any, kind: pa.DataType) -> Callable[[int, int, Any], object]:
+def _writer(book: Any, sheet: Any, kind: pa.DataType, is_text: bool) -> Callable[[int, int, Any], object]:
+    """Choose the function that writes the cells of one column."""
+
     def number(row: int, column: int, value: Any) -> None:
         if math.isfinite(value):
             sheet.write_number(row, column, _AllDigits(value))
         else:
             sheet.write_string(row, column, str(value))
 
-    def moment(row: int, column: int, value: Any) -> None:
-        days = (value - epoch) / timedelta(days=1)
-        sheet.write_number(row, column, _AllDigits(days), shown)
+    def moment(epoch: date, shown: Any, row: int, column: int, value: Any) -> None:
+        sheet.write_number(row, column, _AllDigits((value - epoch) / timedelta(days=1)), shown)
 
-    if pa.types.is_temporal(kind):
-        is_day = pa.types.is_date(kind)
-        epoch = _EPOCH.date() if is_day else _EPOCH
-        shown = book.add_format({"num_format": "yyyy-mm-dd" if is_day else "yyyy-mm-dd hh:mm:ss"})
-        return moment
-    if pa.types.is_boolean(kind):
-        return sheet.write_boolean
-    return number if is_number(kind) else sheet.write_string
+    if is_text:
+        return sheet.write_string
+    if pa.types.is_date(kind):
+        return functools.partial(moment, _EPOCH.date(), book.add_format({"num_format": "yyyy-mm-dd"}))
+    if pa.types.is_timestamp(kind):
+        return functools.partial(moment, _EPOCH, book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}))
+    return sheet.write_boolean if pa.types.is_boolean(kind) else number

@@ -23,7 +23,7 @@ _UTF8_STRING = 0x8009
 
 
 def write_data_frame(table: pa.Table, path: Path) -> None:
-    """rdata's own conversion of pandas frames corrupts some values, so the vectors are built here."""
+    """Write a table as an `.rds` file. The vectors are built here, since rdata's conversion corrupts some values."""
     data = ConverterFromPythonToR(constructor_dict={pa.Table: _frame}).convert_to_r_data(table)
     with gzip.open(path, "wb", compresslevel=1) as file:
         _Unparser(file).unparse_r_data(data)
@@ -38,26 +38,28 @@ def refuse_unfit(table: pa.Table) -> None:
 
 def _frame(table: pa.Table, converter: Any) -> RObject:
     vectors = [_vector(name, whole(table[name]), converter) for name in table.column_names]
-    row_names = np.array([_INTEGER_NA, -table.num_rows] if table.num_rows else [], np.int32)
+    row_names = np.array([], np.int32)
+    if table.num_rows:
+        row_names = np.array([_INTEGER_NA, -table.num_rows], np.int32)
     attributes = {"names": np.array(table.column_names, object), "class": "data.frame", "row.names": row_names}
     return _classed(RObjectType.VEC, vectors, attributes, converter)
 
 
 def _vector(name: str, values: pa.Array, converter: Any) -> RObject | pa.Array:
-    """Text stays an Arrow array, for `_Unparser`."""
+    """Convert a column to an R vector. Text stays an Arrow array, for `_Unparser`."""
     if values.type == pa.string():
         if pc.any(pc.match_substring(values, "\0")).as_py():
             raise UnfitError(f"R's strings cannot hold the NUL character, which {name} has.")
         return values
-    if values.type == pa.bool_() or _fits_integer(values):
-        integers = values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy()
-        return build_r_object(RObjectType.LGL if values.type == pa.bool_() else RObjectType.INT, value=integers)
+    if values.type == pa.bool_():
+        return build_r_object(RObjectType.LGL, value=values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy())
+    if _fits_integer(values):
+        return build_r_object(RObjectType.INT, value=values.cast(pa.int32()).fill_null(_INTEGER_NA).to_numpy())
     doubles = _doubles(name, values).to_numpy(zero_copy_only=False, writable=True)
     doubles[as_mask(values.is_null())] = R_FLOAT_NA
     if pa.types.is_timestamp(values.type):
-        return _classed(
-            RObjectType.REAL, doubles, {"class": np.array(["POSIXct", "POSIXt"]), "tzone": "UTC"}, converter
-        )
+        attributes = {"class": np.array(["POSIXct", "POSIXt"]), "tzone": "UTC"}
+        return _classed(RObjectType.REAL, doubles, attributes, converter)
     if pa.types.is_date(values.type):
         return _classed(RObjectType.REAL, doubles, {"class": "Date"}, converter)
     return build_r_object(RObjectType.REAL, value=doubles)
@@ -69,7 +71,7 @@ def _classed(kind: RObjectType, value: Any, attributes: dict[str, Any], converte
 
 class _Unparser(UnparserXDR):
     def unparse_r_object(self, obj: RObject | pa.Array) -> None:
-        """rdata writes strings one at a time, which is a hundred times slower."""
+        """Write an object, and all of a vector's strings at once. rdata's own way is a hundred times slower."""
         if isinstance(obj, RObject):
             super().unparse_r_object(obj)
         else:
@@ -79,7 +81,7 @@ class _Unparser(UnparserXDR):
 
 
 def _serialized(strings: pa.Array) -> bytes:
-    """Each string as its flags, its length (-1 for NA) and its bytes."""
+    """Serialize each string as its flags, its length (-1 for NA) and its bytes."""
     heads = np.empty((len(strings), 2), ">i4")
     heads[:, 0], heads[:, 1] = _UTF8_STRING, pc.binary_length(strings).fill_null(-1).to_numpy()
     head = pa.Array.from_buffers(pa.binary(8), len(strings), [None, pa.py_buffer(heads.tobytes())]).cast(pa.binary())
@@ -87,13 +89,13 @@ def _serialized(strings: pa.Array) -> bytes:
 
 
 def _fits_integer(values: pa.Array) -> bool:
-    """R's integers have 32 bits, and the smallest one means NA."""
+    """Whether R's integers hold the values. They have 32 bits, and the smallest one means NA."""
     small = pa.types.is_signed_integer(values.type) and values.type.bit_width <= 32
     return small and pc.min(values).as_py() != _INTEGER_NA
 
 
 def _doubles(name: str, values: pa.Array) -> pa.Array:
-    """Numbers as they are, dates as days and times as seconds."""
+    """Convert to doubles: numbers as they are, dates as days and times as seconds."""
     if pa.types.is_date(values.type):
         return values.cast(pa.int32()).cast(pa.float64())
     if pa.types.is_timestamp(values.type):
@@ -101,8 +103,8 @@ def _doubles(name: str, values: pa.Array) -> pa.Array:
         instants = seconds + microseconds / 1e6
         doubles, exact = pa.array(instants), np.array_equal(np.rint((instants - seconds) * 1e6), microseconds)
     elif is_number(values.type):
-        doubles, misfits = convert(values, pa.float64())
-        exact = misfits is None
+        doubles, invalid = convert(values, pa.float64())
+        exact = invalid is None
     else:
         raise UnfitError(f"a data frame in R has no type for {name}, which is {type_name(values.type)}.")
     if not exact:
