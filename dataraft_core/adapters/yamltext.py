@@ -13,6 +13,7 @@ from typing import Any
 
 import yaml
 
+from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.errors import DefinitionError, explain
 
 MAX_BYTES = 8 * 2**20
@@ -31,8 +32,6 @@ _PLAINLY_TEXT = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)\Z)[^\W\d_][^
 class Number(str):
     """The exact text of a number that was written without quotes, such as `1.10`."""
 
-    __slots__ = ()
-
 
 @dataclass(frozen=True)
 class Document:
@@ -43,7 +42,7 @@ class Document:
     lines: Mapping[Keys, int] = field(default_factory=dict, repr=False)
 
     def line(self, keys: Iterable[str | int] = ()) -> int:
-        """The line of `data[keys[0]][keys[1]]...`, or of the nearest part around it that the file spells out."""
+        """Return the line of `data[keys[0]][keys[1]]...`, or of the nearest value around it that the file has."""
         path = tuple(keys)
         while path and path not in self.lines:
             path = path[:-1]
@@ -54,12 +53,12 @@ class Document:
 
 
 def load_yaml(path: str | os.PathLike[str]) -> Any:
-    """A file's dicts, lists and scalars. Raises a `DefinitionError` with the file and line."""
+    """Read a file's dicts, lists and scalars. Raises a `DefinitionError` with the file and line."""
     return read_yaml(path).data
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Document:
-    """As `load_yaml`, with the line of every value."""
+    """Read a file as `load_yaml` does, and keep the line of every value."""
     try:
         with Path(path).open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -71,7 +70,9 @@ def read_yaml(path: str | os.PathLike[str]) -> Document:
         return _Builder(str(path), yaml.parse(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document()
     except yaml.MarkedYAMLError as error:
         marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
-        begun = f", in the part that begins on line {marks[-1]}" if marks[-1] != marks[0] else ""
+        begun = ""
+        if marks[-1] != marks[0]:
+            begun = f", in the part that begins on line {marks[-1]}"
         hint = "Check the indentation, brackets and quotes, and put quotes around text that holds ': '."
         raise DefinitionError(f"{path}, line {marks[0]}: this is not valid YAML{begun}. {hint}") from error
     except yaml.YAMLError as error:
@@ -79,7 +80,7 @@ def read_yaml(path: str | os.PathLike[str]) -> Document:
 
 
 def dump_yaml(data: Any) -> str:
-    """Text that readers of YAML 1.1 and 1.2 take to mean `data`. A `Decimal` is written as an exact number."""
+    """Write text that readers of YAML 1.1 and 1.2 take to mean `data`. A `Decimal` becomes an exact number."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
@@ -117,7 +118,7 @@ class _Builder:
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, (*keys, number)) for number, item in enumerate(self._members())]
         else:
-            value = event.value if event.style or event.tag else _plain(event.value)
+            value = _scalar(event)
         if event.anchor:
             self.anchors[event.anchor] = value
         return value
@@ -132,8 +133,7 @@ class _Builder:
                 raise self._refusal(key, f"{key.value!r} is already set on line {self.lines[path]}. Keep one of them.")
             self.lines[path] = _line(key)
             found[key.value] = self._value(next(self.events), path)
-        merged = found.get("<<")
-        parents = merged if isinstance(merged, list) else [merged]
+        parents = one_or_many(found.get("<<"))
         if not parents or not all(isinstance(parent, dict) for parent in parents):
             return found
         del found["<<"]
@@ -147,11 +147,14 @@ class _Builder:
         self._count(alias, depth, value)
         if isinstance(value, dict):
             return {key: self._copy(item, alias, depth + 1) for key, item in value.items()}
-        return [self._copy(item, alias, depth + 1) for item in value] if isinstance(value, list) else value
+        if isinstance(value, list):
+            return [self._copy(item, alias, depth + 1) for item in value]
+        return value
 
     def _count(self, event: Any, depth: int, value: Any) -> None:
         self.values += 1
-        self.characters += len(value) if isinstance(value, str) else 0
+        if isinstance(value, str):
+            self.characters += len(value)
         if depth > MAX_DEPTH:
             raise self._refusal(event, f"the nesting is deeper than the limit of {MAX_DEPTH} levels.")
         if self.values > MAX_VALUES or self.characters > MAX_BYTES:
@@ -166,12 +169,17 @@ def _line(event: Any) -> int:
     return event.start_mark.line + 1
 
 
-def _plain(text: str) -> Any:
+def _scalar(event: Any) -> Any:
+    text = event.value
+    if event.style or event.tag:
+        return text
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
         return int(text)
-    return Number(text) if len(text) < 1000 and _NUMBER.fullmatch(text) else text
+    if len(text) < 1000 and _NUMBER.fullmatch(text):
+        return Number(text)
+    return text
 
 
 class _Dumper(yaml.SafeDumper):
@@ -182,14 +190,15 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
     def represent_text(self, text: str) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", str(text), None if _PLAINLY_TEXT.fullmatch(text) else '"')
+        style = None if _PLAINLY_TEXT.fullmatch(text) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
     def represent_decimal(self, number: decimal.Decimal) -> yaml.Node:
-        text = format(number, "f")
-        return self.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in text else 'int'}", text)
+        kind = "float" if "." in f"{number:f}" else "int"
+        return self.represent_scalar(f"tag:yaml.org,2002:{kind}", f"{number:f}")
 
 
-for _text in (str, Number):
-    _Dumper.add_representer(_text, _Dumper.represent_text)
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Number, _Dumper.represent_text)
 _Dumper.add_representer(decimal.Decimal, _Dumper.represent_decimal)
 _Dumper.add_multi_representer(dict, _Dumper.represent_dict)

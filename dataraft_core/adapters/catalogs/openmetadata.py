@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from html import escape
 from typing import Any
@@ -36,13 +36,27 @@ _TYPES = {
     "list": "ARRAY",
     "struct": "STRUCT",
 }
-_UNFIT_IN_NAME = re.compile(r'::|["\r\n]')
+_INVALID_IN_NAME = re.compile(r'::|["\r\n]')
 _LONGEST_NAME = 256
 
 
 @definition
 class OpenMetadata(HttpCatalog):
-    """Keeps the table `<service>.<database>.<schema>.<product id>`, its columns and its lineage up to date."""
+    """Keeps the table `<service>.<database>.<schema>.<product id>`, its columns and its lineage up to date.
+
+    The service, the database and the schema are created if they are absent. It needs the extra `catalogs`.
+
+    Args:
+        url: The server, with no user or query. Redirects are not followed.
+        token: Sent as a bearer token, and never shown or stored.
+        timeout: Seconds for each request.
+        service: The database service in which the tables go.
+        database: The database in that service.
+        schema: The schema in that database.
+
+    Raises:
+        DefinitionError: An option is invalid.
+    """
 
     _: KW_ONLY
     service: Name = "dataraft"
@@ -50,7 +64,15 @@ class OpenMetadata(HttpCatalog):
     schema: Name = "products"
 
     def publish(self, record: Mapping[str, Any]) -> None:
-        """Only the latest delivery that reached the first port says what the table looks like."""
+        """Update the product's table and its lineage, if this is the latest delivery that reached the first port.
+
+        Args:
+            record: The run's evidence record.
+
+        Raises:
+            BackendError: The server is unavailable.
+            DataRaftError: The server refused a request.
+        """
         first = next(iter(record["ports"].values()), {"status": record["status"]})
         if first["status"] not in ("published", "completed") or record.get("overtaken") or not record["columns"]:
             return
@@ -69,10 +91,8 @@ class OpenMetadata(HttpCatalog):
         service, database = _qualified(self.service), _qualified(self.service, self.database)
         if not api.find("services/databaseServices", service):
             connection = {"config": {"type": "CustomDatabase", "sourcePythonClass": ""}}
-            api.put(
-                "services/databaseServices",
-                {"name": self.service, "serviceType": "CustomDatabase", "connection": connection},
-            )
+            body = {"name": self.service, "serviceType": "CustomDatabase", "connection": connection}
+            api.put("services/databaseServices", body)
         if not api.find("databases", database):
             api.put("databases", {"name": self.database, "service": service})
         api.put("databaseSchemas", {"name": self.schema, "database": database})
@@ -88,9 +108,8 @@ class _Api:
     timeout: float
 
     def find(self, collection: str, name: str) -> Entity | None:
-        answer = self.session.get(
-            f"{self.server}/api/v1/{collection}/name/{quote(name, safe='')}", timeout=self.timeout
-        )
+        url = f"{self.server}/api/v1/{collection}/name/{quote(name, safe='')}"
+        answer = self.session.get(url, timeout=self.timeout)
         return None if answer.status_code == 404 else self._entity(answer)
 
     def put(self, collection: str, body: Entity) -> Entity:
@@ -106,22 +125,27 @@ def _table(record: Mapping[str, Any]) -> Entity:
     columns = []
     for position, column in enumerate(record["columns"], 1):
         promises = contract["columns"].get(column["name"], {})
-        constraint = "NOT_NULL" if promises.get("required") else "UNIQUE" if promises.get("unique") else "NULL"
-        found = {**_column(column["name"], column["type"]), "ordinalPosition": position, "constraint": constraint}
+        found = {**_column(column["name"], column["type"]), "ordinalPosition": position, "constraint": "NULL"}
+        if promises.get("required"):
+            found["constraint"] = "NOT_NULL"
+        elif promises.get("unique"):
+            found["constraint"] = "UNIQUE"
         columns.append(found | _description(column))
     table = {"name": record["product"], "tableType": "Regular", "columns": columns, **_description(record)}
-    key = {"constraintType": "PRIMARY_KEY", "columns": list(map(_name, contract["key"]))}
-    return table | ({"tableConstraints": [key]} if contract["key"] else {})
+    if contract["key"]:
+        table["tableConstraints"] = [{"constraintType": "PRIMARY_KEY", "columns": list(map(_name, contract["key"]))}]
+    return table
 
 
 def _description(subject: Mapping[str, Any]) -> dict[str, str]:
-    """A description is shown as Markdown, which may hold HTML."""
+    """Return the description, if there is one. It is escaped, since it is shown as Markdown, which may hold HTML."""
     return {"description": escape(subject["description"], quote=False)} if subject["description"] else {}
 
 
 def _column(name: str, kind: str) -> dict[str, Any]:
     found = {"name": _name(name), "dataType": "UNKNOWN", "dataTypeDisplay": kind}
-    found |= {"displayName": name} if found["name"] != name else {}
+    if found["name"] != name:
+        found["displayName"] = name
     try:
         return found | _typed(arrow_type(kind))
     except DefinitionError:
@@ -137,15 +161,14 @@ def _typed(arrow: pa.DataType) -> dict[str, Any]:
         return found | {"children": [_column(field.name, type_name(field.type)) for field in arrow]}
     if pa.types.is_list(arrow):
         item = _typed(arrow.value_type)
-        inner = {"children": item["children"]} if "children" in item else {}
-        return (
-            found | inner | {"arrayDataType": item["dataType"], "dataTypeDisplay": f"array<{item['dataTypeDisplay']}>"}
-        )
+        if "children" in item:
+            found["children"] = item["children"]
+        return found | {"arrayDataType": item["dataType"], "dataTypeDisplay": f"array<{item['dataTypeDisplay']}>"}
     return found
 
 
 def _upstream(record: Mapping[str, Any]) -> dict[str, dict[str, list[str]]]:
-    """For each product that was read or referred to, the columns of it that make each of this one's."""
+    """Find, for each product that was read or referred to, the columns of it that make each of this one's."""
     products = {label: read["product"] for label, read in record["inputs"].items() if read.get("product")}
     found: dict[str, dict[str, list[str]]] = {product: defaultdict(list) for product in products.values()}
     for column, origins in record["column_lineage"].items():
@@ -156,25 +179,22 @@ def _upstream(record: Mapping[str, Any]) -> dict[str, dict[str, list[str]]]:
 
 
 def _edge(source: Entity, table: Entity, columns: Mapping[str, list[str]]) -> Entity:
-    ends = {"fromEntity": {"id": source["id"], "type": "table"}, "toEntity": {"id": table["id"], "type": "table"}}
-    return ends | {"lineageDetails": {"columnsLineage": list(_links(source, table, columns))}}
-
-
-def _links(source: Entity, table: Entity, columns: Mapping[str, list[str]]) -> Iterator[Entity]:
-    """Columns go by the full names that the server gave them, so none that it does not know is mentioned."""
-    theirs, ours = (
-        {column["name"]: column["fullyQualifiedName"] for column in one["columns"]} for one in (source, table)
-    )
+    """Link two tables. Columns go by the full names that the server gave them, so no unknown one is mentioned."""
+    theirs = {column["name"]: column["fullyQualifiedName"] for column in source["columns"]}
+    ours = {column["name"]: column["fullyQualifiedName"] for column in table["columns"]}
+    links = []
     for column, names in columns.items():
         if known := [theirs[name] for name in dict.fromkeys(map(_name, names)) if name in theirs]:
-            yield {"fromColumns": known, "toColumn": ours[_name(column)]}
+            links.append({"fromColumns": known, "toColumn": ours[_name(column)]})
+    ends = {"fromEntity": {"id": source["id"], "type": "table"}, "toEntity": {"id": table["id"], "type": "table"}}
+    return ends | {"lineageDetails": {"columnsLineage": links}}
 
 
 def _name(column: str) -> str:
-    """A name that the server takes. One that had to change gets a hash, so that no two become the same."""
-    if 0 < len(column) <= _LONGEST_NAME and not _UNFIT_IN_NAME.search(column):
+    """Return a name that the server takes. One that had to change gets a hash, so that no two become the same."""
+    if 0 < len(column) <= _LONGEST_NAME and not _INVALID_IN_NAME.search(column):
         return column
-    return f"{_UNFIT_IN_NAME.sub('_', column)[:200]}_{zlib.crc32(column.encode()):08x}"
+    return f"{_INVALID_IN_NAME.sub('_', column)[:200]}_{zlib.crc32(column.encode()):08x}"
 
 
 def _qualified(*names: str) -> str:

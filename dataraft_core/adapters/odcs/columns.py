@@ -39,15 +39,11 @@ class Draft:
 
     @classmethod
     def of(cls, element: Mapping[str, Any]) -> "Draft":
-        kind = imported_type(element)
-        column = Column(
-            kind,
-            element.get("required", False) or element.get("primaryKey", False),
-            unique=element.get("unique", False),
-            max_length=physical_length(element) if kind == "string" else None,
-            description=element.get("description"),
-        )
-        draft = cls(element, column)
+        required = element.get("required", False) or element.get("primaryKey", False)
+        unique, description = element.get("unique", False), element.get("description")
+        draft = cls(element, Column(imported_type(element), required, unique=unique, description=description))
+        if draft.column.type == "string":
+            draft.column = draft.column.replace(max_length=physical_length(element))
         if element.get("logicalType") == "time":
             draft._matches("is_time", _TIME)
         return draft
@@ -118,7 +114,7 @@ class Draft:
 
 
 def remarks(draft: Draft) -> Iterator[str]:
-    """Where the column is not simply what the property says."""
+    """Yield a remark wherever the column is not simply what the property says."""
     element, options = draft.element, draft.element.get("logicalTypeOptions", {})
     logical, kind = element.get("logicalType"), draft.column.type
     if draft.name != element["name"]:
@@ -127,7 +123,8 @@ def remarks(draft: Draft) -> Iterator[str]:
         yield "is part of the key, so it is required."
     if logical == "time":
         yield "is a time of day, which is kept as text of the form 23:59:59."
-    if logical == "number" and kind == "float64" and not _says_float(element):
+    says_float = "format" in options or element.get("physicalType", "").lower().startswith(("float", "double"))
+    if logical == "number" and kind == "float64" and not says_float:
         yield "is read as float64. For exact amounts, give it a physicalType such as decimal(18,2)."
     if logical in ("date", "timestamp", "time") and "format" in options:
         yield f"has the format {options['format']!r}, which is for the source to read (date_format)."
@@ -138,23 +135,18 @@ def remarks(draft: Draft) -> Iterator[str]:
 
 
 def inner_demands(element: Mapping[str, Any], keys: Keys = ()) -> Iterator[Keys]:
-    """Where the parts of a list or a struct declare anything more than their types."""
+    """Yield the keys at which the items of a list, or the fields of a struct, declare more than their types."""
     for path, child in children(element):
         yield from ((*keys, *path, *demand) for demand in demands(child))
         yield from inner_demands(child, (*keys, *path))
 
 
 def demands(element: Mapping[str, Any]) -> Iterator[Keys]:
-    """Where a property declares anything more than its type."""
-    yield from (
-        (key,) for key in ("required", "unique", "primaryKey", "enum", "quality", "relationships") if element.get(key)
-    )
+    """Yield the keys at which a property declares more than its type."""
+    for key in ("required", "unique", "primaryKey", "enum", "quality", "relationships"):
+        if element.get(key):
+            yield (key,)
     for option, value in element.get("logicalTypeOptions", {}).items():
         names_type = option == "format" and element.get("logicalType") != "string" and not value.startswith("u")
         if not (names_type or option == "timezone" or option in _DESCRIPTIVE):
             yield "logicalTypeOptions", option
-
-
-def _says_float(element: Mapping[str, Any]) -> bool:
-    physical = element.get("physicalType", "").lower()
-    return "format" in element.get("logicalTypeOptions", {}) or physical.startswith(("float", "double"))

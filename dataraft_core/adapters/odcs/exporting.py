@@ -10,7 +10,7 @@ import pyarrow as pa
 from dataraft_core.adapters.odcs import values
 from dataraft_core.adapters.odcs.quality import exported_rule
 from dataraft_core.adapters.odcs.relationships import exported_reference
-from dataraft_core.adapters.odcs.standard import ENGINE, UNVERSIONED, VERSIONS
+from dataraft_core.adapters.odcs.standard import ENGINE, UNVERSIONED, VERSIONS, filled, own_property
 from dataraft_core.adapters.odcs.types import exported_type
 from dataraft_core.adapters.yamltext import dump_yaml
 from dataraft_core.definition.address import scrub
@@ -26,35 +26,62 @@ _SPELLINGS = {version[1:4]: version for version in VERSIONS} | {version[1:]: ver
 
 
 def export_odcs(subject: Product | Contract, version: str = "3.2", *, name: str | None = None) -> dict[str, Any]:
-    """JSON-ready data in that `version` of the standard. `name` names the table, in place of the product's id."""
+    """Export a product or a contract as an Open Data Contract. It holds no source, port or SLA.
+
+    Args:
+        subject: A contract, or a product that has one. A product's rules are exported too.
+        version: The version of the standard, such as `3.0`, `3.1` or `3.2`.
+        name: Names the table, in place of the product's id.
+
+    Returns:
+        The document as JSON-ready data. Importing it gives the same fingerprint and verdicts.
+
+    Raises:
+        DefinitionError: The version is unknown, there is no contract, or a column declares bytes that are not UTF-8.
+    """
     if not (standard := _SPELLINGS.get(str(version).removeprefix("v"))):
-        raise DefinitionError(
-            f"There is no ODCS version {version!r} to export. The versions are: {choices(_SPELLINGS)}."
-        )
+        known = choices(_SPELLINGS)
+        raise DefinitionError(f"There is no ODCS version {version!r} to export. The versions are: {known}.")
     contract = contract_of(subject)
     product = subject if isinstance(subject, Product) else Product("contract", contract=contract)
     name, owner = name or product.id, product.owner or contract.owner
-    team = [{"username": owner, "role": "Owner"}] if standard < "v3.1" else {"name": owner}
-    return _filled(
+    team: Any = filled(name=owner or None)
+    if owner and standard < "v3.1":
+        team = [{"username": owner, "role": "Owner"}]
+    return filled(
         apiVersion=standard,
         kind="DataContract",
         id=name,
         name=name,
         version=contract.version or UNVERSIONED,
         status="active",
-        team=team if owner else None,
+        team=team,
         schema=[_table(product, contract, name, standard)],
     )
 
 
 def export_odcs_yaml(subject: Product | Contract, version: str = "3.2", *, name: str | None = None) -> str:
-    """As `export_odcs`, as the text of a YAML file."""
+    """Export a product or a contract as `export_odcs` does, as YAML.
+
+    Args:
+        subject: A contract, or a product that has one.
+        version: The version of the standard, such as `3.0`, `3.1` or `3.2`.
+        name: Names the table, in place of the product's id.
+
+    Returns:
+        The text of a YAML file.
+
+    Raises:
+        DefinitionError: As for `export_odcs`.
+    """
     return dump_yaml(export_odcs(subject, version, name=name))
 
 
 def _table(product: Product, contract: Contract, table: str, standard: str) -> dict[str, Any]:
-    nonempty = {"name": "nonempty", "rule" if standard < "v3.1" else "metric": "rowCount", "mustBeGreaterThan": 0}
-    quality, relationships = [] if contract.allow_empty else [nonempty], []
+    quality, relationships = [], []
+    if not contract.allow_empty:
+        word = "rule" if standard < "v3.1" else "metric"
+        quality.append({"name": "nonempty", word: "rowCount", "mustBeGreaterThan": 0})
     for name, rule in product.rules.items():
         if isinstance(rule, Rule):
             quality.append({"name": name, **exported_rule(rule)})
@@ -62,23 +89,20 @@ def _table(product: Product, contract: Contract, table: str, standard: str) -> d
             relationships.append(relationship)
         else:
             quality.append({"name": name, "type": "text", "description": rule.summary})
-    properties = [
-        _filled(
-            name=name,
-            description=column.description,
-            **_constraints(name, column, standard),
-            primaryKey=name in contract.key or None,
-            primaryKeyPosition=contract.key.index(name) + 1 if name in contract.key else None,
-            partitioned=name == product.partition_column or None,
-        )
-        for name, column in contract.columns.items()
-    ]
-    settings = _filled(
-        allow_extra=contract.allow_extra or None,
-        allow_empty=contract.allow_empty or None,
-        partition_by=_filled(**scrub(dataclasses.asdict(product.daily))) if product.daily else product.partition_by,
-    )
-    return _filled(
+    properties = []
+    for name, column in contract.columns.items():
+        member = filled(name=name, description=column.description, **_constraints(name, column, standard))
+        if name in contract.key:
+            member |= {"primaryKey": True, "primaryKeyPosition": contract.key.index(name) + 1}
+        if name == product.partition_column:
+            member["partitioned"] = True
+        properties.append(member)
+    settings = filled(allow_extra=contract.allow_extra or None, allow_empty=contract.allow_empty or None)
+    if product.daily:
+        settings["partition_by"] = filled(**scrub(dataclasses.asdict(product.daily)))
+    elif product.partition_by:
+        settings["partition_by"] = product.partition_by
+    return filled(
         name=table,
         logicalType="object",
         physicalType="table",
@@ -86,12 +110,12 @@ def _table(product: Product, contract: Contract, table: str, standard: str) -> d
         properties=properties,
         quality=quality,
         relationships=relationships,
-        customProperties=[{"property": ENGINE, "value": settings}] if settings else None,
+        **own_property(settings),
     )
 
 
 def _constraints(name: str, column: Column, standard: str) -> dict[str, Any]:
-    """What the standard has no exact words for goes into a quality entry for DataRaft."""
+    """Return a column's type and promises. What the standard has no exact words for is a quality entry for DataRaft."""
     found = exported_type(column.arrow_type, has_timestamps=standard >= "v3.1")
     options, promises, rest = found.pop("logicalTypeOptions", {}), column.promises, {}
     if column.type == "binary" and not all(map(_is_text, [column.min, column.max, *(column.allowed or ())])):
@@ -104,9 +128,8 @@ def _constraints(name: str, column: Column, standard: str) -> dict[str, Any]:
             options[option] = value
         else:
             rest[bound] = value
-    for end in ("min", "max"):
-        if (length := promises.get(f"{end}_length")) is not None:
-            options[end + ("Items" if found["logicalType"] == "array" else "Length")] = length
+    unit = "Items" if found["logicalType"] == "array" else "Length"
+    options |= filled(**{f"min{unit}": promises.get("min_length"), f"max{unit}": promises.get("max_length")})
     if column.pattern is not None:
         options["pattern"] = values.anchored(column.pattern)
 
@@ -122,30 +145,25 @@ def _constraints(name: str, column: Column, standard: str) -> dict[str, Any]:
         quality.append({"rule": "validValues", "validValues": allowed, "mustBe": 0})
     if rest:
         quality.append({"type": "custom", "engine": ENGINE, "implementation": rest})
-    return found | {
-        "logicalTypeOptions": options,
-        "required": column.required,
-        "unique": column.unique or None,
-        "quality": quality,
-    }
+    found |= filled(logicalTypeOptions=options, required=column.required, unique=column.unique or None)
+    return found | filled(quality=quality)
 
 
 def _value(column: Column, spelled: str) -> Any:
-    """A declared value as JSON holds it. A number that JSON readers would round stays text."""
-    arrow = column.arrow_type
+    """Return a declared value as JSON holds it. A number that JSON readers would round stays text."""
     if column.type == "bool":
         return spelled == "true"
-    if pa.types.is_floating(arrow):
-        return float(spelled) if math.isfinite(float(spelled)) else spelled
-    if not is_number(arrow):
+    if not is_number(column.arrow_type) or not math.isfinite(float(spelled)):
         return spelled
+    if pa.types.is_floating(column.arrow_type):
+        return float(spelled)
     number = Decimal(spelled)
-    return int(number) if number == int(number) else float(number) if Decimal(str(float(number))) == number else spelled
+    if number == int(number):
+        return int(number)
+    if Decimal(str(float(number))) == number:
+        return float(number)
+    return spelled
 
 
 def _is_text(value: Any) -> bool:
     return not isinstance(value, bytes) or value.decode(errors="ignore").encode() == value
-
-
-def _filled(**entries: Any) -> dict[str, Any]:
-    return {key: value for key, value in entries.items() if value not in (None, [], {})}

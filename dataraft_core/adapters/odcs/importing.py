@@ -22,13 +22,17 @@ from dataraft_core.errors import DefinitionError, choices
 
 @dataclass(frozen=True)
 class Imported:
-    """`product` has no source and no ports yet: add them with `.replace(...)`."""
+    """What `import_odcs` made of a contract.
+
+    Attributes:
+        product: It has no source and no ports yet: add them with `.replace(...)`.
+        notes: All that a reader should know of the import, beginning with what was skipped.
+        skipped: The declared rules that the product does not enforce.
+    """
 
     product: Product
     notes: tuple[str, ...]
-    """All that a reader should know of the import, beginning with what was skipped."""
     skipped: tuple[str, ...]
-    """The declared rules that the product does not enforce."""
 
 
 def import_odcs(
@@ -38,9 +42,19 @@ def import_odcs(
     references: Mapping[str, Any] | None = None,
     skip_unsupported: bool = False,
 ) -> Imported:
-    """Read one table of a contract. `name` chooses among several, and `references` gives those that its keys point to.
+    """Make a product of one table of an Open Data Contract, of version 3.0 to 3.2.
 
-    A rule that cannot be enforced refuses the import, unless `skip_unsupported` accepts its loss.
+    Args:
+        source: The path of a YAML or JSON file, or its data.
+        name: Chooses among several tables.
+        references: A product or a source for each table that a relationship points to, by the table's name.
+        skip_unsupported: Whether to accept the loss of rules that cannot be enforced.
+
+    Returns:
+        The product, with notes on all that it does not simply take over.
+
+    Raises:
+        DefinitionError: The document is invalid, `name` does not choose one table, or a rule cannot be enforced.
     """
     document = read_contract(source)
     importer = _Importer(document, _choose(document, name), references or {})
@@ -58,9 +72,11 @@ def _choose(document: Document, name: str | None) -> int:
         raise DefinitionError(f"{where}: the contract has no schema, so there is no table to import.")
     if name is None and len(names) == 1:
         return 0
+    advice = f"Choose one by name: {choices(names)}."
+    if name is None:
+        raise DefinitionError(f"{where}: the contract has several tables. {advice}")
     if names.count(name) != 1:
-        found = "the contract has several tables" if name is None else f"not exactly one table is named {name!r}"
-        raise DefinitionError(f"{where}: {found}. Choose one by name: {choices(names)}.")
+        raise DefinitionError(f"{where}: not exactly one table is named {name!r}. {advice}")
     return names.index(name)
 
 
@@ -105,26 +121,22 @@ class _Importer:
         keyed.sort(key=lambda draft: draft.element.get("primaryKeyPosition", -1))
         # What remains of a key that lost a column need not be unique.
         whole = len(keyed) == sum(bool(member.get("primaryKey")) for member in table["properties"])
-        prose = {
-            "owner": _owner(data.get("team", ())),
-            "description": table.get("description") or data.get("description", {}).get("purpose"),
-        }
+        description = table.get("description") or data.get("description", {}).get("purpose")
+        prose = {"owner": _owner(data.get("team", ())), "description": description}
+        version = None if data["version"] == UNVERSIONED else data["version"]
         contract = Contract(
             {draft.name: draft.column for draft in self.drafts.values()},
             key=[draft.name for draft in keyed if whole],
-            version=None if data["version"] == UNVERSIONED else data["version"],
+            version=version,
             allow_extra=self.untyped or settings.get("allow_extra", False),
             allow_empty=settings.get("allow_empty", False),
             **prose,
         )
         partition_by = settings.get("partition_by")
-        return Product(
-            re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", table["name"])[:128],
-            contract=contract,
-            rules=self.rules,
-            partition_by=Daily(**partition_by) if isinstance(partition_by, Mapping) else partition_by,
-            **prose,
-        )
+        if isinstance(partition_by, Mapping):
+            partition_by = Daily(**partition_by)
+        name = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", table["name"])[:128]
+        return Product(name, contract=contract, rules=self.rules, partition_by=partition_by, **prose)
 
     def _column(self, member: Mapping[str, Any], keys: Keys) -> None:
         name = column_name(member)
@@ -137,9 +149,10 @@ class _Importer:
             self.drafts[member["name"]] = draft = Draft.of(member)
         except DefinitionError as error:
             self.untyped = True
-            lost = [str(path[-1]) for path in (*columns.demands(member), *columns.inner_demands(member))]
-            also = f" Not checked either: {choices(dict.fromkeys(lost))}." * bool(lost)
-            self._skip(keys, f"the column {name}: {str(error).rstrip('.')}.{also}")
+            what = f"the column {name}: {str(error).rstrip('.')}."
+            if lost := [str(path[-1]) for path in (*columns.demands(member), *columns.inner_demands(member))]:
+                what += f" Not checked either: {choices(dict.fromkeys(lost))}."
+            self._skip(keys, what)
             return
         for option, value in member.get("logicalTypeOptions", {}).items():
             with self._enforcing((*keys, "logicalTypeOptions", option), f"{option} of {name}"):
@@ -165,8 +178,7 @@ class _Importer:
                     self._add(name or f"{owner}_{kind}", quality.imported_rule(entry, self.table, self.drafts, on))
         for number, entry in enumerate(element.get("relationships", ())):
             with self._enforcing((*keys, "relationships", number), f"the relationship of {owner}"):
-                tables = self.document.data["schema"]
-                self._add(*imported_reference(entry, on.name if on else None, tables, self.references))
+                self._add(*imported_reference(entry, on, self.document.data["schema"], self.references))
 
     def _absorbed(self, entry: Mapping[str, Any], on: Draft | None) -> bool:
         """Take into the contract an entry that says just what one of its own checks does."""
@@ -175,8 +187,8 @@ class _Importer:
         if on is None:
             is_nonempty = (entry.get("metric"), entry.get("mustBeGreaterThan")) == ("rowCount", 0)
             return is_nonempty and not own_settings(self.table).get("allow_empty")
-        exact = entry["implementation"] if entry.get("engine") == ENGINE else None
-        if isinstance(exact, Mapping) and exact.keys() <= {"min", "max", "allowed"}:
+        exact = entry.get("implementation")
+        if entry.get("engine") == ENGINE and isinstance(exact, Mapping) and exact.keys() <= {"min", "max", "allowed"}:
             on.column = on.column.replace(**exact)
             return True
         arguments = entry.get("arguments", {})
@@ -190,7 +202,8 @@ class _Importer:
         name = stem = wanted.replace(":", "_")
         number = 1
         while name in self.rules or name in TABLE_CHECKS:
-            name = f"{stem}_{(number := number + 1)}"
+            number += 1
+            name = f"{stem}_{number}"
         self.rules[name] = rule
 
     @contextlib.contextmanager
@@ -208,6 +221,10 @@ class _Importer:
 
 
 def _owner(team: Any) -> str | None:
-    members = team.get("members", ()) if isinstance(team, Mapping) else team
-    owners = (one["username"] for one in members if one.get("role", "").lower() == "owner" and "dateOut" not in one)
-    return next(owners, team.get("name") if isinstance(team, Mapping) else None)
+    """Name the member with the role of owner, or else the team. In version 3.0 a team is only a list of members."""
+    if not isinstance(team, Mapping):
+        team = {"members": team}
+    for member in team.get("members", ()):
+        if member.get("role", "").lower() == "owner" and "dateOut" not in member:
+            return member["username"]
+    return team.get("name")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from dataraft_core.adapters.odcs.standard import ENGINE, own_settings
+from dataraft_core.adapters.odcs.columns import Draft
+from dataraft_core.adapters.odcs.standard import filled, own_property, own_settings
 from dataraft_core.adapters.odcs.types import column_name
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.product import Product
@@ -16,10 +17,10 @@ _QUALIFIED = re.compile(r"(?:.*#)?/?schema/([^/]+)/properties/([^/]+)")
 
 
 def imported_reference(
-    entry: Mapping[str, Any], column: str | None, tables: list[Any], given: Mapping[str, Any]
+    entry: Mapping[str, Any], column: Draft | None, tables: list[Any], given: Mapping[str, Any]
 ) -> tuple[str, Reference]:
-    """A name and a reference for a relationship of the table, or of its `column`. `given` holds the other tables."""
-    columns = [column] if column else [_resolve(link, tables)[1] for link in one_or_many(entry["from"])]
+    """Make a named reference of a relationship of the table, or of its `column`. `given` holds the other tables."""
+    columns = [column.name] if column else [_resolve(link, tables)[1] for link in one_or_many(entry["from"])]
     targets, on = zip(*(_resolve(link, tables) for link in one_or_many(entry["to"])), strict=True)
     if len(set(targets)) > 1:
         raise DefinitionError(f"points to several tables at once: {choices(dict.fromkeys(targets))}")
@@ -31,33 +32,27 @@ def imported_reference(
 
 
 def exported_reference(name: str, reference: Reference, table: str) -> dict[str, Any] | None:
-    """None if the standard cannot point to it: its target is no product, or a name is not a plain word."""
+    """Make a reference's relationship. Returns None if its target is no product, or a name is not a plain word."""
     if not isinstance(reference.to, Product):
         return None
-    links = {
-        "from": [f"{table}.{column}" for column in reference.columns],
-        "to": [f"{reference.to.id}.{column}" for column in reference.target_columns],
-    }
-    if not all(_SHORTHAND.fullmatch(link) for side in links.values() for link in side):
+    own = [f"{table}.{column}" for column in reference.columns]
+    other = [f"{reference.to.id}.{column}" for column in reference.target_columns]
+    if not all(map(_SHORTHAND.fullmatch, own + other)):
         return None
-    settings = {
-        "name": name,
-        "action": reference.action,
-        "threshold": reference.threshold,
-        "description": reference.description,
-    }
-    exact = {key: value for key, value in settings.items() if value is not None}
-    return {"type": "foreignKey", **links, "customProperties": [{"property": ENGINE, "value": exact}]}
+    exact = filled(name=name, action=reference.action, threshold=reference.threshold, description=reference.description)
+    return {"type": "foreignKey", "from": own, "to": other, **own_property(exact)}
 
 
 def _resolve(link: str, tables: list[Any]) -> tuple[str, str]:
-    """The names of a table and its column, from `table.column` or from a path of ids."""
-    qualified = _QUALIFIED.fullmatch(link)
-    if not qualified and (link.count(".") != 1 or "/" in link):
+    """Return the names of a table and its column, from `table.column` or from a path of ids."""
+    if qualified := _QUALIFIED.fullmatch(link):
+        key, table, column = "id", qualified[1], qualified[2]
+    elif link.count(".") == 1 and "/" not in link:
+        key, (table, column) = "name", link.split(".")
+    else:
         raise DefinitionError(f"points to {link}, which is not a column of a table")
-    (table, column), key = (qualified.groups(), "id") if qualified else (link.split("."), "name")
-    found: Mapping[str, Any] = next(
-        (other for other in tables if other.get(key) == table and "#" not in link), {"name": table}
-    )
-    names = (column_name(member) for member in found.get("properties", ()) if member.get(key) == column)
-    return found["name"], next(names, column)
+    for other in tables:
+        if other.get(key) == table and "#" not in link:
+            names = (column_name(member) for member in other.get("properties", ()) if member.get(key) == column)
+            return other["name"], next(names, column)
+    return table, column

@@ -39,18 +39,19 @@ _METRICS_OF_3_0 = {
     "rowCount": "rowCount",
     "validValues": "invalidValues",
 }
+_DEFINITIONS = {"schema": "SchemaObject", "properties": "SchemaProperty"}
+"""The schema's name for an element, by the key of the list that holds it. Any other is the item of an array or map."""
 _MOST_PROBLEMS = 20
 
 
 def read_contract(source: str | os.PathLike[str] | Mapping[str, Any]) -> Document:
-    """A valid document, in the words of version 3.2 and with its numbers as exact decimals."""
+    """Read and validate a document. It comes in the words of version 3.2, with its numbers as exact decimals."""
     document = read_yaml(source) if isinstance(source, str | os.PathLike) else Document("", source)
-    version = document.data.get("apiVersion") if isinstance(document.data, Mapping) else None
-    if version not in VERSIONS:
+    if not isinstance(document.data, Mapping) or document.data.get("apiVersion") not in VERSIONS:
         told = f"an Open Data Contract that can be read has one of these as its apiVersion: {choices(VERSIONS)}."
         raise DefinitionError(f"{place(document, ('apiVersion',))}: {told}")
     document = replace(document, data=_typed(document.data, "", 0))
-    if version.startswith("v3.0"):
+    if document.data["apiVersion"].startswith("v3.0"):
         for _, element in _elements(document.data):
             _upgrade(element)
     refuse(f"{place(document, keys)}: {problem}" for keys, problem in islice(_problems(document.data), _MOST_PROBLEMS))
@@ -58,27 +59,44 @@ def read_contract(source: str | os.PathLike[str] | Mapping[str, Any]) -> Documen
 
 
 def place(document: Document, keys: Keys) -> str:
-    return document.where(keys) if document.file else f"At {'.'.join(map(str, keys)) or 'the top of the contract'}"
+    if document.file:
+        return document.where(keys)
+    return f"At {'.'.join(map(str, keys)) or 'the top of the contract'}"
+
+
+def filled(**entries: Any) -> dict[str, Any]:
+    """Leave out the entries that are None, an empty list or an empty dict."""
+    return {key: value for key, value in entries.items() if value not in (None, [], {})}
+
+
+def own_property(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keys that give an element these settings, for `own_settings` to find."""
+    return {"customProperties": [{"property": ENGINE, "value": settings}]} if settings else {}
 
 
 def own_settings(element: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What an export by DataRaft left in an element's custom properties."""
+    """Return what an export by DataRaft left in an element's custom properties."""
     found = (custom["value"] for custom in element.get("customProperties", ()) if custom["property"] == ENGINE)
     return next((value for value in found if isinstance(value, Mapping)), {})
 
 
 def children(element: Mapping[str, Any]) -> Iterator[tuple[Keys, Any]]:
-    """The properties directly inside a table or a property."""
-    if isinstance(members := element.get("properties"), list):
-        yield from ((("properties", number), member) for number, member in enumerate(members))
+    """Yield the properties directly inside a table or a property, each with its keys."""
+    for number, member in enumerate(_members(element, "properties")):
+        yield ("properties", number), member
     if "items" in element:
         yield ("items",), element["items"]
     if isinstance(pair := element.get("map"), dict):
         yield from ((("map", side), pair[side]) for side in ("key", "value") if side in pair)
 
 
+def _members(element: Mapping[str, Any], key: str) -> list[Any]:
+    """Return the list under a key. Before validation anything may stand there, which counts as an empty list."""
+    return element[key] if isinstance(element.get(key), list) else []
+
+
 def _typed(value: Any, key: str, depth: int) -> Any:
-    """A copy in which each unquoted scalar is what the standard expects under its key."""
+    """Make a copy in which each unquoted scalar is what the standard expects under its key."""
     if depth > MAX_DEPTH:
         raise DefinitionError(f"The contract is nested deeper than the limit of {MAX_DEPTH} levels.")
     if isinstance(value, Mapping):
@@ -95,7 +113,7 @@ def _typed(value: Any, key: str, depth: int) -> Any:
 
 
 def _elements(data: Mapping[str, Any]) -> Iterator[tuple[Keys, dict[str, Any]]]:
-    """Every table and every property at any depth, in the order of the file."""
+    """Yield every table and every property at any depth, in the order of the file."""
 
     def within(keys: Keys, element: Any) -> Iterator[tuple[Keys, dict[str, Any]]]:
         if isinstance(element, dict):
@@ -103,17 +121,17 @@ def _elements(data: Mapping[str, Any]) -> Iterator[tuple[Keys, dict[str, Any]]]:
             for path, child in children(element):
                 yield from within((*keys, *path), child)
 
-    for number, table in enumerate(data["schema"] if isinstance(data.get("schema"), list) else ()):
+    for number, table in enumerate(_members(data, "schema")):
         yield from within(("schema", number), table)
 
 
 def _upgrade(element: dict[str, Any]) -> None:
-    """Version 3.0 marked exclusive bounds with a flag, and named library rules where later ones name metrics."""
+    """Rewrite an element of version 3.0, which marked exclusive bounds with a flag and had rules for metrics."""
     if isinstance(options := element.get("logicalTypeOptions"), dict):
         for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if isinstance(options.get(flag), bool) and options.pop(flag) and bound in options:
                 options[flag] = options.pop(bound)
-    for entry in element["quality"] if isinstance(element.get("quality"), list) else ():
+    for entry in _members(element, "quality"):
         if not isinstance(entry, dict) or "metric" in entry or not isinstance(entry.get("rule"), str):
             continue
         if (rule := entry.pop("rule")) not in _METRICS_OF_3_0:
@@ -129,32 +147,30 @@ def _upgrade(element: dict[str, Any]) -> None:
 
 
 def _problems(data: dict[str, Any]) -> Iterator[tuple[Keys, str]]:
-    """Each element is validated without those inside it, since the schema takes exponential time on nested ones."""
+    """Validate each element without those inside it, since the schema takes exponential time on nested ones."""
     yield from _findings(None, _hollow(data, "schema"), ())
     for keys, element in _elements(data):
-        kind = (
-            "SchemaObject" if len(keys) == 2 else "SchemaProperty" if keys[-2] == "properties" else "SchemaItemProperty"
-        )
-        alone = _hollow(element, "properties")
+        kind = _DEFINITIONS.get(str(keys[-2]), "SchemaItemProperty")
+        alone, stand_in = _hollow(element, "properties"), {"logicalType": "string"}
         if isinstance(alone.get("items"), dict):
-            alone["items"] = {"logicalType": "string"}
-        if isinstance(alone.get("map"), dict):
-            alone["map"] = {
-                key: {"logicalType": "string"} if isinstance(side, dict) else side for key, side in alone["map"].items()
-            }
+            alone["items"] = stand_in
+        if isinstance(pair := alone.get("map"), dict):
+            alone["map"] = pair | {key: stand_in for key, side in pair.items() if isinstance(side, dict)}
+        # logicalType is optional, but without one the schema applies the demands of every type at once.
         if kind != "SchemaObject":
-            # logicalType is optional, but without one the schema applies the demands of every type at once.
-            alone.setdefault(
-                "logicalType", "object" if "properties" in alone else "array" if "items" in alone else "string"
-            )
+            if "properties" in alone:
+                alone.setdefault("logicalType", "object")
+            if "items" in alone:
+                alone.setdefault("logicalType", "array")
+            alone.setdefault("logicalType", "string")
         yield from _findings(kind, alone, keys)
 
 
 def _hollow(element: dict[str, Any], key: str) -> dict[str, Any]:
-    members = element.get(key)
-    return element | (
-        {key: [item for item in members if not isinstance(item, dict)]} if isinstance(members, list) else {}
-    )
+    """Copy an element without the elements that it lists under a key."""
+    if members := _members(element, key):
+        return element | {key: [item for item in members if not isinstance(item, dict)]}
+    return dict(element)
 
 
 def _findings(kind: str | None, element: Any, keys: Keys) -> Iterator[tuple[Keys, str]]:
@@ -164,11 +180,13 @@ def _findings(kind: str | None, element: Any, keys: Keys) -> Iterator[tuple[Keys
     for error in causes or sorted(errors, key=lambda error: len(error.path))[-1:]:
         path = (*keys, *error.path)
         subject = next((key for key in reversed(path) if isinstance(key, str)), "the contract")
-        yield path, f"{'an entry of ' * bool(path and isinstance(path[-1], int))}{subject} {_reason(error)}."
+        if path and isinstance(path[-1], int):
+            subject = f"an entry of {subject}"
+        yield path, f"{subject} {_reason(error)}."
 
 
 def _reason(error: Any) -> str:
-    """The validator's own words are used only where they name keys, since a value could be a server's secret."""
+    """Say what is wrong. The validator's words are used only where they name keys, since a value may be a secret."""
     demand = error.validator_value
     match error.validator:
         case "required":
@@ -191,4 +209,6 @@ def _reason(error: Any) -> str:
 @functools.cache
 def _validator(kind: str | None) -> Any:
     schema = json.loads((resources.files("open_data_contract_standard") / "schema.json").read_bytes())
-    return jsonschema.Draft201909Validator({"$defs": schema["$defs"], "$ref": f"#/$defs/{kind}"} if kind else schema)
+    if kind:
+        schema = {"$defs": schema["$defs"], "$ref": f"#/$defs/{kind}"}
+    return jsonschema.Draft201909Validator(schema)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.adapters.odcs.standard import filled
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import type_name
 from dataraft_core.errors import DefinitionError
@@ -44,42 +45,45 @@ _SIZED_TEXT = re.compile(r"(?:n?varchar2?|n?char|character(?: varying)?)\s*[(\[]
 
 
 def column_name(element: Mapping[str, Any]) -> str:
-    """The name that a property has in the data."""
+    """Return the name that a property has in the data."""
     return element.get("physicalName") or element["name"]
 
 
 def imported_type(element: Mapping[str, Any]) -> str:
-    """The contract's type for a property. Raises a `DefinitionError` if there is none."""
+    """Return the contract's type for a property. Raises a `DefinitionError` if there is none."""
     logical, options = element.get("logicalType"), element.get("logicalTypeOptions", {})
     if "items" in element:
         return f"list<{imported_type(element['items'])}>"
     if members := element.get("properties"):
         return f"struct<{', '.join(f'{quote(column_name(field))}: {imported_type(field)}' for field in members)}>"
     if logical == "vector":
-        return f"list<{'float64' if options.get('elementType') == 'float64' else 'float32'}>"
+        return "list<float64>" if options.get("elementType") == "float64" else "list<float32>"
     physical = _physical(element.get("physicalType", "").strip().lower())
     if logical is None and physical:
         return physical
+    if logical is None:
+        raise DefinitionError("has no logicalType")
     if logical not in _LOGICAL:
         lacks = {"array": "is an array without items", "object": "is an object without properties"}
-        other = "is a map, which no column can be" if logical else "has no logicalType"
-        raise DefinitionError(lacks.get(str(logical), other))
+        raise DefinitionError(lacks.get(logical, "is a map, which no column can be"))
     if logical in ("integer", "number") and "format" in options:
         return _FORMATS[options["format"]]
     if logical == "timestamp" and "timezone" in options:
         return "timestamptz" if options["timezone"] else "timestamp"
     usual, refinements = _LOGICAL[logical]
-    return physical if physical and physical.startswith(refinements) else usual
+    if physical and physical.startswith(refinements):
+        return physical
+    return usual
 
 
 def physical_length(element: Mapping[str, Any]) -> int | None:
-    """The n of varchar(n)."""
+    """Return the n of varchar(n)."""
     match = _SIZED_TEXT.fullmatch(element.get("physicalType", "").strip())
     return int(match[1]) if match else None
 
 
 def exported_type(arrow: pa.DataType, has_timestamps: bool) -> dict[str, Any]:
-    """The keys of a property that say its type. Version 3.0 calls a timestamp a date."""
+    """Return the keys of a property that say its type. Version 3.0 calls a timestamp a date."""
     if pa.types.is_list(arrow):
         return {"logicalType": "array", "items": exported_type(arrow.value_type, has_timestamps)}
     if pa.types.is_struct(arrow):
@@ -89,11 +93,12 @@ def exported_type(arrow: pa.DataType, has_timestamps: bool) -> dict[str, Any]:
     if pa.types.is_decimal(arrow):
         return {"logicalType": "number", "physicalType": name}
     logical, form, physical = _SCALARS[name]
-    options: dict[str, Any] = {"format": form} if form else {}
-    if logical == "timestamp":
-        logical, options = (logical, {"timezone": name == "timestamptz"}) if has_timestamps else ("date", {})
-    found = {"logicalType": logical, "physicalType": physical.partition(",")[0]}
-    return found | ({"logicalTypeOptions": options} if options else {})
+    options = filled(format=form)
+    if logical == "timestamp" and has_timestamps:
+        options["timezone"] = name == "timestamptz"
+    elif logical == "timestamp":
+        logical = "date"
+    return filled(logicalType=logical, physicalType=physical.partition(",")[0], logicalTypeOptions=options)
 
 
 def _physical(text: str) -> str | None:
