@@ -1,6 +1,5 @@
 """The statements that change a table's rows, and the proof that the table then holds what was written."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +21,10 @@ class Change:
 
     session: Session
     table: TableName
+    target: str
+    """The table's name in SQL."""
+    may_alter: bool
+    """Whether the table has a trigger or the like, so that it may hold other rows than it is given."""
     staged: str
     rows: int
     columns: dict[str, StoredColumn]
@@ -33,7 +36,8 @@ class Change:
     ) -> "Change":
         columns = shape.matched(delivery.schema, stored)
         staged = stage_for(session, delivery, columns)
-        return cls(session, table, staged, delivery.rows, columns, context)
+        target, may_alter = session.sql(table), session.may_alter_rows(table)
+        return cls(session, table, target, may_alter, staged, delivery.rows, columns, context)
 
     def replace(self, scope: str, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
         """Put the delivery in place of the rows that meet the condition `scope`."""
@@ -44,7 +48,10 @@ class Change:
                 f"Replacing rows of {self.table.name} would also delete or change rows of {choices(reached)}, "
                 "through a foreign key's ON DELETE action. Use mode='upsert', or drop that action."
             )
-        self.session.rows(f"DELETE FROM {self._target}" + ("" if scope == ALL else f" WHERE {scope}"))
+        delete = f"DELETE FROM {self.target}"
+        if scope != ALL:
+            delete += f" WHERE {scope}"
+        self.session.rows(delete)
         self._refuse_gaps(added)
         for key in keys:
             self._refuse_clashes(key, allowed=0)
@@ -52,11 +59,11 @@ class Change:
         self._confirm(scope, self.rows)
 
     def append(self, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
-        """A table that cannot alter rows need not be read: the count of the statement is proof enough."""
+        """Add the delivery's rows. A table that cannot alter rows is not read: the statement's count is the proof."""
         self._refuse_gaps(added)
         for key in keys:
             self._refuse_clashes(key, allowed=0)
-        if not self._may_alter:
+        if not self.may_alter:
             self._expect(self.insert(), self.rows)
             return
         scope = f"{self._stored_row} IN (SELECT {self._new_row} FROM {self.staged} AS s)"
@@ -67,15 +74,13 @@ class Change:
         self._confirm(scope, before + self.rows)
 
     def upsert(self, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
-        """Rows are matched by the first key. An overtaken delivery updates none."""
+        """Update the rows that match by the first key, and add the rest. An overtaken delivery updates none."""
         self._refuse_gaps(added)
-        key, strictly = keys[0], self.session.strictly
+        key, update = keys[0], f"UPDATE{self.session.strictly} {self.target} AS t"
         changes = ", ".join(f"{self._stored(name)} = {self._new(name)}" for name in self.columns if name not in key)
         if changes and not self.context.overtaken:
-            self.session.rows(
-                f"UPDATE{strictly} {self._target} AS t SET {changes} FROM {self.staged} AS s WHERE {self._on(key)}"
-            )
-        self.insert(f" LEFT JOIN {self._target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
+            self.session.rows(f"{update} SET {changes} FROM {self.staged} AS s WHERE {self._on(key)}")
+        self.insert(f" LEFT JOIN {self.target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
         for other in keys[1:]:
             self._refuse_clashes(other, allowed=1)
         self._confirm(self._has_new_key(key), self.rows, compare_values=not self.context.overtaken)
@@ -83,18 +88,18 @@ class Change:
     def insert(self, rest: str = "") -> int:
         names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
         return self.session.change(
-            f"INSERT{self.session.strictly} INTO {self._target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
+            f"INSERT{self.session.strictly} INTO {self.target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
         )
 
     def _confirm(self, scope: str, expected: int, compare_values: bool = True) -> None:
         """Raise unless so many rows meet the condition and, if the table can alter rows, each new one is among them."""
-        if self._may_alter:
+        if self.may_alter:
             self.session.run_deferred_triggers()
         self._expect(self._count(scope), expected)
-        if not (compare_values and self._may_alter):
+        if not (compare_values and self.may_alter):
             return
         balance = (
-            f"SELECT {self._stored_row} AS spelled, 1 AS weight FROM {self._target} AS t WHERE {scope} "
+            f"SELECT {self._stored_row} AS spelled, 1 AS weight FROM {self.target} AS t WHERE {scope} "
             f"UNION ALL SELECT {self._new_row}, -1 FROM {self.staged} AS s"
         )
         if self.session.rows(f"SELECT 1 FROM ({balance}) AS b GROUP BY spelled HAVING sum(weight) < 0 LIMIT 1"):
@@ -111,7 +116,7 @@ class Change:
         )
 
     def _count(self, scope: str) -> int:
-        return self.session.rows(f"SELECT count(*) FROM {self._target} AS t WHERE {scope}")[0][0]
+        return self.session.rows(f"SELECT count(*) FROM {self.target} AS t WHERE {scope}")[0][0]
 
     def _refuse_clashes(self, key: Sequence[str], allowed: int) -> None:
         """Raise if the table holds any of the delivery's keys more than `allowed` times. NaN counts as null."""
@@ -119,7 +124,7 @@ class Change:
         floats = (name for name in key if self.columns[name].arrow in (pa.float32(), pa.float64()))
         test = self._on(key) + "".join(f" AND {self._new(name)} <> 'NaN'" for name in floats)
         clashes = self.session.read(
-            f"SELECT {held} FROM {self.staged} AS s JOIN {self._target} AS t ON {test} "
+            f"SELECT {held} FROM {self.staged} AS s JOIN {self.target} AS t ON {test} "
             f"GROUP BY {held} HAVING count(*) > {allowed}",
             self.context.scratch or Scratch(),
         )
@@ -130,22 +135,14 @@ class Change:
             )
 
     def _refuse_gaps(self, added: Sequence[str]) -> None:
-        """Rows that stay would be null in a new column."""
+        """Raise if a new column is required and the table keeps rows, which would be null in it."""
         declared = self.context.columns
         required = [name for name in added if name in declared and declared[name].required]
-        if required and self.session.rows(f"SELECT 1 FROM {self._target} LIMIT 1"):
+        if required and self.session.rows(f"SELECT 1 FROM {self.target} LIMIT 1"):
             raise PublishError(
                 f"The new column {choices(required)} is required, but the table keeps rows without it. "
                 "Make it optional, or add and fill it in the table first."
             )
-
-    @functools.cached_property
-    def _target(self) -> str:
-        return self.session.sql(self.table)
-
-    @functools.cached_property
-    def _may_alter(self) -> bool:
-        return self.session.may_alter_rows(self.table)
 
     @property
     def _stored_row(self) -> str:
@@ -175,10 +172,12 @@ ALL = "1 = 1"
 
 
 def stage_for(session: Session, delivery: Delivery, columns: dict[str, StoredColumn]) -> str:
-    """What to put after FROM for the rows as values of these columns, named `c0`, `c1` and so on."""
+    """Stage the rows as values of these columns, named `c0`, `c1` and so on. Returns what to put after FROM."""
     rows = shape.fitted(session, delivery, columns)
     values = []
     for position, field in enumerate(rows.schema):
         value, column = f"c{position}", columns[field.name]
-        values.append(f"{session.cast(value, column)} AS {value}" if session.needs_trial(column, field.type) else value)
+        if session.needs_trial(column, field.type):
+            value = f"{session.cast(value, column)} AS {value}"
+        values.append(value)
     return f"(SELECT {', '.join(values)} FROM {session.stage(rows)} AS staged)"

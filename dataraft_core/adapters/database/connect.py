@@ -1,7 +1,6 @@
 """From an address, a borrowed connection or a factory to a session. Only what is opened here is closed here."""
 
 import contextlib
-import functools
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -16,8 +15,9 @@ from dataraft_core.adapters.database.session import Session
 from dataraft_core.errors import DefinitionError, MissingSourceError
 
 _CONNECT = {"duckdb": duck.connect, "sqlite": sqlite.connect, "postgres": postgres.connect}
-_TURN = threading.RLock()
-"""Threads take turns at databases of unknown place, since they may share one connection or one DuckDB file."""
+_SESSIONS = {kind.dialect: kind for kind in (duck.DuckSession, sqlite.SqliteSession, postgres.PostgresSession)}
+_LOCK = threading.RLock()
+"""Held at a database of unknown place, since threads may share one connection or one DuckDB file."""
 
 
 def session_type(connection: Any) -> type[Session] | None:
@@ -35,15 +35,19 @@ def is_factory(given: Any) -> bool:
 
 
 def known_location(given: Any) -> Location | None:
-    """Where the database is, if that can be told without connecting."""
+    """Locate the database, if that can be done without connecting."""
     if isinstance(given, str):
         return Location.parse(given)
-    path = getattr(given, "database", None) if hasattr(given, "get_connection") else None
-    # Dagster's EnvVar is a string that holds the variable's name.
-    path = path.get_value() if path is not None and hasattr(path, "get_value") else path
-    is_file = isinstance(path, str) and not path.startswith((":memory:", "md:"))
-    dialects = (name for name in ("duckdb", "sqlite") for kind in type(given).__mro__ if name in kind.__name__.lower())
-    return Location.of_file(dialect, str(path)) if is_file and (dialect := next(dialects, None)) else None
+    if not hasattr(given, "get_connection"):
+        return None
+    path: Any = getattr(given, "database", None)
+    if hasattr(path, "get_value"):
+        path = path.get_value()  # Dagster's EnvVar is a string that holds the variable's name.
+    if isinstance(path, str) and not path.startswith((":memory:", "md:")):
+        for dialect in ("duckdb", "sqlite"):
+            if any(dialect in kind.__name__.lower() for kind in type(given).__mro__):
+                return Location.of_file(dialect, str(path))
+    return None
 
 
 @contextlib.contextmanager
@@ -53,14 +57,14 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
         raise MissingSourceError(f"There is no database at {location.place}.")
     with contextlib.ExitStack() as stack:
         if location and location.dialect == "duckdb":
-            stack.enter_context(duck.turn(location, writing))
+            stack.enter_context(duck.file_lock(location, writing))
         if not location:
-            stack.enter_context(_TURN)
+            stack.enter_context(_LOCK)
         if isinstance(given, str) and location:
             connection = _CONNECT[location.dialect](location, writing, timeout)
             stack.callback(connection.close)
         elif is_factory(given):
-            connection = duck.patiently(functools.partial(_made, given, stack), timeout)
+            connection = duck.with_retries(lambda: _made(given, stack), timeout)
         else:
             connection = given
         if not (kind := session_type(connection)):
@@ -72,16 +76,17 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
 
 @contextlib.contextmanager
 def offline(given: Any) -> Iterator[Session | None]:
-    """A session that knows only the kind of database: its types, and what it can never hold. None for a factory."""
-    location, kind = known_location(given), session_type(given)
-    dialect = location.dialect if location else kind and kind.dialect
-    if dialect == "duckdb":
+    """Give a session that knows only the kind of database: its types, and what it can never hold. None if unknown."""
+    kind = session_type(given)
+    if location := known_location(given):
+        kind = _SESSIONS[location.dialect]
+    if kind is None:
+        yield None
+    elif kind is duck.DuckSession:
         with duckdb.connect() as connection:
-            yield duck.DuckSession(connection, 0)
-    elif dialect == "sqlite":
-        yield sqlite.SqliteSession(None, 0)
+            yield kind(connection, 0)
     else:
-        yield postgres.PostgresSession(None, 0) if dialect else None
+        yield kind(None, 0)
 
 
 def _made(factory: Any, stack: contextlib.ExitStack) -> Any:

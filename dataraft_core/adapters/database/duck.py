@@ -42,7 +42,7 @@ _GARBLED = re.compile(rf"\b({'|'.join(_READ_AS)})(?=[\[,)]|$)")
 
 
 def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBPyConnection:
-    """Settings are made after connecting, since DuckDB shares a file only among connections that were opened alike."""
+    """Open a file. Settings are made afterwards, since DuckDB shares one only among connections opened alike."""
 
     def attempt() -> duckdb.DuckDBPyConnection:
         if writing and not Path(location.place).exists():
@@ -52,7 +52,7 @@ def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBP
         except duckdb.ConnectionException:
             return duckdb.connect(location.place)
 
-    connection = patiently(attempt, timeout)
+    connection = with_retries(attempt, timeout)
     # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, and what is written there vanishes.
     if not _file_of(connection):
         connection.close()
@@ -60,8 +60,8 @@ def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBP
     return connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
 
 
-def patiently(attempt: Callable[[], Any], timeout: float) -> Any:
-    """DuckDB never waits for a file that someone else has open."""
+def with_retries(attempt: Callable[[], Any], timeout: float) -> Any:
+    """Repeat an attempt until the timeout while someone else has the file open. DuckDB itself never waits."""
     give_up = time.monotonic() + timeout
     while True:
         try:
@@ -72,11 +72,12 @@ def patiently(attempt: Callable[[], Any], timeout: float) -> Any:
         time.sleep(0.05)
 
 
-def turn(location: Location, writing: bool) -> contextlib.AbstractContextManager[None]:
-    """Writers to one file queue here, whatever their process or thread. Readers join a queue, but never start one."""
+def file_lock(location: Location, writing: bool) -> contextlib.AbstractContextManager[None]:
+    """Lock a file against other processes and threads. A reader takes the lock only if a writer has created it."""
     folder, name = split(location.place)
-    queued = writing or os.access(folder.uri(f".{name}.lock"), os.W_OK)
-    return locked(folder, f".{name}") if queued else contextlib.nullcontext()
+    if writing or os.access(folder.uri(f".{name}.lock"), os.W_OK):
+        return locked(folder, f".{name}")
+    return contextlib.nullcontext()
 
 
 class DuckSession(Session):
@@ -96,14 +97,13 @@ class DuckSession(Session):
         return streamed(exact.to_arrow_reader(PIECE_ROWS), scratch)
 
     def location(self) -> Location:
-        path = _file_of(self.connection)
-        return Location.of_file("duckdb", path) if path else Location("duckdb", f":memory:{id(self.connection)}")
+        return Location.of_connection("duckdb", _file_of(self.connection), self.connection)
 
     def resolve(self, table: TableName) -> TableName:
         return table._replace(schema=table.schema or self.rows("SELECT current_schema()")[0][0])
 
     def sql(self, table: TableName) -> str:
-        """With the catalog, since a schema that is named like the file is otherwise ambiguous."""
+        """Name the table with its catalog, since a schema that is named like the file is otherwise ambiguous."""
         return f"{quote(self.rows('SELECT current_database()')[0][0])}.{super().sql(table)}"
 
     def columns(self, table: TableName) -> list[StoredColumn]:
@@ -123,7 +123,7 @@ class DuckSession(Session):
         return str(self.connection.from_arrow(pa.table({"c": pa.array([], arrow)})).types[0])
 
     def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
-        """A time of day or an interval may come as such, or as text."""
+        """Send text as text to a column that reads back as text. A time of day or an interval may come either way."""
         if arrow == pa.string() and column.nearest == pa.string():
             return arrow
         return super().carrier(column, arrow)
@@ -143,14 +143,11 @@ class DuckSession(Session):
         return f"encode(CAST(row({', '.join(values)}) AS VARCHAR))"
 
     def create_index(self, table: TableName, name: str, columns: Sequence[str]) -> None:
-        """DuckDB skips what it need not read without one, and an index would slow every write."""
+        """Do nothing. DuckDB skips what it need not read without an index, and one would slow every write."""
 
     def has_open_work(self) -> bool:
         # Trying BEGIN would abort the owner's transaction.
         return self.rows("SELECT txid_current()") == self.rows("SELECT txid_current()")
-
-    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
-        return self._committing("BEGIN")
 
     def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
         self.connection.register(name, _Renamed(schema, delivery))
@@ -163,7 +160,7 @@ class DuckSession(Session):
 
 
 def _nearest(exported: pa.DataType) -> pa.DataType:
-    """What is neither a number, a date, an instant nor nested reads back as text."""
+    """Return the type that a column reads back as: text, unless it is a number, a date, an instant or nested."""
     if pa.types.is_time(exported) or pa.types.is_interval(exported) or isinstance(exported, pa.BaseExtensionType):
         return pa.string()
     return storable(exported)
@@ -181,7 +178,7 @@ def _fetched(name: str, declared: str) -> str:
 
 @dataclass(frozen=True)
 class _Renamed:
-    """Each scan gets a stream of its own, so the rows need no copy in the database."""
+    """A delivery under other column names. Each scan gets a stream of its own, so the database needs no copy."""
 
     schema: pa.Schema
     delivery: Delivery

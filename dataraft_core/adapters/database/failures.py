@@ -11,19 +11,16 @@ from dataraft_core.delivery.sql import diagnose
 from dataraft_core.errors import BackendError, DataRaftError, explain, wrap
 
 _LOCKED = "another program kept it locked. Close that program's connection, or raise timeout="
-_UNREACHABLE = "the connection failed or is closed. Check the address, and that the database is up"
+_CLOSED = "the connection failed or is closed. Check the address, and that the database is up"
 _UNOPENED = "the file cannot be opened. Check its path and permissions, and that it is this kind of database"
-_DAMAGED = "the disk is full or failing"
 _OUTAGES = {
     r"Could not set lock|Conflicting lock|Conflict on|write-write|SQLITE_(BUSY|LOCKED)|55P03|40P01|40001": _LOCKED,
     r"different configuration": "this process has it open with other settings. Close that connection, or pass it",
     r"password authentication failed|no password supplied|pg_hba|role .* does not exist": "the login was refused",
     r'FATAL: +database ".*" does not exist': "the server has no such database",
-    r"No space left|File too large|SQLITE_(FULL|IOERR)|53100": _DAMAGED,
+    r"No space left|File too large|SQLITE_(FULL|IOERR)|53100": "the disk is full or failing",
     r"SQLITE_(CANTOPEN|NOTADB|CORRUPT)|IOException": _UNOPENED,
-    r"ConnectionException|closed database|Failed to connect|server closed|no connection|57P0\d|is not open": (
-        _UNREACHABLE
-    ),
+    r"ConnectionException|closed database|Failed to connect|server closed|no connection|57P0\d|is not open": _CLOSED,
     r"same thread": "a SQLite connection works only in the thread that made it. Pass the address instead",
 }
 _REFUSALS = {
@@ -41,6 +38,7 @@ _REFUSALS = {
     r"22P05|not decode to UTF": "text does not fit the database's encoding",
     r"Conversion|Out of Range|22[0-9P]{3}|overflow|invalid input syntax": "a value does not fit its type",
 }
+_GRANTS = {"sequence": "USAGE", "schema": "USAGE", "function": "EXECUTE"}
 
 
 class StreamError(Exception):
@@ -57,10 +55,10 @@ def explained(kind: type[DataRaftError], doing: str) -> Iterator[None]:
             raise
         if outage := _first(_OUTAGES, signs):
             raise wrap(kind, doing, BackendError(f"{outage}.")) from error
-        refusal = _missing_grant(error) if signs == "42501" else None
-        refusal = refusal or _first(_REFUSALS, signs)
-        reason = diagnose(error) or (f"{refusal}." if refusal else f"{explain(error)} Its text is in __cause__.")
-        raise kind(f"{doing}: {reason}") from error
+        reason = f"{explain(error)} Its text is in __cause__."
+        if refusal := _missing_grant(error, signs) or _first(_REFUSALS, signs):
+            reason = f"{refusal}."
+        raise kind(f"{doing}: {diagnose(error) or reason}") from error
 
 
 def is_held(error: Exception) -> bool:
@@ -68,14 +66,14 @@ def is_held(error: Exception) -> bool:
     return re.search("Could not set lock|different configuration|already attached|being used", str(error)) is not None
 
 
-def _missing_grant(error: Exception) -> str | None:
-    """PostgreSQL's text for a missing privilege names only the object."""
+def _missing_grant(error: Exception, signs: str) -> str | None:
+    """Say which privilege PostgreSQL misses, if any. Its own text names only the object."""
+    if signs != "42501":
+        return None
     if match := re.search(r"must be owner of \w+ (\S+)", str(error)):
         return f"only the owner of {match[1]} may alter it. Make the role a member of the one that owns it"
     if match := re.search(r"permission denied for (sequence|table|view|schema|function) (\S+)", str(error)):
-        grant = {"sequence": "USAGE", "schema": "USAGE", "function": "EXECUTE"}.get(
-            match[1], "SELECT, INSERT or UPDATE"
-        )
+        grant = _GRANTS.get(match[1], "SELECT, INSERT or UPDATE")
         return f"the role lacks a privilege: GRANT {grant} ON {match[1].upper().replace('VIEW', 'TABLE')} {match[2]}"
     if "row-level security" in str(error):
         return "a row breaks a policy of row-level security"
@@ -83,19 +81,16 @@ def _missing_grant(error: Exception) -> str | None:
 
 
 def _signs(error: Exception) -> str | None:
-    """What to recognise a failure by, or None if no driver raised it."""
+    """Return what to recognise a failure by, or None if no driver raised it."""
+    # Without its digits, no number in the text is taken for an SQLSTATE.
+    text = re.sub(r"\d", "", str(error))
     if isinstance(error, sqlite3.Error):
-        return f"{getattr(error, 'sqlite_errorname', '')} {_without_digits(error)}"
+        return f"{getattr(error, 'sqlite_errorname', '')} {text}"
     if isinstance(error, duckdb.Error | StreamError):
-        return f"{type(error).__name__} {_without_digits(error)}"
+        return f"{type(error).__name__} {text}"
     if type(error).__module__.startswith("adbc_driver_manager"):
-        return getattr(error, "sqlstate", None) or _without_digits(error)
+        return getattr(error, "sqlstate", None) or text
     return None
-
-
-def _without_digits(error: Exception) -> str:
-    """So that no number in the text is taken for an SQLSTATE."""
-    return re.sub(r"\d", "", str(error))
 
 
 def _first(reasons: dict[str, str], signs: str) -> str | None:

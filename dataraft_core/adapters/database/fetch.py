@@ -18,22 +18,13 @@ _SQL = Notation(decimal=".")
 
 
 def streamed(reader: pa.RecordBatchReader, scratch: Scratch) -> Delivery:
-    def batches() -> Iterator[pa.Table | pa.RecordBatch]:
-        yield reader.schema.empty_table()
-        try:
-            for batch in reader:
-                if name := next((name for n, name in enumerate(batch.schema.names) if _has_infinity(batch[n])), None):
-                    raise SourceError(f"The column {name} holds an infinite time. Make it null or finite in a query.")
-                yield batch
-        except (OSError, pa.ArrowException) as error:
-            raise StreamError(*error.args) from error
-
-    return Delivery.of(batches(), scratch)
+    """Hold a driver's rows as a delivery."""
+    return Delivery.of(_batches(reader), scratch)
 
 
 def typed(delivery: Delivery, wanted: Mapping[int, pa.DataType], scratch: Scratch) -> Delivery:
     """Convert the columns at these positions. One with a value that does not fit stays as it is, for the gate."""
-    schema, misfitting = delivery.schema, set[int]()
+    schema, invalid = delivery.schema, set[int]()
     if not (wanted := {index: arrow for index, arrow in wanted.items() if arrow != schema.types[index]}):
         return delivery
 
@@ -41,18 +32,30 @@ def typed(delivery: Delivery, wanted: Mapping[int, pa.DataType], scratch: Scratc
         for index, arrow in wanted.items():
             values = convert(table.column(index), arrow, _SQL)[0]
             if values.null_count > table.column(index).null_count:
-                misfitting.add(index)
+                invalid.add(index)
             table = table.set_column(index, schema.names[index], values)
         return hold(table, scratch)
 
     pieces = tuple(delivery.map(converted))
-    if misfitting:
-        return typed(delivery, {index: arrow for index, arrow in wanted.items() if index not in misfitting}, scratch)
+    if invalid:
+        return typed(delivery, {index: arrow for index, arrow in wanted.items() if index not in invalid}, scratch)
     return Delivery(pa.schema([(field.name, wanted.get(n, field.type)) for n, field in enumerate(schema)]), pieces)
 
 
+def _batches(reader: pa.RecordBatchReader) -> Iterator[pa.Table | pa.RecordBatch]:
+    yield reader.schema.empty_table()
+    try:
+        for batch in reader:
+            for name, values in zip(batch.schema.names, batch.columns, strict=True):
+                if _has_infinity(values):
+                    raise SourceError(f"The column {name} holds an infinite time. Make it null or finite in a query.")
+            yield batch
+    except (OSError, pa.ArrowException) as error:
+        raise StreamError(*error.args) from error
+
+
 def _has_infinity(values: pa.Array) -> bool:
-    """Arrow has no infinite times, so drivers give one at the very end of the type's range."""
+    """Whether a time is at the very end of its type's range. Arrow has no infinite times, so drivers give those."""
     kind = values.type
     if is_list(kind):
         return _has_infinity(values.flatten())

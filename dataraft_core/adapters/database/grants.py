@@ -37,8 +37,10 @@ def require_grants(session: Session, table: TableName, mode: str | None, has_key
     missing = []
     if usage is False:
         missing.append(f"USAGE ON SCHEMA {schema}")
-    if runs:
-        missing += _lacking(runs, ("SELECT", "INSERT") if mode else ("SELECT",))
+    if runs and mode:
+        missing += _lacking(runs, ("SELECT", "INSERT"))
+    elif runs:
+        missing += _lacking(runs, ("SELECT",))
     if mode:
         if not temporary:
             missing.append(f"TEMPORARY ON DATABASE {database}")
@@ -46,17 +48,17 @@ def require_grants(session: Session, table: TableName, mode: str | None, has_key
             missing.append(f"CREATE ON DATABASE {database}")
         if may_add_table is False and not (own and runs):
             missing.append(f"CREATE ON SCHEMA {schema}")
-    if mode and own:
-        needs = _NEEDS[mode]
-        if mode == "append" and (has_keys or session.may_alter_rows(table)):
-            needs = ("SELECT", "INSERT")
-        missing += _lacking(own, needs)
+        if own and mode == "append" and (has_keys or session.may_alter_rows(table)):
+            missing += _lacking(own, ("SELECT", "INSERT"))
+        elif own:
+            missing += _lacking(own, _NEEDS[mode])
     if missing:
         grants = " ".join(f"GRANT {grant} TO {role};" for grant in missing)
-        note = f" The table {RUNS_TABLE} is DataRaft's record of its writes." if RUNS_TABLE in grants else ""
         if own and not runs and not may_add_table:
-            note = f" CREATE is needed once, for the table {RUNS_TABLE}, in which DataRaft records its writes."
-        raise PublishError(f"The role {role} lacks a privilege. An owner can give it: {grants}{note}")
+            grants += f" CREATE is needed once, for the table {RUNS_TABLE}, in which DataRaft records its writes."
+        elif RUNS_TABLE in grants:
+            grants += f" The table {RUNS_TABLE} is DataRaft's record of its writes."
+        raise PublishError(f"The role {role} lacks a privilege. An owner can give it: {grants}")
     if mode and own and own[-1] and (mode != "append" or has_keys):
         raise PublishError(
             f"Row-level security may hide rows of {own[0]} from {role}, so a write could not be confirmed. Give the "

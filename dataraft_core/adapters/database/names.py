@@ -38,7 +38,7 @@ class TableName(NamedTuple):
             parts = []
         if not 1 <= len(parts) <= 2 or not all(parts) or "\0" in text:
             raise DefinitionError(f"table {text!r} must be name or schema.name. Put a part that has a dot in quotes.")
-        return cls(parts[0] if len(parts) == 2 else None, parts[-1])
+        return cls(*parts) if len(parts) == 2 else cls(None, parts[0])
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,24 @@ class Location:
     def of_file(cls, dialect: str, path: str) -> "Location":
         return cls(dialect, os.path.realpath(canonical(path)))
 
+    @classmethod
+    def of_connection(cls, dialect: str, path: str | None, connection: object) -> "Location":
+        """Locate a connection's file. A database in memory has no path, and is told by its connection."""
+        return cls.of_file(dialect, path) if path else cls(dialect, f":memory:{id(connection)}")
+
     def address(self, table: TableName) -> str:
-        parts = (table.schema or ("public" if self.dialect == "postgres" else "main"), table.name)
-        name = ".".join(quote(part, safe="").replace(".", "%2E") for part in parts)
-        return f"{self}/{folded(name, self.dialect)}"
+        default = "public" if self.dialect == "postgres" else "main"
+        return self._address(table.schema or default, table.name)
 
     def plain_address(self, table: TableName) -> str:
-        """Without a schema where only the server knows it, so that it equals no address that names one."""
+        """Return the address, but with no schema if only the server knows it, so that it equals none that names one."""
         if table.schema is None and self.dialect == "postgres":
-            return f"{self}/{quote(table.name, safe='').replace('.', '%2E')}"
+            return self._address(table.name)
         return self.address(table)
+
+    def _address(self, *names: str) -> str:
+        path = ".".join(quote(name, safe="").replace(".", "%2E") for name in names)
+        return f"{self}/{folded(path, self.dialect)}"
 
     def __str__(self) -> str:
         scheme = "postgresql://" if self.dialect == "postgres" else f"{self.dialect}:///"
@@ -87,7 +95,7 @@ class Location:
 
 
 def folded(name: str, dialect: str) -> str:
-    """One spelling for all that mean the same table. Only PostgreSQL tells letter case apart."""
+    """Return one spelling for all that mean the same table. Only PostgreSQL tells letter case apart."""
     return name if dialect == "postgres" else name.lower()
 
 
@@ -96,7 +104,7 @@ def unique_name() -> str:
 
 
 def with_date(query: str, literal: Callable[[], str]) -> str:
-    """The query with each `$business_date` filled in."""
+    """Fill in each `$business_date` of a query."""
     return _DATE_OUTSIDE_QUOTES.sub(lambda match: literal() if match[1] else match[0], query)
 
 
@@ -105,20 +113,21 @@ def uses_date(query: str) -> bool:
 
 
 def tables_of(query: str, dialect: str) -> list[TableName]:
-    """The tables that a query names, as far as its text shows them."""
+    """List the tables that a query names, as far as its text shows them."""
     try:
         tree = sqlglot.parse_one(with_date(query, lambda: "NULL"), dialect=dialect)
     except sqlglot.errors.SqlglotError:
         return []
     for name in tree.find_all(exp.Identifier):
-        name.set("this", name.name if name.quoted else name.name.lower())
+        if not name.quoted:
+            name.set("this", name.name.lower())
     made = {TableName(None, step.alias) for step in tree.find_all(exp.CTE)}
     named = (TableName(table.db or None, table.name) for table in tree.find_all(exp.Table) if table.name)
     return [table for table in dict.fromkeys(named) if table not in made]
 
 
 def _with_escaped_password(url: str) -> str:
-    """A password may be written as it is, even with `%`, `@` or `/`. One that is percent-encoded stays so."""
+    """Percent-encode the password, unless it is so already. It may be written as it is, even with `%`, `@` or `/`."""
     scheme, _, rest = url.partition("://")
     login, _, place = rest.rpartition("@")
     user, _, password = login.partition(":")
@@ -134,5 +143,6 @@ def _server(url: str) -> str:
     host, port = re.split(r":(?=\d*$)|$", authority, maxsplit=1)
     options = dict(parse_qsl(url.rpartition("@")[2].partition("?")[2]))
     host = options.get("host", unquote(host).lower())
-    host = "localhost" if host in ("", "127.0.0.1", "[::1]") else host
+    if host in ("", "127.0.0.1", "[::1]"):
+        host = "localhost"
     return f"{host}:{options.get('port', port or 5432)}/{options.get('dbname', unquote(database))}"

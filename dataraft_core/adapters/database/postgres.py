@@ -14,6 +14,7 @@ from dataraft_core.adapters.database.fetch import streamed, typed
 from dataraft_core.adapters.database.grants import require_grants
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.adapters.json_text import arrays_of
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
@@ -71,18 +72,19 @@ _LACKS_IDENTITY = f"""
 
 
 class LongNameError(UnfitError, DefinitionError):
-    pass
+    """A name is longer than PostgreSQL keeps."""
 
 
 def connect(location: Location, writing: bool, timeout: float) -> Any:
     driver = require("adbc_driver_postgresql.dbapi", "A PostgreSQL database", "postgres")
     url = location.url
     if "connect_timeout=" not in url:
-        url += f"{'&' if '?' in url.rpartition('@')[2] else '?'}connect_timeout={max(2, round(timeout))}"
+        separator = "&" if "?" in url.rpartition("@")[2] else "?"
+        url += f"{separator}connect_timeout={max(2, round(timeout))}"
     try:
         connection = driver.connect(url)
     except driver.Error as error:
-        error.args = (_without_secrets(str(error), location),)
+        error.args = (_redact(str(error), location),)
         raise
     PostgresSession(connection, timeout).rows("SET TimeZone = 'UTC'")
     connection.commit()
@@ -104,23 +106,23 @@ class PostgresSession(Session):
             return cursor.adbc_statement.execute_update()
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
-        """What ADBC would garble or flatten comes as text, and is given its type here."""
+        """Fetch a query's rows. What ADBC would garble or flatten comes as text, and is given its type here."""
         columns = stored or self._columns_of(query)
         with self.connection.cursor() as cursor:
             cursor.execute(f"SELECT {', '.join(map(_fetched, columns))} FROM ({query}) AS source")
             delivery = streamed(cursor.fetch_record_batch(), scratch)
-        wanted = {
-            n: _widest_decimal(delivery, column.name) if column.declared == "numeric" else column.arrow
-            for n, column in enumerate(columns)
-            if column.arrow
-        }
+        wanted = {index: column.arrow for index, column in enumerate(columns) if column.arrow}
+        for index, column in enumerate(columns):
+            if column.declared == "numeric":
+                wanted[index] = _widest_decimal(delivery, column.name)
         return typed(delivery, wanted, scratch)
 
     def location(self) -> Location:
-        [(host, port, name)] = self.rows(
-            "SELECT coalesce(host(inet_server_addr()), ''), current_setting('port'), current_database()::text"
-        )
-        return Location("postgres", f"{'localhost' if host in ('', '127.0.0.1', '::1') else host}:{port}/{name}")
+        query = "SELECT coalesce(host(inet_server_addr()), ''), current_setting('port'), current_database()::text"
+        [(host, port, name)] = self.rows(query)
+        if host in ("", "127.0.0.1", "::1"):
+            host = "localhost"
+        return Location("postgres", f"{host}:{port}/{name}")
 
     def resolve(self, table: TableName) -> TableName:
         for part in table:
@@ -134,7 +136,7 @@ class PostgresSession(Session):
         return [StoredColumn(name, declared, _exact(declared), _nearest(base)) for name, declared, base in found]
 
     def place(self, table: TableName) -> str:
-        """A server has many addresses, but only one start."""
+        """Tell the server by the time of its start, since it has many addresses."""
         query = "SELECT extract(epoch FROM pg_postmaster_start_time())::text, current_database()::text"
         return str((*self.rows(query), *self.resolve(table)))
 
@@ -165,7 +167,7 @@ class PostgresSession(Session):
         require_grants(self, table, mode, has_keys)
 
     def allow_replication(self, table: TableName, is_ours: bool) -> None:
-        """A published table needs a way to name its rows, and one of ours has no primary key."""
+        """Let whole rows identify those of a published table of ours, since it has no primary key."""
         if is_ours and self.rows(_LACKS_IDENTITY, *table):
             self.rows(f"ALTER TABLE {self.sql(table)} REPLICA IDENTITY FULL")
 
@@ -174,11 +176,9 @@ class PostgresSession(Session):
 
     def refuse_text(self, delivery: Delivery) -> None:
         names = [field.name for field in delivery.schema if field.type in (pa.string(), pa.list_(pa.string()))]
-        for table in delivery.tables(names) if names else ():
-            for name in names:
-                values = pc.list_flatten(table[name]) if pa.types.is_list(table[name].type) else table[name]
-                if pc.any(pc.match_substring(values, "\0")).as_py():
-                    raise UnfitError(f"The column {name} has a NUL character, which does not fit PostgreSQL's text.")
+        for name, values in arrays_of(delivery, names):
+            if pc.any(pc.match_substring(_texts(values), "\0")).as_py():
+                raise UnfitError(f"The column {name} has a NUL character, which does not fit PostgreSQL's text.")
 
     def constraints(self, table: TableName) -> str:
         query = f"SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {_THE_TABLE}"
@@ -195,7 +195,7 @@ class PostgresSession(Session):
     def sql_type(self, arrow: pa.DataType) -> str | None:
         if pa.types.is_decimal(arrow):
             return f"numeric({arrow.precision},{arrow.scale})"
-        if _is_plain_list(arrow):
+        if pa.types.is_list(arrow) and type_name(arrow.value_type) in _LISTS:
             return f"{self.sql_type(arrow.value_type)}[]"
         return "jsonb" if pa.types.is_nested(arrow) else _TYPES.get(type_name(arrow))
 
@@ -208,25 +208,25 @@ class PostgresSession(Session):
 
     def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
         limit = re.match(r"character varying\((\d+)\)", column.declared)
-        values = pc.list_flatten(values) if pa.types.is_list(values.type) else values
         # PostgreSQL cuts off trailing spaces without a word.
-        if limit and (pc.max(pc.utf8_length(values)).as_py() or 0) > int(limit[1]):
+        if limit and (pc.max(pc.utf8_length(_texts(values))).as_py() or 0) > int(limit[1]):
             return f"it holds text that is too long for {column.declared}. Widen the column"
         return None
 
     def create_schema(self, table: TableName) -> None:
-        """Only if it is absent, since even IF NOT EXISTS needs the privilege."""
+        """Create the schema only if it is absent, since even IF NOT EXISTS needs the privilege."""
         self._lock("")
         if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = $1", table.schema):
             super().create_schema(table)
 
     def has_open_work(self) -> bool:
-        """ADBC begins a transaction for any query, so only one that has written counts."""
+        """Count only a transaction that has written, since ADBC begins one for any query."""
         return not self._idle and self.rows("SELECT txid_current_if_assigned()") != [(None,)]
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        with self._ours() if self._idle else self._undone():
+        transaction = self._ours() if self._idle else self._undone()
+        with transaction:
             self._configure()
             yield
 
@@ -243,14 +243,14 @@ class PostgresSession(Session):
         self.connection.adbc_connection.commit()
 
     def _configure(self) -> None:
-        """For this transaction only. ADBC takes all text for UTF-8, and lists of floats are read from their digits."""
+        """Set up this transaction. ADBC takes all text for UTF-8, and lists of floats are read from their digits."""
         milliseconds = max(1, round(self.timeout * 1000))
         for setting in ("client_encoding = 'UTF8'", "extra_float_digits = 3", f"lock_timeout = {milliseconds}"):
             self.rows(f"SET LOCAL {setting}")
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
-        """A part of the owner's transaction, whose settings end with it."""
+        """Work within the owner's transaction, and undo all settings afterwards."""
         self.rows("SAVEPOINT dataraft")
         try:
             yield
@@ -262,7 +262,7 @@ class PostgresSession(Session):
 
     @contextlib.contextmanager
     def _ours(self) -> Iterator[None]:
-        """A new transaction, which is rolled back unless it was committed."""
+        """Begin a new transaction, which is rolled back unless it was committed."""
         handle = self.connection.adbc_connection
         automatic = handle.get_option("adbc.connection.autocommit") == "true"
         handle.set_autocommit(False)
@@ -279,7 +279,7 @@ class PostgresSession(Session):
         return self.connection.adbc_connection.get_option("adbc.postgresql.transaction_status") == "idle"
 
     def _columns_of(self, query: str) -> list[StoredColumn]:
-        """ADBC's own types will not do: it takes money for a whole number."""
+        """Ask the server for a query's types. ADBC's will not do: it takes money for a whole number."""
         with self.connection.cursor() as cursor:
             names = cursor.adbc_execute_schema(query).names
         types = ", ".join(f"pg_typeof(source.{quote(name)})::text" for name in names)
@@ -290,22 +290,25 @@ class PostgresSession(Session):
         self.rows(f"SELECT pg_advisory_xact_lock({zlib.crc32(f'dataraft:{name}'.encode())})::text")
 
     def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
-        """ADBC makes the table, since it never checks the types of one that exists. Decimals travel as digits."""
-        sent = pa.schema([(c.name, pa.string() if pa.types.is_decimal(c.type) else c.type) for c in schema])
+        """Let ADBC make the table, since it never checks the types of one that exists. Decimals travel as digits."""
+        sent, columns = schema, schema.names
+        for index, field in enumerate(schema):
+            if pa.types.is_decimal(field.type):
+                sent = sent.set(index, field.with_type(pa.string()))
+                columns[index] += "::numeric"
         tables = delivery.map(lambda _, table: table.rename_columns(sent.names).cast(sent))
         batches = (batch for table in tables for batch in table.combine_chunks().to_batches())
         with self.connection.cursor() as cursor:
             cursor.adbc_ingest(name, pa.RecordBatchReader.from_batches(sent, batches), temporary=True)
         # Knowing how few the rows are, the planner uses the table's indexes.
         self.rows(f"ANALYZE {name}")
-        columns = (f"{c.name}::numeric" if pa.types.is_decimal(c.type) else c.name for c in schema)
         return f"(SELECT {', '.join(columns)} FROM {name})"
 
 
 def _exact(declared: str) -> pa.DataType | None:
     if declared.endswith("[]"):
         item = _exact(declared[:-2])
-        return pa.list_(item) if item and _is_plain_list(pa.list_(item)) else None
+        return pa.list_(item) if item and type_name(item) in _LISTS else None
     if declared.startswith("character varying"):
         return pa.string()
     if declared == "numeric":
@@ -316,15 +319,17 @@ def _exact(declared: str) -> pa.DataType | None:
 
 
 def _nearest(declared: str) -> pa.DataType:
-    """For a type that is not exact. What is neither a number nor a time reads back as text."""
+    """Return the type that an inexact column reads back as: text, unless it is a number or a time."""
     if declared.endswith("[]"):
         item = _nearest(declared[:-2])
-        return pa.list_(item if _is_plain_list(pa.list_(item)) else pa.string())
+        if type_name(item) not in _LISTS:
+            item = pa.string()
+        return pa.list_(item)
     return _exact(declared) or _exact(re.sub(r"\(.*\)", "", declared)) or pa.string()
 
 
-def _without_secrets(text: str, location: Location) -> str:
-    """libpq quotes the parts of an address that it cannot use, and any of them may be part of a password."""
+def _redact(text: str, location: Location) -> str:
+    """Hide what libpq quotes of an address that it cannot use, since any of it may belong to a password."""
 
     def masked(quoted: re.Match[str]) -> str:
         is_given = quoted[1] in location.url or quoted[1] in unquote(location.url)
@@ -333,8 +338,9 @@ def _without_secrets(text: str, location: Location) -> str:
     return re.sub(r'"(.+?)"(?!\w)', masked, text.replace(location.url, str(location)))
 
 
-def _is_plain_list(arrow: pa.DataType) -> bool:
-    return pa.types.is_list(arrow) and type_name(arrow.value_type) in _LISTS
+def _texts(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Return the strings of a column of strings, or of lists of them."""
+    return pc.list_flatten(values) if pa.types.is_list(values.type) else values
 
 
 def _fetched(column: StoredColumn) -> str:
@@ -345,7 +351,7 @@ def _fetched(column: StoredColumn) -> str:
 
 
 def _widest_decimal(delivery: Delivery, name: str) -> pa.DataType:
-    """The type for numbers that declare no scale: that of the one with the most digits after its point."""
+    """Choose the type for numbers that declare no scale: that of the one with the most digits after its point."""
 
     def scale(_: int, table: pa.Table) -> int:
         return pc.max(pc.binary_length(pc.replace_substring_regex(table[name], r"^[^.]*\.?", ""))).as_py() or 0

@@ -53,10 +53,11 @@ class Session(ABC):
 
     @abstractmethod
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
-        """A query's rows, fetched in batches. `stored` describes its columns if they are those of a table."""
+        """Fetch a query's rows in batches. `stored` describes its columns if they are those of a table."""
 
     @abstractmethod
-    def location(self) -> Location: ...
+    def location(self) -> Location:
+        """Ask the database where it is."""
 
     @abstractmethod
     def resolve(self, table: TableName) -> TableName:
@@ -64,7 +65,7 @@ class Session(ABC):
 
     @abstractmethod
     def columns(self, table: TableName) -> list[StoredColumn]:
-        """Empty if there is no such table."""
+        """The table's columns, or none if there is no such table."""
 
     @abstractmethod
     def constraints(self, table: TableName) -> str:
@@ -89,9 +90,6 @@ class Session(ABC):
     @abstractmethod
     def has_open_work(self) -> bool:
         """Whether the connection's owner has a transaction that a commit or a rollback would end."""
-
-    @abstractmethod
-    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]: ...
 
     @abstractmethod
     def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
@@ -164,12 +162,12 @@ class Session(ABC):
         self.rows("COMMIT")
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
-        """Leaves the connection's transaction as it was found."""
+        """Enclose reads, and leave the connection's transaction as it was found."""
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
     def writing(self, table: TableName) -> Iterator[None]:
-        """One transaction, during which no other port writes to the table."""
+        """Run one transaction, during which no other port writes to the table."""
         if self.has_open_work():
             raise ConflictError(
                 "The connection has an open transaction, which publishing would end. Commit it or roll it back first."
@@ -181,7 +179,7 @@ class Session(ABC):
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[None]:
-        """What is staged in the block is dropped when it ends."""
+        """Drop, when the `with` body ends, what was staged in it."""
         first = len(self._staged)
         try:
             yield
@@ -198,9 +196,13 @@ class Session(ABC):
             self.rows(f"{self.drop_staged} {name}")
 
     def stage(self, delivery: Delivery) -> str:
-        """What to put after FROM for these rows, in columns `c0`, `c1` and so on, until `staging` ends."""
-        self._staged.append(name := unique_name())
+        """Load rows as columns `c0`, `c1` and so on, until `staging` ends. Returns what to put after FROM."""
+        name = unique_name()
+        self._staged.append(name)
         return self._load(name, pa.schema([(f"c{n}", kind) for n, kind in enumerate(delivery.schema.types)]), delivery)
+
+    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
+        return self._committing("BEGIN")
 
     @contextlib.contextmanager
     def _committing(self, begin: str) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Making a table and a delivery fit each other: columns by name, and no value changed."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -28,23 +29,20 @@ def add_column(session: Session, table: TableName, field: pa.Field) -> None:
 
 
 def new_column(session: Session, field: pa.Field) -> StoredColumn:
-    """The column that would be made for a field. Raises if the database has no type for it."""
+    """Return the column that would be made for a field. Raises if the database has no type for it."""
     session.check_name(field.name)
-    try:
+    with contextlib.suppress(DefinitionError):
         arrow = arrow_type(type_name(storable(field.type)))
-    except DefinitionError:
-        arrow = None
-    declared = session.sql_type(arrow) if arrow else None
-    if not declared:
-        raise UnfitError(
-            f"A {session.title} port cannot hold {field.name}, of type {type_name(field.type)}. "
-            "Convert it in a transform."
-        )
-    return StoredColumn(field.name, declared, None if declared in session.json_types else arrow)
+        if declared := session.sql_type(arrow):
+            exact = None if declared in session.json_types else arrow
+            return StoredColumn(field.name, declared, exact)
+    raise UnfitError(
+        f"A {session.title} port cannot hold {field.name}, of type {type_name(field.type)}. Convert it in a transform."
+    )
 
 
 def matched(schema: pa.Schema, stored: Sequence[StoredColumn]) -> dict[str, StoredColumn]:
-    """The table's column for each of the delivery's that it has. Letter case counts only to break a tie."""
+    """Find the table's column for each of the delivery's that it has. Letter case counts only to break a tie."""
     folded, exact = {c.name.casefold(): c for c in stored}, {c.name: c for c in stored}
     found = ((name, exact.get(name) or folded.get(name.casefold())) for name in schema.names)
     return {name: column for name, column in found if column}
@@ -53,8 +51,7 @@ def matched(schema: pa.Schema, stored: Sequence[StoredColumn]) -> dict[str, Stor
 def too_narrow(
     session: Session, delivery: Delivery, columns: Mapping[str, StoredColumn], context: Context
 ) -> list[str]:
-    """The columns that would lose nothing in the delivery's wider type, where a contract or a value calls for it."""
-    declared = context.columns
+    """List the columns that would lose nothing in the delivery's wider type, if a contract or a value calls for it."""
     found = []
     for name, column in columns.items():
         field = delivery.schema.field(name)
@@ -62,13 +59,13 @@ def too_narrow(
             continue
         wider = new_column(session, field)
         is_possible = wider.arrow is not None and wider.declared != column.declared
-        if is_possible and (name in declared or _problems(session, delivery, {name: column})):
+        if is_possible and (name in context.columns or _problems(session, delivery, {name: column})):
             found.append(name)
     return found
 
 
 def fitted(session: Session, delivery: Delivery, columns: Mapping[str, StoredColumn]) -> Delivery:
-    """The rows in the types in which they go to the table's columns. Raises unless every value stays what it is."""
+    """Convert rows to the types in which they go to the table's columns. Raises unless every value stays what it is."""
     as_json = [field.name for field in delivery.schema if _goes_as_json(session, field.type, columns[field.name])]
     if as_json:
         delivery = _with_json(delivery, as_json)
@@ -80,12 +77,8 @@ def fitted(session: Session, delivery: Delivery, columns: Mapping[str, StoredCol
         delivery = Delivery(schema, tuple(ConvertedPiece(piece, source, schema) for piece in delivery.pieces))
 
     # Of any other type, only the database can tell which values it keeps.
-    tried = [
-        field.name
-        for field in schema
-        if field.name not in as_json and session.needs_trial(columns[field.name], field.type)
-    ]
-    if tried:
+    plain = [field for field in schema if field.name not in as_json]
+    if tried := [field.name for field in plain if session.needs_trial(columns[field.name], field.type)]:
         with session.staging():
             staged = session.stage(delivery.select(tried))
             for position, name in enumerate(tried):
@@ -95,7 +88,7 @@ def fitted(session: Session, delivery: Delivery, columns: Mapping[str, StoredCol
 
 
 def _problems(session: Session, delivery: Delivery, columns: Mapping[str, StoredColumn]) -> list[str]:
-    """Why values would not reach their columns unchanged, as far as that shows without asking the database."""
+    """Say why values would not reach their columns unchanged, as far as that shows without asking the database."""
     fields = {name: delivery.schema.field(name) for name in columns}
     sent = {name: _sent_as(session, field.type, columns[name]) for name, field in fields.items()}
     doubtful = [
@@ -107,8 +100,8 @@ def _problems(session: Session, delivery: Delivery, columns: Mapping[str, Stored
             return None
         if not _are_related(values.type, sent[name]):
             return _would_change(fields[name], columns[name])
-        converted, misfits = convert(values, sent[name])
-        if misfits is not None or converted.null_count != values.null_count:
+        converted, invalid = convert(values, sent[name])
+        if invalid is not None or converted.null_count != values.null_count:
             return _would_change(fields[name], columns[name])
         if reason := session.refusal(columns[name], converted):
             return f"The column {name} cannot be stored: {reason}."

@@ -50,11 +50,12 @@ _SPELLINGS = {
 
 
 def connect(location: Location, writing: bool, timeout: float) -> sqlite3.Connection:
-    path = Path(location.place)
+    path, mode = Path(location.place), "rw"
     if writing:
+        mode = "rwc"
         path.parent.mkdir(parents=True, exist_ok=True)
     # A reader must be able to roll back what a killed writer left, so it is not read-only.
-    return sqlite3.connect(f"{path.as_uri()}?mode={'rwc' if writing else 'rw'}", timeout=timeout, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=timeout, uri=True)
 
 
 class SqliteSession(Session):
@@ -73,24 +74,23 @@ class SqliteSession(Session):
             return cursor.execute(statement).rowcount
 
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
-        """Any cell may hold any kind of value, so a column's type is known only once all of it is read."""
+        """Fetch all rows, and only then settle the columns' types, since any cell may hold any kind of value."""
         with self._view(query) as view, self._cursor() as cursor:
             columns = self.columns(view)
-            names, kinds, parts = [column.name for column in columns], [set[type]() for _ in columns], []
+            names, kinds, fetched = [column.name for column in columns], [set[type]() for _ in columns], []
             # The plus keeps the connection's own converters away.
             cursor.execute(f"SELECT +{', +'.join(map(quote, names))} FROM {self.sql(view)}")
             while rows := cursor.fetchmany(BATCH_ROWS):
                 table = pa.table(list(map(_array, names, zip(*rows, strict=True), kinds)), names)
-                parts.append(Delivery(table.schema, (hold(table, scratch),)))
+                fetched.append(Delivery(table.schema, (hold(table, scratch),)))
         schema = pa.schema(zip(names, map(_type_of, kinds), strict=True))
-        tables = itertools.chain([schema.empty_table()], (_widened(part.collect(), schema) for part in parts))
+        tables = itertools.chain([schema.empty_table()], (_widened(held.collect(), schema) for held in fetched))
         wanted = {n: pa.float64() for n, held in enumerate(kinds) if held == {int, float}}
         wanted |= {n: column.arrow for n, column in enumerate(columns) if column.arrow and len(kinds[n]) < 2}
         return typed(Delivery.of(tables, scratch), wanted, scratch)
 
     def location(self) -> Location:
-        path = self.rows("PRAGMA database_list")[0][2]
-        return Location.of_file("sqlite", path) if path else Location("sqlite", f":memory:{id(self.connection)}")
+        return Location.of_connection("sqlite", self.rows("PRAGMA database_list")[0][2], self.connection)
 
     def resolve(self, table: TableName) -> TableName:
         return table._replace(schema=table.schema or "main")
@@ -132,7 +132,7 @@ class SqliteSession(Session):
         return [table._replace(name=name) for (name,) in found]
 
     def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
-        """A column whose type says nothing to SQLite takes any kind of value, but makes digits a float."""
+        """Choose the type to send. A column whose type means nothing to SQLite takes any, but makes digits a float."""
         if column.arrow:
             return column.arrow
         if pa.types.is_decimal(arrow):
@@ -144,7 +144,7 @@ class SqliteSession(Session):
         return column.arrow is None and arrow == pa.string() and not has_no_affinity
 
     def would_change(self, staged: str, value: str, column: StoredColumn, arrow: pa.DataType) -> bool:
-        """Such a column turns text that spells a number into that number, and so does this comparison."""
+        """Whether any text spells a number. Such a column turns it into that number, and so does this comparison."""
         return bool(self.rows(f"SELECT 1 FROM {staged} WHERE CAST({value} AS NUMERIC) = {value} LIMIT 1"))
 
     def cast(self, value: str, column: StoredColumn) -> str:
@@ -157,23 +157,19 @@ class SqliteSession(Session):
         return bool(self.rows(f"SELECT 1 FROM ({listed}) WHERE tbl_name = ? COLLATE NOCASE AND ({odd})", table.name))
 
     def row_text(self, values: Sequence[str]) -> str:
-        """A whole float may be stored as an integer."""
+        """Spell a whole float as an integer, since it may be stored as one."""
         whole = "CASE WHEN typeof({0}) = 'real' AND {0} = CAST({0} AS INTEGER) THEN CAST({0} AS INTEGER) ELSE {0} END"
         return _concatenated([f"quote({whole.format(value)})" for value in values])
 
     def widen(self, table: TableName, column: StoredColumn, wider: StoredColumn) -> None:
-        """SQLite cannot alter a type, so the table's definition is edited, as its manual describes."""
+        """Edit the table's definition as SQLite's manual describes, since it cannot alter a type."""
         name, schema = quote(column.name), quote(str(table.schema))
         [(version,)] = self.rows(f"PRAGMA {schema}.schema_version")
         self.rows("PRAGMA writable_schema = ON")
         try:
-            self.rows(
-                f"UPDATE {schema}.sqlite_master SET sql = replace(sql, ?1, ?2) "
-                "WHERE type = 'table' AND name = ?3 COLLATE NOCASE",
-                f"{name} {column.declared}",
-                f"{name} {wider.declared}",
-                table.name,
-            )
+            edit = f"UPDATE {schema}.sqlite_master SET sql = replace(sql, ?1, ?2)"
+            old, new = f"{name} {column.declared}", f"{name} {wider.declared}"
+            self.rows(f"{edit} WHERE type = 'table' AND name = ?3 COLLATE NOCASE", old, new, table.name)
             self.rows(f"PRAGMA {schema}.schema_version = {version + 1}")
         finally:
             self.rows("PRAGMA writable_schema = RESET")
@@ -191,12 +187,15 @@ class SqliteSession(Session):
     def refusal(self, column: StoredColumn, values: pa.ChunkedArray) -> str | None:
         if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
             return "it holds NaN, which SQLite would store as null. Make those values null in a transform"
-        if values.type in _SPELLINGS and not all(map(_has_iso_text, pc.min_max(values).values())):
-            return "it holds a time outside the years 1 to 9999, which has no ISO text"
+        if values.type in _SPELLINGS:
+            try:
+                pc.min_max(values).as_py()
+            except OverflowError:
+                return "it holds a time outside the years 1 to 9999, which has no ISO text"
         return None
 
     def create_schema(self, table: TableName) -> None:
-        """SQLite's schemas are attached files, which only the connection's owner can add."""
+        """Do nothing. SQLite's schemas are attached files, which only the connection's owner can add."""
 
     def create_index(self, table: TableName, name: str, columns: Sequence[str]) -> None:
         index = self.sql(table._replace(name=name))
@@ -224,7 +223,7 @@ class SqliteSession(Session):
 
     @contextlib.contextmanager
     def _view(self, query: str) -> Iterator[TableName]:
-        """A view tells the declared types of a query's columns, which a cursor does not."""
+        """Make a temporary view of a query. It tells the declared types of the columns, which a cursor does not."""
         view = TableName("temp", unique_name())
         self.rows(f"CREATE VIEW {self.sql(view)} AS {query}")
         try:
@@ -246,7 +245,7 @@ def _exact(declared: str) -> pa.DataType | None:
 
 
 def _concatenated(texts: Sequence[str]) -> str:
-    """In halves, since SQLite limits the depth of an expression."""
+    """Join SQL texts with commas, in halves, since SQLite limits the depth of an expression."""
     if len(texts) == 1:
         return texts[0]
     middle = len(texts) // 2
@@ -254,36 +253,32 @@ def _concatenated(texts: Sequence[str]) -> str:
 
 
 def _plain(values: pa.Array) -> list[Any]:
-    as_text = pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type)
-    return (values.cast(pa.string()) if as_text else values).to_pylist()
-
-
-def _has_iso_text(moment: pa.Scalar) -> bool:
-    try:
-        moment.as_py()
-    except OverflowError:
-        return False
-    return True
+    if pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type):
+        values = values.cast(pa.string())
+    return values.to_pylist()
 
 
 def _array(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array:
-    """Some of a column's values, whose kinds are added to the `kinds` seen so far."""
+    """Make an array of some of a column's values, and add their kinds to the `kinds` seen so far."""
     kinds |= set(map(type, values)) - {type(None)}
-    if len(kinds) > 1 and bytes in kinds:
+    if len(kinds) < 2:
+        return pa.array(values, _type_of(kinds))
+    if bytes in kinds:
         raise SourceError(f"The column {name} mixes blobs with other values. Give it one type with CAST in a query.")
-    return pa.array(values, _type_of(kinds)) if len(kinds) < 2 else _as_text(values)
+    return _as_text(values)
 
 
 def _type_of(kinds: set[type]) -> pa.DataType:
-    """A column of mixed kinds goes on as text, for the contract to judge cell by cell."""
+    """Choose a column's type. One of mixed kinds goes on as text, for the contract to judge cell by cell."""
     return _STORED[next(iter(kinds))] if len(kinds) == 1 else pa.string()
 
 
 def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Early rows in the types that later ones called for."""
-    pairs = zip(table.columns, schema.types, strict=True)
-    columns = [values if values.type == kind else _as_text(values.to_pylist()).cast(kind) for values, kind in pairs]
-    return pa.table(columns, schema=schema)
+    """Convert early rows to the types that later ones called for."""
+    for index, field in enumerate(schema):
+        if table[index].type != field.type:
+            table = table.set_column(index, field, _as_text(table[index].to_pylist()).cast(field.type))
+    return table
 
 
 def _as_text(values: Sequence[Any]) -> pa.Array:
