@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -60,9 +60,9 @@ class Parquet(File):
         """
         files = opened(blobs, _checked)
         schema = _common(files)
-        root = self.searched(self.address(context))[0].address.rpartition("/")[0]
-        constants = [_folder_columns(blob.label.removeprefix(root), schema) for blob in blobs]
-        if not any(constants) or blobs[0].label == self.address(context):
+        in_folders = self._folder_columns(self.address(context), [blob.label for blob in blobs])
+        constants = [{name: found[name] for name in found if name not in schema.names} for found in in_folders]
+        if not any(constants):
             return replace(delivery_of(files, schema), origin=Origin(blobs))
         added = dict.fromkeys(name for found in constants for name in found)
         pieces = []
@@ -70,7 +70,18 @@ class Parquet(File):
             for piece in delivery_of([file], schema).pieces:
                 pieces.append(_Labelled(piece, piece.rows, piece.size, added | found))
         schema = pa.schema([*schema, *(pa.field(name, pa.string()) for name in added)])
-        return Delivery(schema, tuple(pieces), Origin(blobs, selection={"folder_columns": constants}))
+        return Delivery(schema, tuple(pieces), Origin(blobs))
+
+    def selection(self, address: str, files: Sequence[str]) -> dict[str, Any]:
+        columns = self._folder_columns(address, files)
+        return {"folder_columns": columns} if any(columns) else {}
+
+    def _folder_columns(self, address: str, files: Sequence[str]) -> list[dict[str, str | None]]:
+        """Return, for each file, the values of its folders named `column=value`. A file named outright has none."""
+        if files[0] == address:
+            return [{}]
+        root = self.searched(address)[0].address.rpartition("/")[0]
+        return [_named_values(file.removeprefix(root)) for file in files]
 
     def peek(self, blob: Blob) -> tuple[list[str], bool]:
         """Return the names of a file's columns, and whether it has any row."""
@@ -125,10 +136,9 @@ def _common(files: Sequence[ParquetFile]) -> pa.Schema:
     return common
 
 
-def _folder_columns(path: str, schema: pa.Schema) -> dict[str, str | None]:
-    """Return the columns that folders named `column=value` add to the schema."""
+def _named_values(path: str) -> dict[str, str | None]:
     found = {unquote(name): unquote(value) for name, value in re.findall(r"([^/=]+)=([^/]*)(?=/)", path)}
-    return {name: None if value == _HIVE_NULL else value for name, value in found.items() if name not in schema.names}
+    return {name: None if value == _HIVE_NULL else value for name, value in found.items()}
 
 
 @dataclass(frozen=True, eq=False)

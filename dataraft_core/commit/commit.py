@@ -119,6 +119,8 @@ class _Publication:
             state.status = "unknown"
         elif not isinstance(error, WaitingError):
             state.status = "failed"
+        if port.is_first and self.checked.is_new and not state.in_doubt:
+            self.order.note_log_position()
         with contextlib.suppress(OSError, DataRaftError):
             journal.save()
         clash = isinstance(error, KeyClashError) and self.checked.is_new

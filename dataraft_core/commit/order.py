@@ -4,6 +4,7 @@ A delivery gets its number where its first port keeps its journals. Runs that sh
 and two workdirs, are put in order by that port's own log. A clock orders nothing; at most it raises a doubt.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -68,6 +69,12 @@ class Order:
         position = self._position(log) or 0
         unsettled = [entry for entry in log if entry.unsettled and entry.position < position]
         return list(dict.fromkeys(entry.run_id for entry in self._foreign(unsettled)))
+
+    def note_log_position(self) -> None:
+        """Note where the first port's log ends. Whatever it takes from now on is later than this run."""
+        with contextlib.suppress(Exception):
+            log = self.store.plan.first_port.delivery_log(self.context)
+            self.journal.log_position = max((entry.position for entry in log), default=0)
 
     def _overtaken_elsewhere(self, port: Port, slots: Sequence[Slot]) -> set[Slot]:
         log = self.store.plan.first_port.delivery_log(self.context) if slots else ()

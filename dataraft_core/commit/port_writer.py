@@ -100,7 +100,6 @@ class PortWriter:
             if landed is False:
                 state.in_doubt = False
                 ledger.set_heads(port, {slot: before.get(slot) for slot in slots})
-                self._note_log_position()
             if not landed:
                 raise
         if port.is_first and (mark := port.change_mark(context)):
@@ -114,15 +113,6 @@ class PortWriter:
             return self._confirm()
         except Exception:
             return None
-
-    def _note_log_position(self) -> None:
-        """Whatever the first port takes from now on is later than this run, from whichever workdir it comes."""
-        journal = self.order.journal
-        if self.checked.is_new and self.port.is_first:
-            with contextlib.suppress(Exception):
-                journal.log_position = max(
-                    (entry.position for entry in self.port.delivery_log(self._context)), default=0
-                )
 
     def _confirm(self) -> bool:
         """Ask the target whether the run's write landed, and record it if so."""

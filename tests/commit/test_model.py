@@ -32,6 +32,22 @@ class Feed:
         self.rows += rows_of(delivery.collect())
 
 
+class Log(Feed):
+    """A target that appends. A database would refuse a key that it already has."""
+
+    capabilities = dr.Capabilities(write=True, appends=True, transactions=True)
+
+    def __init__(self):
+        self.rows, self.runs = [], set()
+
+    def write(self, delivery, context):
+        self.rows = sorted(self.rows + rows_of(delivery.collect()))
+        self.runs.add(context.run_id)
+
+    def committed(self, context):
+        return context.run_id in self.runs
+
+
 class Mortal(Breakable):
     """It can also lose the reply to a write, or take its process down just after one."""
 
@@ -60,11 +76,9 @@ def rows_of(table):
 def make_target(name):
     if name == "lake":
         return dr.Lake("lake")
-    if name == "feed":
-        return Feed()
-    return dr.Database(
-        f"sqlite:///{name}.db", table="p", mode={"log": "append", "merged": "upsert"}.get(name, "replace")
-    )
+    if name in ("feed", "log"):
+        return {"feed": Feed, "log": Log}[name]()
+    return dr.Database(f"sqlite:///{name}.db", table="p", mode="upsert" if name == "merged" else "replace")
 
 
 class World:
@@ -90,7 +104,7 @@ class World:
 
     def held(self, port):
         target = self.ports[port].target
-        if port == "feed":
+        if port in ("feed", "log"):
             return target.rows
         read = dr.check(dr.Product("p", target, contract=CONTRACT.replace(key=(), allow_empty=True)))
         return [] if read.status == "missing" else rows_of(read.collect())
@@ -122,13 +136,9 @@ class World:
             self.sent.append(sent)
             options = {"by": "team:ops", "reason": "A test", "progress": lambda event: self.name(sent, event)}
             self.note(self.attempt(dr.rollback, release, partitions=[day], **options))
-            if sent.run_id not in self.unfinished() and not self.last.ports:
-                # An unfinished run of the same rows had not yet been taken over, or this one was refused.
-                self.sent.pop()
 
     def name(self, sent, event):
         sent.run_id = sent.run_id or event.result.run_id
-        self.last = event.result
 
     def note(self, result):
         """A green run has its rows in every port, unless they are the latest no more."""
