@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
 import sqlglot
 
 from dataraft_core.definition.contract import Column, Contract
@@ -18,15 +17,13 @@ from dataraft_core.definition.frozen import Definition
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.types import widens
 from dataraft_core.errors import DefinitionError, choices
-
-_DIGITS = {"int8": 3, "int16": 5, "int32": 10, "int64": 19}
-_EXACT_IN_FLOAT = {"float32": ("int8", "int16"), "float64": ("int8", "int16", "int32", "float32")}
 
 
 @dataclass(frozen=True)
 class Change:
-    """`subject` is a column's name, `key`, `table` or `rule <name>`. `column` is None if it is not about one column."""
+    """One difference. `subject` is a column's name, `key`, `table` or `rule <name>`. Only the first has a `column`."""
 
     subject: str
     what: str
@@ -39,18 +36,29 @@ class Change:
         return self.breaks_producers or self.breaks_consumers
 
     def __str__(self) -> str:
-        broken = ["producers"] * self.breaks_producers + ["consumers"] * self.breaks_consumers
-        return f"{self.subject}: {self.what} ({'breaks ' + ' and '.join(broken) if broken else 'compatible'})"
+        sides = {"producers": self.breaks_producers, "consumers": self.breaks_consumers}
+        if broken := [side for side, breaks in sides.items() if breaks]:
+            return f"{self.subject}: {self.what} (breaks {' and '.join(broken)})"
+        return f"{self.subject}: {self.what} (compatible)"
 
 
 @dataclass(frozen=True)
 class ContractDiff:
+    """What `diff_contracts` found.
+
+    Attributes:
+        old: The earlier contract.
+        new: The later one.
+        changes: Each difference, and whom it breaks.
+    """
+
     old: Contract
     new: Contract
     changes: tuple[Change, ...]
 
     @property
     def breaking(self) -> bool:
+        """Whether any change breaks producers or consumers."""
         return any(change.breaking for change in self.changes)
 
     @property
@@ -59,6 +67,7 @@ class ContractDiff:
         return self.old.version == self.new.version and self.old.fingerprint != self.new.fingerprint
 
     def describe(self) -> dict[str, Any]:
+        """Return the versions, the verdicts and the changes as JSON-ready data."""
         return {
             "old_version": self.old.version,
             "new_version": self.new.version,
@@ -68,12 +77,25 @@ class ContractDiff:
         }
 
     def __str__(self) -> str:
-        reused = ["The promises changed but the version did not. Give the new contract a new version."]
-        return "\n".join([*map(str, self.changes), *reused * self.version_reused]) or "No promise changed."
+        lines = [str(change) for change in self.changes]
+        if self.version_reused:
+            lines.append("The promises changed but the version did not. Give the new contract a new version.")
+        return "\n".join(lines) or "No promise changed."
 
 
 def diff_contracts(old: Contract | Product, new: Contract | Product) -> ContractDiff:
-    """Compare two contracts. Given two products, their rules are compared too. Prose and order play no part."""
+    """Compare two contracts. Prose and order play no part.
+
+    Args:
+        old: A contract, or a product that has one.
+        new: Its successor. If both are products, their rules are compared too.
+
+    Returns:
+        The changes, each with whether it breaks producers and whether it breaks consumers.
+
+    Raises:
+        DefinitionError: One of them has no contract.
+    """
     before, after = contract_of(old), contract_of(new)
     changes = [*_column_changes(before, after), *_table_changes(before, after)]
     if isinstance(old, Product) and isinstance(new, Product):
@@ -102,8 +124,7 @@ def _column_changes(old: Contract, new: Contract) -> Iterator[Change]:
     known = {*old.columns, *heirs.values()}
     for name, column in new.columns.items():
         if name not in known:
-            kind = "required" if column.required else "optional"
-            yield Change(name, f"added as {kind} {column.type}", column.required, False, name)
+            yield Change(name, f"added as {_presence(column)} {column.type}", column.required, False, name)
 
 
 def _only_in(contract: Contract, other: Contract) -> defaultdict[str, list[str]]:
@@ -118,26 +139,36 @@ def _only_in(contract: Contract, other: Contract) -> defaultdict[str, list[str]]
 def _promise_changes(old: Column, new: Column) -> Iterator[tuple[str, bool, bool]]:
     """Each change in words, whether it is stricter, and whether it is looser."""
     if old.type != new.type:
-        yield f"type changed from {old.type} to {new.type}", not _widens(old, new), True
+        yield f"type changed from {old.type} to {new.type}", not widens(old.arrow_type, new.arrow_type), True
     if old.required != new.required:
-        yield f"now {'required' if new.required else 'optional'}", new.required, old.required
+        yield f"now {_presence(new)}", new.required, old.required
     if old.unique != new.unique:
-        yield f"{'now' if new.unique else 'no longer'} unique", new.unique, old.unique
+        what = "now unique" if new.unique else "no longer unique"
+        yield what, new.unique, old.unique
     before, after = old.promises, new.promises
     for name in ("min", "max", "min_length", "max_length", "pattern", "allowed"):
         was, now = before.get(name), after.get(name)
         if was == now or (old.type != new.type and getattr(old, name) == getattr(new, name)):
             continue
-        if was is None or now is None:
-            limit = (before | after)[name]
-            shown = choices(limit) if name == "allowed" else limit
-            yield f"{name} {'added' if was is None else 'removed'}: {shown}", was is None, now is None
+        if was is None:
+            yield f"{name} added: {_shown(now)}", True, False
+        elif now is None:
+            yield f"{name} removed: {_shown(was)}", False, True
         elif name == "allowed":
             lost, gained = sorted({*was} - {*now}), sorted({*now} - {*was})
-            told = [f"no longer allows {choices(lost)}"] * bool(lost) + [f"now allows {choices(gained)}"] * bool(gained)
+            sides = {"no longer allows": lost, "now allows": gained}
+            told = [f"{words} {choices(values)}" for words, values in sides.items() if values]
             yield "; ".join(told), bool(lost), bool(gained)
         else:
             yield f"{name} changed from {was} to {now}", *_moved(name, old, new)
+
+
+def _presence(column: Column) -> str:
+    return "required" if column.required else "optional"
+
+
+def _shown(limit: Any) -> str:
+    return choices(limit) if isinstance(limit, list) else str(limit)
 
 
 def _moved(name: str, old: Column, new: Column) -> tuple[bool, bool]:
@@ -147,18 +178,9 @@ def _moved(name: str, old: Column, new: Column) -> tuple[bool, bool]:
         was, now = old.value(was), new.value(now)
     if name == "pattern" or (type(was) is not type(now)) or (old.type == "timestamp") != (new.type == "timestamp"):
         return True, True
-    return (now > was, now < was) if name.startswith("min") else (now < was, now > was)
-
-
-def _widens(old: Column, new: Column) -> bool:
-    """Whether the new type holds every value of the old."""
-    was, now = old.arrow_type, new.arrow_type
-    if pa.types.is_decimal(now) and pa.types.is_decimal(was):
-        return now.scale >= was.scale and now.precision - now.scale >= was.precision - was.scale
-    if old.type in _DIGITS and not pa.types.is_floating(now):
-        room = now.precision - now.scale if pa.types.is_decimal(now) else _DIGITS.get(new.type, 0)
-        return room >= _DIGITS[old.type]
-    return old.type in _EXACT_IN_FLOAT.get(new.type, ())
+    if name.startswith("min"):
+        return now > was, now < was
+    return now < was, now > was
 
 
 def _table_changes(old: Contract, new: Contract) -> Iterator[Change]:
@@ -168,9 +190,8 @@ def _table_changes(old: Contract, new: Contract) -> Iterator[Change]:
         stricter, looser = bool(now) and not (was and was <= now), bool(was) and not (now and now <= was)
         yield Change("key", f"changed from ({choices(old.key)}) to ({choices(new.key)})", stricter, looser)
     if old.allow_extra != new.allow_extra:
-        yield Change(
-            "table", f"{'now' if new.allow_extra else 'no longer'} takes extra columns", old.allow_extra, False
-        )
+        what = "now takes extra columns" if new.allow_extra else "no longer takes extra columns"
+        yield Change("table", what, old.allow_extra, False)
     if old.allow_empty != new.allow_empty:
         what = "may now be empty" if new.allow_empty else "may no longer be empty"
         yield Change("table", what, old.allow_empty, new.allow_empty)
@@ -179,50 +200,48 @@ def _table_changes(old: Contract, new: Contract) -> Iterator[Change]:
 def _rule_changes(old: Mapping[str, Rule | Reference], new: Mapping[str, Rule | Reference]) -> Iterator[Change]:
     added = {name: rule for name, rule in new.items() if name not in old}
     for name, rule in old.items():
-        heir = name if name in new else next((other for other in added if _same_condition(rule, added[other])), None)
-        if heir is None:
-            yield Change(f"rule {name}", "removed", False, rule.action != "warn")
-            continue
-        if added.pop(heir, None):
+        if name in new:
+            yield from _setting_changes(f"rule {name}", rule, new[name])
+        elif heir := next((other for other in added if _condition(added[other]) == _condition(rule)), None):
             yield Change(f"rule {name}", f"renamed to {heir}", False, False)
-        yield from (Change(f"rule {heir}", *found) for found in _setting_changes(rule, new[heir]))
+            yield from _setting_changes(f"rule {heir}", rule, added.pop(heir))
+        else:
+            yield Change(f"rule {name}", "removed", False, rule.action != "warn")
     for name, rule in added.items():
         yield Change(f"rule {name}", f"added, to {rule.action}", rule.action != "warn", False)
 
 
-def _setting_changes(old: Rule | Reference, new: Rule | Reference) -> Iterator[tuple[str, bool, bool]]:
+def _setting_changes(subject: str, old: Rule | Reference, new: Rule | Reference) -> Iterator[Change]:
     stops, stopped = new.action != "warn", old.action != "warn"
-    if not _same_condition(old, new):
-        yield "its condition changed, or cannot be shown to be the same", stops, stopped
+    if _condition(old) != _condition(new):
+        yield Change(subject, "its condition changed, or cannot be shown to be the same", stops, stopped)
     if isinstance(old, Rule) and isinstance(new, Rule) and old.nulls != new.nulls:
-        yield f"nulls now {new.nulls}", stops and new.nulls == "fail", stopped and new.nulls == "pass"
-    if _handling(old) != _handling(new):
-        (accepted, published), (accepts, publishes) = _shares(old), _shares(new)
-        yield f"changed from {_handling(old)} to {_handling(new)}", accepts < accepted, publishes > published
+        yield Change(subject, f"nulls now {new.nulls}", stops and new.nulls == "fail", stopped and new.nulls == "pass")
+    was, now = _handling(old), _handling(new)
+    if was != now:
+        (accepted, published), (accepts, publishes) = _tolerance(old), _tolerance(new)
+        yield Change(subject, f"changed from {was} to {now}", accepts < accepted, publishes > published)
 
 
 def _handling(rule: Rule | Reference) -> str:
     return f"{rule.action} (threshold {rule.threshold})" if rule.threshold else rule.action
 
 
-def _shares(rule: Rule | Reference) -> tuple[float, float]:
-    """The largest share of failing rows that a delivery may hold, and that may be published."""
-    accepted = 1 if rule.action == "warn" else rule.threshold or 0
-    return accepted, 0 if rule.action == "quarantine" else accepted
+def _tolerance(rule: Rule | Reference) -> tuple[float, float]:
+    """The largest fraction of failing rows that a delivery may hold, and that may be published."""
+    if rule.action == "warn":
+        return 1, 1
+    if rule.action == "quarantine":
+        return rule.threshold or 0, 0
+    return rule.threshold or 0, rule.threshold or 0
 
 
-def _same_condition(old: Rule | Reference, new: Rule | Reference) -> bool:
-    if isinstance(old, Rule) and isinstance(new, Rule):
-        return _condition(old) == _condition(new)
-    if not (isinstance(old, Reference) and isinstance(new, Reference)):
-        return False
-    return (old.columns, old.target_columns, _table(old.to)) == (new.columns, new.target_columns, _table(new.to))
-
-
-def _condition(rule: Rule) -> Any:
-    """SQL is compared as a tree, so that spacing, comments and the case of keywords play no part."""
-    return sqlglot.parse_one(rule.check, dialect="duckdb") if rule.sql else rule.check
-
-
-def _table(part: Any) -> Any:
-    return part.id if isinstance(part, Product) else part if is_path(part) or isinstance(part, Definition) else id(part)
+def _condition(rule: Rule | Reference) -> Any:
+    """Return what a rule is compared by. SQL becomes a tree, in which spacing, comments and keywords' case are lost."""
+    if isinstance(rule, Rule):
+        return sqlglot.parse_one(rule.check, dialect="duckdb") if rule.sql else rule.check
+    if isinstance(rule.to, Product):
+        return rule.columns, rule.target_columns, rule.to.id
+    if is_path(rule.to) or isinstance(rule.to, Definition):
+        return rule.columns, rule.target_columns, rule.to
+    return rule.columns, rule.target_columns, id(rule.to)

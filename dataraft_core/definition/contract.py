@@ -23,7 +23,23 @@ TypeName = Annotated[str, BeforeValidator(declared_type)]
 
 @definition
 class Column(Definition):
-    """One column's type and constraints. Nulls fail only `required`; bounds are inclusive."""
+    """One column's type and constraints. Nulls fail only `required`; bounds are inclusive.
+
+    Attributes:
+        type: A name such as `int64`, `decimal(18,2)` or `list<string>`, or a Python or Arrow type.
+        required: Whether the column must be there, with no null.
+        min: The smallest value.
+        max: The largest value.
+        allowed: The only values that may occur.
+        pattern: A regular expression in RE2 syntax, which must match the whole string.
+        min_length: The fewest characters of a string, bytes of a binary value or items of a list.
+        max_length: The most of them.
+        unique: Whether no two rows may have the same value.
+        description: What the column means, for people.
+
+    Raises:
+        DefinitionError: There is no such type, or a constraint does not suit it.
+    """
 
     type: TypeName
     required: StrictBool = True
@@ -41,10 +57,21 @@ class Column(Definition):
 
     @property
     def arrow_type(self) -> pa.DataType:
+        """The Arrow type that the column is published as."""
         return arrow_type(self.type)
 
     def value(self, declared: Any) -> Any:
-        """A declared bound or allowed value as a Python value of the column's type. Raises if it does not fit."""
+        """Convert a declared bound or allowed value to the column's type.
+
+        Args:
+            declared: The value as it was written, such as `"2026-05-04"` for a date.
+
+        Returns:
+            A Python value of the column's type.
+
+        Raises:
+            ValueError: It is not a value of that type. `TypeError` and `ArithmeticError` mean the same.
+        """
         return _typed(declared, self.arrow_type)
 
     @property
@@ -56,50 +83,66 @@ class Column(Definition):
             found["allowed"] = sorted({_spell(self.value(item)) for item in self.allowed})
         rest = {"pattern": self.pattern, "min_length": self.min_length, "max_length": self.max_length}
         found |= {name: value for name, value in rest.items() if value is not None}
-        return found | ({"unique": True} if self.unique else {})
+        if self.unique:
+            found["unique"] = True
+        return found
 
     @property
     def _bounds(self) -> dict[str, Any]:
         return {name: bound for name, bound in (("min", self.min), ("max", self.max)) if bound is not None}
 
     def problems(self) -> Iterator[str]:
-        arrow = self.arrow_type
+        """Yield a message for each constraint that does not suit the type or another constraint."""
         declared = [*self._bounds.items(), *(("allowed", item) for item in self.allowed or ())]
-        misfits = [
-            f"{name} {value!r} is not a value of type {self.type}." for name, value in declared if not self._fits(value)
-        ]
-        yield from misfits
-        if not misfits and len(self._bounds) == 2 and self.value(self.min) > self.value(self.max):
+        invalid = False
+        for name, value in declared:
+            try:
+                self.value(value)
+            except (ValueError, TypeError, ArithmeticError):
+                invalid = True
+                yield f"{name} {value!r} is not a value of type {self.type}."
+        if not invalid and len(self._bounds) == 2 and self.value(self.min) > self.value(self.max):
             yield f"min {self.min!r} is above max {self.max!r}."
         if self.allowed == ():
             yield "allowed is empty, so no value could pass."
-        if self.pattern is not None:
-            yield from _pattern_problems(self.pattern) if self.type == "string" else ["pattern needs a string column."]
+        if self.pattern is not None and self.type != "string":
+            yield "pattern needs a string column."
+        elif self.pattern is not None:
+            yield from _pattern_problems(self.pattern)
         if (self.min_length, self.max_length) != (None, None):
-            if self.type not in ("string", "binary") and not is_list(arrow):
+            if self.type not in ("string", "binary") and not is_list(self.arrow_type):
                 yield "min_length and max_length need a string, binary or list column."
             if self.max_length is not None and (self.min_length or 0) > self.max_length:
                 yield f"min_length {self.min_length} is above max_length {self.max_length}."
 
-    def _fits(self, declared: Any) -> bool:
-        try:
-            self.value(declared)
-        except (ValueError, TypeError, ArithmeticError):
-            return False
-        return True
-
     def __repr__(self) -> str:
         changed = [field.name for field in fields(self)[1:] if getattr(self, field.name) != field.default]
-        return f"Column({', '.join([repr(self.type), *(f'{name}={getattr(self, name)!r}' for name in changed)])})"
+        options = "".join(f", {name}={getattr(self, name)!r}" for name in changed)
+        return f"Column({self.type!r}{options})"
 
 
 def _column(value: Any) -> Column:
-    return value if isinstance(value, Column) else Column(**value) if isinstance(value, Mapping) else Column(value)
+    if isinstance(value, Mapping):
+        return Column(**value)
+    return value if isinstance(value, Column) else Column(value)
 
 
 @definition
 class Contract(Definition):
-    """The columns of a product, by name, and the key that identifies a row."""
+    """The columns of a product, by name, and the key that identifies a row.
+
+    Attributes:
+        columns: A `Column` for each name. A bare type is a required column.
+        key: The required columns whose values no two rows may share.
+        version: A label. A port refuses other promises under a version that it has seen.
+        allow_extra: Whether undeclared columns pass through.
+        allow_empty: Whether a delivery may have no rows.
+        owner: Who answers for the contract.
+        description: What the table holds, for people.
+
+    Raises:
+        DefinitionError: There is no column, two differ only by letter case, or the key is not of required columns.
+    """
 
     columns: Annotated[Mapping[Text, Annotated[Column, BeforeValidator(_column)]], Frozen]
     key: Names = ()
@@ -114,16 +157,19 @@ class Contract(Definition):
 
     @property
     def schema(self) -> pa.Schema:
+        """The declared columns as an Arrow schema."""
         return pa.schema([(name, column.arrow_type) for name, column in self.columns.items()])
 
     @property
     def unique(self) -> Mapping[str, tuple[str, ...]]:
         """The column sets that no two rows may share, by the name of their check."""
-        found = {f"unique:{name}": (name,) for name, column in self.columns.items() if column.unique}
-        return FrozenDict(({"unique_key": self.key} if self.key else {}) | found)
+        found: dict[str, tuple[str, ...]] = {"unique_key": self.key}
+        found |= {f"unique:{name}": (name,) for name, column in self.columns.items() if column.unique}
+        return FrozenDict({check: columns for check, columns in found.items() if columns})
 
     @property
     def promises(self) -> dict[str, Any]:
+        """What the contract promises, as JSON-ready data with no prose and no version."""
         columns = {name: column.promises for name, column in self.columns.items()}
         flags = {"allow_extra": self.allow_extra, "allow_empty": self.allow_empty}
         return {"columns": columns, "key": sorted(self.key), **flags}
@@ -134,9 +180,11 @@ class Contract(Definition):
         return hashlib.sha256(json.dumps(self.promises, sort_keys=True).encode()).hexdigest()
 
     def describe(self) -> dict[str, Any]:
+        """Return the version, the fingerprint and the promises as JSON-ready data."""
         return {"version": self.version, "fingerprint": self.fingerprint, **self.promises, "key": list(self.key)}
 
     def problems(self) -> Iterator[str]:
+        """Yield a message for each mistake in the names of the columns or in the key."""
         if not self.columns:
             yield "A contract needs at least one column."
         folded = Counter(name.casefold() for name in self.columns)
@@ -151,14 +199,10 @@ class Contract(Definition):
                 yield f"The key column {name!r} must be required."
 
 
-def whole_match(pattern: str) -> str:
-    return rf"\A(?:{pattern})\z"
-
-
 @functools.cache
 def _pattern_problems(pattern: str) -> tuple[str, ...]:
     try:
-        for form in (pattern, whole_match(pattern)):
+        for form in (pattern, rf"\A(?:{pattern})\z"):
             pc.match_substring_regex(pa.nulls(1, pa.string()), form)
     except pa.ArrowInvalid as error:
         return (f"pattern {pattern!r} is not RE2 syntax, which has no lookaround or backreferences ({error}).",)
@@ -167,14 +211,18 @@ def _pattern_problems(pattern: str) -> tuple[str, ...]:
 
 def _typed(value: Any, arrow: pa.DataType) -> Any:
     if is_number(arrow):
-        number = decimal.Decimal(str(value))
-        if number.is_nan() or (pa.types.is_integer(arrow) and number != int(number)):
+        value = decimal.Decimal(str(value))
+        if value.is_nan() or (pa.types.is_integer(arrow) and value != int(value)):
             raise ValueError(value)
-        value = int(number) if pa.types.is_integer(arrow) else float(number) if pa.types.is_floating(arrow) else number
-    elif pa.types.is_temporal(arrow):
-        kind = datetime.date if pa.types.is_date(arrow) else datetime.datetime
-        value = kind.fromisoformat(str(value))
-        if isinstance(value, datetime.datetime) and (value.tzinfo is None) != (arrow.tz is None):
+        if pa.types.is_integer(arrow):
+            value = int(value)
+        elif pa.types.is_floating(arrow):
+            value = float(value)
+    elif pa.types.is_date(arrow):
+        value = datetime.date.fromisoformat(str(value))
+    elif pa.types.is_timestamp(arrow):
+        value = datetime.datetime.fromisoformat(str(value))
+        if (value.tzinfo is None) != (arrow.tz is None):
             raise ValueError(value)
     elif pa.types.is_boolean(arrow):
         value = {"true": True, "false": False}.get(value, value)

@@ -55,11 +55,21 @@ class Definition:
         refuse(self.problems())
 
     def problems(self) -> Iterator[str]:
-        """The mistakes that involve more than one field."""
+        """Yield a message for each mistake that involves more than one field."""
         return iter(())
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with these fields changed, validated like a new definition."""
+        """Make a changed copy, which is validated like a new definition.
+
+        Args:
+            **changes: The new values, by field name.
+
+        Returns:
+            The copy.
+
+        Raises:
+            DefinitionError: There is no such field, or the copy has a mistake.
+        """
         return type(self)(**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes)
 
 
@@ -81,7 +91,8 @@ def definition(cls: type[D]) -> type[D]:
 
     @functools.wraps(validate)
     def construct(self: D, /, *args: Any, **kwargs: Any) -> None:
-        if not (found := mistakes(self, *args, **kwargs)):
+        found = mistakes(self, *args, **kwargs)
+        if not found:
             return
         if mended := _mended(made, dict(zip(_fields(made), args, strict=False)) | kwargs, found):
             found = [*found, *(detail for detail in mistakes(self, **mended) if not detail["loc"])]
@@ -109,7 +120,9 @@ def _mended(cls: Any, given: dict[str, Any], details: Sequence[Mapping[str, Any]
         if not path or path[0] not in cls._stand_ins:
             return None
         value, stand_in = given.get(path[0]), cls._stand_ins[path[0]]
-        given[path[0]] = {**value, path[1]: stand_in} if path[1:] and isinstance(value, Mapping) else stand_in
+        if len(path) > 1 and isinstance(value, Mapping):
+            stand_in = {**value, path[1]: stand_in}
+        given[path[0]] = stand_in
     return given
 
 
@@ -117,8 +130,10 @@ def _explain(cls: Any, detail: Mapping[str, Any]) -> Iterator[str]:
     path = _path(cls, detail)
     where = f"{cls.__name__} {'.'.join(path)}".strip()
     cause = detail.get("ctx", {}).get("error")
-    if isinstance(cause, DefinitionError):
-        yield from (f"{where}: {problem}" if path else problem for problem in cause.problems)
+    if isinstance(cause, DefinitionError) and not path:
+        yield from cause.problems
+    elif isinstance(cause, DefinitionError):
+        yield from (f"{where}: {problem}" for problem in cause.problems)
     elif detail["type"] == "unexpected_keyword_argument":
         yield f"{where}: there is no such option. The options are: {choices(_fields(cls))}."
     elif detail["type"] == "string_pattern_mismatch":

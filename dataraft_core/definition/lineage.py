@@ -14,14 +14,19 @@ Lineage = dict[str, list[tuple[str, str]]]
 
 
 def column_lineage(steps: Sequence[Any], inputs: Mapping[str, Sequence[str]]) -> Lineage:
-    """`inputs` lists each input's columns. Nothing is claimed once a step is Python, or SQL that cannot be traced."""
+    """Trace each output column through the steps. `inputs` lists each input's columns.
+
+    Nothing is claimed once a step is Python, or SQL that cannot be traced.
+    """
     tables = {name: {column: [(name, column)] for column in columns} for name, columns in inputs.items()}
     current: Lineage = next(iter(tables.values())) if len(tables) == 1 else {}
     for step in steps:
         if not isinstance(step, str):
             return {}
+        if current:
+            tables["input"] = current
         try:
-            current = _through(step, tables | ({"input": current} if current else {}))
+            current = _through(step, tables)
         except sqlglot.errors.SqlglotError:
             return {}
     return current
@@ -32,12 +37,10 @@ def _through(query: str, tables: Mapping[str, Lineage]) -> Lineage:
     schema = {quote(name): dict.fromkeys(map(quote, table), "unknown") for name, table in folded.items()}
     found: Lineage = {}
     for column, node in lineage(None, query, schema=schema, dialect="duckdb").items():
-        leaves = [
-            (leaf.expression.name, exp.to_column(leaf.name).name)
-            for leaf in node.walk()
-            if isinstance(leaf.expression, exp.Table)
-        ]
-        found[column] = sorted(
-            {pair for table, name in leaves for pair in folded.get(table.lower(), {}).get(name.lower(), ())}
-        )
+        sources: set[tuple[str, str]] = set()
+        for leaf in node.walk():
+            if isinstance(leaf.expression, exp.Table):
+                table = folded.get(leaf.expression.name.lower(), {})
+                sources.update(table.get(exp.to_column(leaf.name).name.lower(), ()))
+        found[column] = sorted(sources)
     return found

@@ -21,7 +21,7 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
+Threshold = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
 
 
 def _check(value: Any) -> Any:
@@ -39,11 +39,22 @@ def _ceiling_problems(action: Action, threshold: float | None) -> Iterator[str]:
 
 @definition
 class Rule(Definition):
-    """A condition on rows or on the whole delivery. It passes while `failed / total <= threshold`."""
+    """A condition on rows or on the whole delivery. It passes while `failed / total <= threshold`.
+
+    Attributes:
+        check: A DuckDB SQL expression, a function of a table, or a `QualityCheck`.
+        action: What a failure leads to: `block`, `warn`, or `quarantine`, which sets the failing rows aside.
+        threshold: The fraction of rows that may fail, from 0 to 1. `quarantine` needs one.
+        nulls: Whether a null verdict fails or passes.
+        description: What the rule asks for. It becomes the check's message.
+
+    Raises:
+        DefinitionError: The SQL is not one condition, or the action does not suit the check or the threshold.
+    """
 
     check: Annotated[Any, BeforeValidator(_check)]
     action: Action = "block"
-    threshold: Share | None = None
+    threshold: Threshold | None = None
     nulls: Literal["fail", "pass"] = "fail"
     _: KW_ONLY
     description: str | None = None
@@ -52,6 +63,7 @@ class Rule(Definition):
 
     @property
     def sql(self) -> sql.Sql | None:
+        """The parsed expression, or None if the check is not SQL."""
         return sql.condition(self.check) if isinstance(self.check, str) else None
 
     @property
@@ -68,10 +80,12 @@ class Rule(Definition):
     @property
     def summary(self) -> str:
         """The rule in one line, for people."""
-        name = getattr(self.check, "__name__", type(self.check).__name__)
-        return self.description or (self.check if isinstance(self.check, str) else name)
+        if isinstance(self.check, str):
+            return self.description or self.check
+        return self.description or str(getattr(self.check, "__name__", type(self.check).__name__))
 
     def problems(self) -> Iterator[str]:
+        """Yield a message for each reason that the rule cannot quarantine, if it is meant to."""
         yield from _ceiling_problems(self.action, self.threshold)
         if self.action == "quarantine" and self.sql and self.sql.scope == "table":
             yield f"{self.check!r} is one verdict on the table, so it has no rows to quarantine."
@@ -79,13 +93,25 @@ class Rule(Definition):
 
 @definition
 class Reference(Definition):
-    """Each row's `columns` must occur in the columns `on` of another table. A row with a null there passes."""
+    """Each row's `columns` must occur in the columns `on` of another table. A row with a null there passes.
+
+    Attributes:
+        columns: The column or columns to look up.
+        to: A product, a release, a source or a table. A product is read at its current release.
+        on: The other table's columns, in the same order. By default they have the same names.
+        action: What a failure leads to: `block`, `warn` or `quarantine`.
+        threshold: The fraction of rows that may fail, from 0 to 1. `quarantine` needs one.
+        description: What the reference asks for. It becomes the check's message.
+
+    Raises:
+        DefinitionError: The columns do not pair up, `to` cannot be read, or `quarantine` has no threshold.
+    """
 
     columns: Names
     to: Any
     on: Names = ()
     action: Action = "block"
-    threshold: Share | None = None
+    threshold: Threshold | None = None
     _: KW_ONLY
     description: str | None = None
 
@@ -93,14 +119,17 @@ class Reference(Definition):
 
     @property
     def target_columns(self) -> tuple[str, ...]:
+        """The columns of the other table that are searched."""
         return self.on or self.columns
 
     @property
     def summary(self) -> str:
+        """The reference in one line, for people."""
         table = getattr(self.to, "id", "the reference table")
         return self.description or f"{', '.join(self.columns)} must occur in {table} ({', '.join(self.target_columns)})"
 
     def problems(self) -> Iterator[str]:
+        """Yield a message for each mistake in the columns, the other table or the threshold."""
         yield from _ceiling_problems(self.action, self.threshold)
         if not self.columns or len(self.columns) != len(self.target_columns):
             yield "A reference needs at least one column, and as many names in on= as it has columns."
@@ -110,7 +139,17 @@ class Reference(Definition):
 
 @definition
 class Waiver(Definition):
-    """Lets the named rules or value constraints fail for the one delivery whose `result.digest` is given."""
+    """Lets the named rules or value constraints fail for the one delivery whose `result.digest` is given.
+
+    Attributes:
+        checks: Their names, such as `max:kg`. Types, keys, nulls and rules that raised cannot be waived.
+        digest: The `result.digest` of the delivery.
+        by: Who allows it.
+        reason: Why. It is recorded with the release.
+
+    Raises:
+        DefinitionError: It names no check, or a field is blank.
+    """
 
     checks: Annotated[Names, Field(min_length=1)]
     digest: Text
@@ -118,4 +157,5 @@ class Waiver(Definition):
     reason: Text
 
     def describe(self) -> dict[str, Any]:
+        """Return the fields as JSON-ready data."""
         return {"checks": list(self.checks), "digest": self.digest, "by": self.by, "reason": self.reason}

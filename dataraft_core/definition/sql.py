@@ -17,15 +17,7 @@ _AGGREGATES = frozenset(
     "sem sumkahan wavg weighted_avg".split()
 )
 _CLOCKS = ("now", "today", "age", "ago", "current_", "get_current_", "transaction_timestamp", "uuid", "gen_random_")
-_CLOCK_NODES = (
-    exp.CurrentDate,
-    exp.CurrentTime,
-    exp.CurrentTimestamp,
-    exp.Localtime,
-    exp.Localtimestamp,
-    exp.Rand,
-    exp.Uuid,
-)
+_CLOCK_NODES = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 _NEVER_BOOLEAN = (
     *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg, exp.Pow, exp.DPipe, exp.Literal),
     *(exp.Count, exp.Sum, exp.Avg, exp.Abs, exp.Length, exp.Round, exp.Upper, exp.Lower, exp.Tuple),
@@ -101,13 +93,12 @@ def quote(name: str) -> str:
 @functools.lru_cache(maxsize=64)
 def _parse(text: str) -> exp.Expr:
     try:
-        statements = [
-            tree for tree in sqlglot.parse(text, dialect="duckdb") if tree and not isinstance(tree, exp.Semicolon)
-        ]
+        trees = sqlglot.parse(text, dialect="duckdb")
     except sqlglot.errors.SqlglotError as error:
         details = getattr(error, "errors", None)
         place = f" near line {details[0]['line']}, column {details[0]['col']}" if details else ""
         raise DefinitionError(f"{text!r} is not valid SQL{place}.") from None
+    statements = [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
     if len(statements) != 1:
         raise DefinitionError(f"{text!r} must be exactly one SQL statement.")
     return statements[0]
@@ -131,16 +122,19 @@ def _summarize(text: str, tree: exp.Expr) -> Sql:
         names=None if any(map(_uses_any_column, nodes)) else names,
         tables=frozenset(tables),
         dated=bool(parameters),
-        volatile=any(isinstance(node, _CLOCK_NODES) or _unknown_function(node).startswith(_CLOCKS) for node in nodes),
+        volatile=any(map(_is_volatile, nodes)),
     )
 
 
 def _ctes_seen_by(node: exp.Expr) -> set[str]:
-    """Inside `WITH orders AS (...)`, the name `orders` still means the input, unless the WITH is recursive."""
+    """Name the common table expressions that a node can read.
+
+    Inside `WITH orders AS (...)`, the name `orders` still means the input, unless the WITH is recursive.
+    """
     seen = set()
     while parent := node.parent:
-        for clause in (child for child in parent.iter_expressions() if isinstance(child, exp.With)):
-            if clause is not node:
+        for clause in parent.iter_expressions():
+            if isinstance(clause, exp.With) and clause is not node:
                 seen |= {cte.alias.casefold() for cte in clause.expressions}
         if isinstance(parent, exp.With):
             visible = parent.expressions if parent.recursive else parent.expressions[: node.index]
@@ -151,10 +145,8 @@ def _ctes_seen_by(node: exp.Expr) -> set[str]:
 
 def _multiplies(node: exp.Expr) -> bool:
     """Whether it turns the expression around it into several columns or rows."""
-    spreads = isinstance(node, exp.Explode | exp.Unnest) or (
-        isinstance(node, exp.Columns) and not node.args.get("unpack")
-    )
-    return spreads and not node.find_ancestor(exp.Select)
+    spreads = isinstance(node, exp.Columns) and not node.args.get("unpack")
+    return (spreads or isinstance(node, exp.Explode | exp.Unnest)) and not node.find_ancestor(exp.Select)
 
 
 def _scope(nodes: list[exp.Expr]) -> Literal["row", "window", "table"]:
@@ -169,6 +161,10 @@ def _uses_any_column(node: exp.Expr) -> bool:
         return not isinstance(node.parent, exp.Count)
     whole_row = isinstance(node, exp.Column) and node.name.casefold() == "input"
     return whole_row or isinstance(node, exp.Columns | exp.PositionalColumn)
+
+
+def _is_volatile(node: exp.Expr) -> bool:
+    return isinstance(node, (*_CLOCK_NODES, exp.Rand, exp.Uuid)) or _unknown_function(node).startswith(_CLOCKS)
 
 
 def _generates_rows(node: exp.Expr) -> bool:

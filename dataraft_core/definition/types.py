@@ -82,7 +82,8 @@ def type_name(arrow: pa.DataType) -> str:
     if pa.types.is_list(arrow):
         return f"list<{type_name(arrow.value_type)}>"
     if pa.types.is_struct(arrow):
-        return f"struct<{', '.join(f'{_field_name(field.name)}: {type_name(field.type)}' for field in arrow)}>"
+        fields = ", ".join(f"{_field_name(field.name)}: {type_name(field.type)}" for field in arrow)
+        return f"struct<{fields}>"
     return _NAMES.get(arrow) or str(arrow)
 
 
@@ -147,7 +148,9 @@ def _parse(tokens: list[str]) -> pa.DataType:
         fields, mark = [], take("<")
         while mark != ">":
             name, _, item, mark = tokens.pop(), take(":"), _parse(tokens), take(",", ">")
-            fields.append((name[1:-1].replace('""', '"') if name.startswith('"') else name, item))
+            if name.startswith('"'):
+                name = name[1:-1].replace('""', '"')
+            fields.append((name, item))
         return pa.struct(fields)
     return SCALARS[word]
 

@@ -131,3 +131,12 @@ def test_the_core_loads_neither_dagster_nor_an_optional_package():
     optional = {"dagster", "dbt", "polars", "pyspark", "rdata", "python_calamine", "openlineage", "adbc_driver_manager"}
     assert "dataraft_core.api.run" in loaded
     assert not optional & set(loaded)
+
+
+@pytest.mark.parametrize("form", ["list<{}>", "struct<n: {}>"])
+def test_a_wider_number_inside_a_nested_type_breaks_no_producer(form):
+    narrow, wide = (dr.Contract({"x": form.format(kind)}) for kind in ("int32", "int64"))
+    rows = pa.table({"x": pa.array([[1]] if form.startswith("list") else [{"n": 1}], narrow.schema.types[0])})
+    assert dr.check(dr.Product("p", rows, contract=wide)).validation == "passed"
+    assert not dr.diff_contracts(narrow, wide).changes[0].breaks_producers
+    assert dr.diff_contracts(wide, narrow).changes[0].breaks_producers
