@@ -50,14 +50,14 @@ def bucket_at(root: str, settings: StoreSettings, process: int) -> "Bucket":
 
 
 class Bucket:
-    """Has the same methods as `Disk`, and conditional ones for leases. Each takes a whole address."""
+    """One bucket or container, with the methods of `Disk` and conditional ones for leases. Each takes an address."""
 
     def __init__(self, root: str, store: Any) -> None:
         self._root, self._store = root, store
         self._known_to_exist = False
 
     def info(self, address: str) -> Entry | None:
-        """An object. A store has no folders: there, one is only the start of some names."""
+        """Describe an object, if it exists. A store has no folders: there, one is only the start of some names."""
         if address == self._root:
             return None
         try:
@@ -95,7 +95,7 @@ class Bucket:
         return self.get(address)[0]
 
     def write(self, address: str, content: bytes, confirm: Callable[[], None] | None) -> None:
-        """With `confirm`, nothing that someone else wrote after its last call is replaced."""
+        """Store an object. With `confirm`, nothing that someone else wrote after its last call is replaced."""
         if confirm is None:
             self._request(obstore.put, address, content, use_multipart=False)
             return
@@ -195,8 +195,7 @@ class Bucket:
         except (exceptions.BaseError, OSError) as error:
             failure = store_error(address, error)
             if "403 Forbidden" in str(error):
-                cause, failure = failure.__cause__, _DeniedError(*failure.args)
-                failure.__cause__ = cause
+                failure = store_error(address, error, _DeniedError)
         except ValueError:
             failure = DefinitionError(f"{address} is not a valid address: it has an empty part, or one of only dots.")
         # Raised out here, so that the client's own exception is not kept as its context.
@@ -207,7 +206,7 @@ class Bucket:
 
 
 class _DeniedError(StorageError):
-    pass
+    """The credentials do not permit the request."""
 
 
 class _ObjectFile(io.RawIOBase):
@@ -227,8 +226,7 @@ class _ObjectFile(io.RawIOBase):
         start = self._position
         end = self._size if size < 0 else min(start + size, self._size)
         # In parts, since each request has a time limit.
-        parts = (self._fetch(at, min(at + PART_BYTES, end)) for at in range(start, end, PART_BYTES))
-        content = b"".join(parts)
+        content = b"".join(self._fetch(at, min(at + PART_BYTES, end)) for at in range(start, end, PART_BYTES))
         self._position += len(content)
         return content
 

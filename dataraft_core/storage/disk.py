@@ -18,13 +18,14 @@ DRAFTS = ".dataraft-*.tmp"
 
 
 class Disk:
-    """Has the same methods as `Bucket`. A `confirm` function is called just before a write takes effect."""
+    """The local disk, with the methods of `Bucket`. A `confirm` function is called just before a write takes effect."""
 
     def info(self, path: str) -> Entry | None:
         try:
-            return _entry(path.rpartition("/")[2], Path(path).stat())
+            found = Path(path).stat()
         except (FileNotFoundError, NotADirectoryError):
             return None
+        return Entry(path.rpartition("/")[2], not stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns)
 
     def names(self, path: str) -> list[str]:
         try:
@@ -54,11 +55,14 @@ class Disk:
 
     @contextlib.contextmanager
     def writing(self, path: str, confirm: Callable[[], None] | None) -> Iterator[Path]:
-        """A file that is replaced keeps who may read it, and a symbolic link keeps leading to it."""
+        """Yield a draft, which takes the place of the file when the block ends.
+
+        A file that is replaced keeps who may read it, and a symbolic link keeps leading to it.
+        """
         target = Path(path)
         if target.is_symlink():
             target = Path(os.path.realpath(target))
-        _make_folder(target.parent)
+        target.parent.mkdir(parents=True, exist_ok=True)
         replaces = target.is_file()
         with draft(target.parent, private=replaces) as written:
             yield written
@@ -73,7 +77,7 @@ class Disk:
     def link(self, source: str, path: str) -> bool:
         """Give a file a second name, if the disk allows it and the name is free."""
         target = Path(path)
-        _make_folder(target.parent)
+        target.parent.mkdir(parents=True, exist_ok=True)
         sync(Path(source))
         try:
             target.hardlink_to(source)
@@ -133,15 +137,6 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _entry(name: str, found: os.stat_result) -> Entry:
-    return Entry(name, not stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns)
-
-
-def _make_folder(path: Path) -> None:
-    if not path.is_dir():
-        path.mkdir(parents=True, exist_ok=True)
 
 
 def _copy_access(old: Path, new: Path) -> None:

@@ -26,11 +26,13 @@ def is_store_failure(error: BaseException) -> bool:
     return re.search(r"Error performing|Generic (S3|MicrosoftAzure|GCS) error", str(error)) is not None
 
 
-def store_error(address: str, error: BaseException) -> StorageError:
+def store_error(address: str, error: BaseException, kind: type[StorageError] = StorageError) -> StorageError:
     """An error that names the place and the cause. Its own cause is the client's text, without any URL's query."""
     text = str(error).partition("\n\nDebug source")[0]
     reason = next((reason for signs, reason in _REASONS.items() if re.search(signs, text)), "the request failed")
     code = re.search(r"<Code>(\w+)</Code>", text) or re.search(r"status code\D{1,40}(\d{3})\b", text, re.DOTALL)
-    failure = StorageError(f"{address}: {reason}" + (f" ({code[1]})." if code else "."))
+    if code:
+        reason += f" ({code[1]})"
+    failure = kind(f"{address}: {reason}.")
     failure.__cause__ = OSError(_SIGNED_QUERY.sub(r"\1", text))
     return failure

@@ -61,7 +61,7 @@ def leased(bucket: Callable[[], "Bucket"], address: str, timeout: float) -> Iter
 
 
 class _Lease:
-    """The object holds its holder's token, and more that is new at each write, so that no version comes twice."""
+    """One hold of a lock. The object has the holder's token and new bytes at each write, so no version comes twice."""
 
     def __init__(self, bucket: Callable[[], "Bucket"], address: str) -> None:
         self._bucket, self._address = bucket, address
@@ -72,8 +72,9 @@ class _Lease:
 
     def acquire(self, timeout: float) -> None:
         give_up, pause = time.monotonic() + timeout, 0.05
-        acquired = self._write("create")
-        while not acquired and not (acquired := self._take_if_free()):
+        if self._write("create"):
+            return
+        while not self._take_if_free():
             if time.monotonic() >= give_up:
                 raise TimeoutError
             time.sleep(random.uniform(pause / 2, pause))

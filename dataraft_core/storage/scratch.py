@@ -22,7 +22,7 @@ Copies = Literal["all", "small", "none"]
 
 
 class Scratch:
-    """The folder is made on first use, and removed when the last piece that lives in it is dropped."""
+    """One run's room. Its folder is made on first use, and removed when the last piece that lives in it is dropped."""
 
     def __init__(self, parent: Callable[[], str | None] = lambda: None, *, copies: Copies = "small") -> None:
         self.copies = copies
@@ -31,14 +31,15 @@ class Scratch:
         self._guard = threading.Lock()
 
     def reserve(self, size: int) -> bool:
-        """Whether `size` more bytes may stay in memory."""
+        """Claim memory for `size` more bytes, and say whether there was room."""
         with self._guard:
-            fits = size <= self._room
-            self._room -= size * fits
-            return fits
+            if size > self._room:
+                return False
+            self._room -= size
+            return True
 
     def spare(self, size: int) -> bool:
-        """`reserve`, for what merely saves work. It leaves half of the memory to what would otherwise be written."""
+        """Claim memory for what merely saves work. Half of the budget is left to what would otherwise be written."""
         return self._room - size > MEMORY_BUDGET // 2 and self.reserve(size)
 
     def new_file(self, suffix: str) -> tuple[Folder, str]:
@@ -58,7 +59,7 @@ class Scratch:
         return Folder(path)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process gets the same folder, without owning it, and no memory: its pieces must be files."""
+        """Give another process the same folder, without owning it, and no memory: its pieces must be files."""
         return Scratch, (), {"_folder": self._folder, "_room": 0}
 
 

@@ -43,7 +43,7 @@ class StoreSettings:
 
     @classmethod
     def of(cls, scheme: str, options: Mapping[str, str]) -> "StoreSettings":
-        """The options, over the environment. Credentials come whole from one of them, and are never mixed."""
+        """Lay the options over the environment. Credentials come whole from one of them, and are never mixed."""
         prefix = PREFIXES[scheme]
         values = {_full_name(prefix, name): str(value) for name, value in options.items()}
         retries = values.pop(f"{prefix}max_retries", str(RETRIES))
@@ -60,9 +60,8 @@ class StoreSettings:
         values |= {name: in_force.get(name, value) for name, value in defaults.items()}
         hidden = []
         if any(map(_CREDENTIAL.fullmatch, values)):
-            hidden = [
-                name for name in environment if _CREDENTIAL.fullmatch(name.lower()) and name.lower() not in values
-            ]
+            credentials = [name for name in environment if _CREDENTIAL.fullmatch(name.lower())]
+            hidden = [name for name in credentials if name.lower() not in values]
         return cls(tuple(sorted(values.items())), int(retries), tuple(hidden))
 
     @contextlib.contextmanager
@@ -114,7 +113,7 @@ def _with_aws_defaults(given: Mapping[str, str], environment: Mapping[str, str])
 
 
 def _aws_credentials(session: Any) -> dict[str, str]:
-    """botocore renews temporary credentials well before they expire."""
+    """Return the session's current credentials. botocore renews temporary ones well before they expire."""
     credentials = session.get_credentials()
     if credentials is None:
         return {"aws_skip_signature": "true"}
@@ -127,7 +126,7 @@ def _aws_credentials(session: Any) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=16)
 def _aws_session(profile: str | None, environment: tuple[tuple[str, str], ...]) -> Any:
-    """A session remembers what it has read, so each state of the environment gets its own."""
+    """Return a session for this state of the environment. Each needs its own, as it remembers what it has read."""
     import botocore.session
 
     return botocore.session.Session(profile=profile)
