@@ -63,80 +63,183 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
+    """One snapshot of a table's rows. It can be read any number of times, batch by batch.
+
+    Attributes:
+        schema: The columns and their types.
+        pieces: The stored runs of rows, in order. Each can be loaded again.
+        origin: What the reader knows of the files behind the rows.
+        files: Parquet files that hold exactly these rows and types, if there are any. They are published as they are.
+    """
+
     schema: pa.Schema
     pieces: tuple[Piece, ...] = field(repr=False)
     origin: Origin = field(default=Origin(), repr=False)
     files: tuple[Blob, ...] = field(default=(), repr=False)
-    """Parquet files that hold exactly these rows and types, if there are any: they can be published as they are."""
 
     @classmethod
     def of(cls, data: Any, scratch: Scratch | None = None) -> "Delivery":
-        """From a pandas, Arrow or polars table, or from a stream or iterable of them."""
+        """Make a delivery of rows that Python holds or yields.
+
+        Args:
+            data: A pandas, Arrow or polars table, or a stream or iterable of them. A delivery is returned as it is.
+            scratch: Where a stream's rows are kept. By default they get room of their own.
+
+        Returns:
+            The delivery. A stream has been read to its end.
+
+        Raises:
+            DataRaftError: It is no table, or a stream is empty or changes its columns.
+        """
         if isinstance(data, Delivery):
             return data
         if (table := frames.as_table(data)) is not None:
-            chunks = (pa.Table.from_batches([batch]) for batch in table.to_batches())
-            return cls(table.schema, tuple(map(MemoryPiece, _regrouped(chunks))))
+            batches = (pa.Table.from_batches([batch]) for batch in table.to_batches())
+            return cls(table.schema, tuple(map(MemoryPiece, _regrouped(batches))))
         schema, tables = frames.as_stream(data)
         room = scratch or Scratch()
         return cls(schema, tuple(hold(table, room) for table in _regrouped(tables)))
 
     @property
     def rows(self) -> int:
+        """How many rows it has."""
         return sum(piece.rows for piece in self.pieces)
 
     @property
     def fullness(self) -> float:
-        """How many parts of the usual size it makes."""
+        """How many batches of the usual size it makes."""
         return fullness(self.rows, len(self.schema), sum(piece.size for piece in self.pieces))
 
     def map(
         self, work: Callable[[int, pa.Table], R], columns: Sequence[str] | None = None, encoded: bool = False
     ) -> Iterator[R]:
-        """Call `work(position of the first row, rows)` for each part, on all cores. Results come in order."""
-        return in_parallel(lambda part: work(part[0], part[2]()), self.loaders(columns, encoded))
+        """Call a function for each batch, on all cores.
+
+        Args:
+            work: Gets the position of the batch's first row, and the batch.
+            columns: The columns to read, in this order. By default all.
+            encoded: Whether a string column may come as a dictionary array.
+
+        Returns:
+            What `work` returned, in the order of the rows.
+        """
+        return in_parallel(lambda batch: work(batch[0], batch[2]()), self.loaders(columns, encoded))
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """Read the rows as Arrow tables.
+
+        Args:
+            columns: The columns to read, in this order. By default all.
+
+        Returns:
+            One table for each batch, in order.
+        """
         return self.map(lambda _, table: table, columns)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """Read the rows as Arrow record batches.
+
+        Args:
+            columns: The columns to read, in this order. By default all.
+
+        Returns:
+            The record batches, in order.
+        """
         return (batch for table in self.tables(columns) for batch in table.to_batches(PIECE_ROWS))
 
     def reader(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
+        """Open the rows as an Arrow stream.
+
+        Args:
+            columns: The columns to read, in this order. By default all.
+
+        Returns:
+            A reader that can be read once.
+
+        Raises:
+            DefinitionError: There is no such column.
+        """
         return pa.RecordBatchReader.from_batches(self._schema_of(columns), self.batches(columns))
 
     def collect(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read all rows into memory.
+
+        Args:
+            columns: The columns to read, in this order. By default all.
+
+        Returns:
+            One Arrow table.
+
+        Raises:
+            DefinitionError: There is no such column.
+        """
         return self._joined(self.tables(columns), columns)
 
     def to_pandas(self) -> Any:
+        """Read all rows into a new pandas frame. Integers and booleans get nullable types."""
         return frames.to_pandas(self.collect())
 
     def take(self, positions: Positions, columns: Sequence[str] | None = None) -> pa.Table:
-        """The rows at sorted positions. Only the parts that hold one are read."""
-        wanted = ((within(positions, start, rows), load) for start, rows, load in self.loaders(columns, True))
-        tables = in_parallel(
-            lambda part: part[1]().take(part[0]).cast(self._schema_of(columns)),
-            (part for part in wanted if len(part[0])),
-        )
-        return self._joined(tables, columns)
+        """Read some rows. Only the batches that hold one are loaded.
+
+        Args:
+            positions: The rows' positions, from 0 and sorted.
+            columns: The columns to read, in this order. By default all.
+
+        Returns:
+            One Arrow table.
+
+        Raises:
+            DefinitionError: There is no such column.
+        """
+        schema = self._schema_of(columns)
+        placed = ((within(positions, start, rows), load) for start, rows, load in self.loaders(columns, True))
+        wanted = ((offsets, load) for offsets, load in placed if len(offsets))
+        return self._joined(in_parallel(lambda batch: batch[1]().take(batch[0]).cast(schema), wanted), columns)
 
     def without(self, positions: Positions) -> "Delivery":
-        """This delivery less the rows at sorted positions."""
+        """Leave some rows out, reading nothing.
+
+        Args:
+            positions: The rows' positions, from 0 and sorted.
+
+        Returns:
+            A delivery of the other rows.
+        """
         if not len(positions):
             return self
         pieces = (FilteredPiece(piece, within(positions, start, piece.rows)) for start, piece in self.placed())
         return replace(self, pieces=tuple(pieces), files=())
 
     def select(self, columns: Sequence[str]) -> "Delivery":
-        same = set(columns) == set(self.schema.names)
-        return replace(self, schema=self._schema_of(columns), files=self.files if same else ())
+        """Narrow the delivery to some columns, reading nothing.
+
+        Args:
+            columns: The columns to keep, in this order.
+
+        Returns:
+            A delivery of the same rows.
+
+        Raises:
+            DefinitionError: There is no such column.
+        """
+        files = self.files if set(columns) == set(self.schema.names) else ()
+        return replace(self, schema=self._schema_of(columns), files=files)
 
     def placed(self) -> Iterator[tuple[int, Piece]]:
-        """Each piece, with the position of its first row."""
+        """Pair each piece with the position of its first row."""
         return zip(itertools.accumulate((piece.rows for piece in self.pieces), initial=0), self.pieces, strict=False)
 
     def loaders(self, columns: Sequence[str] | None, encoded: bool) -> Iterator[tuple[int, int, Loader]]:
-        """Each part's first position, row count and loader. Small ones are joined, since each has a fixed cost."""
+        """Plan the batches. Small ones are joined, since each has a fixed cost.
+
+        Args:
+            columns: The columns to read, or None for all.
+            encoded: Whether a string column may come as a dictionary array.
+
+        Yields:
+            Each batch's first position, its row count, and a function that loads it.
+        """
         start, names = 0, self._schema_of(columns).names
         found = (
             ((rows, load), fullness(rows, len(self.schema), piece.size * rows / piece.rows))
@@ -146,7 +249,7 @@ class Delivery:
         )
         for group in _gathered(found):
             counts, loaders = zip(*group, strict=True)
-            yield start, sum(counts), loaders[0] if len(group) == 1 else functools.partial(joined, loaders)
+            yield start, sum(counts), functools.partial(joined, loaders)
             start += sum(counts)
 
     def _schema_of(self, columns: Sequence[str] | None) -> pa.Schema:
@@ -161,14 +264,16 @@ class Delivery:
 
 
 def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows in tables of about the usual size."""
+    """Return the same rows in batches of about the usual size."""
 
-    def slices(table: pa.Table) -> Iterator[tuple[pa.Table, float]]:
-        count = math.ceil(weight := fullness(table.num_rows, table.num_columns, size_of(table)))
-        even = math.ceil(table.num_rows / count)
-        return ((table.slice(start, even), weight / count) for start in range(0, table.num_rows, even))
+    def slices() -> Iterator[tuple[pa.Table, float]]:
+        for table in filter(len, tables):
+            weight = fullness(table.num_rows, table.num_columns, size_of(table))
+            even = math.ceil(table.num_rows / math.ceil(weight))
+            for start in range(0, table.num_rows, even):
+                yield table.slice(start, even), weight / math.ceil(weight)
 
-    return map(pa.concat_tables, _gathered(part for table in tables if table.num_rows for part in slices(table)))
+    return map(pa.concat_tables, _gathered(slices()))
 
 
 def _gathered(weighed: Iterable[tuple[T, float]]) -> Iterator[list[T]]:
@@ -176,7 +281,8 @@ def _gathered(weighed: Iterable[tuple[T, float]]) -> Iterator[list[T]]:
     group, total = [], 0.0
     for item, weight in weighed:
         group.append(item)
-        if (total := total + weight) >= 0.5:
+        total += weight
+        if total >= 0.5:
             yield group
             group, total = [], 0.0
     if group:

@@ -1,4 +1,4 @@
-"""A hash of a delivery's content that does not depend on how it is cut into pieces."""
+"""A hash of a delivery's content that does not depend on how it is divided into pieces."""
 
 import hashlib
 import json
@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 from dataraft_core.definition.types import storable
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
-from dataraft_core.delivery.pieces import as_mask, whole
+from dataraft_core.delivery.pieces import as_mask, plain_array
 from dataraft_core.delivery.text import text_bytes
 
 
-def digest_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+def digest_of(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def delivery_digest(product: str, business_date: Any, contents: Mapping[str, str]) -> str:
-    """What a waiver names. `contents` holds the content digest of each input."""
+    """Compute the digest that a waiver names. `contents` holds the content digest of each input."""
     return digest_of(product, business_date, contents)
 
 
@@ -46,26 +46,24 @@ def content_digest(delivery: Delivery) -> str:
         return digest_of(names, delivery.rows)
     hashes = {name: _ColumnHash() for name in names}
     for table in delivery.tables():
-        list(in_parallel(lambda pair: hashes[pair[0]].update(whole(pair[1])), zip(names, table.columns, strict=True)))
-    return digest_of(
-        {field.name: [str(storable(field.type)), *hashes[field.name].finish()] for field in delivery.schema}
-    )
+        list(in_parallel(lambda pair: hashes[pair[0]].update(pair[1]), zip(names, table.columns, strict=True)))
+    columns = {field.name: [str(storable(field.type)), *hashes[field.name].finish()] for field in delivery.schema}
+    return digest_of(columns)
 
 
 class _ColumnHash:
-    """Null positions, lengths and values are hashed as separate streams, so where they are cut leaves no trace."""
+    """Hashes null positions, lengths and values as separate streams, so that the ends of batches leave no trace."""
 
     def __init__(self) -> None:
         self._nulls, self._lengths, self._values = (hashlib.sha256() for _ in range(3))
         self._rows = 0
 
-    def update(self, values: pa.Array) -> None:
-        if pa.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
+    def update(self, column: pa.ChunkedArray) -> None:
+        values = plain_array(column)
         if values.null_count:
             self._nulls.update((np.flatnonzero(as_mask(values.is_null())) + self._rows).data)
-        self._rows += len(values)
-        values = values.drop_null() if values.null_count else values
+            values = values.drop_null()
+        self._rows += len(column)
         if not len(values):
             return
         if storable(values.type) in (pa.string(), pa.binary()):

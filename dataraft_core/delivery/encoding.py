@@ -16,7 +16,7 @@ from dataraft_core.delivery.pieces import Piece, decoded
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-FILE_PARTS = 8
+_BATCHES_PER_FILE = 8
 _FEW_FILES = 16
 
 
@@ -24,9 +24,8 @@ def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
     """The same delivery with its `files`, which are written now unless it has some."""
     if delivery.files:
         return delivery
-    return replace(
-        delivery, files=tuple(in_parallel(lambda share: write_blob(share, scratch), split_into_files(delivery)))
-    )
+    files = in_parallel(lambda rows: write_blob(rows, scratch), split_into_files(delivery))
+    return replace(delivery, files=tuple(files))
 
 
 def are_few(files: int, delivery: Delivery) -> bool:
@@ -37,7 +36,7 @@ def are_few(files: int, delivery: Delivery) -> bool:
 def split_into_files(delivery: Delivery) -> list[Delivery]:
     """Consecutive slices of about equal size, one for each file, and enough of them to keep all cores writing."""
     threads, rows = pa.cpu_count(), max(delivery.rows, 1)
-    count = min(threads * math.ceil(delivery.fullness / FILE_PARTS / threads), math.ceil(2 * delivery.fullness))
+    count = min(threads * math.ceil(delivery.fullness / _BATCHES_PER_FILE / threads), math.ceil(2 * delivery.fullness))
     grouped: dict[int, list[Piece]] = {}
     for start, piece in delivery.placed():
         if piece.rows:
@@ -45,18 +44,18 @@ def split_into_files(delivery: Delivery) -> list[Delivery]:
     return [Delivery(delivery.schema, tuple(pieces)) for pieces in grouped.values() or [[]]]
 
 
-def write_blob(share: Delivery, scratch: Scratch, tables: Iterator[pa.Table] | None = None) -> Blob:
-    """One Parquet file, written by the calling thread: of the share's rows, or of `tables` taken from them."""
-    schema = share.schema
-    tables = tables or (load().combine_chunks() for _, _, load in share.loaders(None, True))
+def write_blob(delivery: Delivery, scratch: Scratch, tables: Iterator[pa.Table] | None = None) -> Blob:
+    """Write one Parquet file on the calling thread: of the delivery's rows, or of `tables` taken from them."""
+    tables = tables or (load().combine_chunks() for _, _, load in delivery.loaders(None, True))
     # Strings that arrive as dictionaries are written as such. Only Parquet's own types then say what a column is.
-    tables = tables if all(arrow in SCALARS.values() for arrow in schema.types) else map(decoded, tables)
-    if share.fullness <= 0.5 and scratch.reserve(sum(piece.size for piece in share.pieces)):
+    if not all(arrow in SCALARS.values() for arrow in delivery.schema.types):
+        tables = map(decoded, tables)
+    if delivery.fullness <= 0.5 and scratch.reserve(sum(piece.size for piece in delivery.pieces)):
         sink = pa.BufferOutputStream()
-        write_parquet(tables, schema, sink)
+        write_parquet(tables, delivery.schema, sink)
         return Blob("delivery", sink.getvalue())
     folder, name = scratch.new_file(".parquet")
-    write_parquet(tables, schema, folder.uri(name))
+    write_parquet(tables, delivery.schema, folder.uri(name))
     return Blob("delivery", (folder, name), scratch)
 
 
@@ -73,11 +72,11 @@ def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.
     }
     with pq.ParquetWriter(sink, first.schema, **options) as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
+            writer.write_table(table.cast(first.schema))
 
 
 def _repeating_columns(table: pa.Table) -> list[str]:
-    """Building a dictionary is slow, and pays only for strings that repeat."""
+    """Name the string columns whose values repeat. Building a dictionary is slow, and pays only for those."""
     sample = table.slice(0, 1024)
     strings = (field.name for field in sample.schema if field.type == pa.string())
     return [name for name in strings if 2 * len(pc.unique(sample[name])) <= sample.num_rows]

@@ -28,16 +28,19 @@ def as_table(data: Any) -> pa.Table | None:
 def as_stream(data: Any) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """The schema and the tables of an Arrow stream, or of an iterable of tables."""
     if hasattr(type(data), "__arrow_c_stream__"):
-        reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
-        data = itertools.chain([reader.schema.empty_table()], reader)
-    tables = map(_one_table, data if isinstance(data, Iterable) and not isinstance(data, str | dict) else [data])
+        if not isinstance(data, pa.RecordBatchReader):
+            data = pa.RecordBatchReader.from_stream(data)
+        data = itertools.chain([data.schema.empty_table()], data)
+    elif isinstance(data, str | dict) or not isinstance(data, Iterable):
+        data = [data]
+    tables = map(_one_table, data)
     if (first := next(tables, None)) is None:
         raise DataRaftError("The stream held no batch, so its columns are unknown. Yield an empty table instead.")
     return first.schema, itertools.chain([first], (_like(first.schema, table) for table in tables))
 
 
 def to_pandas(table: pa.Table) -> Any:
-    """Integers and booleans get pandas' nullable types, so that a null never turns them into floats or objects."""
+    """Convert to pandas. Integers and booleans get nullable types, so a null never makes them floats or objects."""
     import pandas as pd
 
     def dtype(arrow: pa.DataType) -> Any:
@@ -57,12 +60,13 @@ def as_argument(rows: Rows, function: Callable[..., Any], name: str | None = Non
         parameters = inspect.signature(function).parameters
     except ValueError:
         return rows.to_pandas()
-    parameter = parameters.get(name) if name else next(iter(parameters.values()), None)
-    annotation = parameter.annotation if parameter else None
-    wants_arrow = annotation is pa.Table or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Table")
+    name = name or next(iter(parameters), "")
+    annotation = getattr(parameters.get(name), "annotation", None)
     if "polars" in sys.modules and annotation in (sys.modules["polars"].DataFrame, "pl.DataFrame"):
         return sys.modules["polars"].from_arrow(rows.collect())
-    return rows.collect() if wants_arrow else rows.to_pandas()
+    if annotation is pa.Table or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Table"):
+        return rows.collect()
+    return rows.to_pandas()
 
 
 def _one_table(data: Any) -> pa.Table:
@@ -76,12 +80,12 @@ def _like(schema: pa.Schema, table: pa.Table) -> pa.Table:
         return table
     if sorted(table.column_names) == sorted(schema.names):
         converted = [convert(table[field.name], field.type) for field in schema]
-        if all(misfits is None for _, misfits in converted):
+        if all(invalid is None for _, invalid in converted):
             return pa.table([values for values, _ in converted], schema=schema)
     raise DataRaftError("A later batch has other columns or types than the first. Give all batches one schema.")
 
 
 def _plain(table: pa.Table) -> pa.Table:
-    """Without metadata and nullability claims, and without view types, which few kernels support."""
+    """Drop metadata and nullability claims, and replace view types, which few kernels support."""
     columns = [column.cast(_PLAIN[column.type]) if column.type in _PLAIN else column for column in table.columns]
     return pa.table(columns, names=table.column_names)

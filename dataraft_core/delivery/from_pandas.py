@@ -16,11 +16,13 @@ from dataraft_core.delivery.pieces import PIECE_ROWS
 
 
 def from_pandas(frame: Any) -> pa.Table:
-    """Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
+    """Convert a frame. Named index levels, such as those of a groupby, become columns. An unnamed index is dropped."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
-    arrays = (in_parallel if len(frame) > PIECE_ROWS // 2 else map)(_from_series, [values for _, values in columns])
-    return pa.table(list(arrays), names=[str(name) for name, _ in columns])
+    names, series = [str(name) for name, _ in columns], [values for _, values in columns]
+    if len(frame) > PIECE_ROWS // 2:
+        return pa.table(list(in_parallel(_from_series, series)), names=names)
+    return pa.table(list(map(_from_series, series)), names=names)
 
 
 def _from_series(values: Any) -> pa.Array:
@@ -29,16 +31,21 @@ def _from_series(values: Any) -> pa.Array:
     if isinstance(values.dtype, pd.SparseDtype):
         values = pd.Series(values.array.to_dense())
     with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
-        # Arrow would share a numpy buffer that the caller can still write to.
-        array = pa.array(values if values.dtype == object else values.copy(), from_pandas=True)
-        if values.dtype != object or pa.types.is_string(array.type) or not _coerced(values.dropna()):
+        if values.dtype != object:
+            # Arrow would share a numpy buffer that the caller can still write to.
+            return pa.array(values.copy(), from_pandas=True)
+        array = pa.array(values, from_pandas=True)
+        if pa.types.is_string(array.type) or not _coerced(values.dropna()):
             return array
     # Python objects of mixed kinds go on as text, for the contract to judge cell by cell.
     return pa.array([None if pd.isna(value) is True else _spelled(value) for value in values], pa.string())
 
 
 def _coerced(values: Iterable[Any]) -> bool:
-    """Arrow makes one type of anything: 5 among dates becomes a date, and a time among dates loses its hour."""
+    """Whether the values are of mixed kinds.
+
+    Arrow makes one type of anything: 5 among dates becomes a date, and a time among dates loses its hour.
+    """
     kinds: dict[tuple[Any, ...], set[Any]] = {}
 
     def note(path: tuple[Any, ...], value: Any) -> None:
@@ -49,8 +56,7 @@ def _coerced(values: Iterable[Any]) -> bool:
             for item in value:
                 note((*path, None), item)
         elif value is not None and not (isinstance(value, float) and math.isnan(value)):
-            number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-            kind = "number" if number else "datetime" if isinstance(value, datetime) else type(value)
+            kind = next((kind for kind in (bool, numbers.Real, datetime) if isinstance(value, kind)), type(value))
             kinds.setdefault(path, set()).add((kind, getattr(value, "tzinfo", None) is None))
             if getattr(value, "nanosecond", 0):
                 kinds[path].add("finer than Arrow would keep")

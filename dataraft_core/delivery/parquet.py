@@ -16,6 +16,7 @@ from dataraft_core.storage.blob import Blob
 
 _SHORT = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
 _FEW_ROWS = 1 << 10
+_STREAM_BUFFER = 1 << 20
 _COMMON_CODECS = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD")
 
 
@@ -37,14 +38,12 @@ class Layout:
         """The string columns that start out as a small dictionary, stored in few bytes a row, and their places."""
         if not self.metadata.num_row_groups or (group := self.metadata.row_group(0)).num_rows < _FEW_ROWS:
             return {}
-        chunks = enumerate(map(group.column, range(group.num_columns)))
-        return {
-            chunk.path_in_schema: index
-            for index, chunk in chunks
-            if chunk.has_dictionary_page
-            and chunk.total_uncompressed_size < 4 * group.num_rows
-            and self.types.get(chunk.path_in_schema) == pa.string()
-        }
+        found = {}
+        for index, chunk in enumerate(map(group.column, range(group.num_columns))):
+            small = chunk.has_dictionary_page and chunk.total_uncompressed_size < 4 * group.num_rows
+            if small and self.types.get(chunk.path_in_schema) == pa.string():
+                found[chunk.path_in_schema] = index
+        return found
 
     @functools.cached_property
     def int96(self) -> list[str]:
@@ -53,7 +52,7 @@ class Layout:
 
     @functools.cached_property
     def types(self) -> dict[str, pa.DataType]:
-        return _by_name(self.schema)
+        return dict(zip(self.schema.names, self.schema.types, strict=True))
 
     @functools.cached_property
     def needs_casts(self) -> bool:
@@ -76,8 +75,9 @@ class ParquetFile:
         with blob.open() as file:
             reader = pq.ParquetFile(file)
             metadata, stored = reader.metadata, reader.schema_arrow
-        alike = previous and previous.layout.stored.equals(stored) and previous.metadata.schema.equals(metadata.schema)
-        return cls(blob, metadata, previous.layout if previous and alike else Layout(metadata, stored))
+        if previous and previous.layout.stored.equals(stored) and previous.metadata.schema.equals(metadata.schema):
+            return cls(blob, metadata, previous.layout)
+        return cls(blob, metadata, Layout(metadata, stored))
 
     @property
     def widely_readable(self) -> bool:
@@ -89,7 +89,7 @@ class ParquetFile:
         return True
 
     def pieces(self) -> Iterator[Piece]:
-        """Row groups gathered into runs of about the usual size."""
+        """Gather the row groups into pieces of about the usual size."""
         run = _RowGroups(self)
         for index in range(self.metadata.num_row_groups):
             group = self.metadata.row_group(index)
@@ -114,7 +114,7 @@ class _RowGroups:
 
     @property
     def streamed(self) -> bool:
-        """A row group can only be decoded from its start, so a huge one is streamed to the threads that work on it."""
+        """Whether it is too large to load at once. A row group only decodes from its start, so it is streamed."""
         return self.fullness > FULLEST
 
     def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
@@ -138,13 +138,13 @@ class _RowGroups:
             source,
             metadata=self.file.metadata,
             read_dictionary=self._dictionaries() if encoded else None,
-            buffer_size=self.streamed << 20,
+            buffer_size=_STREAM_BUFFER if self.streamed else 0,
             pre_buffer=False,
             page_checksum_verification=True,
         )
 
     def _dictionaries(self) -> list[str]:
-        """Arrow cannot read strings in a delta encoding as a dictionary."""
+        """Name the columns to read as dictionaries. Arrow cannot do that for strings in a delta encoding."""
         groups = list(map(self.file.metadata.row_group, self.groups))
         return [
             name
@@ -153,22 +153,25 @@ class _RowGroups:
         ]
 
     def _shaped(self, table: pa.Table, columns: Sequence[str], encoded: bool) -> pa.Table:
+        """Give a batch the types that the file is read as."""
         layout = self.file.layout
-
-        def shaped(name: str) -> pa.ChunkedArray:
-            column, target = table[name], layout.types[name]
-            stays = column.type == target or (encoded and pa.types.is_dictionary(column.type))
-            return column if stays else column.cast(target)
-
-        if columns and not layout.needs_casts and table.schema.names == columns:
+        if not columns:
+            return table
+        if not layout.needs_casts and table.schema.names == columns:
             return table.replace_schema_metadata()
-        return pa.table([shaped(name) for name in columns], names=columns) if columns else table
+        arrays = {name: table[name] for name in columns}
+        for name, column in arrays.items():
+            if column.type != layout.types[name] and not (encoded and pa.types.is_dictionary(column.type)):
+                arrays[name] = column.cast(layout.types[name])
+        return pa.table([arrays[name] for name in columns], names=columns)
 
 
 def read_parquet(blobs: Iterable[Blob], schema: pa.Schema | None = None) -> Delivery:
     """Parquet files as one delivery: with the first file's columns, or with `schema`, where absent ones are null."""
     files = opened(blobs)
-    return delivery_of(files, files[0].layout.schema if schema is None and files else schema or pa.schema([]))
+    if schema is None and files:
+        schema = files[0].layout.schema
+    return delivery_of(files, schema or pa.schema([]))
 
 
 def opened(
@@ -181,19 +184,16 @@ def opened(
 
 
 def delivery_of(files: Sequence[ParquetFile], schema: pa.Schema) -> Delivery:
-    wanted = _by_name(schema)
+    wanted = dict(zip(schema.names, schema.types, strict=True))
     fits = {layout: layout.types == wanted for layout in {file.layout for file in files}}
-    pieces = (
-        piece if fits[file.layout] else ConvertedPiece(piece, file.layout.schema, schema)
-        for file in files
-        for piece in file.pieces()
-    )
+    pieces: list[Piece] = []
+    for file in files:
+        if fits[file.layout]:
+            pieces += file.pieces()
+        else:
+            pieces += (ConvertedPiece(piece, file.layout.schema, schema) for piece in file.pieces())
     delivery = Delivery(schema, tuple(pieces))
     exact = all(fit and layout.publishable for layout, fit in fits.items())
     if exact and are_few(len(files), delivery) and all(file.widely_readable for file in files):
         return replace(delivery, files=tuple(file.blob for file in files))
     return delivery
-
-
-def _by_name(schema: pa.Schema) -> dict[str, pa.DataType]:
-    return dict(zip(schema.names, schema.types, strict=True))

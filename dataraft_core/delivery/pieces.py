@@ -33,7 +33,7 @@ class Piece(Protocol):
         """Roughly the bytes that it takes in memory."""
 
     def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
-        """The row count and a loader for each part: one part, unless the piece is too large to hold at once.
+        """The row count and a loader for each batch: one batch, unless the piece is too large to hold at once.
 
         With `encoded`, a string column may come as a dictionary array, which is quicker to check.
         """
@@ -45,7 +45,7 @@ def fullness(rows: int, columns: int, size: float) -> float:
 
 
 def size_of(table: pa.Table) -> int:
-    """Roughly the bytes of its values. A dictionary may be shared with far more rows, so only their share counts."""
+    """Roughly the bytes of its values. A dictionary may be shared with far more rows, so it counts in proportion."""
 
     def of_chunk(values: pa.Array) -> int:
         if not pa.types.is_dictionary(values.type):
@@ -118,9 +118,8 @@ def hold(table: pa.Table, scratch: Scratch) -> Piece:
     if scratch.reserve(table.nbytes):
         return MemoryPiece(table)
     folder, name = scratch.new_file(".arrow")
-    with pa.ipc.new_file(
-        folder.uri(name), table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
-    ) as writer:
+    options = pa.ipc.IpcWriteOptions(unify_dictionaries=True)
+    with pa.ipc.new_file(folder.uri(name), table.schema, options=options) as writer:
         writer.write_table(table)
     return SpilledPiece(Blob(name, (folder, name), scratch), table.num_rows, size_of(table), table.column_names)
 
@@ -143,22 +142,19 @@ def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def plain_array(column: pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array that is no dictionary."""
+    values = whole(column)
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
 def as_mask(flags: pa.ChunkedArray | pa.Array, nulls: bool = False) -> Mask:
-    """numpy unpacks bits many times faster than Arrow does."""
+    """Convert Arrow's booleans to numpy's, with `nulls` for each null. numpy unpacks bits faster than Arrow."""
     bits = whole(flags)
-    if not len(bits):
-        return np.zeros(0, bool)
-
-    def unpacked(buffer: pa.Buffer) -> Mask:
-        found = np.unpackbits(
-            np.frombuffer(buffer, np.uint8)[bits.offset // 8 :], count=len(bits) + bits.offset % 8, bitorder="little"
-        )
-        return found[bits.offset % 8 :].view(bool)
-
-    validity, values = bits.buffers()
-    if not bits.null_count:
-        return unpacked(values)
-    return unpacked(values) | ~unpacked(validity) if nulls else unpacked(values) & unpacked(validity)
+    if bits.null_count:
+        bits = bits.fill_null(nulls)
+    packed, skipped = np.frombuffer(bits.buffers()[1] or b"", np.uint8)[bits.offset // 8 :], bits.offset % 8
+    return np.unpackbits(packed, count=skipped + len(bits), bitorder="little")[skipped:].view(bool)
 
 
 def stored_numbers(values: pa.Array) -> NDArray[Any]:
@@ -172,7 +168,7 @@ def as_flags(mask: Mask) -> pa.Array:
 
 
 def joined(loaders: Sequence[Loader]) -> pa.Table:
-    """Several small parts as one. A column stays a dictionary only if it is one in all of them."""
+    """Several small batches as one. A column stays a dictionary only if it is one in all of them."""
     tables = [load() for load in loaders]
     if not tables[0].num_columns:
         return pa.table([pa.nulls(sum(table.num_rows for table in tables))], names=["rows"]).select([])
@@ -183,7 +179,9 @@ def joined(loaders: Sequence[Loader]) -> pa.Table:
 
 def decoded(table: pa.Table) -> pa.Table:
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
-    return table if kinds == table.schema.types else table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
+    if kinds == table.schema.types:
+        return table
+    return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
 def _load_without(load: Loader, dropped: Positions) -> pa.Table:
@@ -193,9 +191,10 @@ def _load_without(load: Loader, dropped: Positions) -> pa.Table:
 def without_rows(table: pa.Table, dropped: Positions) -> pa.Table:
     if not len(dropped):
         return table
+    if not table.num_columns:
+        return table.slice(len(dropped))
     keep = np.ones(table.num_rows, bool)
     keep[dropped] = False
     # Filtering column by column copies whole runs of rows, where `Table.filter` takes one row at a time.
     flags = as_flags(keep)
-    kept = [column.filter(flags) for column in table.columns]
-    return pa.table(kept, schema=table.schema) if kept else table.slice(len(dropped))
+    return pa.table([column.filter(flags) for column in table.columns], schema=table.schema)

@@ -1,4 +1,4 @@
-"""What one piece of text means as a number, a date or a boolean. `text.py` holds the fast paths for whole columns."""
+"""What the text of one cell means as a number, a date or a boolean. `text.py` reads whole columns faster."""
 
 import math
 import re
@@ -68,9 +68,11 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
     number = _number(text, notation, whole=pa.types.is_integer(target))
     if pa.types.is_floating(target):
         return _float(number, target, scientific="e" in text)
-    if pa.types.is_integer(target) and "e" in text:
+    if pa.types.is_decimal(target):
+        return _decimal(number, target)
+    if "e" in text:
         raise ConversionError("in scientific notation, which may have lost digits")
-    return _integer(number, target) if pa.types.is_integer(target) else _decimal(number, target)
+    return _integer(number, target)
 
 
 def is_date_format(date_format: str) -> bool:
@@ -92,14 +94,13 @@ def _number(text: str, notation: Notation, whole: bool) -> Decimal:
     }
     if not readings:
         raise ConversionError("not a number")
-    if len(set(readings.values())) > 1:
-        # A point is a decimal point unless something speaks against it: 4.500 is a price, but 1.000 items are not 1.
-        if "," in text or notation.commas_seen or (whole and readings["."] == int(readings["."])):
-            raise ConversionError(
-                "ambiguous: the mark could separate decimals or thousands. Set decimal='.' or decimal=','"
-            )
-        return readings["."]
-    return next(iter(readings.values()))
+    number, ambiguous = next(iter(readings.values())), len(set(readings.values())) > 1
+    # A point is a decimal point unless something speaks against it: 4.500 is a price, but 1.000 items are not 1.
+    if ambiguous and ("," in text or notation.commas_seen or (whole and number == int(number))):
+        raise ConversionError(
+            "ambiguous: the mark could separate decimals or thousands. Set decimal='.' or decimal=','"
+        )
+    return number
 
 
 def _integer(number: Decimal, target: pa.DataType) -> int:
@@ -142,12 +143,13 @@ def _moment(text: str, date_format: str | None) -> datetime:
     fraction = (match["fraction"] or "").rstrip("0")
     if len(fraction) > 6:
         raise ConversionError("finer than a microsecond")
+    if match["half"]:
+        if not 1 <= hour <= 12:
+            raise ConversionError("not a time of day")
+        hour = hour % 12 + {"am": 0, "pm": 12}[match["half"]]
     try:
-        if match["half"]:
-            hour = range(1, 13).index(hour) + 1
-            hour = hour % 12 + 12 * (match["half"] == "pm")
-        zone = match["zone"] and (UTC if match["zone"].isalpha() else time.fromisoformat("00" + match["zone"]).tzinfo)
-        clock = time(hour, minute, second, int(fraction.ljust(6, "0")), zone or None)
+        zone = time.fromisoformat("00" + re.sub("z|utc|gmt", "Z", match["zone"] or "")).tzinfo
+        clock = time(hour, minute, second, int(fraction.ljust(6, "0")), zone)
     except ValueError:
         raise ConversionError("not a time of day") from None
     return datetime.combine(_day(match["day"], date_format), clock)
@@ -177,10 +179,13 @@ def _day(text: str, date_format: str | None) -> date:
 
 
 def _calendar_day(year: str, month: str, day: str) -> date | None:
-    named = [str(number) for number, name in enumerate(_MONTHS, 1) if len(month) >= 3 and name.startswith(month)]
-    parts = (year, named[0] if named else month, day)
+    for number, name in enumerate(_MONTHS, 1):
+        if len(month) >= 3 and name.startswith(month):
+            month = str(number)
+    if not all(word.isascii() and word.isdigit() for word in (year, month, day)):
+        return None
     try:
-        return date(*map(int, parts)) if all(part.isascii() and part.isdigit() for part in parts) else None
+        return date(int(year), int(month), int(day))
     except (ValueError, OverflowError):
         return None
 
@@ -200,6 +205,8 @@ def _moment_as(moment: datetime, target: pa.DataType) -> date | datetime:
         raise ConversionError("has no time zone, so the instant is unknown")
     if zoned and not datetime.min.replace(tzinfo=UTC) <= moment <= datetime.max.replace(tzinfo=UTC):
         raise ConversionError("outside the years 1 to 9999")
-    if pa.types.is_date(target) and moment.time() != time():
+    if not pa.types.is_date(target):
+        return moment
+    if moment.time() != time():
         raise ConversionError("has a time of day, which a date cannot hold")
-    return moment.date() if pa.types.is_date(target) else moment
+    return moment.date()

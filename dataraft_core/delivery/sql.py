@@ -1,13 +1,12 @@
 """SQL over deliveries, in a DuckDB that can reach no file, network or extension."""
 
-import contextlib
 import functools
 import os
 import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ GATE_MEMORY = "1GB"
 Tables = Mapping[str, Delivery | pa.Table]
 Parameters = Mapping[str, Any] | Sequence[Any] | None
 
+_UNKNOWN_NAME = re.compile(r"(\w+) with name (\S+) does not")
 _starting = threading.Lock()
 _this_thread = threading.local()
 
@@ -34,20 +34,20 @@ def fetch(query: str, tables: Tables, parameters: Parameters = None) -> pa.Table
     """Run one query on the calling thread alone, so that even a floating-point sum always comes out the same."""
     with _session(tables, serial=True) as session:
         _require_select(session, query)
-        return _relation(session, query, parameters).to_arrow_table(PIECE_ROWS)
+        return session.sql(query, params=parameters or None).to_arrow_table(PIECE_ROWS)
 
 
 def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa.Table:
-    """`fetch` over `input`, for a query that runs on part after part. Each thread prepares it only once."""
+    """Run a query over `input`, like `fetch`, for batch after batch. Each thread prepares it only once."""
     sessions = vars(_this_thread).setdefault("sessions", {})
     key = (query, rows.schema, repr(parameters), os.getpid())
     if key not in sessions:
         if len(sessions) >= 8:
             sessions.clear()
-        session, slot = _cursor(serial=True), _Scannable(rows)
+        session, slot = _session({}, serial=True), _Scannable(rows)
         _require_select(session, query)
         session.register("input", slot)
-        sessions[key] = (session, slot, _relation(session, query, parameters))
+        sessions[key] = (session, slot, session.sql(query, params=parameters or None))
     _, slot, relation = sessions[key]
     slot.rows = rows
     try:
@@ -59,16 +59,14 @@ def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa
 def derive(query: str, tables: Tables, parameters: Parameters, scratch: Scratch) -> Delivery:
     """Run a query on all cores, streaming its rows into a new delivery."""
     with _session(tables, serial=False) as session:
-        return Delivery.of(_relation(session, query, parameters).to_arrow_reader(PIECE_ROWS), scratch)
+        return Delivery.of(session.sql(query, params=parameters or None).to_arrow_reader(PIECE_ROWS), scratch)
 
 
 def diagnose(error: BaseException) -> str | None:
     """The name that a query got wrong, if that is why it failed. The rest of DuckDB's text may quote cell values."""
     if isinstance(error, duckdb.BinderException) and (name := re.search(r'Referenced column ("[^"]*")', str(error))):
         return f"there is no column {name[1]}."
-    if isinstance(error, duckdb.CatalogException) and (
-        name := re.search(r"(\w+) with name (\S+) does not", str(error))
-    ):
+    if isinstance(error, duckdb.CatalogException) and (name := _UNKNOWN_NAME.search(str(error))):
         return f"there is no {name[1].lower()} {name[2]}."
     return None
 
@@ -83,7 +81,9 @@ class _Scannable:
         return self.rows.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return (self.rows.reader() if isinstance(self.rows, Delivery) else self.rows).__arrow_c_stream__()
+        if isinstance(self.rows, Delivery):
+            return self.rows.reader().__arrow_c_stream__()
+        return self.rows.__arrow_c_stream__()
 
 
 def _require_select(session: duckdb.DuckDBPyConnection, query: str) -> None:
@@ -92,21 +92,12 @@ def _require_select(session: duckdb.DuckDBPyConnection, query: str) -> None:
         raise DefinitionError("Only a single SELECT can run here.")
 
 
-def _cursor(serial: bool) -> duckdb.DuckDBPyConnection:
+def _session(tables: Tables, serial: bool) -> duckdb.DuckDBPyConnection:
     with _starting:
-        return _database(serial, os.getpid()).cursor()
-
-
-def _relation(session: duckdb.DuckDBPyConnection, query: str, parameters: Parameters) -> duckdb.DuckDBPyRelation:
-    return session.sql(query, params=parameters or None)
-
-
-@contextlib.contextmanager
-def _session(tables: Tables, serial: bool) -> Iterator[duckdb.DuckDBPyConnection]:
-    with _cursor(serial) as session:
-        for name, rows in tables.items():
-            session.register(name, _Scannable(rows))
-        yield session
+        session = _database(serial, os.getpid()).cursor()
+    for name, rows in tables.items():
+        session.register(name, _Scannable(rows))
+    return session
 
 
 @functools.cache
@@ -117,6 +108,8 @@ def _database(serial: bool, pid: int) -> duckdb.DuckDBPyConnection:
         "python_enable_replacements": False,
         "temp_directory": str(Path(tempfile.gettempdir(), f"dataraft-sql-{uuid.uuid4().hex}")),
     }
-    database = duckdb.connect(config=config | ({"threads": 1, "memory_limit": GATE_MEMORY} if serial else {}))
+    if serial:
+        config |= {"threads": 1, "memory_limit": GATE_MEMORY}
+    database = duckdb.connect(config=config)
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
     return database

@@ -1,6 +1,8 @@
 """Reading whole columns of text. Arrow's casts are fast but not exact, so they only get text that they read rightly."""
 
+from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,10 @@ from numpy.typing import NDArray
 
 from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.pieces import Mask, as_mask
-from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
+from dataraft_core.delivery.spelling import Notation, read_value
+
+Converted = tuple[pa.Array, Mask | None]
+"""The values, with nulls in place of invalid cells, and where those are, if there are any."""
 
 _DAY = r"[1-9]\d{3}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
@@ -28,7 +33,7 @@ _INFERRED = {
 }
 
 
-def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> tuple[pa.Array, Mask | None]:
+def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> Converted:
     """The values of a string array, with nulls where the text does not fit, and where that is."""
     if not _arrow_agrees(target, notation):
         return _one_by_one(text, target, notation)
@@ -43,28 +48,40 @@ def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> tuple[
     except pa.ArrowInvalid:
         return _one_by_one(text, target, notation)
     odd = ~as_mask(plain, nulls=True)
-    if not odd.any():
-        return values, None
-    others, odd_misfits = _one_by_one(text.filter(odd), target, notation)
+    others, odd_invalid = _one_by_one(text.filter(odd), target, notation)
     values = pc.replace_with_mask(values, odd, others)
-    if odd_misfits is None:
+    if odd_invalid is None:
         return values, None
-    odd[odd] = odd_misfits
+    odd[odd] = odd_invalid
     return values, odd
+
+
+def read_each(values: pa.Array, read: Callable[[Any], Any], target: pa.DataType) -> Converted:
+    """Convert value by value. One for which `read` raises `ValueError` is invalid."""
+    converted, invalid = [None] * len(values), np.zeros(len(values), bool)
+    for index, value in enumerate(values.to_pylist()):
+        try:
+            if value is not None:
+                converted[index] = read(value)
+        except (ValueError, RecursionError):
+            invalid[index] = True
+    return pa.array(converted, target), invalid if invalid.any() else None
 
 
 def surviving_types(text: pa.Array, notation: Notation) -> list[str]:
     """The types, best first, that hold every value without losing anything of it, such as a leading zero."""
 
     def survives(name: str, text: pa.Array) -> bool:
-        written = pc.replace_substring(text, ",", ".") if name == "float64" and commas else text
-        form = r".*\d.*" if notation.date_format and pa.types.is_temporal(SCALARS[name]) else _INFERRED[name]
+        written, form = text, _INFERRED[name]
+        if name == "float64" and (notation.decimal == "," or notation.commas_seen):
+            written = pc.replace_substring(text, ",", ".")
+        if notation.date_format and pa.types.is_temporal(SCALARS[name]):
+            form = r".*\d.*"
         if not pc.all(matches(written, form), min_count=0).as_py():
             return False
-        values, misfits = read_text(text, SCALARS[name], notation)
-        return misfits is None and (name != "float64" or _same_digits(written, values))
+        values, invalid = read_text(text, SCALARS[name], notation)
+        return invalid is None and (name != "float64" or _same_digits(written, values))
 
-    commas = notation.decimal == "," or notation.commas_seen
     return [name for name in _INFERRED if survives(name, text[:16]) and survives(name, text)]
 
 
@@ -102,14 +119,15 @@ def _cast_if_exact(text: pa.Array, target: pa.DataType) -> pa.Array | None:
         return None
     if pa.types.is_integer(target) or values.null_count == len(values):
         return values
-    lengths = pc.min_max(pc.binary_length(text))
-    shortest, longest = lengths["min"].as_py(), lengths["max"].as_py()
+    shortest, longest = (length.as_py() for length in pc.min_max(pc.binary_length(text)).values())
     if pa.types.is_floating(target):
-        return values if longest <= 15 or (longest <= 50 and pc.max(pc.abs(values)).as_py() < 1 << 53) else None
-    # Arrow also takes an hour without minutes, and the year 0.
-    has_minutes = pa.types.is_date(target) or shortest >= (20 if target.tz else 16)
-    first, last = (pc.year(bound).as_py() for bound in pc.min_max(values).values())
-    return values if has_minutes and first >= 1000 and last <= 9999 else None
+        exact = longest <= 15 or (longest <= 50 and pc.max(pc.abs(values)).as_py() < 1 << 53)
+    else:
+        # Arrow also takes an hour without minutes, and the year 0.
+        has_minutes = pa.types.is_date(target) or shortest >= (20 if target.tz else 16)
+        first, last = (pc.year(bound).as_py() for bound in pc.min_max(values).values())
+        exact = has_minutes and first >= 1000 and last <= 9999
+    return values if exact else None
 
 
 def _plain_form(target: pa.DataType) -> str:
@@ -117,25 +135,24 @@ def _plain_form(target: pa.DataType) -> str:
         return rf"-?\d{{1,{len(str(1 << target.bit_width - 1)) - 1}}}"
     if pa.types.is_decimal(target):
         digits = target.precision - target.scale
-        return (rf"-?\d{{1,{digits}}}" if digits else "-?0") + (rf"(\.\d{{1,{target.scale}}})?" if target.scale else "")
+        form = rf"-?\d{{1,{digits}}}" if digits else "-?0"
+        if target.scale:
+            form += rf"(\.\d{{1,{target.scale}}})?"
+        return form
     return _PLAIN[target]
 
 
-def _one_by_one(text: pa.Array, target: pa.DataType, notation: Notation) -> tuple[pa.Array, Mask | None]:
+def _one_by_one(text: pa.Array, target: pa.DataType, notation: Notation) -> Converted:
+    """Read each distinct value once, in Python."""
     encoded = text.dictionary_encode()
-    values, misfits = [], np.zeros(len(encoded.dictionary), bool)
-    for index, spelled in enumerate(encoded.dictionary.to_pylist()):
-        try:
-            values.append(read_value(spelled, target, notation))
-        except ConversionError:
-            values.append(None)
-            misfits[index] = True
-    converted = pa.array(values, target).take(encoded.indices)
-    return converted, as_mask(pa.array(misfits).take(encoded.indices)) if misfits.any() else None
+    values, invalid = read_each(encoded.dictionary, lambda spelled: read_value(spelled, target, notation), target)
+    if invalid is not None:
+        invalid = as_mask(pa.array(invalid).take(encoded.indices))
+    return values.take(encoded.indices), invalid
 
 
 def _same_digits(text: pa.Array, values: pa.Array) -> bool:
-    """A double keeps 15 digits. Longer text survives only if it is how that double prints."""
+    """Whether no digit was lost. A double keeps 15, so longer text survives only if it is how that double prints."""
     long = as_mask(pc.greater(pc.binary_length(text), 15))
     pairs = zip(text.filter(long).to_pylist(), values.filter(long).to_pylist(), strict=True)
     return all(Decimal(spelled) == Decimal(repr(value)) for spelled, value in pairs)

@@ -29,7 +29,7 @@ class LocalEngine:
     name = "local"
 
     def take_in(self, data: Any, scratch: Scratch) -> Delivery:
-        """What a source returned, as a delivery."""
+        """Turn what a source returned into a delivery."""
         if hasattr(type(data), "mapInArrow"):
             raise DefinitionError("A Spark DataFrame needs ExecutionConfig(engine='spark'). It is never collected.")
         return Delivery.of(data, scratch)
@@ -46,10 +46,10 @@ class LocalEngine:
             # A rule that names no column of the table is an error even then.
             return replace(inspection, tests={})(0, delivery.schema.empty_table()), ()
         if writing and (inspection.sieve.checks or not delivery.files):
-            shares = encoding.split_into_files(delivery)
+            files = encoding.split_into_files(delivery)
             # One huge piece is quicker to check on all cores, and to write afterwards.
-            if len(shares) > 1 or delivery.fullness <= FULLEST:
-                return _inspect_and_write(delivery, shares, inspection, scratch)
+            if len(files) > 1 or delivery.fullness <= FULLEST:
+                return _inspect_and_write(delivery, files, inspection, scratch)
         return combine(self.map(delivery, inspection, delivery.schema.names, encoded=True)), ()
 
     def duplicates(self, columns: Sequence[str], rows: int, scratch: Scratch) -> DuplicateFinder:
@@ -63,28 +63,29 @@ class LocalEngine:
 
 
 def _inspect_and_write(
-    delivery: Delivery, shares: Sequence[Delivery], inspection: Inspection, scratch: Scratch
+    delivery: Delivery, files: Sequence[Delivery], inspection: Inspection, scratch: Scratch
 ) -> tuple[Tally, tuple[Blob, ...]]:
-    """Write each part while it is at hand, so that it is decoded only once."""
-    fit = bool(delivery.files)
+    """Check and write the rows of each of `files`. A batch is written while it is at hand, so it is decoded once."""
 
     def work(placed: tuple[int, Delivery]) -> tuple[Tally, Blob | None]:
-        (start, share), tally = placed, Tally()
+        (start, file), tally = placed, Tally()
 
         def remaining() -> Iterator[pa.Table]:
-            for offset, _, load in share.loaders(None, True):
+            for offset, _, load in file.loaders(None, True):
                 found, table = inspection.sift(start + offset, load())
                 tally.add(found)
                 yield table
 
         tables = remaining()
         first = next(tables)
-        if fit and not tally.set_aside:
-            # Most likely no row will be set aside, and the files can be published as they came.
+        if delivery.files and not tally.set_aside:
+            # Most likely no row will be set aside, and the source's files can be published as they came.
             deque(tables, maxlen=0)
             return tally, None
-        return tally, encoding.write_blob(share, scratch, itertools.chain([first], tables))
+        return tally, encoding.write_blob(file, scratch, itertools.chain([first], tables))
 
-    starts = itertools.accumulate((share.rows for share in shares), initial=0)
-    tallies, blobs = zip(*in_parallel(work, zip(starts, shares, strict=False)), strict=True)
-    return combine(tallies), blobs if all(blobs) else ()
+    starts = itertools.accumulate((file.rows for file in files), initial=0)
+    tallies, blobs = zip(*in_parallel(work, zip(starts, files, strict=False)), strict=True)
+    if not all(blobs):
+        return combine(tallies), ()
+    return combine(tallies), blobs

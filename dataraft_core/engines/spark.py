@@ -1,4 +1,4 @@
-"""The Spark engine. Executors run the same per-part code and write the files; Spark shuffles keys and references.
+"""The Spark engine. Executors run the same per-batch code and write the files; Spark shuffles keys and references.
 
 Rows never pass through Spark's own types. A key travels as bytes that are equal exactly when the values are.
 """
@@ -44,7 +44,9 @@ class SparkEngine(LocalEngine):
         if hasattr(type(data), "mapInArrow"):
             written = data.mapInArrow(functools.partial(_write_partition, scratch), "blob binary").collect()
             blobs = tuple(_owned(pickle.loads(row.blob), scratch) for row in written)
-            delivery = parquet.read_parquet(blobs) if blobs else Delivery.of(data.limit(0).toArrow())
+            if not blobs:
+                return Delivery.of(data.limit(0).toArrow())
+            delivery = parquet.read_parquet(blobs)
             return replace(delivery, origin=replace(delivery.origin, blobs=blobs))
         delivery = Delivery.of(data, scratch)
         blobs = delivery.origin.blobs
@@ -55,7 +57,7 @@ class SparkEngine(LocalEngine):
         self, delivery: Delivery, work: Callable[[int, pa.Table], R], columns: Sequence[str], encoded: bool = False
     ) -> Iterator[R]:
         def on_piece(placed: tuple[int, Piece]) -> list[R]:
-            return list(itertools.starmap(work, _parts(placed, columns, encoded)))
+            return list(itertools.starmap(work, _batches(placed, columns, encoded)))
 
         return itertools.chain.from_iterable(self._each(list(delivery.placed()), on_piece))
 
@@ -66,11 +68,7 @@ class SparkEngine(LocalEngine):
         return super().inspect(delivery, inspection, scratch, writing=False)
 
     def duplicates(self, columns: Sequence[str], rows: int, scratch: Scratch) -> DuplicateFinder:
-        def find(delivery: Delivery) -> Positions:
-            keys = self._keys(delivery, columns, lambda table: table)
-            return _positions(keys.selectExpr("position", "count(*) OVER (PARTITION BY key) AS n").where("n > 1"))
-
-        return _Shuffled(find)
+        return _Shuffled(lambda delivery: self._keys(delivery, columns, lambda table: table))
 
     def reference(self, delivery: Delivery, columns: Sequence[str], target: Delivery, on: Sequence[str]) -> RowTest:
         wanted, origin = delivery.select(columns).schema, replace(target.origin, blobs=(), locate=None)
@@ -85,18 +83,14 @@ class SparkEngine(LocalEngine):
     def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
         if delivery.files:
             return delivery
-        written = self._each(
-            encoding.split_into_files(delivery), lambda share: _hashed(encoding.write_blob(share, scratch))
-        )
+        written = self._each(encoding.split_into_files(delivery), functools.partial(_write_hashed, scratch))
         return replace(delivery, files=tuple(_owned(blob, scratch) for blob in written))
 
     def _each(self, items: Sequence[Any], work: Callable[[Any], R]) -> list[R]:
+        if not items:
+            return []
         context = self._spark.sparkContext
-        return (
-            context.parallelize(items, min(len(items), 4 * context.defaultParallelism)).map(work).collect()
-            if items
-            else []
-        )
+        return context.parallelize(items, min(len(items), 4 * context.defaultParallelism)).map(work).collect()
 
     def _keys(self, delivery: Delivery, columns: Sequence[str], prepare: Callable[[pa.Table], pa.Table]) -> Any:
         """A DataFrame of the position and the key of each row that has no null in it."""
@@ -105,7 +99,7 @@ class SparkEngine(LocalEngine):
 
         def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for number in (number for batch in batches for number in batch["id"].to_pylist()):
-                for start, table in _parts(pieces.value[number], columns, False):
+                for start, table in _batches(pieces.value[number], columns, False):
                     yield from _key_bytes(start, prepare(table)).to_batches()
 
         count = len(delivery.pieces)
@@ -115,17 +109,20 @@ class SparkEngine(LocalEngine):
 
 @dataclass(frozen=True)
 class _Shuffled:
-    find: Callable[[Delivery], Positions]
+    """Finds duplicates by shuffling the DataFrame that `keys` makes of a delivery."""
+
+    keys: Callable[[Delivery], Any]
 
     @staticmethod
     def observe(table: pa.Table) -> None:
         return None
 
     def finish(self, notes: Sequence[Any], observed: Delivery, /) -> Positions:
-        return self.find(observed)
+        counted = self.keys(observed).selectExpr("position", "count(*) OVER (PARTITION BY key) AS n")
+        return _positions(counted.where("n > 1"))
 
 
-def _parts(placed: tuple[int, Piece], columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, pa.Table]]:
+def _batches(placed: tuple[int, Piece], columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, pa.Table]]:
     start, piece = placed
     for rows, load in piece.loaders(columns, encoded):
         if rows:
@@ -136,9 +133,8 @@ def _parts(placed: tuple[int, Piece], columns: Sequence[str], encoded: bool) -> 
 def _key_bytes(start: int, keys: pa.Table) -> pa.Table:
     ordered = ", ".join(f"{quote(name)}, 'ASC NULLS LAST'" for name in keys.column_names)
     rows = numbered(without_nan(keys), start).drop_null()
-    return fetch(
-        f'SELECT "{POSITION}" AS position, create_sort_key({ordered}) AS key FROM input', {"input": rows}
-    ).cast(_KEYS)
+    query = f'SELECT "{POSITION}" AS position, create_sort_key({ordered}) AS key FROM input'
+    return fetch(query, {"input": rows}).cast(_KEYS)
 
 
 def _positions(rows: Any) -> Positions:
@@ -146,18 +142,17 @@ def _positions(rows: Any) -> Positions:
 
 
 def _among(positions: Positions, start: int, table: pa.Table) -> Mask:
-    failing = np.zeros(table.num_rows, bool)
-    failing[within(positions, start, table.num_rows)] = True
-    return failing
+    return np.isin(np.arange(table.num_rows), within(positions, start, table.num_rows))
 
 
 def _write_partition(scratch: Scratch, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     if (first := next(batches, None)) is not None:
-        blob = encoding.write_blob(Delivery.of(itertools.chain([first], batches), scratch), scratch)
-        yield pa.record_batch({"blob": [pickle.dumps(_hashed(blob))]})
+        blob = _write_hashed(scratch, Delivery.of(itertools.chain([first], batches), scratch))
+        yield pa.record_batch({"blob": [pickle.dumps(blob)]})
 
 
-def _hashed(blob: Blob) -> Blob:
+def _write_hashed(scratch: Scratch, delivery: Delivery) -> Blob:
+    blob = encoding.write_blob(delivery, scratch)
     return blob.hashed_elsewhere(blob.sha256)
 
 

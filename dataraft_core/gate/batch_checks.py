@@ -1,4 +1,4 @@
-"""The work done on each part of a delivery. The local and the Spark engine both run exactly this."""
+"""The work done on each batch of a delivery. The local and the Spark engine both run exactly this."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -23,22 +23,22 @@ from dataraft_core.delivery.pieces import (
 )
 from dataraft_core.delivery.text import text_bytes
 from dataraft_core.gate.expressions import row_failures
-from dataraft_core.gate.rows import RowSet, positions_of, row_set
+from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 from dataraft_core.storage.scratch import Scratch
 
 RowTest = Callable[[int, pa.Table], Mask | None]
-"""Given a part's first position and its rows: the rows that fail, or None if none does."""
+"""Given a batch's first position and its rows: the rows that fail, or None if none does."""
 
 
 @dataclass
 class Tally:
-    """What was found in one part, or in all of them together."""
+    """What was found in one batch, or in all of them together."""
 
     failures: dict[str, RowSet] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     notes: dict[str, list[Any]] = field(default_factory=dict)
     set_aside: list[pa.Table | None] = field(default_factory=list)
-    """Each part's quarantined rows, or None if there was no room for them."""
+    """Each batch's quarantined rows, or None if there was no room for them."""
 
     def add(self, other: "Tally") -> None:
         for name, rows in other.failures.items():
@@ -49,14 +49,14 @@ class Tally:
         self.set_aside += other.set_aside
 
     def mark(self, name: str, start: int, failing: Mask | None, dropped: Positions = NO_POSITIONS) -> None:
-        """`failing` covers a part's rows, except those at the positions `dropped`."""
+        """Record the failing rows of a batch. `failing` leaves out the rows at the positions `dropped`."""
         if failing is not None and failing.any():
             self.failures[name] = row_set(before_dropping(np.flatnonzero(failing), dropped) + start)
 
 
 @dataclass(frozen=True)
 class Sieve:
-    """Tells which rows of a part are set aside."""
+    """Tells which rows of a batch are set aside."""
 
     checks: Mapping[str, RowSet]
     """The quarantine checks that are judged row by row, each with the rows that it cannot judge."""
@@ -66,14 +66,18 @@ class Sieve:
     """Memory for holding the rows that are set aside."""
 
     def caught(self, tally: Tally, start: int, rows: int) -> Positions:
-        found = [tally.failures[name] - spared for name, spared in self.checks.items() if name in tally.failures]
-        earlier = within(self.earlier, start, rows)
-        return np.union1d(earlier, positions_of(RowSet.union(RowSet(), *found)) - start) if found else earlier
+        """Return the positions, counted from the batch's start, of its rows that are set aside."""
+        judged = {name: tally.failures[name] - spared for name, spared in self.checks.items() if name in tally.failures}
+        return np.union1d(within(self.earlier, start, rows), positions_of(rows_of(judged, self.checks)) - start)
+
+    def held(self, aside: pa.Table) -> pa.Table | None:
+        """Return the rows that were set aside, if there is room to hold them."""
+        return aside if self.room and self.room.spare(aside.nbytes) else None
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """Row tests, SQL row rules, and observers whose notes are combined once all parts are seen.
+    """Row tests, SQL row rules, and observers whose notes are combined once all batches are seen.
 
     Tests and quarantine rules get every row. The other rules, which might raise on a row that is set aside, and the
     observers get those that remain.
@@ -91,17 +95,17 @@ class Inspection:
         return self.sift(start, table)[0]
 
     def sift(self, start: int, table: pa.Table) -> tuple[Tally, pa.Table]:
-        """What was found, and the rows that remain."""
+        """Check a batch. Return what was found, and the rows that remain."""
         table = table.combine_chunks()
-        for column in table.columns if self.untrusted else ():
-            _validate(whole(column))
+        if self.untrusted:
+            _validate(table)
         tally, seen = Tally(), without_nan(table)
         for name, test in self.tests.items():
             tally.mark(name, start, test(start, seen))
         self._apply_rules(True, seen, tally, start, NO_POSITIONS)
-        if len(caught := self.sieve.caught(tally, start, table.num_rows)):
-            aside, room = decoded(table.take(caught)), self.sieve.room
-            tally.set_aside.append(aside if room and room.spare(aside.nbytes) else None)
+        caught = self.sieve.caught(tally, start, table.num_rows)
+        if len(caught):
+            tally.set_aside.append(self.sieve.held(decoded(table.take(caught))))
             table = without_rows(table, caught)
             seen = without_nan(table)
         self._apply_rules(False, seen, tally, start, caught)
@@ -118,22 +122,25 @@ class Inspection:
 
 
 def without_nan(table: pa.Table) -> pa.Table:
-    """NaN counts as null in every check."""
+    """Replace NaN by null, which is what it counts as in every check."""
     for index, arrow in enumerate(table.schema.types):
         if pa.types.is_floating(arrow) and any(map(_may_hold_nan, table.column(index).chunks)):
             table = table.set_column(index, table.field(index).name, nan_as_null(table.column(index)))
     return table
 
 
-def _validate(values: pa.Array) -> None:
-    values = values.dictionary if pa.types.is_dictionary(values.type) else values
-    is_ascii = values.type == pa.string() and text_bytes(values).max(initial=0) < 128
-    if not is_ascii and not pa.types.is_primitive(values.type):
-        values.validate(full=True)
+def _validate(table: pa.Table) -> None:
+    """Raise if a string or a decimal is malformed."""
+    for values in map(whole, table.columns):
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary
+        is_ascii = values.type == pa.string() and text_bytes(values).max(initial=0) < 128
+        if not is_ascii and not pa.types.is_primitive(values.type):
+            values.validate(full=True)
 
 
 def _may_hold_nan(values: pa.Array) -> bool:
-    """numpy's minimum is NaN if any value is, and is the quickest way to tell."""
+    """Whether the buffer holds a NaN. numpy's minimum is NaN if any value is, and is the quickest way to tell."""
     return bool(np.isnan(stored_numbers(values).min(initial=0)))
 
 

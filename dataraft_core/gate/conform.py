@@ -1,12 +1,12 @@
 """The `type` checks: giving each column its declared type, exactly."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
 from dataraft_core.definition.types import SCALARS, arrow_type, is_number, storable
-from dataraft_core.delivery.convert import ConvertedPiece, conversion_problem, convert, lossless
+from dataraft_core.delivery.convert import ConvertedPiece, conversion_problems, convert, lossless
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Piece, hold, whole
 from dataraft_core.delivery.spelling import Notation
@@ -16,31 +16,12 @@ from dataraft_core.gate.engine import Engine
 from dataraft_core.storage.scratch import Scratch
 
 
-@dataclass(frozen=True)
-class _Conversion:
-    """Converts one part, noting misfits and a few of their reasons. With `keep`, the converted part is held."""
-
-    targets: Mapping[str, pa.DataType]
-    notation: Notation
-    keep: Scratch | None
-
-    def __call__(self, start: int, table: pa.Table) -> tuple[Tally, Piece | None]:
-        tally, columns = Tally(), dict(zip(table.column_names, table.columns, strict=True))
-        for name, target in self.targets.items():
-            original = columns[name]
-            columns[name], misfits = convert(original, target, self.notation)
-            tally.mark(f"type:{name}", start, misfits)
-            if misfits is not None:
-                samples = original.filter(misfits)[:8].to_pylist() if storable(original.type) == pa.string() else [None]
-                tally.notes[f"type:{name}"] = [conversion_problem(sample, target, self.notation) for sample in samples]
-        return tally, hold(pa.table(columns), self.keep) if self.keep else None
-
-
 def target_schema(delivery: Delivery, declared: Mapping[str, pa.DataType]) -> pa.Schema:
     """The declared columns in their order, then the others, with the types that they will be published as."""
     others = {field.name: storable(field.type) for field in delivery.schema if field.name not in declared}
-    if notation := delivery.origin.notation:
-        others |= _inferred(delivery, [name for name, arrow in others.items() if arrow == pa.string()], notation)
+    text = [name for name, arrow in others.items() if arrow == pa.string()]
+    if text and delivery.origin.notation:
+        others |= _inferred(delivery, text, delivery.origin.notation)
     return pa.schema({**declared, **others})
 
 
@@ -52,15 +33,30 @@ def conform(delivery: Delivery, schema: pa.Schema, engine: Engine, scratch: Scra
         return Delivery(schema, delivery.pieces, files=delivery.files), Tally()
 
     targets = {name: wanted[name] for name, arrow in stored.items() if not lossless(arrow, wanted[name])}
-    notation = delivery.origin.notation
-    # Reading text is slow enough to do only once. Other conversions are repeated rather than held in memory.
-    conversion = _Conversion(targets, notation or Notation(), scratch if notation else None)
-    found = list(engine.map(delivery, conversion, list(stored if notation else targets))) if targets else []
-    pieces, source = delivery.pieces, delivery.schema
-    if notation and targets:
+    pieces, source, found = delivery.pieces, delivery.schema, []
+    if targets and (notation := delivery.origin.notation):
+        # Reading text is slow enough to do only once. Other conversions are repeated rather than held in memory.
+        found = list(engine.map(delivery, partial(_convert_batch, targets, notation, scratch), list(stored)))
         pieces, source = tuple(piece for _, piece in found if piece), pa.schema(stored | targets)
+    elif targets:
+        found = list(engine.map(delivery, partial(_convert_batch, targets, Notation(), None), list(targets)))
     typed = Delivery(schema, tuple(ConvertedPiece(piece, source, schema) for piece in pieces))
     return typed, combine(tally for tally, _ in found)
+
+
+def _convert_batch(
+    targets: Mapping[str, pa.DataType], notation: Notation, room: Scratch | None, start: int, table: pa.Table
+) -> tuple[Tally, Piece | None]:
+    """Convert one batch, noting its invalid cells and a few of their reasons. With `room`, hold the result there."""
+    tally, columns = Tally(), dict(zip(table.column_names, table.columns, strict=True))
+    for name, target in targets.items():
+        columns[name], invalid = convert(table[name], target, notation)
+        if invalid is not None:
+            tally.mark(f"type:{name}", start, invalid)
+            tally.notes[f"type:{name}"] = conversion_problems(table[name], invalid, target, notation)
+    if room:
+        return tally, hold(pa.table(columns), room)
+    return tally, None
 
 
 def with_types(read: Delivery, typed: Delivery, types: Mapping[str, str]) -> pa.Schema:
@@ -76,7 +72,7 @@ def with_types(read: Delivery, typed: Delivery, types: Mapping[str, str]) -> pa.
 
 
 def _keeps_values(rows: Delivery, name: str, wanted: pa.DataType) -> bool:
-    """An empty column fits any type, and numbers fit another type of number if all are exact."""
+    """Whether a column fits a type: an empty one fits any, and numbers fit another type of number if all are exact."""
 
     def fits(_: int, table: pa.Table) -> bool:
         if table[name].null_count == table.num_rows:
@@ -87,15 +83,14 @@ def _keeps_values(rows: Delivery, name: str, wanted: pa.DataType) -> bool:
 
 
 def _inferred(delivery: Delivery, names: Sequence[str], notation: Notation) -> dict[str, pa.DataType]:
-    """A column of text gets a type only if it has a value and every value survives that type."""
+    """Infer the types of columns of text. One gets a type only if it has a value, and all its values survive it."""
 
     def candidates(_: int, table: pa.Table) -> dict[str, list[str]]:
         filled = (name for name in names if table[name].null_count < table.num_rows)
         return {name: surviving_types(whole(table[name]), notation) for name in filled}
 
     survivors: dict[str, list[str]] = {}
-    for found in delivery.map(candidates, names) if names else ():
-        survivors |= {
-            name: [kind for kind in kinds if kind in survivors.get(name, kinds)] for name, kinds in found.items()
-        }
+    for found in delivery.map(candidates, names):
+        for name, kinds in found.items():
+            survivors[name] = [kind for kind in kinds if kind in survivors.get(name, kinds)]
     return {name: SCALARS[kinds[0]] for name, kinds in survivors.items() if kinds}

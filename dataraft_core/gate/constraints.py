@@ -25,30 +25,34 @@ class ValueTest:
     nulls_fail: bool = False
 
     def __call__(self, start: int, table: pa.Table) -> Mask | None:
-        values = whole(table.column(self.column))
-        encoded = pa.types.is_dictionary(values.type)
-        distinct = values.dictionary if encoded else values
+        values = distinct = whole(table.column(self.column))
+        if pa.types.is_dictionary(values.type):
+            distinct = values.dictionary
         passing = self.acceptable(distinct)
         if passing is None or not passing.false_count:
-            return _nulls(values) if self.nulls_fail else None
+            if self.nulls_fail and values.null_count:
+                return as_mask(values.is_null())
+            return None
         failing = ~as_mask(passing, nulls=True)
-        if encoded:
+        if distinct is not values:
             failing = failing.take(stored_numbers(values.indices), mode="clip")
-        if (nulls := _nulls(values)) is None:
-            return failing
-        return failing | nulls if self.nulls_fail else failing & ~nulls
+        if values.null_count:
+            failing[as_mask(values.is_null())] = self.nulls_fail
+        return failing
 
 
 def column_tests(name: str, column: Column) -> Iterator[tuple[str, RowTest]]:
-    def typed(declared: Any) -> pa.Scalar:
-        return pa.scalar(column.value(declared), column.arrow_type)
+    """Yield the name and the test of each of a column's constraints."""
+
+    def compared(bound: Any, comparison: Callable[[pa.Scalar, pa.Array], pa.Array]) -> RowTest:
+        return ValueTest(name, functools.partial(comparison, pa.scalar(column.value(bound), column.arrow_type)))
 
     if column.required:
         yield f"not_null:{name}", ValueTest(name, _anything, nulls_fail=True)
     if column.min is not None:
-        yield f"min:{name}", ValueTest(name, functools.partial(_at_least, typed(column.min)))
+        yield f"min:{name}", compared(column.min, pc.less_equal)
     if column.max is not None:
-        yield f"max:{name}", ValueTest(name, functools.partial(_at_most, typed(column.max)))
+        yield f"max:{name}", compared(column.max, pc.greater_equal)
     if column.allowed is not None:
         allowed = pa.array([column.value(item) for item in column.allowed], column.arrow_type)
         yield f"allowed:{name}", ValueTest(name, functools.partial(among, allowed))
@@ -59,9 +63,10 @@ def column_tests(name: str, column: Column) -> Iterator[tuple[str, RowTest]]:
 
 
 def partition_test(column: str, business_date: date | None) -> RowTest:
-    """Every row carries the business date or, if there is none, a value that can name a partition."""
-    acceptable = functools.partial(pc.equal, pa.scalar(business_date)) if business_date else _not_empty
-    return ValueTest(column, acceptable, nulls_fail=True)
+    """Test that every row carries the business date or, if there is none, a value that can name a partition."""
+    if business_date:
+        return ValueTest(column, functools.partial(pc.equal, pa.scalar(business_date)), nulls_fail=True)
+    return ValueTest(column, _not_empty, nulls_fail=True)
 
 
 def among(allowed: pa.Array, values: pa.Array) -> pa.Array:
@@ -79,26 +84,14 @@ def _not_empty(values: pa.Array) -> pa.Array | None:
     return pc.not_equal(values, "") if values.type == pa.string() else None
 
 
-def _at_least(bound: pa.Scalar, values: pa.Array) -> pa.Array:
-    return pc.greater_equal(values, bound)
-
-
-def _at_most(bound: pa.Scalar, values: pa.Array) -> pa.Array:
-    return pc.less_equal(values, bound)
-
-
 def _length(least: int | None, most: int | None, values: pa.Array) -> pa.Array:
-    measure = (
-        pc.list_value_length
-        if is_list(values.type)
-        else pc.utf8_length
-        if values.type == pa.string()
-        else pc.binary_length
-    )
-    lengths = measure(values)
+    if is_list(values.type):
+        lengths = pc.list_value_length(values)
+    elif values.type == pa.string():
+        lengths = pc.utf8_length(values)
+    else:
+        lengths = pc.binary_length(values)
     long_enough = pc.greater_equal(lengths, least or 0)
-    return long_enough if most is None else pc.and_(long_enough, pc.less_equal(lengths, most))
-
-
-def _nulls(values: pa.Array) -> Mask | None:
-    return as_mask(values.is_null()) if values.null_count else None
+    if most is None:
+        return long_enough
+    return pc.and_(long_enough, pc.less_equal(lengths, most))

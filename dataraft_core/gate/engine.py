@@ -22,9 +22,7 @@ class DuplicateFinder(Protocol):
 
 
 class Engine(Protocol):
-    def map(
-        self, delivery: Delivery, work: Callable[[int, pa.Table], R], columns: Sequence[str], encoded: bool = False
-    ) -> Iterator[R]:
+    def map(self, delivery: Delivery, work: Callable[[int, pa.Table], R], columns: Sequence[str]) -> Iterator[R]:
         """Call `work(position of the first row, rows)` for each batch. The results come in order."""
 
     def inspect(

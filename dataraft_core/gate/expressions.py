@@ -1,13 +1,11 @@
-"""SQL rules that need one row at a time, evaluated together on each part."""
+"""SQL rules that need one row at a time, evaluated together on each batch."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import Sql, condition
@@ -28,25 +26,22 @@ def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date
         verdicts = fetch_again(f"SELECT {selected} FROM input", rows, parameters(parsed, business_date))
         if verdicts.num_rows != table.num_rows:
             raise DataRaftError("it does not give one verdict for each row.")
-        return {
-            name: failing(verdict, rule) for (name, rule), verdict in zip(rules.items(), verdicts.columns, strict=True)
-        }
+        return {name: failing(verdicts.column(number), rule) for number, (name, rule) in enumerate(rules.items())}
     except (duckdb.Error, DataRaftError, ValueError) as error:
         if len(rules) == 1:
             return dict.fromkeys(rules, error)
+    # Each is run alone, to find out which one raised.
     return {name: row_failures({name: rule}, table, business_date)[name] for name, rule in rules.items()}
 
 
 def failing(verdicts: pa.ChunkedArray | pa.Array, rule: Rule) -> Mask:
     if not pa.types.is_boolean(verdicts.type) and verdicts.null_count < max(len(verdicts), 1):
         raise DataRaftError(f"it gives {verdicts.type}, not true or false.")
-    if pa.types.is_boolean(verdicts.type) and pc.all(verdicts, skip_nulls=rule.nulls == "pass").as_py():
-        return np.zeros(len(verdicts), bool)
     return ~as_mask(verdicts.cast(pa.bool_()), nulls=rule.nulls == "pass")
 
 
 def enclosed(sql: Sql) -> str:
-    """The line break ends a trailing comment."""
+    """Put an expression in parentheses. The line break ends a trailing comment."""
     return f"({sql.text.rstrip().removesuffix(';')}\n)"
 
 

@@ -1,6 +1,6 @@
-"""The gate: shape, then types, then quarantine and every other check on the rows that remain."""
+"""The gate: the schema, then types, then quarantine and every other check on the rows that remain."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -65,60 +65,59 @@ class _Gate:
             self.checks["schema"] = ambiguous
             nothing = Delivery(pa.schema([]), ())
             return self._findings(replace(nothing, origin=self.read.origin), nothing)
-        shape = schema_check(self.read, self.product.contract)
-        if self.product.contract or shape.blocks:
-            self.checks["schema"] = shape
+        schema = schema_check(self.read, self.product.contract)
+        if self.product.contract or schema.blocks:
+            self.checks["schema"] = schema
 
         typed = self._check_types()
         rules = {name: rule for name, rule in self.product.rules.items() if self._can_run(name, rule, typed)}
         by_row = {name: rule for name, rule in rules.items() if _is_by_row(rule)}
         by_whole = {name: rule for name, rule in rules.items() if isinstance(rule, Rule) and name not in by_row}
-        sieves = [name for name, rule in rules.items() if rule.action == "quarantine"]
         for name, rule in by_whole.items():
-            if name in sieves:
+            if rule.action == "quarantine":
                 self._check_whole(name, rule, typed)
-        self.set_aside = rows_of(self.failures, sieves)
+        self.set_aside = rows_of(self.failures, by_whole)
         writing = publishing and not any(check.blocks for check in self.checks.values())
         aside, files = self._check_rows(typed, by_row, writing)
         kept = typed.without(positions_of(self.set_aside))
         for name, rule in by_whole.items():
-            if name not in sieves:
+            if rule.action != "quarantine":
                 self._check_whole(name, rule, kept)
         if contract := self.product.contract:
             self._judge("nonempty", int(not kept.rows and not contract.allow_empty), 1)
         return replace(self._findings(self.read, typed), aside=aside, files=files)
 
     def _findings(self, read: Delivery, typed: Delivery) -> Findings:
-        checks = {
-            name: Check(name, "skipped", message="needs a column that is missing or ambiguous")
-            for name in self.promises
-        }
-        checks = {name: self.checks[name] for name in self.checks if name not in checks} | checks | self.checks
+        checks = {name: check for name, check in self.checks.items() if name not in self.promises}
+        for name in self.promises:
+            skipped = Check(name, "skipped", message="needs a column that is missing or ambiguous")
+            checks[name] = self.checks.get(name, skipped)
         return Findings(checks, read, typed, self.failures, self.errors, self.set_aside)
 
     def _check_types(self) -> Delivery:
-        present, contract, daily = self.read.schema.names, self.product.contract, self.product.daily
-        columns = contract.columns.items() if contract else ()
+        present = self.read.schema.names
         folded = {name.casefold() for name in present}
-        declared = {
-            name: column.arrow_type
-            for name, column in columns
-            if name in present or not (column.required or name.casefold() in folded)
-        }
+        declared = {}
+        for name, column in self.product.columns.items():
+            if name in present or not (column.required or name.casefold() in folded):
+                declared[name] = column.arrow_type
         hinted = {name: arrow_type(kind) for name, kind in self.read.origin.types.items()}
-        hinted |= {daily.column: pa.date32()} if daily else {}
+        if self.product.daily:
+            hinted[self.product.daily.column] = pa.date32()
         declared |= {name: arrow for name, arrow in hinted.items() if name in present and name not in declared}
 
         schema = target_schema(self.read, declared)
-        if not contract:
+        if not self.product.contract:
             schema = pa.schema([schema.field(name) for name in present])
         typed, tally = conform(self.read, schema, self.engine, self.context.scratch)
         undeclared = {name: kind for name, kind in self.released_types.items() if name not in declared}
-        if (schema := with_types(self.read, typed, undeclared)) != typed.schema:
+        schema = with_types(self.read, typed, undeclared)
+        if schema != typed.schema:
             typed, tally = conform(self.read, schema, self.engine, self.context.scratch)
         self.failures |= tally.failures
         for column in schema:
-            if (name := f"type:{column.name}") in self.promises or name in tally.failures:
+            name = f"type:{column.name}"
+            if name in self.promises or name in tally.failures:
                 reasons = "".join(f"; {reason}" for reason in sorted(set(tally.notes.get(name, ())))[:3])
                 message = f"{column.name} must be {type_name(column.type)}{reasons}"
                 self.checks[name] = judge(name, len(tally.failures.get(name, ())), typed.rows, message)
@@ -128,31 +127,24 @@ class _Gate:
         if isinstance(rule, Rule) and rule.dated and not self.context.business_date:
             self.checks[name] = Check(name, "skipped", message="needs a business date", action=rule.action)
             return False
-        declared = self.product.columns
-        return not _columns_of(rule, [column for column in declared if column not in typed.schema.names])
+        absent = [column for column in self.product.columns if column not in typed.schema.names]
+        return not _columns_of(rule, absent)
 
     def _check_rows(self, typed: Delivery, rules: Rules, writing: bool) -> tuple[pa.Table | None, tuple[Blob, ...]]:
-        """One pass for all that can be judged row by row. It decodes every column, so a damaged file never passes.
+        """Run all row-by-row checks in one pass. It decodes every column, so a damaged file never passes.
 
         Returns the rows that were set aside and the files of the others, as far as the pass could make them.
         """
-        contract, scratch = self.product.contract, self.context.scratch
+        scratch = self.context.scratch
         tests = self._contract_tests(typed) | self._reference_tests(typed, rules)
         by_sql = {name: rule for name, rule in rules.items() if isinstance(rule, Rule)}
         sieves = {name: self._mistyped(name, typed) for name, rule in rules.items() if rule.action == "quarantine"}
-        finders = {
-            name: self.engine.duplicates(key, typed.rows, scratch)
-            for name, key in (contract.unique.items() if contract else ())
-            if set(key) <= set(typed.schema.names)
-        }
-        inspection = Inspection(
-            tests,
-            by_sql,
-            self.context.business_date,
-            Sieve(sieves, positions_of(self.set_aside), scratch),
-            {name: finder.observe for name, finder in finders.items()},
-            untrusted=bool(self.read.origin.blobs) and not self.read.origin.notation,
-        )
+        keys = {name: key for name, key in self.product.unique.items() if set(key) <= set(typed.schema.names)}
+        finders = {name: self.engine.duplicates(key, typed.rows, scratch) for name, key in keys.items()}
+        observers = {name: finder.observe for name, finder in finders.items()}
+        sieve = Sieve(sieves, positions_of(self.set_aside), scratch)
+        untrusted = bool(self.read.origin.blobs) and not self.read.origin.notation
+        inspection = Inspection(tests, by_sql, self.context.business_date, sieve, observers, untrusted)
         try:
             tally, files = self.engine.inspect(typed, inspection, scratch, writing)
         except (OSError, pa.ArrowException):
@@ -161,27 +153,23 @@ class _Gate:
             # A failure to write must neither hide the verdicts nor be blamed on the source.
             return self._check_rows(typed, rules, writing=False)
         if broken := [name for name in sieves if name in tally.errors]:
-            # Such a rule sets no row aside, not even in the parts where it did not raise.
+            # Such a rule sets no row aside, not even in the batches where it did not raise.
             for name in broken:
                 self._record_error(name, tally.errors[name])
             return self._check_rows(typed, {name: rules[name] for name in rules if name not in broken}, writing=False)
-        self._settle_all([*tests, *by_sql], sieves, finders, tally, typed)
-        held = tally.set_aside and not any(part is None for part in tally.set_aside)
-        return pa.concat_tables(tally.set_aside) if held else None, files
+        self._settle_all([*tests, *by_sql], finders, tally, typed)
+        if not tally.set_aside or any(batch is None for batch in tally.set_aside):
+            return None, files
+        return pa.concat_tables(tally.set_aside), files
 
-    def _settle_all(
-        self,
-        names: list[str],
-        sieves: Collection[str],
-        finders: Mapping[str, DuplicateFinder],
-        tally: Tally,
-        typed: Delivery,
-    ) -> None:
-        """The quarantine checks are judged on all rows, and then the others on those that remain."""
-        for name in (name for name in names if name in sieves):
+    def _settle_all(self, names: list[str], finders: dict[str, DuplicateFinder], tally: Tally, typed: Delivery) -> None:
+        """Judge the quarantine checks on all rows, and then the others on those that remain."""
+        sieves = [name for name, rule in self.product.rules.items() if name in names and rule.action == "quarantine"]
+        for name in sieves:
             self._settle(name, tally.failures.get(name), typed)
         self.set_aside |= rows_of(self.failures, sieves)
-        kept = typed.without(dropped := positions_of(self.set_aside))
+        dropped = positions_of(self.set_aside)
+        kept = typed.without(dropped)
         for name, finder in finders.items():
             self._settle(name, row_set(before_dropping(finder.finish(tally.notes.pop(name), kept), dropped)), kept)
         for name in names:
@@ -192,19 +180,22 @@ class _Gate:
 
     def _contract_tests(self, rows: Delivery) -> dict[str, RowTest]:
         tests: dict[str, RowTest] = {}
-        for name, column in self.product.contract.columns.items() if self.product.contract else ():
-            tests |= dict(column_tests(name, column)) if name in rows.schema.names else {}
-        if not (partition := self.product.partition_column):
+        for name, column in self.product.columns.items():
+            if name in rows.schema.names:
+                tests.update(column_tests(name, column))
+        partition = self.product.partition_column
+        if not partition:
             return tests
         if partition not in rows.schema.names or not can_partition(rows.schema.field(partition).type):
             if "schema" not in self.checks or not self.checks["schema"].blocks:
-                self._record_error(
-                    "partition", DataRaftError(f"there is no string, integer, bool or date column {partition}.")
-                )
-        elif self.product.daily and not self.context.business_date:
-            self.checks["partition"] = Check("partition", "skipped", message="needs a business date")
+                error = DataRaftError(f"there is no string, integer, bool or date column {partition}.")
+                self._record_error("partition", error)
+        elif not self.product.daily:
+            tests["partition"] = partition_test(partition, None)
+        elif self.context.business_date:
+            tests["partition"] = partition_test(partition, self.context.business_date)
         else:
-            tests["partition"] = partition_test(partition, self.context.business_date if self.product.daily else None)
+            self.checks["partition"] = Check("partition", "skipped", message="needs a business date")
         return tests
 
     def _reference_tests(self, rows: Delivery, rules: Rules) -> dict[str, RowTest]:
@@ -229,7 +220,8 @@ class _Gate:
         except Exception as error:
             self._record_error(name, error)
             return
-        self.promises[name] += f"; {outcome.note}" * bool(outcome.note)
+        if outcome.note:
+            self.promises[name] += f"; {outcome.note}"
         if outcome.rows is None:
             self._judge(name, int(not outcome.passed), 1)
         else:
@@ -247,20 +239,19 @@ class _Gate:
         """The rows that a check cannot judge. A cell of the wrong type is null by now, and has been counted already."""
         if rule := self.product.rules.get(name):
             columns = _columns_of(rule, rows.schema.names)
+        elif name == "partition":
+            columns = [str(self.product.partition_column)]
         else:
-            columns = [str(self.product.partition_column) if name == "partition" else name.partition(":")[2]]
+            columns = [name.partition(":")[2]]
         return rows_of(self.failures, (f"type:{column}" for column in columns))
 
     def _judge(self, name: str, failed: int, total: int) -> None:
-        rule = self.product.rules.get(name)
-        action, threshold = (rule.action, rule.threshold) if rule else ("block", None)
-        self.checks[name] = judge(name, failed, total, self.promises[name], action, threshold)
+        self.checks[name] = judge(name, failed, total, self.promises[name], self.product.rules.get(name))
 
     def _record_error(self, name: str, error: Exception) -> None:
         self.errors[name] = error
-        self.checks[name] = Check(
-            name, "error", message=f"could not be evaluated: {diagnose(error) or explain(error, path=False)}"
-        )
+        reason = diagnose(error) or explain(error, path=False)
+        self.checks[name] = Check(name, "error", message=f"could not be evaluated: {reason}")
 
 
 def _is_by_row(rule: Rule | Reference) -> bool:

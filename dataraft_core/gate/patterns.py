@@ -16,8 +16,7 @@ _TILE = 512
 
 def matching(pattern: str, text: pa.Array) -> pa.Array | None:
     """Whether each value matches, or None if all do. RE2 judges any value that the ranges do not accept."""
-    ranges = _byte_ranges(pattern) if len(text) >= _TILE else None
-    if ranges is None:
+    if len(text) < _TILE or (ranges := _byte_ranges(pattern)) is None:
         return matches(text, pattern)
     width = ranges.shape[2] // _TILE
     doubtful = np.diff(np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, text.offset * 4)) != width
@@ -37,14 +36,10 @@ def matching(pattern: str, text: pa.Array) -> pa.Array | None:
 
 def _outside(data: NDArray[np.uint8], ranges: NDArray[np.uint8]) -> NDArray[np.int64]:
     """The offsets of the bytes that are in none of the ranges for their place."""
-    size = ranges.shape[2]
-    cut = len(data) - len(data) % size
-    found = []
-    for start, block in ((0, data[:cut].reshape(-1, size)), (cut, data[cut:].reshape(1, -1))):
-        # Bytes wrap around, so one comparison checks both ends of a range.
-        misses = (block - low > span for low, span in ranges[:, :, : block.shape[1]])
-        found.append(np.flatnonzero(functools.reduce(np.logical_and, misses)) + start)
-    return np.concatenate(found)
+    tiles = np.pad(data, (0, -len(data) % ranges.shape[2])).reshape(-1, ranges.shape[2])
+    # Bytes wrap around, so one comparison checks both ends of a range.
+    misses = functools.reduce(np.logical_and, (tiles - low > span for low, span in ranges))
+    return np.flatnonzero(misses.ravel()[: len(data)])
 
 
 @functools.lru_cache(maxsize=256)

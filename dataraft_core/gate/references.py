@@ -2,19 +2,18 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition.sql import quote
-from dataraft_core.delivery.convert import convert, nan_as_null
+from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, as_flags, stored_numbers, whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.sql import fetch
-from dataraft_core.gate.batch_checks import RowTest
+from dataraft_core.gate.batch_checks import RowTest, without_nan
 from dataraft_core.gate.constraints import ValueTest, among
 from dataraft_core.gate.rows import POSITION, numbered
 
@@ -24,16 +23,14 @@ _WIDEST_LOOKUP = 1 << 26
 def known_values(target: Delivery, on: Sequence[str], wanted: pa.Schema) -> pa.Table:
     """The target's columns `on`, under the names and types of the columns that refer to them."""
     table, notation = target.collect(list(dict.fromkeys(on))), target.origin.notation or Notation()
-    columns = [
-        nan_as_null(convert(table[name], field.type, notation)[0]) for name, field in zip(on, wanted, strict=True)
-    ]
-    return pa.table(columns, schema=wanted).drop_null()
+    columns = [convert(table[name], field.type, notation)[0] for name, field in zip(on, wanted, strict=True)]
+    return without_nan(pa.table(columns, schema=wanted)).drop_null()
 
 
 def reference_test(known: pa.Table) -> RowTest:
     arrow, name = known.schema.types[0], known.column_names[0]
     if known.num_columns > 1 or pa.types.is_nested(arrow):
-        return _Join(known)
+        return functools.partial(_not_joined, known)
     values = whole(known.column(0))
     if pa.types.is_integer(arrow) and len(values):
         low, high = pc.min(values).as_py(), pc.max(values).as_py()
@@ -45,21 +42,15 @@ def reference_test(known: pa.Table) -> RowTest:
 
 
 def _looked_up(low: int, present: Mask, values: pa.Array) -> pa.Array:
-    """Integers in a narrow range index a table of flags, whose last entry stands for all that are outside it."""
+    """Look integers up in a table of flags, whose last entry stands for all that are outside its range."""
     numbers = stored_numbers(values)
     offsets = np.subtract(numbers, low, dtype=np.int64).view(np.uint64)
     return as_flags(present.take(np.minimum(offsets, len(present) - 1, out=offsets).view(np.int64)))
 
 
-@dataclass(frozen=True)
-class _Join:
-    known: pa.Table
-
-    def __call__(self, start: int, table: pa.Table) -> Mask:
-        names = self.known.column_names
-        rows = numbered(table.select(names))
-        columns, filled = ", ".join(map(quote, names)), " AND ".join(f"{quote(name)} IS NOT NULL" for name in names)
-        query = f'SELECT "{POSITION}" FROM input ANTI JOIN known USING ({columns}) WHERE {filled}'
-        failing = np.zeros(table.num_rows, bool)
-        failing[fetch(query, {"input": rows, "known": self.known}).column(0).to_numpy()] = True
-        return failing
+def _not_joined(known: pa.Table, start: int, table: pa.Table) -> Mask:
+    names = known.column_names
+    columns, filled = ", ".join(map(quote, names)), " AND ".join(f"{quote(name)} IS NOT NULL" for name in names)
+    query = f'SELECT "{POSITION}" FROM input ANTI JOIN known USING ({columns}) WHERE {filled}'
+    orphans = fetch(query, {"input": numbered(table.select(names)), "known": known}).column(0)
+    return np.isin(np.arange(table.num_rows), orphans.to_numpy())

@@ -1,8 +1,9 @@
 """The `schema` check: are the right columns there, and did every record become a row?"""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from dataraft_core.definition.check import Check
+from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Contract
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import choices
@@ -16,40 +17,41 @@ def ambiguity(delivery: Delivery) -> Check | None:
         return Check("schema", "failed", 1, 1, f"has no columns: {cause}")
     folded = Counter(name.casefold() for name in names)
     if twins := [str(number) for number, name in enumerate(names, 1) if folded[name.casefold()] > 1]:
-        return Check(
-            "schema",
-            "failed",
-            1,
-            1,
-            f"columns {choices(twins)} are ambiguous: they have the same name, letter case aside",
-        )
+        message = f"columns {choices(twins)} are ambiguous: they have the same name, letter case aside"
+        return Check("schema", "failed", 1, 1, message)
     return None
 
 
 def schema_check(delivery: Delivery, contract: Contract | None) -> Check:
     names, flaws = delivery.schema.names, delivery.origin.flaws
-    declared = contract.columns if contract else {}
-    missing = [name for name, column in declared.items() if column.required and name not in names]
-    absent = [name for name, column in declared.items() if not column.required and name not in names]
-    extra = [name for name in names if name not in declared] if contract else []
-
     problems = [f"line {flaw.line} {flaw.reason}" for flaw in flaws[:3]]
     if len(flaws) > 3:
         problems.append(f"and {len(flaws) - 3:,} more lines")
-    if declared and len(extra) == len(names):
-        # What stands where the header should be may well be data, so it is not repeated.
-        problems.append(f"has none of the contract's columns ({choices(declared)}); is the header missing?")
-    else:
-        folded = {name.casefold() for name in declared}
-        unexpected = [name for name in extra if not (contract and contract.allow_extra) or name.casefold() in folded]
-        problems += [f"lacks the required columns: {choices(missing)}"] * bool(missing)
-        problems += [f"has unexpected columns: {choices(unexpected)}"] * bool(unexpected)
-
-    total = delivery.rows + len(flaws) if flaws else 1
+    if contract:
+        problems += _column_problems(names, contract)
+    if flaws:
+        return Check("schema", "failed", len(flaws), delivery.rows + len(flaws), "; ".join(problems))
     if problems:
-        return Check("schema", "failed", len(flaws) or 1, total, "; ".join(problems))
-    notes = [f"lacks the optional columns {choices(absent)}, which are published as null"] * bool(absent)
-    notes += [f"extra columns pass through: {choices(extra)}"] * bool(extra)
-    return Check(
-        "schema", "warning" if absent else "passed", 0, total, "; ".join(notes) or "has the contract's columns"
-    )
+        return Check("schema", "failed", 1, 1, "; ".join(problems))
+
+    status: CheckStatus = "passed"
+    notes = []
+    if contract and (absent := [name for name in contract.columns if name not in names]):
+        status = "warning"
+        notes.append(f"lacks the optional columns {choices(absent)}, which are published as null")
+    if contract and (extra := [name for name in names if name not in contract.columns]):
+        notes.append(f"extra columns pass through: {choices(extra)}")
+    return Check("schema", status, 0, 1, "; ".join(notes) or "has the contract's columns")
+
+
+def _column_problems(names: list[str], contract: Contract) -> Iterator[str]:
+    extra = [name for name in names if name not in contract.columns]
+    if extra == names:
+        # What stands where the header should be may well be data, so it is not repeated.
+        yield f"has none of the contract's columns ({choices(contract.columns)}); is the header missing?"
+        return
+    if missing := [name for name, column in contract.columns.items() if column.required and name not in names]:
+        yield f"lacks the required columns: {choices(missing)}"
+    folded = {name.casefold() for name in contract.columns}
+    if unexpected := [name for name in extra if not contract.allow_extra or name.casefold() in folded]:
+        yield f"has unexpected columns: {choices(unexpected)}"

@@ -37,12 +37,11 @@ class _AsChecked(Delivery):
     """The rows as checks see them: NaN is null, and a last column may number them."""
 
     def tables(self, columns: Any = None) -> Iterator[pa.Table]:
-        names = self.schema.names if columns is None else columns
-
-        def shown(start: int, table: pa.Table) -> pa.Table:
-            return numbered(without_nan(table), start) if POSITION in names else without_nan(table)
-
-        return self.map(shown, [name for name in names if name != POSITION])
+        names = self._schema_of(columns).names
+        stored = [name for name in names if name != POSITION]
+        if POSITION in names:
+            return self.map(lambda start, table: numbered(without_nan(table), start), stored)
+        return self.map(lambda _, table: without_nan(table), stored)
 
 
 def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
@@ -57,11 +56,12 @@ def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
 def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:
     rows = seen.select(sql.columns(seen.schema.names) or seen.schema.names[:1])
     values = parameters([sql], context.business_date)
-    # A subquery that uses nothing of the row beside it is a verdict on the table too.
-    with contextlib.nullcontext() if sql.scope == "table" else contextlib.suppress(duckdb.BinderException):
-        verdict = fetch(f"SELECT {enclosed(sql)}{' FROM input' * (sql.scope == 'table')}", {"input": rows}, values)
-        if sql.scope == "table" or sql.tables:
-            return Outcome(passed=not failing(verdict.column(0), rule).any())
+    if sql.scope == "table":
+        return _on_table(fetch(f"SELECT {enclosed(sql)} FROM input", {"input": rows}, values).column(0), rule)
+    if sql.tables:
+        # A subquery that uses nothing of the row beside it is a verdict on the table too.
+        with contextlib.suppress(duckdb.BinderException):
+            return _on_table(fetch(f"SELECT {enclosed(sql)}", {"input": rows}, values).column(0), rule)
     with_positions = _AsChecked(rows.schema.append(pa.field(POSITION, pa.int64())), rows.pieces)
     judged = f'SELECT "{POSITION}", {enclosed(sql)} AS verdict FROM numbered AS input'
     query = f"SELECT * FROM ({judged}) WHERE verdict::BOOLEAN IS NOT TRUE"
@@ -69,9 +69,13 @@ def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:
     return Outcome(np.sort(doubtful[POSITION].to_numpy()[failing(doubtful["verdict"], rule)]))
 
 
+def _on_table(verdict: pa.ChunkedArray | pa.Array, rule: Rule) -> Outcome:
+    return Outcome(passed=not failing(verdict, rule).any())
+
+
 def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
     if isinstance(flags, pa.BooleanScalar):
-        return Outcome(passed=not failing(pa.array([flags]), rule).any())
+        return _on_table(pa.array([flags]), rule)
     if isinstance(flags, bool | np.bool_):
         return Outcome(passed=bool(flags))
     if not hasattr(flags, "__len__") or isinstance(flags, str) or getattr(flags, "ndim", 1) != 1 or len(flags) != rows:
@@ -81,27 +85,33 @@ def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
         flags = flags.sort_index()
         if not np.array_equal(flags.index, np.arange(rows)):
             raise DataRaftError("it returned a Series whose index is not that of the rows.")
-    verdicts = flags if isinstance(flags, pa.Array | pa.ChunkedArray) else pa.array(flags, from_pandas=True)
-    return Outcome(np.flatnonzero(failing(verdicts, rule)) if rows else NO_POSITIONS)
+    if not rows:
+        return Outcome(NO_POSITIONS)
+    if not isinstance(flags, pa.Array | pa.ChunkedArray):
+        flags = pa.array(flags, from_pandas=True)
+    return Outcome(np.flatnonzero(failing(flags, rule)))
 
 
 def _from_verdicts(verdicts: Iterable[Verdict], rows: int) -> Outcome:
     found = list(verdicts)
     if not found or not all(isinstance(verdict, Verdict) for verdict in found):
         raise DataRaftError("evaluate() must return at least one Verdict, and nothing else.")
-    for verdict in found:
-        named = np.asarray(() if verdict.failing_rows is None else verdict.failing_rows)
-        if not isinstance(verdict.passed, bool | np.bool_) or (
-            len(named) and (verdict.passed or named.dtype.kind not in "iu")
-        ):
-            raise DataRaftError(
-                "a Verdict needs passed=True or False, and only a failed one lists the positions of rows."
-            )
-    failed = [verdict for verdict in found if not verdict.passed]
-    note = f"failed: {choices(verdict.name for verdict in failed)}" if failed else ""
-    if any(verdict.failing_rows is None or not len(verdict.failing_rows) for verdict in failed):
+    named = [_rows_named_by(verdict) for verdict in found]
+    failed = [verdict.name for verdict in found if not verdict.passed]
+    if not failed:
+        return Outcome(NO_POSITIONS)
+    note = f"failed: {choices(failed)}"
+    if any(not verdict.passed and not len(listed) for verdict, listed in zip(found, named, strict=True)):
         return Outcome(passed=False, note=note)
-    positions = np.unique(np.concatenate([[], *(verdict.failing_rows for verdict in failed)]).astype(np.int64))
-    if len(positions) and not 0 <= positions[0] <= positions[-1] < rows:
+    positions = np.unique(np.concatenate(named))
+    if positions[0] < 0 or positions[-1] >= rows:
         raise DataRaftError("a Verdict names a row that the delivery does not have.")
     return Outcome(positions, note=note)
+
+
+def _rows_named_by(verdict: Verdict) -> Positions:
+    named = NO_POSITIONS if verdict.failing_rows is None else np.asarray(verdict.failing_rows)
+    is_flag = isinstance(verdict.passed, bool | np.bool_)
+    if not is_flag or (len(named) and (verdict.passed or named.dtype.kind not in "iu")):
+        raise DataRaftError("a Verdict needs passed=True or False, and only a failed one lists the positions of rows.")
+    return named.astype(np.int64)

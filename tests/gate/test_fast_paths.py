@@ -91,16 +91,16 @@ def test_malformed_text_in_a_parquet_file_is_never_published(repeats):
 
 
 @pytest.mark.parametrize("form", ["table", "row groups", "one row group"])
-def test_long_text_is_worked_on_in_parts_of_few_rows(form, monkeypatch):
+def test_long_text_is_worked_on_in_batches_of_few_rows(form, monkeypatch):
     monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_BYTES", 10_000)
     rows = pa.table({"text": [f"{n:1000}" for n in range(200)]})
     pq.write_table(rows, "in.parquet", row_group_size=2 if form == "row groups" else None)
     delivery = dr.check(dr.Product("p", rows if form == "table" else "in.parquet")).checked()
-    assert max(part.nbytes for part in delivery.tables()) < 20_000
+    assert max(batch.nbytes for batch in delivery.tables()) < 20_000
     assert delivery.collect() == rows
 
 
-def test_a_dictionary_that_many_batches_share_does_not_make_each_a_part(monkeypatch):
+def test_a_dictionary_that_many_batches_share_does_not_make_each_a_piece(monkeypatch):
     monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_BYTES", 100_000)
     rows = pa.table({"s": pa.array([f"{n:100}" for n in range(4000)]).dictionary_encode()})[:500]
     assert len(Delivery.of(pa.Table.from_batches(rows.to_batches(10))).pieces) <= 2
