@@ -6,8 +6,8 @@ import uuid
 
 import hypothesis
 import pytest
-from database.backend import Backend
-from database.server import running_postgres
+from adapters.database.backend import Backend
+from adapters.database.server import running_postgres
 
 import dataraft_core as dr
 

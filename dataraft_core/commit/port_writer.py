@@ -17,6 +17,7 @@ from dataraft_core.delivery.partitions import only_partitions
 from dataraft_core.errors import ConflictError, DefinitionError, PublishError
 from dataraft_core.plan.adapter import Port
 from dataraft_core.prepare.checked import Checked
+from dataraft_core.storage.lease import confirm_locks
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class PortWriter:
         before, head = ledger.heads(port, slots), Head(journal.sequence, journal.started_at)
         ledger.set_heads(port, dict.fromkeys(slots, head))
         try:
+            confirm_locks()
             self._record(port.write(delivery, context))
         except Exception as error:
             landed = self._landed_despite(error)

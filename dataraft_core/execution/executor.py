@@ -9,6 +9,7 @@ from datetime import date
 from dataraft_core.commit import resume
 from dataraft_core.commit.commit import commit
 from dataraft_core.commit.preflight import preflight
+from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.engines.local import LocalEngine
@@ -174,7 +175,7 @@ class _Graph:
         else:
             return source
         if upstream.failure or isinstance(source, ProductInput):
-            run.update(upstream={**run.result.upstream, **upstream.upstream, upstream.product: upstream})
+            run.update(upstream=FrozenDict({**run.result.upstream, **upstream.upstream, upstream.product: upstream}))
         if upstream.failure:
             raise failed_like(run.result, upstream, upstream.failure)
         return result_input(upstream, whole=isinstance(source, ProductInput) and source.whole)

@@ -14,6 +14,7 @@ from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.findings import Findings
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(RunState, Printed, EarlierRun):
     """A read-only view of one run. It prints as a report, and can be another product's input.
 

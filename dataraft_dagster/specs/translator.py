@@ -64,7 +64,7 @@ class DagsterDataRaftTranslator:
             return dg.AssetCheckSpec(group.name, partitions_def=asset.partitions_def, **options)
 
     def spec_of(self, product: Product, port: str | None = None) -> dg.AssetSpec:
-        """`get_asset_spec`, called once for each port, by default the primary."""
+        """Return `get_asset_spec` of a port, by default the first. It is called once for each."""
         slot = (id(product), port or ports_of(product)[0])
         if slot not in self._specs:
             if any((id(part), ports_of(part)[0]) not in self._specs for part in product.upstream):

@@ -191,3 +191,28 @@ def test_a_run_whose_end_could_not_be_recorded_is_finished_by_a_retry(monkeypatc
         run_id = dr.run(product).run_id
     assert statuses(dr.retry_ports(product, run_id)) == ["published"]
     assert (len(target.written), dr.unfinished_runs(product)) == (1, [])
+
+
+def test_a_retry_does_not_publish_to_a_port_that_the_run_bypassed(lake):
+    product = dr.Product("p", table(kg=[1]), outputs=lake)
+    Path("trial").touch()
+    failed = dr.run(product, lake="trial", stop_on_failure=False)
+    Path("trial").unlink()
+    with pytest.raises(dr.DefinitionError, match="instead of the ports"):
+        dr.retry_ports(product, failed.run_id)
+    assert dr.retry_ports(product, failed).release == dr.Lake("trial").release("p")
+    assert lake.releases("p") == []
+
+
+def test_no_retry_is_advised_where_none_could_succeed(lake):
+    dr.run(dr.Product("p", table(kg=[1]), contract=dr.Contract({"kg": "int64"}), outputs=lake))
+    with pytest.raises(dr.LakeError, match="cannot go on without one") as caught:
+        dr.run(dr.Product("p", table(kg=[1]), outputs=lake))
+    assert "retry" not in str(caught.value)
+
+
+def test_a_finished_run_stays_published_once_its_release_is_cleaned(lake):
+    product = dr.Product("p", table(kg=[1]), outputs=lake)
+    first, _ = dr.run(product), dr.run(product)
+    lake.clean(keep=1, apply=True)
+    assert dr.retry_ports(product, first.run_id).status == "published"

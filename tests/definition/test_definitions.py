@@ -140,3 +140,8 @@ def test_a_wider_number_inside_a_nested_type_breaks_no_producer(form):
     assert dr.check(dr.Product("p", rows, contract=wide)).validation == "passed"
     assert not dr.diff_contracts(narrow, wide).changes[0].breaks_producers
     assert dr.diff_contracts(wide, narrow).changes[0].breaks_producers
+
+
+def test_storage_options_are_frozen():
+    with pytest.raises(TypeError, match="frozen"):
+        dr.Lake("lake", storage_options={"AWS_REGION": "us-east-1"}).storage_options.clear()

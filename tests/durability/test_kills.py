@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from database.server import running_postgres
+from adapters.database.server import running_postgres
 from durability import children
 from durability.children import held
 from support import file, files_here

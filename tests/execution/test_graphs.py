@@ -1,9 +1,7 @@
 import datetime
 
-import pandas as pd
-import pyarrow as pa
 import pytest
-from support import Counted, Recorder, file, files_here, table
+from support import Counted, Recorder, files_here, table
 
 import dataraft_core as dr
 
@@ -25,96 +23,6 @@ def test_a_shared_upstream_runs_once():
 def chain():
     intake = dr.Product("intake", table(kg=[3]), rules={"sign": "kg > 0"})
     return dr.Product("summary", dr.Product("tidy", intake, transform="SELECT abs(kg) AS kg FROM input"))
-
-
-def test_data_replaces_the_leaf_and_keeps_each_gate():
-    summary = chain()
-    with pytest.raises(dr.QualityError) as caught:
-        dr.run(summary, data=table(kg=[-9]))
-    assert (caught.value.result.status, caught.value.result.upstream["intake"].status) == ("blocked", "blocked")
-    assert caught.value.checks["sign"].failed == 1
-    assert dr.run(summary).collect().to_pydict() == {"kg": [3]}
-
-
-def test_sources_replace_by_input_name_or_nested_id():
-    both = dr.Product("both", {"a": table(kg=[1]), "b": chain()}, transform="SELECT a.kg + b.kg AS kg FROM a, b")
-    assert dr.run(both, sources={"a": table(kg=[10]), "intake": table(kg=[20])}).collect()["kg"].to_pylist() == [30]
-    assert dr.check(both, sources={"b": table(kg=[-1])}).status == "blocked"
-    with pytest.raises(dr.DefinitionError, match="ambiguous"):
-        dr.run(both, data=table(kg=[1]))
-    with pytest.raises(dr.DefinitionError, match="not both"):
-        dr.run(both, data=table(kg=[1]), sources={"a": table(kg=[1])})
-
-
-def test_a_path_keeps_the_options_of_the_source_that_it_replaces():
-    product = dr.Product("p", dr.Csv("usual.csv", null=["NA"]))
-    assert dr.run(product, file("other.csv", "a,b", "1,NA")).collect().to_pylist() == [{"a": 1, "b": None}]
-
-
-@pytest.mark.parametrize(
-    ("change", "options", "message"),
-    [
-        ({}, {"sources": {"inptu": table(kg=[1])}}, "The names are: input"),
-        ({"partition_by": dr.Daily("day")}, {}, "needs a business_date"),
-        ({"partition_by": dr.Daily("day", start="2026-01-01")}, {"business_date": "2025-01-01"}, "outside"),
-        ({"outputs": dr.Output("lake", sla=dr.SLA("08:00"))}, {}, "needs a business_date"),
-        ({"outputs": "out.csv", "partition_by": dr.Daily("day")}, {"business_date": "2026-01-01"}, "erase"),
-        ({"outputs": {"a": "out.csv", "b": "./out.csv"}}, {}, "Both the port a"),
-        ({"source": "in.csv", "outputs": "in.csv"}, {}, "overwrite an input"),
-        ({"source": "in/*.csv", "outputs": "in/all.csv"}, {}, "overwrite an input"),
-        ({"source": dr.Product("p", table(kg=[1]))}, {}, "cycle"),
-        ({"outputs": dr.Database("sqlite:///a.db", table="t", mode="upsert")}, {}, "needs a contract with a key"),
-        ({"outputs": dr.Rds("versions", version=1)}, {}, "only be read"),
-        ({"source": None}, {}, "no source"),
-        ({}, {"cache": True}, "code_version"),
-        (
-            {"source": {"a": dr.Product("q", "a.csv"), "b": dr.Product("q", "b.csv")}, "transform": "FROM a"},
-            {},
-            "Two diff",
-        ),
-    ],
-)
-def test_the_graph_is_validated_before_anything_is_read(change, options, message):
-    source = Counted(table(kg=[1]))
-    with pytest.raises(dr.DefinitionError, match=message):
-        dr.run(
-            dr.Product("p", source, outputs="lake").replace(**change), stop_on_failure=False, evidence="runs", **options
-        )
-    assert (source.reads, files_here()) == (0, [])
-
-
-def test_transform_steps_of_every_kind():
-    class Tenfold:
-        def apply(self, inputs, context):
-            return (
-                pa.table({"kg": [kg * 10 for kg in batch["kg"].to_pylist()]}) for batch in inputs["input"].batches()
-            )
-
-    def join(left: pa.Table, right):
-        assert (type(left), type(right)) == (pa.Table, pd.DataFrame)
-        return pd.concat([left.to_pandas(), right])
-
-    steps = [join, Tenfold(), 'FROM input UNION ALL FROM "left"', lambda rows: rows.groupby("kg").size().to_frame("n")]
-    result = dr.run(dr.Product("p", {"left": table(kg=[1]), "right": lambda: table(kg=[2])}, transform=steps))
-    assert result.collect().to_pydict() == {"kg": [1, 10, 20], "n": [1, 1, 1]}
-
-
-def test_large_ids_survive_pandas(lake):
-    ids = [9007199254740993, None]
-    product = dr.Product(
-        "p", table(id=ids, n=[1, 2]), transform=lambda rows: rows.copy(), outputs={"l": lake, "c": "o.csv"}
-    )
-    assert dr.run(product).release.collect()["id"].to_pylist() == ids
-    assert dr.run(dr.Product("back", "o.csv")).to_pandas()["id"][0] == ids[0]
-
-
-def test_a_file_that_feeds_a_transform_is_typed_and_must_be_whole():
-    product = dr.Product("p", dr.Csv("in.csv", types={"zip": "string", "kg": "int8"}), transform="FROM input")
-    assert dr.run(product, file("a.csv", "zip,kg,n", "12,3,4")).collect().to_pylist() == [
-        {"zip": "12", "kg": 3, "n": 4}
-    ]
-    assert dr.check(product, file("b.csv", "zip,kg", "12,x")).checks["type:kg"].failed == 1
-    assert dr.check(product, file("c.csv", "zip,kg", "12,3,4")).checks["schema"].status == "failed"
 
 
 def daily(name, source, **more):
@@ -164,46 +72,32 @@ def test_a_run_without_ports_leaves_nothing_behind():
     assert (dr.run(chain()).status, files_here()) == ("completed", [])
 
 
-def test_where_a_product_goes(lake):
-    port = Recorder()
-    nested = dr.Product("nested", table(kg=[1]), execution=dr.ExecutionConfig(lake="never"))
-    bare = dr.Product("p", nested, execution=dr.ExecutionConfig(lake="stored", layer="raw"))
-    assert dr.run(bare).release.uri.endswith("stored/raw/p")
-    assert dr.run(bare, execution=dr.ExecutionConfig()).status == "completed"
-    assert dr.run(bare.replace(outputs=port), lake=lake).release == lake.release("p")
-    assert dr.publish(bare.replace(execution=None)).release == lake.release("p")
-    assert dr.publish(bare, to="out.parquet").release is None
-    assert (port.written, [name for name in files_here() if name.startswith("never")]) == ([], [])
+def test_a_chain_may_be_of_any_length():
+    product = dr.Product("p0", table(kg=[1]), rules={"sign": "kg > 0"})
+    for number in range(1, 1100):
+        product = dr.Product(f"p{number}", product)
+    assert dr.run(product).collect() == table(kg=[1])
+    assert dr.check(product, table(kg=[-1])).upstream["p0"].status == "blocked"
 
 
-def test_the_cache_reuses_only_the_current_release(lake):
-    product = dr.Product("p", contract=KG, outputs=lake, code_version="1")
-    found = [dr.run(product, table(kg=[kg]), cache=True) for kg in (1, 1, 2, 1, 1)]
-    assert [result.status for result in found] == ["published", "cached", "published", "published", "cached"]
-    assert (found[-1].release, found[-1].collect(), found[-1].validation) == (
-        found[-2].release,
-        table(kg=[1]),
-        "passed",
-    )
-    assert dr.run(product.replace(code_version="2"), table(kg=[1]), cache=True).status == "published"
+def test_stacked_diamonds_are_walked_once():
+    product = dr.Product("p", table(kg=[1]))
+    for number in range(40):
+        sides = {side: dr.Product(f"{side}{number}", product) for side in "ab"}
+        product = dr.Product(f"p{number}", sides, transform="FROM a")
+    assert len(dr.run(product).upstream) == 120
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"outputs": {"a": "lake", "b": "out.csv"}},
-        {"rules": {"r": "now() > DATE '2000-01-01'"}},
-        {"rules": {"r": dr.Reference("kg", to=table(kg=[1]))}},
-    ],
-)
-def test_nothing_is_reused_when_the_outcome_could_differ(change):
-    product = dr.Product("p", table(kg=[1]), outputs="lake", code_version="1").replace(**change)
-    assert [dr.run(product, cache=True).status for _ in range(2)] == ["published", "published"]
+def test_a_blocked_result_blocks_its_consumer():
+    blocked = dr.check(dr.Product("up", table(kg=[1]), rules={"heavy": "kg > 5"}))
+    with pytest.raises(dr.QualityError) as caught:
+        dr.run(dr.Product("down", blocked))
+    assert (caught.value.result.status, caught.value.checks["heavy"].failed) == ("blocked", 1)
 
 
-def test_the_digest_does_not_depend_on_pieces():
-    data = table(a=[1, None, 3], b=["x", "yz", None], c=[[1], None, []], d=[True, False, None])
-    forms = [data, pa.concat_tables([data.slice(0, 1), data.slice(1)]), lambda: iter(data.to_batches(1))]
-    digests = {dr.check(dr.Product("p", form)).digest for form in forms}
-    assert len(digests) == 1
-    assert dr.check(dr.Product("p", data.take([1, 0, 2]))).digest not in digests
+def test_a_trial_shows_its_consumer_the_other_partitions_unchanged(lake):
+    weeks = dr.Product("weeks", table(week=[1], kg=[7]), partition_by="week", outputs=lake)
+    dr.run(weeks)
+    total = dr.Product("total", weeks)
+    assert dr.check(total, table(week=[2], kg=[None])).collect()["kg"].to_pylist() == [7, None]
+    assert isinstance(dr.check(total, table(week=[2], kg=[2.5])).error, dr.LakeError)

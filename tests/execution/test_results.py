@@ -126,3 +126,44 @@ def test_the_report_shows_line_and_text_and_escapes_them():
     assert "line 2  type:kg  kg='<b>[red]\\x1b'" in str(result)
     assert "&lt;b&gt;[red]" in result._repr_html_()
     assert files_here() == ["in.csv"]
+
+
+def test_what_an_adapter_says_of_itself_cannot_break_a_run_or_leak():
+    class Chatty:
+        def write(self, delivery, context):
+            return {"committed_at": "today", "dsn": "host=db password=MARKER", "mean": float("nan"), "passed": 3}
+
+        def describe(self):
+            return "a feed"
+
+    product = dr.Product("p", table(kg=[1]), outputs=Chatty())
+    record = dr.inspect(dr.run(product))
+    assert json.loads(json.dumps(record, allow_nan=False))["ports"]["primary"]["details"] == {
+        "committed_at": "today",
+        "dsn": "host=db password=***",
+        "mean": "nan",
+        "passed": 3,
+    }
+    assert dr.inspect(product)["outputs"]["primary"]["target"]["description"] == "a feed"
+    assert "MARKER" not in repr(dr.Lake("s3://user:MARKER@bucket/lake"))
+
+
+def test_a_column_that_sounds_like_a_secret_keeps_its_lineage():
+    result = dr.run(dr.Product("p", table(kg=[1]), transform="SELECT kg AS tokens, kg AS net FROM input"))
+    lineage = dr.inspect(result)["column_lineage"]
+    assert lineage["tokens"] == lineage["net"]
+
+
+def test_a_path_that_a_transform_made_from_a_cell_is_not_repeated():
+    result = dr.check(dr.Product("p", table(x=["MARKER"]), transform=lambda rows: Path(rows.x[0]).read_text()))
+    assert (result.status, "MARKER" in json.dumps(dr.inspect(result))) == ("error", False)
+
+
+def test_a_result_is_read_only():
+    result = dr.run(dr.Product("p", table(kg=[1]), rules={"sign": "kg > 0"}, outputs="lake"))
+    for name in ("status", "rows", "checks", "release"):
+        with pytest.raises(AttributeError):
+            setattr(result, name, None)
+    for mapping in (result.checks, result.ports, result.upstream):
+        with pytest.raises(TypeError):
+            mapping["other"] = None

@@ -182,3 +182,9 @@ def test_uuids_and_sparse_columns_keep_their_values():
 def test_a_column_named_like_an_added_one_survives_in_the_failing_rows():
     rows = checked(table(_row=[5, -7]), {"_row": dr.Column("int64", min=0)}).failing_rows()
     assert rows.select(["_row", "_row_"]).to_pylist() == [{"_row": 2, "_row_": -7}]
+
+
+@pytest.mark.parametrize("rows", [10, 600])
+def test_a_pattern_means_the_same_for_any_number_of_rows(rows):
+    result = checked(table(code=["b"] * rows + ["]"]), {"code": dr.Column("string", pattern="[^][a]")})
+    assert failures(result) == {"pattern:code": 1}

@@ -20,7 +20,7 @@ from dataraft_core.gate.references import reference_test
 from dataraft_core.storage.scratch import Scratch
 
 steps = st.tuples(
-    st.sampled_from(["[A-Z]", "[A-Z0-9]", "[^a]", "[äA]", r"\d", r"\w", r"\.", "-", "A", "."]),
+    st.sampled_from(["[A-Z]", "[A-Z0-9]", "[^a]", "[^][a]", "[]A]", "[äA]", r"\d", r"\w", r"\.", "-", "A", "."]),
     st.sampled_from(["", "{2}", "?"]),
 )
 integers = st.integers(-5, 5) | st.integers(-400, 400) | st.sampled_from([-(2**63), 2**63 - 1, 2**40])

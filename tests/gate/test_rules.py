@@ -190,3 +190,12 @@ def test_a_function_may_ask_for_polars():
         return rows["kg"] < 2
 
     assert failures(checked(table(kg=[1, 2]), KG, {"r": light})) == {"r": 1}
+
+
+def test_a_function_rule_gets_the_business_date():
+    rules = {"today": lambda rows, business_date: rows["day"] == business_date.day}
+    product = dr.Product("p", table(day=[4, 5]), rules=rules)
+    assert dr.check(product, business_date="2026-05-04").checks["today"].failed == 1
+    assert dr.check(product).checks["today"].status == "skipped"
+    with pytest.raises(dr.DefinitionError, match="needs a business_date, for the rule today"):
+        dr.run(product)

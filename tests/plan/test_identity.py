@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support import file, table
@@ -72,3 +73,11 @@ def test_places_that_are_shown_alike_are_still_two():
 
     result = dr.run(dr.Product("p", table(kg=[1]), outputs={"a": Server("ann"), "b": Server("bob")}))
     assert {receipt.address for receipt in result.ports.values()} == {"sftp://host/x.csv"}
+
+
+def test_the_digest_does_not_depend_on_pieces():
+    data = table(a=[1, None, 3], b=["x", "yz", None], c=[[1], None, []], d=[True, False, None])
+    forms = [data, pa.concat_tables([data.slice(0, 1), data.slice(1)]), lambda: iter(data.to_batches(1))]
+    digests = {dr.check(dr.Product("p", form)).digest for form in forms}
+    assert len(digests) == 1
+    assert dr.check(dr.Product("p", data.take([1, 0, 2]))).digest not in digests
