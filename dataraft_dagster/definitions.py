@@ -82,7 +82,9 @@ def build_definitions(
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
 
     running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}
-    watchers = [release_sensor(list(every.values()), name=f"{prefix}dataraft_releases", **running)] if every else []
+    watchers = []
+    if every:
+        watchers.append(release_sensor(list(every.values()), name=f"{prefix}dataraft_releases", **running))
     if on_alert or any(output.sla for product in every.values() for output in product.outputs.values()):
         watchers.append(sla_sensor(list(every.values()), on_alert, name=f"{prefix}dataraft_sla", **running))
     jobs = []
@@ -90,7 +92,7 @@ def build_definitions(
         derived = _made_from_dbt(every.values())
         members = [*analytics, *(asset for product, asset in zip(every, built, strict=True) if product in derived)]
         jobs.append(dg.define_asset_job(job_name, dg.AssetSelection.assets(*members)))
-        ids = dict.fromkeys(part if isinstance(part, str) else part.id for part in bound)
+        ids = dict.fromkeys(getattr(part, "id", part) for part in bound)
         if feeding := [every[product] for product in ids if product not in derived]:
             watchers.append(
                 release_sensor(feeding, jobs[0], latest_only=True, name=f"{job_name}_on_release", **running)

@@ -112,8 +112,9 @@ class File(Definition):
         names = (entry.name for entry in entries if entry.is_file)
         found = [name for name in names if not re.search(r"(^|/)[._~]", name) and self._matches(name, pattern)]
         if not found:
-            wanted = f" that ends in {choices(self.suffixes)}" * (pattern == "**" and bool(entries))
-            raise MissingSourceError(f"There is no file at {address}{wanted}.")
+            if pattern == "**" and entries:
+                raise MissingSourceError(f"There is no file at {address} that ends in {choices(self.suffixes)}.")
+            raise MissingSourceError(f"There is no file at {address}.")
         logs = (entry.name for entry in entries if entry.name.rpartition("/")[2] == "_delta_log")
         if any(name.startswith(log.removesuffix("_delta_log")) for log in logs for name in found):
             raise SourceError(f"{address} has a Delta table, whose folder also holds old rows. Read a release of it.")

@@ -5,7 +5,7 @@ finished/<product>/<run id>.json                         afterwards
 """
 
 import functools
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -139,6 +139,12 @@ class Journal:
             return f"{number}.parquet", blob.sha256
 
         self.files = dict(in_parallel(store, enumerate(delivery.files)))
+
+    def as_retained(self, delivery: Delivery) -> Delivery:
+        """Return the delivery with files that know of their retained copies, so that a lake need not upload them."""
+        addresses = {sha256: self.folder.uri(name) for name, sha256 in self.files.items()}
+        files = (blob.hashed_elsewhere(blob.sha256, also_at=addresses.get(blob.sha256)) for blob in delivery.files)
+        return replace(delivery, files=tuple(files))
 
     def delivery(self, scratch: Scratch) -> Delivery:
         """Return the retained rows, held so that they outlast the journal."""

@@ -85,7 +85,7 @@ class PortWriter:
         if port.name not in self.checked.accepted_by and context.contract is None:
             # Only this keeps an empty or foreign delivery out of a port that was down when the run began.
             ask_port(port, delivery, context)
-        self._write(delivery, context, own)
+        self._write(journal.as_retained(delivery), context, own)
 
     def _write(self, delivery: Delivery, context: Context, slots: list[Slot]) -> None:
         """Store the intent, claim the slots, and write. After a write that surely failed, the claim is given back."""

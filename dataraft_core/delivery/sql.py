@@ -6,7 +6,8 @@ import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,21 @@ def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa
 def derive(query: str, tables: Tables, parameters: Parameters, scratch: Scratch) -> Delivery:
     """Run a query on all cores, streaming its rows into a new delivery."""
     with _session(tables, serial=False) as session:
-        return Delivery.of(session.sql(query, params=parameters or None).to_arrow_reader(PIECE_ROWS), scratch)
+        relation = session.sql(query, params=parameters or None)
+        return stoppable(session, lambda: Delivery.of(relation.to_arrow_reader(PIECE_ROWS), scratch))
+
+
+def stoppable(session: duckdb.DuckDBPyConnection, stream: Callable[[], Delivery]) -> Delivery:
+    """Stream a query's rows on another thread. While it streams, DuckDB itself takes no notice of Ctrl-C."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(stream)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            while not future.done():
+                session.interrupt()
+                wait([future], timeout=0.1)
+            raise
 
 
 def diagnose(error: BaseException) -> str | None:

@@ -29,6 +29,8 @@ class Blob:
     """Keeps a temporary file in being."""
     stamp: tuple[int, int] | None = None
     """The size and time of a file that is someone else's. Reading fails if they change."""
+    also_at: str | None = None
+    """The address of the same bytes in a store, which can copy them without another upload."""
 
     @classmethod
     def snapshot(cls, folder: Folder, name: str, scratch: Scratch, read_once: bool = False) -> "Blob":
@@ -51,11 +53,11 @@ class Blob:
     def open(self) -> Iterator[pa.NativeFile]:
         self._check_unchanged()
         try:
-            with (
-                self.content[0].open(self.content[1])
-                if isinstance(self.content, tuple)
-                else pa.BufferReader(self.content) as file
-            ):
+            if isinstance(self.content, tuple):
+                file = self.content[0].open(self.content[1])
+            else:
+                file = pa.BufferReader(self.content)
+            with file:
                 yield file
         finally:
             self._check_unchanged()
@@ -76,14 +78,16 @@ class Blob:
                 vars(self)["_sha256"] = digest.hexdigest()
         return vars(self)["_sha256"]
 
-    def hashed_elsewhere(self, sha256: str, owner: Scratch | None = None) -> "Blob":
+    def hashed_elsewhere(self, sha256: str, owner: Scratch | None = None, also_at: str | None = None) -> "Blob":
         """The same file, with the digest that another process has worked out."""
-        known = Blob(self.label, self.content, owner or self.owner, self.stamp)
+        known = Blob(self.label, self.content, owner or self.owner, self.stamp, also_at)
         vars(known)["_sha256"] = sha256
         return known
 
     def store(self, folder: Folder, name: str) -> None:
         """Put the bytes in a folder whose files are never changed."""
+        if self.also_at and not folder.local and folder.bucket().copy(self.also_at, folder.uri(name), self.size):
+            return
         if isinstance(self.content, tuple) and not self.stamp:
             folder.adopt(name, *self.content)
             return

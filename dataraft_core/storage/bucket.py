@@ -25,6 +25,7 @@ from dataraft_core.storage.settings import StoreSettings
 PART_BYTES = 8 << 20
 SINGLE_PUT_BYTES = 64 << 20
 """A larger file is uploaded in parts."""
+_COPY_BYTES = 1 << 30
 _ATTEMPTS = 5
 _STORES: dict[str, Any] = {"s3": S3Store, "az": AzureStore, "gs": GCSStore}
 
@@ -134,6 +135,15 @@ class Bucket:
         stored = self.info(address)
         if stored is None or stored.size != file.size():
             raise StorageError(f"{address}: the store did not keep the whole upload. Try again.")
+
+    def copy(self, source: str, address: str, size: int) -> bool:
+        """Have the store itself copy an object of this bucket. Returns False where it cannot do that in one step."""
+        if not source.startswith(f"{self._root}/") or not self._root.startswith("s3:") or size > _COPY_BYTES:
+            return False
+        self._request(lambda store, key: obstore.copy(store, self._key(source), key), address)
+        # S3 may answer that a copy has begun, and then fail.
+        stored = self.info(address)
+        return stored is not None and stored.size == size
 
     def delete(self, address: str) -> None:
         with contextlib.suppress(FileNotFoundError):

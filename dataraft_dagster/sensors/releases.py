@@ -50,7 +50,9 @@ def release_sensor(
     """
     watched: Sequence[Product] = frozen.one_or_many(products)
     keys = translator or DagsterDataRaftTranslator()
-    name = name or plain_name(f"{watched[0].id}_releases" + (f"_to_{job.name}" if hasattr(job, "name") else ""))
+    if not name and hasattr(job, "name"):
+        name = plain_name(f"{watched[0].id}_releases_to_{job.name}")
+    name = name or plain_name(f"{watched[0].id}_releases")
     description = "Shows releases that were made outside Dagster." if job is None else "Runs after new releases."
 
     @dg.sensor(name=name, target=job, **{"description": description, **options})
@@ -101,5 +103,6 @@ def _request(release: Release, dated: bool) -> dg.RunRequest:
 
 
 def _is_partitioned(context: dg.SensorEvaluationContext, sensor: dg.SensorDefinition) -> bool:
-    job = context.repository_def.get_job(sensor.job_name) if context.repository_def and sensor.job_name else sensor.job
-    return getattr(job, "partitions_def", None) is not None
+    if context.repository_def and sensor.job_name:
+        return context.repository_def.get_job(sensor.job_name).partitions_def is not None
+    return getattr(sensor.job, "partitions_def", None) is not None

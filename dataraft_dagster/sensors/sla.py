@@ -112,10 +112,11 @@ class _Tick:
         )
         for record in self.context.instance.fetch_observations(wanted, limit=_REMEMBERED // 2, ascending=True).records:
             self.state.observed[product.id] = record.storage_id
-            seen = record.asset_observation
-            told: dict[str, Any] = {name: value.value for name, value in seen.metadata.items()} if seen else {}
+            if not (seen := record.asset_observation):
+                continue
+            told: dict[str, Any] = {name: value.value for name, value in seen.metadata.items()}
             identity = f"{told.get(STATUS)} {told.get(RUN)}"
-            if seen and told.get(STATUS) in ("blocked", "partial") and identity not in self.state.alerted:
+            if told.get(STATUS) in ("blocked", "partial") and identity not in self.state.alerted:
                 self.state.alerted.append(identity)
                 alert = Alert(
                     told[STATUS], product.id, told.get("business_date"), seen.description or "", run_id=record.run_id
@@ -152,9 +153,8 @@ class _Tick:
             self.shown.append(self.evaluations.new(spec.key, str(day) if spec.partitions_def else None, outcome))
         if verdict.status == "late" or (missing and seen is None):
             message = f"{product.id} at {port}, {outcome['description']}"
-            self.state.unsent.append(
-                asdict(Alert("missing" if missing else "late", product.id, str(day), message, port))
-            )
+            alert = Alert("missing" if missing else "late", product.id, str(day), message, port)
+            self.state.unsent.append(asdict(alert))
 
 
 def _sent(on_alert: Callable[[Alert], object], alert: Alert, context: dg.SensorEvaluationContext) -> bool:

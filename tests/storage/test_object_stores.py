@@ -176,3 +176,16 @@ def test_a_writer_whose_lease_ran_out_cannot_overwrite_a_newer_run(s3, bucket, p
     assert dr.retry_ports(product, older).ports["drop"].status == "superseded"
     assert lake.release("p") == newer[0].release
     assert dr.check(dr.Product("back", drop)).collect() == table(kg=[3])
+
+
+def test_the_rows_of_a_run_are_uploaded_to_its_lake_once(bucket, s3):
+    uploads = []
+
+    def note(request):
+        if request.method == "PUT" and request.path.endswith(".parquet") and "x-amz-copy-source" not in request.headers:
+            uploads.append(request.path)
+
+    with s3.failing(note):
+        result = dr.run(dr.Product("p", table(kg=[1]), outputs=dr.Lake(f"{bucket}/lake", storage_options=s3.options)))
+    assert len(uploads) == 1
+    assert result.release.collect() == table(kg=[1])

@@ -48,7 +48,7 @@ class HttpCatalog(Definition):
             except requests.HTTPError as error:
                 status = error.response.status_code
                 kind = BackendError if status >= 500 or status in _BUSY else DataRaftError
-                advice = " Check the token." * (status in (401, 403))
+                advice = " Check the token." if status in (401, 403) else ""
                 raise kind(f"{self.url} answered with HTTP status {status}.{advice}") from error
             except requests.Timeout as error:
                 raise BackendError(f"{self.url} did not answer within {self.timeout:g} seconds.") from error

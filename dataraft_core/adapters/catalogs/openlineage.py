@@ -11,13 +11,22 @@ from dataraft_core.errors import require
 
 @definition
 class OpenLineage(HttpCatalog):
-    """Sends START, then COMPLETE or FAIL. Each product is a job in `namespace`, and each port a dataset."""
+    """A catalog that gets START, then COMPLETE or FAIL. Each product is a job, and each port a dataset.
+
+    Args:
+        url: The server's address.
+        token: Sent as a bearer token.
+        timeout: Seconds for each request.
+        namespace: That of the jobs.
+        endpoint: The path under `url` that takes events.
+    """
 
     _: KW_ONLY
     namespace: Text = "dataraft"
     endpoint: Text = "api/v1/lineage"
 
     def publish(self, record: Mapping[str, Any]) -> None:
+        """Send a run's two events. Raises `BackendError` while the server is unavailable."""
         http = require("openlineage.client.transport.http", "The catalog OpenLineage", "catalogs")
         from dataraft_core.adapters.catalogs.openlineage_events import events_of
 

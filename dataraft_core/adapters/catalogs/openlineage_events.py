@@ -53,7 +53,9 @@ def dataset_name(address: str) -> Name:
     if url.scheme in ("postgres", "postgresql"):
         server = url.netloc if url.port else f"{url.netloc}:5432"
         return f"postgres://{server}", url.path.strip("/").replace("/", ".")
-    return (f"{url.scheme}://{url.netloc}", url.path.strip("/") or "/") if url.netloc else (url.scheme, url.path[1:])
+    if url.netloc:
+        return f"{url.scheme}://{url.netloc}", url.path.strip("/") or "/"
+    return url.scheme, url.path[1:]
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,7 @@ def _kind(check: Mapping[str, Any]) -> str:
 def _verdict(check: Mapping[str, Any]) -> dict[str, Any]:
     """Only a check that passed passes: one that warned, was waived or crashed is a failure."""
     status = check["status"]
-    blocking = check["action"] == "block" if status in ("passed", "skipped") else status in ("failed", "error")
+    blocking = status in ("failed", "error") or (status in ("passed", "skipped") and check["action"] == "block")
     return {
         "name": check["name"],
         "status": {"passed": "pass", "skipped": "skip"}.get(status, "fail"),

@@ -43,19 +43,28 @@ _BRIEFLY = 2.0
 
 @definition
 class Database(Definition):
-    """Takes an address, a connection that stays open, or a factory whose connections are closed after each use."""
+    """A table or a query in DuckDB, SQLite or PostgreSQL, as a source or a target.
+
+    Args:
+        url_or_connection: An address, a connection that stays open, or a factory whose connections are closed after
+            each use.
+        table: `name` or `schema.name`.
+        query: For a source: one SELECT in the database's own dialect. It may use `$business_date`.
+        mode: Whether a delivery replaces the rows, is added to them, or updates them by the contract's key.
+        adopt: Lets the product change a table that it did not create.
+        timeout: Seconds to wait for a connection, or for another program's lock.
+
+    Raises:
+        DefinitionError: The address or an option is invalid.
+    """
 
     url_or_connection: Any = field(repr=False)
     table: Text | None = None
-    """`name` or `schema.name`."""
     _: KW_ONLY
     query: Text | None = None
-    """One SELECT in the database's own dialect. It may use `$business_date`."""
     mode: Literal["replace", "append", "upsert"] = "replace"
     adopt: StrictBool = False
-    """Lets the product change a table that it did not create."""
     timeout: NonNegativeFloat = 60.0
-    """Seconds to wait for a connection, or for another program's lock."""
 
     def problems(self) -> Iterator[str]:
         given = self.url_or_connection
@@ -139,9 +148,13 @@ class Database(Definition):
 
     def describe(self) -> dict[str, Any]:
         given = self.url_or_connection
-        database = str(known_location(given) or ("a factory" if is_factory(given) else "a borrowed connection"))
-        rest: dict[str, Any] = {"query": self.query} if self.query else {"table": self.table, "mode": self.mode}
-        return {"database": database, **rest, **({"adopt": True} if self.adopt else {})}
+        unknown = "a factory" if is_factory(given) else "a borrowed connection"
+        described: dict[str, Any] = {"database": str(known_location(given) or unknown)}
+        if self.query:
+            return described | {"query": self.query}
+        if self.adopt:
+            return described | {"table": self.table, "mode": self.mode, "adopt": True}
+        return described | {"table": self.table, "mode": self.mode}
 
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
@@ -213,8 +226,10 @@ class Database(Definition):
 
     @property
     def _title(self) -> str:
-        place = known_location(self.url_or_connection)
-        return (f"The table {self.table}" if self.table else "The query") + (f" in {place}" if place else "")
+        title = f"The table {self.table}" if self.table else "The query"
+        if place := known_location(self.url_or_connection):
+            return f"{title} in {place}"
+        return title
 
     @contextlib.contextmanager
     def _session(self, kind: type[DataRaftError], outcome: str, writing: bool = False) -> Iterator[Session]:

@@ -94,7 +94,7 @@ class DuckSession(Session):
     def read(self, query: str, scratch: Scratch, stored: Sequence[StoredColumn] = ()) -> Delivery:
         found = self.connection.sql(query)
         exact = found.project(", ".join(map(_fetched, found.columns, map(str, found.types))))
-        return streamed(exact.to_arrow_reader(PIECE_ROWS), scratch)
+        return stoppable(self.connection, lambda: streamed(exact.to_arrow_reader(PIECE_ROWS), scratch))
 
     def location(self) -> Location:
         return Location.of_connection("duckdb", _file_of(self.connection), self.connection)

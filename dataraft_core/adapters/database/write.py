@@ -50,7 +50,9 @@ def write_table(
     if not runs.mark:
         for name in matched.keys() & itertools.chain(*partition, *keys):
             session.check_comparable(table, matched[name], storable(delivery.schema.field(name).type))
-    narrow = shape.too_narrow(session, delivery, matched, context) if runs.mark and is_owner else []
+    narrow = []
+    if runs.mark and is_owner:
+        narrow = shape.too_narrow(session, delivery, matched, context)
     for name in narrow:
         session.widen(table, matched[name], shape.new_column(session, delivery.schema.field(name)))
     for name in added:
@@ -58,7 +60,8 @@ def write_table(
     if mode != "append":
         session.allow_replication(table, is_ours=bool(runs.mark))
 
-    change = Change.of(session, table, session.columns(table) if added or narrow else stored, delivery, context)
+    current = session.columns(table) if added or narrow else stored
+    change = Change.of(session, table, current, delivery, context)
     if mode == "replace":
         change.replace(_scope(session, stored, change, context), keys, added)
     elif mode == "upsert":

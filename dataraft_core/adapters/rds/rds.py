@@ -51,7 +51,13 @@ class RdsRelease(Release):
 
 @definition
 class Rds(Definition):
-    """As a source it reads the current version, or the one that `version` gives by number or by release id."""
+    """A folder of numbered RDS files. As a port it keeps each delivery as a release.
+
+    Args:
+        path: The folder, which holds one product.
+        version: For a source: the number or the release id to read. The default is the current one.
+        storage_options: Settings for an object store.
+    """
 
     path: Address
     _: KW_ONLY
@@ -66,20 +72,22 @@ class Rds(Definition):
         )
 
     def release(self, product_id: str, id: str | None = None) -> RdsRelease:
-        """The release with this id, by default the current one."""
+        """Return the release with this id, by default the current one. Raises `NoReleaseError` if there is none."""
         found = self._find(id)
         if found is None or found.product != product_id:
-            raise NoReleaseError(f"{self._folder.address} holds no release {f'{id!r} ' * bool(id)}of {product_id}.")
+            wanted = f"release {id!r}" if id else "release"
+            raise NoReleaseError(f"{self._folder.address} holds no {wanted} of {product_id}.")
         return found
 
     def releases(self, product_id: str, after: int = 0) -> list[RdsRelease]:
-        """Oldest first; with `after`, only those of a later `version`."""
+        """Return the releases, oldest first; with `after`, only those of a later `version`."""
         found = (self._release(version) for version in self._versions() if version > after)
         return [release for release in found if release and release.product == product_id]
 
     def read(self, context: Context) -> Delivery:
         if not (found := self._find(self.version)):
-            raise NoReleaseError(f"{self._folder.address} holds no version{f' {self.version}' * bool(self.version)}.")
+            wanted = f"version {self.version}" if self.version else "version"
+            raise NoReleaseError(f"{self._folder.address} holds no {wanted}.")
         return found.delivery()
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
@@ -119,7 +127,9 @@ class Rds(Definition):
         return canonical(self.path)
 
     def describe(self) -> dict[str, Any]:
-        return {"path": self.path} | ({"version": self.version} if self.version else {})
+        if self.version:
+            return {"path": self.path, "version": self.version}
+        return {"path": self.path}
 
     @property
     def _folder(self) -> Folder:
@@ -169,8 +179,9 @@ class Rds(Definition):
         if wanted is None or isinstance(wanted, int):
             return self._release(wanted or max(self._versions(), default=0))
         match = re.fullmatch(r"v?(\d{1,12})(-\w+)?", wanted)
-        found = self._release(int(match[1])) if match else None
-        return found if found and match and (not match[2] or found.id == wanted) else None
+        if not match or not (found := self._release(int(match[1]))):
+            return None
+        return found if not match[2] or found.id == wanted else None
 
     def _release(self, version: int) -> RdsRelease | None:
         stem = _stem(version)
