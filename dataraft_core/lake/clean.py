@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from dataraft_core.commit.prune import Cleaning, prune_workdir
@@ -29,27 +29,28 @@ def clean(table: Table, keep: int, older_than: timedelta, workdir: Workdir, outc
 
         cutoff = sla.now() - older_than
         expired = _expired(history, keep, cutoff, pinned, outcome)
-        needed = history.files_of({*history.records.keys() - expired, history.head})
-        unused = [
-            entry for name, entry in stored.items() if name not in needed and not _is_staged(name, history, pinned)
-        ]
+        kept = history.records.keys() - expired
+        needed = history.files_of({*kept, history.head})
         if outcome.applied and expired:
             table.mark_removed(expired)
         confirm_locks()
-        for entry in unused:
-            outcome.remove(table.folder, entry)
+        for name, entry in stored.items():
+            # A run that is still under way may yet commit the files that it has staged.
+            is_staged = name not in history.files and run_of(name) in pinned
+            if name not in needed and not is_staged:
+                outcome.remove(table.folder, entry)
         _remove_leftovers(table, history, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)
             uniqueness.keep_ranges_of(table, needed)
             _remove_bounds(table, history, history.files.keys() - needed)
 
+    before, runs_in_use = None, set(pinned)
     if history.records:
         oldest_kept = list(history.records.values())[-keep:][0]
         before = min(cutoff, datetime.fromisoformat(oldest_kept["published_at"]))
-        runs_in_use = {*pinned, *_runs_behind(history, history.records.keys() - expired, needed)}
-    else:
-        before, runs_in_use = None, set(pinned)
+        runs_in_use |= {history.run_ids[version] for version in kept}
+        runs_in_use |= {history.origins.get(name) or run_of(name) or "" for name in needed}
     prune_workdir(SharedWorkdir(table.private), table.product, before, runs_in_use, outcome)
     for address in sorted({workdir.root.address, *history.workdirs}):
         prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome)
@@ -62,11 +63,9 @@ def _whole_history(table: Table, stored: Mapping[str, Entry]) -> History:
         if history.problems:
             raise LakeError(history.problems[0])
         for name in history.files_of([history.head]):
-            entry = stored.get(name) or table.folder.file(name)
+            entry, uri = stored.get(name) or table.folder.file(name), table.folder.uri(name)
             if entry is None or entry.size != history.files[name].size:
-                raise LakeError(
-                    f"{table.folder.uri(name)} is missing or changed, so an older release may hold the only good rows."
-                )
+                raise LakeError(f"{uri} is missing or changed, so an older release may hold the only good rows.")
     except LakeError as error:
         raise wrap(LakeError, f"Nothing of {table.product} is cleaned", error) from error
     return history
@@ -85,19 +84,6 @@ def _expired(
             expired.add(version)
             outcome.releases.append(label)
     return expired
-
-
-def _is_staged(name: str, history: History, pinned: Collection[str]) -> bool:
-    """Whether a run that is still under way may yet commit the file."""
-    return name not in history.files and run_of(name) in pinned
-
-
-def _runs_behind(history: History, versions: Iterable[int], files: Iterable[str]) -> set[str]:
-    """The runs that made these releases, or delivered the rows of these files."""
-    runs = {history.run_ids[version] for version in versions}
-    for name in files:
-        runs.add(history.origins.get(name) or run_of(name) or "")
-    return runs
 
 
 def _remove_leftovers(table: Table, history: History, outcome: Cleaning) -> None:

@@ -37,9 +37,11 @@ class Diff:
         return self.delivery.to_pandas()
 
 
-def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str] | None) -> Diff:
-    keys = [(release.provenance.get("contract") or {}).get("key", []) for release in (old, new)]
-    key = key or (keys[1] if set(keys[0]) == set(keys[1]) else [])
+def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
+    """Return what changed. Without a `key`, rows are matched by the contract's, if both releases have the same."""
+    old_key, new_key = ((release.provenance.get("contract") or {}).get("key", []) for release in (old, new))
+    if not key and set(old_key) == set(new_key):
+        key = new_key
     names = list(dict.fromkeys([*new.schema.names, *old.schema.names]))
     if unknown := set(key) - set(names):
         raise DefinitionError(f"There is no column {choices(unknown)}. There are: {choices(names)}.")
@@ -50,25 +52,23 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str] | None) -> Di
     # A file that both releases hold cannot differ, and need not be read.
     shared = set(old.files()) & set(new.files()) if old.uri == new.uri else set()
     tables = {"old": _side(old, shared, new), "new": _side(new, shared, old)}
-    if key and key != keys[1]:
+    if key and key != new_key:
         _require_unique(tables, key)
     labels = {name: _apart(name, _ADDED, names) for name in names}
-    rows = derive(_by_key(labels, key) if key else _whole_rows(labels), tables, None, Scratch())
+    query = _by_key(labels, key) if key else _whole_rows(labels)
+    rows = derive(query, tables, None, Scratch())
 
-    counts = dict(
-        zip(*fetch("SELECT _change, count(*) FROM rows GROUP BY ALL", {"rows": rows}).to_pydict().values(), strict=True)
-    )
-    added, removed, changed = (counts.get(kind, 0) for kind in ("added", "removed", "changed"))
+    counting = ", ".join(f"count(*) FILTER (_change = '{kind}') AS {kind}" for kind in ("added", "removed", "changed"))
+    added, removed, changed = fetch(f"SELECT {counting} FROM rows", {"rows": rows}).to_pylist()[0].values()
     columns = {}
     if changed:
         differing = ", ".join(
             f"count(*) FILTER ({quote(label)} IS DISTINCT FROM _before.{quote(name)}) AS {quote(name)}"
             for name, label in labels.items()
         )
-        columns = fetch(f"SELECT {differing} FROM rows WHERE _change = 'changed'", {"rows": rows}).to_pylist()[0]
-    return Diff(
-        added, removed, changed, new.rows - added - changed, {name: n for name, n in columns.items() if n}, rows
-    )
+        [counts] = fetch(f"SELECT {differing} FROM rows WHERE _change = 'changed'", {"rows": rows}).to_pylist()
+        columns = {name: count for name, count in counts.items() if count}
+    return Diff(added, removed, changed, new.rows - added - changed, columns, rows)
 
 
 def _side(release: LakeRelease, skipped: set[str], other: LakeRelease) -> Delivery:
@@ -80,9 +80,8 @@ def _side(release: LakeRelease, skipped: set[str], other: LakeRelease) -> Delive
 
 def _require_unique(tables: dict[str, Delivery], key: Sequence[str]) -> None:
     for name in tables:
-        if fetch(
-            f"SELECT 1 FROM {name} GROUP BY {', '.join(map(quote, key))} HAVING count(*) > 1 LIMIT 1", tables
-        ).num_rows:
+        repeated = f"SELECT 1 FROM {name} GROUP BY {', '.join(map(quote, key))} HAVING count(*) > 1 LIMIT 1"
+        if fetch(repeated, tables).num_rows:
             raise DefinitionError(f"({choices(key)}) does not identify the rows of the {name} release.")
 
 
@@ -120,6 +119,6 @@ def _by_key(labels: Mapping[str, str], key: Sequence[str]) -> str:
 
 def _whole_rows(labels: Mapping[str, str]) -> str:
     columns = ", ".join(f"{quote(name)} AS {quote(label)}" for name, label in labels.items())
-    old, new = (f"SELECT {columns} FROM {side}" for side in ("old", "new"))
+    old, new = f"SELECT {columns} FROM old", f"SELECT {columns} FROM new"
     added, removed = f"{new} EXCEPT ALL {old}", f"{old} EXCEPT ALL {new}"
     return f"SELECT 'added' AS _change, * FROM ({added}) UNION ALL SELECT 'removed', * FROM ({removed})"

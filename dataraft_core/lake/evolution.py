@@ -1,19 +1,12 @@
 """What may change from one release to the next."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pyarrow as pa
 
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.succession import contract_versions
 from dataraft_core.definition.types import arrow_type, type_name, widens
 from dataraft_core.errors import DefinitionError, UnfitForLakeError, choices
-
-
-def contracts_after(previous: Mapping[str, Any] | None, context: Context) -> dict[str, str]:
-    """The fingerprint of each contract version used so far, the run's included."""
-    return contract_versions(previous["contracts"] if previous else {}, context, UnfitForLakeError)
 
 
 def refuse_other_partitioning(used: str | None, context: Context) -> None:
@@ -35,7 +28,6 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
     if not kept:
         return columns
     folded = {name.casefold() for name in kept}
-    declared = context.columns
     problems = []
     for name, kind in columns.items():
         if name in kept:
@@ -43,7 +35,7 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
                 problems.append(f"{name} is {kind} but was {kept[name]}")
         elif name.casefold() in folded:
             problems.append(f"{name} differs from an earlier column only by letter case")
-        elif name in declared and declared[name].required:
+        elif name in context.columns and context.columns[name].required:
             problems.append(f"the new column {name} is required")
     if problems:
         raise UnfitForLakeError(

@@ -3,26 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from dataraft_core.commit.prune import Cleaning
 from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
 from dataraft_core.definition.protocols import Capabilities, Context
-from dataraft_core.definition.succession import refuse_suspect
+from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, choices
+from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, UnfitForLakeError, choices
 from dataraft_core.lake import evolution, pins
 from dataraft_core.lake.clean import clean
+from dataraft_core.lake.diff import Diff, compare
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.table import Table, log_entry
 from dataraft_core.lake.verify import Verification, verify
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.workdir import Workdir
-
-if TYPE_CHECKING:
-    from dataraft_core.lake.diff import Diff
 
 
 @definition
@@ -51,9 +49,12 @@ class Lake(Definition):
     def release(self, product_id: str, id: str | None = None) -> LakeRelease:
         """The release with this id, by default the current one."""
         table = self.table(product_id)
-        record = table.current() if id is None else table.record_with_id(id)
+        if id is None:
+            record, wanted = table.current(), "release"
+        else:
+            record, wanted = table.record_with_id(id), f"release {id!r}"
         if record is None:
-            raise NoReleaseError(f"{table.folder.address} holds no release {f'{id!r} ' * bool(id)}of {product_id}.")
+            raise NoReleaseError(f"{table.folder.address} holds no {wanted} of {product_id}.")
         if record["version"] in table.removed():
             raise NoReleaseError(f"Release {id} of {product_id} has been removed by clean.")
         return LakeRelease.of(table, record)
@@ -69,13 +70,12 @@ class Lake(Definition):
         kept = (version for version in versions if version not in removed and log_entry(version) in entries)
         return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
 
-    def diff(self, old: LakeRelease, new: LakeRelease, key: Sequence[str] | None = None) -> "Diff":
-        """Rows are matched by `key`, by default that of the contract."""
-        from dataraft_core.lake.diff import compare
-
+    def diff(self, old: LakeRelease, new: LakeRelease, key: Sequence[str] | None = None) -> Diff:
         if not isinstance(old, LakeRelease) or not isinstance(new, LakeRelease):
             raise DefinitionError("diff compares two releases, such as those of lake.release(product_id, id).")
-        return compare(old, new, [key] if isinstance(key, str) else key)
+        if isinstance(key, str):
+            key = [key]
+        return compare(old, new, key or [])
 
     def verify(self, product_id: str | None = None) -> Verification:
         """Check the log and its settings, and every file of every kept release against its recorded digest."""
@@ -120,7 +120,7 @@ class Lake(Definition):
         if not (record := table.current()):
             return
         release, replaced = LakeRelease.of(table, record), context.partitions
-        evolution.contracts_after(record, context)
+        contract_versions(record["contracts"], context, UnfitForLakeError)
         evolution.refuse_other_partitioning(release.partition_column, context)
         refuse_suspect(delivery, context, record["columns"], lambda: release.delivery(replaced).rows > 0)
         if replaced is not None:
@@ -140,8 +140,7 @@ class Lake(Definition):
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         table = self.table(context.product)
-        record = table.record_of_run(table.open(), context.run_id) if table.head() >= 0 else None
-        if record is None:
+        if table.head() < 0 or not (record := table.record_of_run(table.open(), context.run_id)):
             return None
         # The attempt that committed may have got no further.
         table.make_durable(record["version"])
@@ -171,9 +170,8 @@ class Lake(Definition):
         """One product of this layer, or every product of every layer."""
         if product_id is not None:
             if not self.table(product_id).is_ours:
-                raise LakeError(
-                    f"The layer {self.layer} has no product {product_id!r}. It has: {choices(self.products())}."
-                )
+                known = choices(self.products())
+                raise LakeError(f"The layer {self.layer} has no product {product_id!r}. It has: {known}.")
             return [self.table(product_id)]
         layers = [self.folder / entry.name for entry in self.folder.entries() if not entry.is_file]
         if not (tables := [table for layer in layers for table in _tables_in(layer)]):

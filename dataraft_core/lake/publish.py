@@ -12,9 +12,10 @@ from deltalake.exceptions import CommitFailedError
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.succession import contract_versions
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.errors import ConflictError, LakeError, StorageError
+from dataraft_core.errors import ConflictError, LakeError, StorageError, UnfitForLakeError
 from dataraft_core.lake import evolution, pins, uniqueness
 from dataraft_core.lake.foreign import foreign_change
 from dataraft_core.lake.release import LakeRelease
@@ -82,7 +83,8 @@ def _commit(
     if change := foreign_change(table, delta, previous):
         raise LakeError(change)
     evolution.refuse_other_partitioning(next(iter(delta.metadata().partition_columns), None), context)
-    contracts = evolution.contracts_after(previous, context)
+    used = previous["contracts"] if previous else {}
+    contracts = contract_versions(used, context, UnfitForLakeError)
     kept = _kept_files(table, delta, previous, context)
     kept_columns = previous["columns"] if previous and kept.num_rows else {}
     columns = evolution.table_columns(delivery.schema, context, kept_columns)
@@ -97,12 +99,12 @@ def _commit(
         return None
 
     table_rows = count_rows(kept) + sum(file.rows for file in staged)
-    replaced, rewritten = context.partitions, {}
+    replaced, rewritten = context.partitions, []
     if previous and any(columns[name] != kind for name, kind in kept_columns.items()):
         release = LakeRelease.of(table, previous)
         others = [value for value in release.partitions() if value not in (replaced or ())]
         rewritten = stage_widened(release, others, evolution.schema_of(columns), context, len(staged))
-        staged, replaced, ranges = staged + [file for files in rewritten.values() for file in files], None, {}
+        staged, replaced, ranges = [*staged, *(file for file, _ in rewritten)], None, {}
 
     version = delta.version() + 1
     record = {
@@ -119,18 +121,22 @@ def _commit(
         "partition_column": column,
         "partitions": context.partitions,
         "files": {file.action.path: file.sha256 for file in staged},
-        "rewritten": {file.action.path: run_id for run_id, files in rewritten.items() for file in files},
+        "rewritten": {file.action.path: run_id for file, run_id in rewritten},
     }
     text = json.dumps(record, default=str)
+    filters = None
+    if column and replaced:
+        filters = [(column, "in", list(map(partition_text, replaced)))]
+    mode = "append" if column and not replaced and not rewritten else "overwrite"
     # The version is fixed before the locks are confirmed, so whoever takes them later also commits later.
     confirm_locks()
     with table.explained():
         delta.create_write_transaction(
             [file.action for file in staged],
-            "append" if column and not replaced and not rewritten else "overwrite",
+            mode,
             evolution.schema_of(columns),
             partition_by=column,
-            partition_filters=[(column, "in", list(map(partition_text, replaced)))] if column and replaced else None,
+            partition_filters=filters,
             commit_properties=CommitProperties({"dataraft": text}, 0, [Transaction(context.run_id, version)]),
             post_commithook_properties=_KEEP_THE_LOG,
         )

@@ -19,7 +19,6 @@ from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
 from dataraft_core.lake.evolution import schema_of
 from dataraft_core.lake.table import Table, count_rows, live_files, run_of
-from dataraft_core.storage.blob import Blob
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -66,7 +65,7 @@ class LakeRelease(Release):
 
     def read_files(self, names: Sequence[str]) -> Delivery:
         try:
-            return read_parquet(map(self._blob, names), self.schema)
+            return read_parquet(map(self.table.blob, names), self.schema)
         except (FileNotFoundError, pa.ArrowInvalid) as error:
             raise LakeError(
                 f"Release {self.id} of {self.product} has a missing or damaged file. Run verify()."
@@ -78,8 +77,10 @@ class LakeRelease(Release):
         return next(iter(self.origins([partition])), None)
 
     def origins(self, partitions: Sequence[Any] | None = None) -> list["LakeRelease"]:
-        runs = dict.fromkeys(self._origin_run(file) for file in self.files(partitions))
-        return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in runs]
+        # The run that wrote a file may only have written another's rows again, in wider types.
+        writers = {file: self._record_of(run_of(file)) for file in self.files(partitions)}
+        runs = (record.get("rewritten", {}).get(file, record["run_id"]) for file, record in writers.items())
+        return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in dict.fromkeys(runs)]
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 that each file had when it was published."""
@@ -87,7 +88,9 @@ class LakeRelease(Release):
 
     def damage(self, digests: Mapping[str, str] | None = None) -> list[str]:
         """What differs between the files and their digests, by default the recorded ones. Empty if nothing does."""
-        return file_damage(self.table, self.digests() if digests is None else digests)
+        if digests is None:
+            digests = self.digests()
+        return file_damage(self.table, digests)
 
     def pin(self, name: str, held: bool = False) -> None:
         """Keep the release from being cleaned, until `unpin(name)`."""
@@ -113,7 +116,9 @@ class LakeRelease(Release):
 
     @functools.cached_property
     def _listing(self) -> pa.Table:
-        order = [f"partition.{self.partition_column}"] * bool(self.partition_column) + ["path"]
+        order = ["path"]
+        if self.partition_column:
+            order.insert(0, f"partition.{self.partition_column}")
         with self.table.explained():
             listed = live_files(self._delta)
         if count_rows(listed) != self.rows:
@@ -139,14 +144,6 @@ class LakeRelease(Release):
             self._records[run_id] = record
         return self._records[run_id]
 
-    def _origin_run(self, file: str) -> str | None:
-        """The run that delivered a file's rows. A later one may have written them again in wider types."""
-        writer = run_of(file)
-        return self._record_of(writer).get("rewritten", {}).get(file, writer)
-
-    def _blob(self, name: str) -> Blob:
-        return Blob(self.table.folder.uri(name), (self.table.folder, name))
-
     def _require_kept(self) -> None:
         if self.version in self.table.removed():
             raise NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
@@ -158,9 +155,10 @@ class LakeRelease(Release):
 def file_damage(table: Table, digests: Mapping[str, str]) -> list[str]:
     def inspect(name: str) -> str | None:
         try:
-            same = Blob(name, (table.folder, name)).sha256 == digests[name]
+            if table.blob(name).sha256 == digests[name]:
+                return None
         except FileNotFoundError:
             return f"{table.folder.uri(name)} is missing."
-        return None if same else f"{table.folder.uri(name)} has changed since it was published."
+        return f"{table.folder.uri(name)} has changed since it was published."
 
     return list(filter(None, in_parallel(inspect, digests)))

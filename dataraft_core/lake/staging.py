@@ -33,37 +33,34 @@ class Staged:
 
 def stage_delivery(table: Table, delivery: Delivery, context: Context) -> list[Staged]:
     column, scratch = context.partition_by, context.scratch or Scratch()
-    parts: Mapping[Any, Delivery]
+    partitions: Mapping[Any, Delivery]
     if not column or context.partitions is None:
-        parts = {None: delivery}
+        partitions = {None: delivery}
     elif len(context.partitions) == 1:
-        parts = {context.partitions[0]: delivery}
+        partitions = {context.partitions[0]: delivery}
     else:
-        parts = split_partitions(delivery, column, scratch)
-    encodings = in_parallel(lambda part: encoded(part, scratch), parts.values())
-    files = [(value, blob) for value, part in zip(parts, encodings, strict=True) for blob in part.files]
+        partitions = split_partitions(delivery, column, scratch)
+    encodings = in_parallel(lambda rows: encoded(rows, scratch), partitions.values())
+    files = [(value, blob) for value, rows in zip(partitions, encodings, strict=True) for blob in rows.files]
     return list(in_parallel(lambda item: _stage(table, context, item[0], *item[1]), enumerate(files)))
 
 
 def stage_widened(
     release: LakeRelease, partitions: Iterable[Any], schema: pa.Schema, context: Context, first_number: int
-) -> dict[str, list[Staged]]:
-    """The rows of some partitions again, in wider types, by the run that delivered them.
+) -> list[tuple[Staged, str]]:
+    """Stage some partitions again, in wider types. Returns each file with the run that delivered its rows.
 
     Delta could note a wider type and leave the files, but many of its readers could then no longer open the table.
     """
-    table, staged = release.table, dict[str, list[Staged]]()
-    digests, number = release.digests(), first_number
+    staged: list[tuple[Staged, str]] = []
+    table, digests = release.table, release.digests()
     for value in partitions:
-        names, origin = release.files([value]), release.origin(value)
-        assert origin
+        names, origin = release.files([value]), release.origins([value])[0]
         # New digests must not vouch for rows that were damaged.
         if damage := release.damage({name: digests[name] for name in names}):
             raise LakeError(damage[0])
-        rows = read_parquet((Blob(name, (table.folder, name)) for name in names), schema)
-        for blob in encoded(rows, Scratch()).files:
-            staged.setdefault(origin.run_id, []).append(_stage(table, context, number, value, blob))
-            number += 1
+        for blob in encoded(read_parquet(map(table.blob, names), schema), Scratch()).files:
+            staged.append((_stage(table, context, first_number + len(staged), value, blob), origin.run_id))
     return staged
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.errors import DataRaftError, LakeError, UnfitForLakeError
+from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.failures import is_store_failure, store_error
 from dataraft_core.storage.folder import Folder, check_format
 
@@ -53,8 +54,12 @@ class Table:
     def is_ours(self) -> bool:
         """Whether DataRaft created the table. If the start of the log is lost, its files tell."""
         if self.log.file(log_entry(0)):
-            return "dataraft_table" in self._commit_info(0)
+            return "dataraft_table" in _commit_info(self.actions(0))
         return self._latest_known() > 0 or self._has_data_files()
+
+    def blob(self, name: str) -> Blob:
+        """Return one of the data files."""
+        return Blob(self.folder.uri(name), (self.folder, name))
 
     def refuse_foreign(self) -> None:
         """Raise unless DataRaft created the table, which must exist."""
@@ -83,7 +88,7 @@ class Table:
         """The record of the current release, if there is one."""
         known = self._latest_known()
         record = self.latest_record(self.head())
-        if known > (record["version"] if record else 0):
+        if known > 0 and (not record or known > record["version"]):
             raise self.damaged(f"has lost the record of the release in version {known}")
         return record
 
@@ -108,10 +113,11 @@ class Table:
     def record_with_id(self, release_id: str) -> dict[str, Any] | None:
         """An id starts with its version."""
         version = str(release_id).partition("-")[0]
-        if not version.isdecimal() or not self.log.file(log_entry(int(version))):
-            return None
-        record = self.record(int(version))
-        return record if record and record["id"] == release_id else None
+        if version.isdecimal() and self.log.file(log_entry(int(version))):
+            record = self.record(int(version))
+            if record and record["id"] == release_id:
+                return record
+        return None
 
     def record_of_run(self, delta: "DeltaTable", run_id: str) -> dict[str, Any] | None:
         """Each commit stores its own version as a Delta transaction, under its run's id."""
@@ -132,8 +138,8 @@ class Table:
 
     def removed(self) -> set[int]:
         """The versions that `clean` has taken away."""
-        record = self.private.read_record("removed.json", 1)
-        return set(record["versions"]) if record else set()
+        record = self.private.read_record("removed.json", 1) or {"versions": []}
+        return set(record["versions"])
 
     def mark_removed(self, versions: set[int]) -> None:
         self.private.write_record("removed.json", {"versions": sorted(self.removed() | versions)}, 1)
@@ -200,9 +206,6 @@ class Table:
 
     def _has_data_files(self) -> bool:
         return any(map(run_of, self.folder.names())) and self.private.exists()
-
-    def _commit_info(self, version: int) -> dict[str, Any]:
-        return _commit_info(self.actions(version))
 
 
 def live_files(delta: "DeltaTable") -> pa.Table:

@@ -4,6 +4,7 @@ The ranges are cell values, so they are not in the log, which is kept for good. 
 files of the current table. A file's name says what it holds, so an entry can be absent but never out of date.
 """
 
+import contextlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -20,7 +21,6 @@ from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import KeyClashError, choices
 from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.lake.table import Table
-from dataraft_core.storage.blob import Blob
 
 Ranges = dict[str, list[Any] | None]
 """The least and the greatest value of some columns of a file, with times as integers. None if they are unknown."""
@@ -53,11 +53,10 @@ def refuse_clashes(
     columns, cached = {name for key in keys for name in key}, _cached(table)
 
     def read(files: Iterable[str], names: Iterable[str]) -> Delivery:
-        blobs = (Blob(name, (table.folder, name)) for name in files)
-        return read_parquet(blobs, delivery.select(list(names)).schema)
+        return read_parquet(map(table.blob, files), delivery.select(list(names)).schema)
 
     unknown = [file for file in kept if not columns <= cached.get(file, {}).keys()]
-    cached |= zip(unknown, in_parallel(lambda file: key_ranges(read([file], columns), keys), unknown), strict=True)
+    cached.update(in_parallel(lambda file: (file, key_ranges(read([file], columns), keys)), unknown))
     for key in keys:
         spans = {name: _union([ranges[name] for ranges in new]) for name in key}
         if suspects := [file for file in kept if all(_may_meet(cached[file][name], spans[name]) for name in key)]:
@@ -77,11 +76,11 @@ def keep_ranges_of(table: Table, files: Collection[str]) -> None:
 
 
 def _cached(table: Table) -> dict[str, Ranges]:
-    try:
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         record = json.loads(table.private.read(_CACHE))
-        return dict(record["files"]) if record["format"] == 1 else {}
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return {}
+        if record["format"] == 1:
+            return dict(record["files"])
+    return {}
 
 
 def _refuse_shared(old: Delivery, new: Delivery) -> None:
@@ -97,8 +96,8 @@ def _has_range(arrow: pa.DataType) -> bool:
     return pa.types.is_integer(arrow) or pa.types.is_temporal(arrow) or arrow == pa.string()
 
 
-def _bounds(_: int, table: pa.Table) -> list[Any]:
-    values = table.column(0)
+def _bounds(_: int, batch: pa.Table) -> list[Any]:
+    values = batch.column(0)
     if pa.types.is_temporal(values.type):
         values = values.cast(f"int{values.type.bit_width}")
     return [bound for bound in pc.min_max(values).as_py().values() if bound is not None]
