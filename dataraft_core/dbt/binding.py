@@ -1,7 +1,7 @@
 """Putting releases where a project expects its sources: a view for each, over files that cannot change."""
 
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,16 +38,18 @@ class View:
 
 
 def accepted(sources: Mapping[str, Any]) -> dict[str, Bindable]:
-    """Only what has passed a gate. A result stands for its release, if it has one."""
-    problems = []
+    """Return what to bind: only what has passed a gate. A result stands for its release, if it has one."""
+    bound, problems = dict(sources), []
     for name, value in sources.items():
         if not isinstance(value, Release | Result):
             problems.append(f"{name} must be bound to a release or a result, not to a {type(value).__name__}.")
-        elif isinstance(value, Result) and not value.ok:
-            problems.append(f"{name} is bound to a run of {value.product} whose status is {value.status}.")
+        elif isinstance(value, Result):
+            bound[name] = value.release or value
+            if not value.ok:
+                problems.append(f"{name} is bound to a run of {value.product} whose status is {value.status}.")
     if problems:
         raise refusal(DefinitionError(*problems))
-    return {name: (value.release or value) if isinstance(value, Result) else value for name, value in sources.items()}
+    return bound
 
 
 def identity(bound: Bindable) -> dict[str, Any]:
@@ -57,7 +59,18 @@ def identity(bound: Bindable) -> dict[str, Any]:
 
 
 def check_names(graph: Graph, names: Mapping[str, Any]) -> None:
-    if problems := list(_name_problems(graph, list(names))):
+    """Raise unless each name is a source of the project that can be bound."""
+    problems = []
+    places: dict[str, str] = {}
+    for name in names:
+        if name not in graph.sources:
+            problems.append(f"The project has no source {name!r}. It has: {choices(graph.sources)}.")
+            continue
+        problems += graph.unbindable(name)
+        first = places.setdefault(relation(graph.sources[name]).casefold(), name)
+        if first != name:
+            problems.append(f"The sources {first} and {name} are one table, so only one of them can be bound.")
+    if problems:
         raise refusal(DefinitionError(*problems))
 
 
@@ -67,9 +80,8 @@ def stage(place: Place, source: Node, bound: Bindable) -> View:
     A view model reads them long after the build, when the lake may have been cleaned. Files that an earlier build
     staged are used again.
     """
-    folder = Folder(
-        place.area("bound") / digest_of(bound.uri if isinstance(bound, LakeRelease) else identity(bound))[:16]
-    )
+    origin = bound.uri if isinstance(bound, LakeRelease) else identity(bound)
+    folder = Folder(place.area("bound") / digest_of(origin)[:16])
     if isinstance(bound, LakeRelease) and (names := bound.files()):
         schema = bound.schema
         for name in set(names) - set(folder.names()):
@@ -119,24 +131,13 @@ def _query(connection: duckdb.DuckDBPyConnection, view: View) -> str:
     # Parquet statistics leave NaN out, and by default DuckDB trusts them so far that isnan() finds nothing.
     scan = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false, can_have_nan = true)"
     stored = {name.casefold() for name in connection.sql(f"FROM {scan}").columns}
-    columns = (
-        f"CAST({quote(name) if name.casefold() in stored else 'NULL'} AS {kind}) AS {quote(name)}"
-        for name, kind in sql_types(connection, view.schema).items()
-    )
+    columns = []
+    for name, kind in sql_types(connection, view.schema).items():
+        value = quote(name) if name.casefold() in stored else "NULL"
+        columns.append(f"CAST({value} AS {kind}) AS {quote(name)}")
     return f"SELECT {', '.join(columns)} FROM {scan}"
 
 
 def _relations(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, bool]]:
     """Each table and view, and whether it is a binding."""
     return [(".".join(map(quote, name)), ours) for *name, ours in connection.execute(_RELATIONS, [_MARK]).fetchall()]
-
-
-def _name_problems(graph: Graph, names: list[str]) -> Iterator[str]:
-    places: dict[str, str] = {}
-    for name in names:
-        if name not in graph.sources:
-            yield f"The project has no source {name!r}. It has: {choices(graph.sources)}."
-            continue
-        yield from graph.unbindable(name)
-        if (first := places.setdefault(relation(graph.sources[name]).casefold(), name)) != name:
-            yield f"The sources {first} and {name} are one table, so only one of them can be bound."

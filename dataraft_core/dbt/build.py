@@ -1,4 +1,4 @@
-"""One build: check and pin the bindings, wait for a turn, bind, run dbt, and record what the database now holds."""
+"""One build: check and pin the bindings, take the lock, bind, run dbt, and record what the database now holds."""
 
 import contextlib
 import json
@@ -32,11 +32,11 @@ def build(
                     stack.enter_context(release.pinned("dbt"))
             except (LakeError, OSError) as error:
                 raise refusal(error, f"{name} cannot be bound") from error
-        parsed = parse(place, variables)
-        graph = Graph(parsed.manifest)
+        manifest, partial_parse = parse(place, variables)
+        graph = Graph(manifest)
         binding.check_names(graph, bound)
 
-        stack.enter_context(place.turn())
+        stack.enter_context(place.lock())
         state = State.load(place)
         if sources is not None:
             state = _bind(place, graph, bound, state)
@@ -44,7 +44,7 @@ def build(
         home = place.area("builds") / f"{sla.now():%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
         home.mkdir()
         prune(home.parent)
-        (home / PARTIAL_PARSE).write_bytes(parsed.partial_parse)
+        (home / PARTIAL_PARSE).write_bytes(partial_parse)
         status = run_dbt(place, home, ["build", "--no-fail-fast", *arguments], variables, state.databases)
         return _conclude(place, home, status, state)
 
@@ -59,9 +59,7 @@ def _bind(place: Place, graph: Graph, bound: Mapping[str, binding.Bindable], sta
         binding.check_room(connection, views)
         state.interrupted().save(place)
         binding.rebind(place, connection, views)
-    bindings = {
-        graph.sources[name]["unique_id"]: {"source": name, **binding.identity(rows)} for name, rows in bound.items()
-    }
+    bindings = {views[name].source["unique_id"]: {"source": name, **binding.identity(bound[name])} for name in bound}
     return state.rebound(bindings, databases)
 
 
@@ -80,6 +78,5 @@ def _conclude(place: Place, home: Path, status: int, state: State) -> Build:
     if status in (SUCCEEDED, FAILED):
         state = state.after(outcome, graph)
         state.save(place)
-    return replace(
-        outcome, built_from={id: held.built_from for id, held in state.models.items() if held.build == home.name}
-    )
+    built_from = {id: held.built_from for id, held in state.models.items() if held.build == home.name}
+    return replace(outcome, built_from=built_from)

@@ -35,11 +35,8 @@ def run_dbt(
     }
     command = [*arguments, *(f"--{name}={value}" for name, value in options.items())]
     command += ["--no-send-anonymous-usage-stats", "--no-use-colors", "--write-json"]
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not (name.startswith("DBT_") and name.removeprefix("DBT_").removeprefix("ENGINE_") in _UNSAFE)
-    }
+    unsafe = {prefix + name for prefix in ("DBT_", "DBT_ENGINE_") for name in _UNSAFE}
+    inherited = {name: value for name, value in os.environ.items() if name not in unsafe}
     with (
         (home / LOG).open("wb") as log,
         subprocess.Popen(
@@ -62,7 +59,8 @@ def _profile(place: Place, databases: Sequence[str]) -> tuple[dict[str, Any], di
     paths: dict[str, str] = {}
 
     def passed(path: str) -> str:
-        paths[name := f"DATARAFT_DBT_PATH_{len(paths)}"] = path
+        name = f"DATARAFT_DBT_PATH_{len(paths)}"
+        paths[name] = path
         return f"{{{{ env_var('{name}') }}}}"
 
     output = {

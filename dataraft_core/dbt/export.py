@@ -37,8 +37,9 @@ def export_dbt(product: Product | Sequence[Product], kind: str = "source", *, so
         raise DefinitionError(f"kind is 'source' or 'model', not {kind!r}.")
     if not products or not all(isinstance(each, Product) and each.contract for each in products):
         raise DefinitionError("Only a product with a contract can be exported to dbt.")
-    call = f"source('{safe_name(source)}', " if kind == "source" else "ref("
-    handles = {each.id: f"{call}'{each.id}')" for each in products}
+    handles = {each.id: f"ref('{each.id}')" for each in products}
+    if kind == "source":
+        handles = {each.id: f"source('{safe_name(source)}', '{each.id}')" for each in products}
     tables = [_Table(each, each.contract, kind, handles) for each in products]
     entries = [table.entry() for table in tables]
     body = {"sources": [{"name": source, "tables": entries}]} if kind == "source" else {"models": entries}
@@ -75,16 +76,10 @@ class _Table:
             self._add("unique_key", "unique", column_name=f"({', '.join(map(quote, key))})")
         for name, rule in self.product.rules.items():
             self._add_rule(name, rule)
-        columns = [
-            _filled(
-                name=_text(name),
-                description=_text(column.description),
-                data_type=types[name],
-                quote=True,
-                data_tests=self.tests.get(name),
-            )
-            for name, column in self.contract.columns.items()
-        ]
+        columns = []
+        for name, column in self.contract.columns.items():
+            about = _filled(name=_text(name), description=_text(column.description))
+            columns.append(about | _filled(data_type=types[name], quote=True, data_tests=self.tests.get(name)))
         return _filled(
             name=self.product.id,
             description=_text(self.product.description or self.contract.description),
@@ -112,36 +107,36 @@ class _Table:
         elif rule.threshold:
             self._omit(name, "dbt tolerates a number of rows, not a share of them")
         elif isinstance(rule, Reference):
-            to = self.handles.get(rule.to.id) if isinstance(rule.to, Product) else None
             if len(rule.columns) > 1:
                 self._omit(name, "dbt's relationships test takes one column")
-            elif not to:
+            elif not isinstance(rule.to, Product) or rule.to.id not in self.handles:
                 self._omit(name, "the table that it refers to is not among the exported products")
             else:
-                self._add(
-                    name, "relationships", rule.columns[0], warn, to=to, field=_text(quote(rule.target_columns[0]))
-                )
+                target = _text(quote(rule.target_columns[0]))
+                self._add(name, "relationships", rule.columns[0], warn, to=self.handles[rule.to.id], field=target)
         elif not rule.sql:
             self._omit(name, "it is Python code")
         elif rule.sql.scope != "row" or rule.sql.dated:
             self._omit(name, "it needs other rows or the business date")
         else:
-            end_of_comment = "\n" if "--" in rule.check else ""
-            self._add_condition(name, rule.check.rstrip().rstrip(";") + end_of_comment, rule.nulls, warn)
+            condition = rule.check.rstrip().rstrip(";")
+            if "--" in condition:
+                condition += "\n"
+            self._add_condition(name, condition, rule.nulls, warn)
 
     def _add_condition(self, check: str, condition: str, nulls: str, warn: bool = False) -> None:
         """not_null takes any expression, and this one is null for just the rows that fail."""
-        test = f"({condition}) IS NOT FALSE" if nulls == "pass" else condition
-        self._add(check, "not_null", warn=warn, column_name=f"CASE WHEN {test} THEN 1 END")
+        if nulls == "pass":
+            condition = f"({condition}) IS NOT FALSE"
+        self._add(check, "not_null", warn=warn, column_name=f"CASE WHEN {condition} THEN 1 END")
 
     def _add(self, check: str, test: str, column: str | None = None, warn: bool = False, **arguments: Any) -> None:
         name = re.sub(r"\W", "_", f"{self.kind}_{self.product.id}_{check}", flags=re.ASCII)
         while name in self.names:
             name += "_"
         self.names.add(name)
-        if column and (
-            self._value(column) != quote(column) or not _PLAIN.fullmatch(column) or column not in self.contract.columns
-        ):
+        is_plain = column and column in self.contract.columns and _PLAIN.fullmatch(column)
+        if column and (not is_plain or self._value(column) != quote(column)):
             arguments, column = {"column_name": self._value(column), **arguments}, None
         body = _filled(name=name, arguments=arguments, config=warn and {"severity": "warn"})
         self.tests.setdefault(column, []).append({test: body})
@@ -149,7 +144,9 @@ class _Table:
     def _value(self, name: str) -> str:
         """NaN counts as null."""
         column = self.contract.columns.get(name)
-        return f"nullif({quote(name)}, 'nan')" if column and pa.types.is_floating(column.arrow_type) else quote(name)
+        if column and pa.types.is_floating(column.arrow_type):
+            return f"nullif({quote(name)}, 'nan')"
+        return quote(name)
 
     def _omit(self, check: str, why: str) -> None:
         self.omitted.append(f"{self.product.id} {check}: {why}.")
@@ -168,9 +165,9 @@ def _conditions(value: str, column: Column, sql_type: str) -> Iterator[tuple[str
         yield "allowed", f"{value} IN ({', '.join(map(typed, promises['allowed']))})"
     if column.pattern is not None:
         yield "pattern", f"regexp_full_match({value}, {literal(column.pattern)})"
-    length = f"{'octet_length' if column.type == 'binary' else 'length'}({value})"
+    length = "octet_length" if column.type == "binary" else "length"
     bounds = ((">=", column.min_length), ("<=", column.max_length))
-    if limits := [f"{length} {operator} {bound}" for operator, bound in bounds if bound is not None]:
+    if limits := [f"{length}({value}) {operator} {bound}" for operator, bound in bounds if bound is not None]:
         yield "length", " AND ".join(limits)
 
 

@@ -23,7 +23,7 @@ class Graph:
     @functools.cached_property
     def sources(self) -> dict[str, Node]:
         """By `<source>.<table>`."""
-        return {name_of(node): node for node in self.manifest["sources"].values()}
+        return {self.label(id): node for id, node in self.manifest["sources"].items()}
 
     @functools.cached_property
     def tables(self) -> dict[str, Node]:
@@ -35,8 +35,12 @@ class Graph:
         """The tests of each node: those declared on it, and the singular and unit tests that read it."""
         found = defaultdict(list)
         for id, node in self.nodes.items():
-            if node["resource_type"] in ("test", "unit_test"):
-                for owner in [node["attached_node"]] if node.get("attached_node") else self.parents(id):
+            if node["resource_type"] not in ("test", "unit_test"):
+                continue
+            if node.get("attached_node"):
+                found[node["attached_node"]].append(id)
+            else:
+                for owner in self.parents(id):
                     found[owner].append(id)
         return found
 
@@ -60,12 +64,15 @@ class Graph:
     def label(self, id: str) -> str:
         """What `DbtProject.model` calls a node: as `ref` does, but `<name>.v<n>` for a version not the latest."""
         node = self.nodes[id]
-        label = name_of(node)
+        if node["resource_type"] == "source":
+            return f"{node['source_name']}.{node['name']}"
+        label = node["name"]
         if node.get("version") is not None and str(node["version"]) != str(node["latest_version"]):
             label += f".v{node['version']}"
-        rivals = self._packages.get(node["name"], ())
-        foreign = len(rivals) > 1 and node["package_name"] != self.manifest["metadata"]["project_name"]
-        return f"{node['package_name']}.{label}" if foreign and id in self.tables else label
+        is_ambiguous = id in self.tables and len(self._packages[node["name"]]) > 1
+        if is_ambiguous and node["package_name"] != self.manifest["metadata"]["project_name"]:
+            return f"{node['package_name']}.{label}"
+        return label
 
     @functools.cached_property
     def _packages(self) -> Mapping[str, set[str]]:
@@ -77,22 +84,13 @@ class Graph:
     def unbindable(self, name: str) -> Iterator[str]:
         """Why a view in the source's place would not be what dbt reads."""
         source = self.sources[name]
-        options = {
-            **source["source_meta"],
-            **source["meta"],
-            **(source["config"].get("meta") or {}),
-            **source["config"],
-        }
+        options = {*source["source_meta"], *source["meta"], *source["config"], *(source["config"].get("meta") or ())}
         for option in ("external_location", "plugin"):
             if option in options:
                 yield f"The source {name} has {option}, so dbt would read that and not the release. Remove it."
         for node in self.tables.values():
             if relation(node).casefold() == relation(source).casefold():
                 yield f"The source {name} is the table that the {node['resource_type']} {node['name']} writes."
-
-
-def name_of(node: Node) -> str:
-    return f"{node['source_name']}.{node['name']}" if node["resource_type"] == "source" else node["name"]
 
 
 def parts(node: Node) -> tuple[str, str, str]:

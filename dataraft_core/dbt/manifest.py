@@ -7,7 +7,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +24,8 @@ _SUFFIXES = (".sql", ".yml", ".yaml", ".csv", ".py", ".md")
 _VARIABLE = re.compile(rb"""env_var\s*\(\s*\\?['"]+(\w+)""")
 
 
-@dataclass(frozen=True)
-class Parsed:
-    manifest: dict[str, Any]
-    partial_parse: bytes
-    """What spares a build from parsing again."""
-
-
-def parse(place: Place, variables: Mapping[str, Any]) -> Parsed:
+def parse(place: Place, variables: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
+    """Return the manifest, and the content of the file that spares a build from parsing again."""
     if not (place.project / "dbt_project.yml").is_file():
         raise refusal(DefinitionError(f"{place.project} is not a dbt project: it has no dbt_project.yml."))
     key = digest_of(str(place), _versions(), repr(sorted(variables.items())), list(_contents(place.project)))
@@ -46,7 +39,7 @@ def parse(place: Place, variables: Mapping[str, Any]) -> Parsed:
             (home / "parsed").touch()
             prune(area)
         home.touch()
-        return Parsed(json.loads((home / "manifest.json").read_bytes()), (home / PARTIAL_PARSE).read_bytes())
+        return json.loads((home / "manifest.json").read_bytes()), (home / PARTIAL_PARSE).read_bytes()
 
 
 def _versions() -> list[str]:
@@ -62,9 +55,8 @@ def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
     settings = _settings(root)
     listed = [path for key, paths in settings.items() if str(key).endswith("-paths") for path in paths or ()]
     files = {*root.glob("*.yml"), *root.glob(".dbtignore")}
-    files |= {
-        file for name in (*_FOLDERS, *listed) for file in (root / str(name)).rglob("*") if file.suffix in _SUFFIXES
-    }
+    for folder in (*_FOLDERS, *listed):
+        files.update(file for file in (root / str(folder)).rglob("*") if file.suffix in _SUFFIXES)
     for file in sorted(filter(Path.is_file, files)):
         content = file.read_bytes()
         used = [os.environ.get(name.decode()) for name in _VARIABLE.findall(content)]

@@ -58,11 +58,10 @@ class Build:
 
     def __repr__(self) -> str:
         counts = Counter(node.status for node in self.nodes.values())
-        lines = [f"dbt build {'succeeded' if self.ok else 'failed'}: {choices(f'{n} {s}' for s, n in counts.items())}"]
-        lines += [
-            f"  {name} is {bound['product']} {bound['release'] or '(unpublished)'}"
-            for name, bound in self.sources.items()
-        ]
+        verdict = "succeeded" if self.ok else "failed"
+        lines = [f"dbt build {verdict}: " + choices(f"{count} {status}" for status, count in counts.items())]
+        for name, bound in self.sources.items():
+            lines.append(f"  {name} is {bound['product']} {bound['release'] or '(unpublished)'}")
         lines += [f"  {node}" for node in self.nodes.values() if node.status not in ("success", "pass")]
         return "\n".join([*lines, f"Log: {self.log}"])
 
@@ -72,6 +71,6 @@ def node_results(results: Iterable[Mapping[str, Any]], graph: Graph) -> dict[str
     for result in results:
         id = result["unique_id"]
         name = graph.label(id) if id in graph.nodes else id
-        node = NodeResult(id, name, result["status"], result["failures"], result["execution_time"])
-        found[id if name in found else name] = node
+        key = id if name in found else name
+        found[key] = NodeResult(id, name, result["status"], result["failures"], result["execution_time"])
     return found

@@ -35,9 +35,11 @@ class Place:
     def area(self, name: str) -> Path:
         return Path(self.private.prepared(name).address)
 
-    def turn(self) -> contextlib.AbstractContextManager[None]:
-        """Builds, and reads of a model, queue here. Before the first build there is nothing to wait for."""
-        return locked(self.private.root, "turn") if self.private.root.exists() else contextlib.nullcontext()
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        """Return the lock that builds, and reads of a model, wait for. Before the first build there is none."""
+        if not self.private.root.exists():
+            return contextlib.nullcontext()
+        return locked(self.private.root, "turn")
 
     def attachments(self, databases: Iterable[str]) -> dict[str, str]:
         """A file for each database that sources name, other than the project's own."""

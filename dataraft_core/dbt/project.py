@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from dataraft_core.dbt.outcome import Build
 from dataraft_core.dbt.place import Place, refusal
-from dataraft_core.dbt.state import Held, State
+from dataraft_core.dbt.state import State
 from dataraft_core.definition.address import Address, canonical, is_url
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.product import Name
@@ -72,7 +72,7 @@ class DbtProject(Definition):
         """dbt's manifest. The project is parsed only if its files have changed."""
         from dataraft_core.dbt.manifest import parse
 
-        return parse(self.place, self.vars).manifest
+        return parse(self.place, self.vars)[0]
 
     def model(self, name: str) -> "DbtModel":
         """A model, seed or snapshot as a product's source."""
@@ -93,9 +93,13 @@ class DbtModel(Definition):
 
     def read(self, context: Context) -> Delivery:
         place = self.project.place
-        with place.turn():
+        with place.lock():
             state = State.load(place)
-            held = self._available(state)
+            built = {held.name: held for held in state.models.values()}
+            if not (held := built.get(self.name)):
+                raise refusal(MissingSourceError(f"No build has made the model {self.name}. Built: {choices(built)}."))
+            if held.refusal:
+                raise DbtError(f"The model {self.name} cannot be released: {held.refusal}. Build it again.")
             with place.connected(state.databases, writing=False) as connection:
                 rows = Delivery.of(connection.sql(f"FROM {held.relation}").to_arrow_reader(PIECE_ROWS), context.scratch)
         about = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
@@ -103,11 +107,3 @@ class DbtModel(Definition):
 
     def describe(self) -> dict[str, Any]:
         return {**self.project.describe(), "model": self.name}
-
-    def _available(self, state: State) -> Held:
-        built = {held.name: held for held in state.models.values()}
-        if self.name not in built:
-            raise refusal(MissingSourceError(f"No build has made the model {self.name}. Built: {choices(built)}."))
-        if why := built[self.name].refusal:
-            raise DbtError(f"The model {self.name} cannot be released: {why}. Build it again.")
-        return built[self.name]

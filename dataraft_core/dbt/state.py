@@ -1,6 +1,6 @@
 """What the database holds: for each model, the build and the releases that it came from, and whether it may be read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -57,7 +57,7 @@ class State:
 
     def rebound(self, bindings: Mapping[str, Bound], databases: list[str]) -> "State":
         changed = {id for id in {*bindings, *self.bindings} if bindings.get(id) != self.bindings.get(id)}
-        return State(bindings, databases, dict(_outdating(self.models, changed)))
+        return State(bindings, databases, _outdating(self.models, changed))
 
     def after(self, build: Build, graph: Graph) -> "State":
         """Results come in the order in which they finished, so parents are settled before their children."""
@@ -66,7 +66,7 @@ class State:
         # A model that has been removed or renamed leaves a table that another may since have taken.
         places = {id: relation(node) for id, node in graph.tables.items()}
         standing = {id: held for id, held in self.models.items() if places.get(id) == held.relation}
-        models = dict(_outdating(standing, set(written)))
+        models = _outdating(standing, set(written))
         for id in written:
             models[id] = self._written(id, build.id, graph, statuses, models)
         for id, held in models.items():
@@ -82,7 +82,9 @@ class State:
         self, id: str, build: str, graph: Graph, statuses: Mapping[str, str], models: Mapping[str, Held]
     ) -> Held:
         reads, kind = sorted(graph.reads(id)), graph.materialized(id)
-        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind, live=reads if kind == "view" else [])
+        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind)
+        if kind == "view":
+            held = replace(held, live=reads)
         if statuses[id] != "success":
             return replace(held, refusal="dbt could not build it")
         parents = [parent for parent in reads if parent in graph.tables and graph.materialized(parent) != "ephemeral"]
@@ -91,17 +93,15 @@ class State:
         origins = [self.bindings[source] for source in reads if source in self.bindings]
         origins += [bound for parent in parents if not models[parent].live for bound in models[parent].built_from]
         tests = {graph.label(test): statuses.get(test) for test in graph.tests.get(id, ())}
-        unchecked = [test for test, status in tests.items() if status not in ("pass", "warn")]
-        return replace(
-            held,
-            built_from=list({repr(sorted(bound.items())): bound for bound in origins}.values()),
-            warnings=[test for test, status in tests.items() if status == "warn"],
-            sound=True,
-            refusal=f"its test {unchecked[0]} did not run" if unchecked else None,
-        )
+        if unchecked := [test for test, status in tests.items() if status not in ("pass", "warn")]:
+            held = replace(held, refusal=f"its test {unchecked[0]} did not run")
+        distinct = {repr(sorted(bound.items())): bound for bound in origins}
+        warnings = [test for test, status in tests.items() if status == "warn"]
+        return replace(held, built_from=list(distinct.values()), warnings=warnings, sound=True)
 
 
-def _outdating(models: Mapping[str, Held], changed: set[str]) -> Iterator[tuple[str, Held]]:
+def _outdating(models: Mapping[str, Held], changed: set[str]) -> dict[str, Held]:
+    """Return the models, with a refusal for each view that reads one of the changed nodes."""
     why = "it is a view, and what it reads has changed since it was tested"
-    for id, held in models.items():
-        yield id, replace(held, refusal=held.refusal or why) if changed.intersection(held.live) else held
+    outdated = [id for id, held in models.items() if changed.intersection(held.live) and not held.refusal]
+    return {**models, **{id: replace(models[id], refusal=why) for id in outdated}}

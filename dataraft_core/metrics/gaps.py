@@ -17,7 +17,9 @@ def missing_spans(release: Release | None, period: Span | None) -> tuple[Span, .
     daily = release and release.provenance.get("partition_by")
     if not (period and isinstance(release, LakeRelease) and isinstance(daily, dict)):
         return ()
-    first, last = (day.toordinal() for day in _within(Daily(**daily), period))
+    dates = Daily(**daily)
+    first = max(period[0], dates.start or date.min).toordinal()
+    last = min(period[1], dates.end or date.max).toordinal()
     held = [day for day in map(date.toordinal, release.partitions()) if first <= day <= last]
     return tuple(
         (date.fromordinal(before + 1), date.fromordinal(after - 1))
@@ -46,7 +48,3 @@ def count_days(spans: Sequence[Span]) -> int:
 def each_day(spans: Sequence[Span]) -> Iterator[date]:
     for first, last in spans:
         yield from map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1))
-
-
-def _within(daily: Daily, period: Span) -> Span:
-    return max(period[0], daily.start or date.min), min(period[1], daily.end or date.max)

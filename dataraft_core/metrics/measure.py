@@ -41,18 +41,13 @@ def measure_selection(metric: Metric, source: Release | Result, selection: Selec
     release = _release_of(metric, source)
     with _explained(metric):
         rows = _rows(metric, release or source, selection)
-        part = Slice(metric, selection, rows.schema)
+        chosen = Slice(metric, selection, rows.schema)
         if metric.kind == "stock" and not selection.at and metric.time not in selection.by:
-            _require_one_date(part, rows)
-        groups = [part.key(name) for name in selection.by]
-        found = _select(
-            part,
-            rows,
-            [*groups, f"({metric.expression.rstrip().rstrip(';')}\n)", "count(*)"],
-            f"GROUP BY {', '.join(groups)} ORDER BY {', '.join(groups)}" if groups else "",
-            sql.expression(metric.expression).columns(rows.schema.names),
-        )
-    *keys, values, counts = found.columns
+            _require_one_date(chosen, rows)
+        groups = [chosen.key(name) for name in selection.by]
+        outputs = [f"({metric.expression.rstrip().rstrip(';')}\n)", "count(*)"]
+        uses = sql.expression(metric.expression).columns(rows.schema.names)
+        *keys, values, counts = _select(chosen, rows, outputs, groups, uses).columns
     if not (count := pc.sum(counts).as_py()):
         raise MetricError(f"{metric.name}: no row of {source.product} matches, so there is no figure.")
     table = pa.table([*keys, _figures(metric, values)], names=[*selection.by, VALUE])
@@ -64,8 +59,8 @@ def latest_date(metric: Metric, release: Release) -> date:
     selection = Selection.of(metric, by=metric.time)
     with _explained(metric):
         rows = _rows(metric, release, selection)
-        part = Slice(metric, selection, rows.schema)
-        latest = _select(part, rows, [f"max({part.key(str(metric.time))})"]).column(0)[0].as_py()
+        chosen = Slice(metric, selection, rows.schema)
+        latest = _select(chosen, rows, [f"max({chosen.key(str(metric.time))})"]).column(0)[0].as_py()
     if latest is None:
         raise MetricError(f"{metric.name}: no row of {release.product} has a date, so there is no figure.")
     return latest
@@ -73,10 +68,10 @@ def latest_date(metric: Metric, release: Release) -> date:
 
 def partitions_read(metric: Metric, release: LakeRelease, selection: Selection) -> list[Any] | None:
     """The partitions that can hold a chosen row, or None for all. The query's own conditions pick them."""
-    part, column = Slice(metric, selection, release.schema), release.partition_column
-    if column not in part.keys:
+    chosen, column = Slice(metric, selection, release.schema), release.partition_column
+    if column not in chosen.keys:
         return None
-    clause, parameters = part.rows([column], only=column)
+    clause, parameters = chosen.rows([column], only=column)
     held = pa.table({column: pa.array(release.partitions(), release.schema.field(column).type)})
     return fetch(f"{clause} SELECT * FROM input", {"released": held}, parameters).column(0).to_pylist()
 
@@ -86,29 +81,35 @@ def _release_of(metric: Metric, source: Any) -> Release | None:
         raise MetricError(f"{metric.name} is measured on a release or a result, not on a {type(source).__name__}.")
     if metric.product_id not in (None, source.product):
         raise MetricError(f"{metric.name} is a metric of {metric.product_id}, not of {source.product}.")
-    if isinstance(source, Result) and not source.ok:
+    if isinstance(source, Release):
+        return source
+    if not source.ok:
         raise MetricError(f"{metric.name} cannot be measured on a run whose status is {source.status}.")
-    return source.release if isinstance(source, Result) else source
+    return source.release
 
 
 def _rows(metric: Metric, source: Release | Result, selection: Selection) -> Delivery:
     if isinstance(source, Result):
         return source.checked()
-    partitions = partitions_read(metric, source, selection) if isinstance(source, LakeRelease) else None
-    return Delivery.of(source.delivery(partitions))
+    if isinstance(source, LakeRelease):
+        return source.delivery(partitions_read(metric, source, selection))
+    return Delivery.of(source.delivery())
 
 
-def _select(part: Slice, rows: Delivery, outputs: Sequence[str], rest: str = "", uses: Sequence[str] = ()) -> pa.Table:
-    columns = list(dict.fromkeys([*part.keys, *uses])) or rows.schema.names[:1]
-    clause, parameters = part.rows(columns)
-    query = f"{clause} SELECT {', '.join(outputs)} FROM input {rest}"
+def _select(chosen: Slice, rows: Delivery, outputs: list[str], by: Sequence[str] = (), uses: Sequence[str] = ()) -> Any:
+    """Return a table of the groups `by` and the `outputs` of the chosen rows. Those outputs read the columns `uses`."""
+    columns = list(dict.fromkeys([*chosen.keys, *uses])) or rows.schema.names[:1]
+    clause, parameters = chosen.rows(columns)
+    query = f"{clause} SELECT {', '.join([*by, *outputs])} FROM input"
+    if by:
+        query += f" GROUP BY {', '.join(by)} ORDER BY {', '.join(by)}"
     return fetch(query, {"released": rows.select(columns)}, parameters)
 
 
-def _require_one_date(part: Slice, rows: Delivery) -> None:
-    name, time = part.metric.name, str(part.metric.time)
-    ungrouped = dataclasses.replace(part, selection=dataclasses.replace(part.selection, by=()))
-    if (dates := _select(ungrouped, rows, [f"DISTINCT {part.key(time)}"]).num_rows) > 1:
+def _require_one_date(chosen: Slice, rows: Delivery) -> None:
+    name, time = chosen.metric.name, str(chosen.metric.time)
+    ungrouped = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=()))
+    if (dates := _select(ungrouped, rows, [f"DISTINCT {chosen.key(time)}"]).num_rows) > 1:
         raise MetricError(
             f"{name} is a stock, so it cannot be taken over {dates:,} dates at once. Give at=, or by={time!r}."
         )
@@ -122,11 +123,10 @@ def _figures(metric: Metric, values: pa.ChunkedArray) -> pa.ChunkedArray:
             f"{metric.name} has a figure that is null, infinite or not a number. "
             "Either it divides by zero, or every value that it aggregates is null."
         )
-    if pa.types.is_floating(values.type) or getattr(values.type, "scale", 0):
-        return values
-    # DuckDB gives a sum of integers as a decimal.
-    with contextlib.suppress(pa.ArrowInvalid):
-        return values.cast(pa.int64())
+    if not pa.types.is_floating(values.type) and not getattr(values.type, "scale", 0):
+        # DuckDB gives a sum of integers as a decimal.
+        with contextlib.suppress(pa.ArrowInvalid):
+            return values.cast(pa.int64())
     return values
 
 

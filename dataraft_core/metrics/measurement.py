@@ -59,8 +59,9 @@ class Measurement(Printed):
         if not (self.missing and self.release):
             return None
         named, count = choices(islice(each_day(self.missing), 5)), count_days(self.missing)
-        more = f" and {count - 5:,} more dates" if count > 5 else ""
-        return f"{self.title} is incomplete: {self.release.product} has no rows for {named}{more}."
+        if count > 5:
+            named += f" and {count - 5:,} more dates"
+        return f"{self.title} is incomplete: {self.release.product} has no rows for {named}."
 
     def collect(self) -> pa.Table:
         """The `by` columns and `value`, in the order of the former."""
@@ -86,10 +87,11 @@ class Measurement(Printed):
         """The opposite of `describe`."""
         metric = Metric(**described["metric"])
         selection = Selection.of(metric, *(described[name] for name in ("by", "where", "at", "between")))
-        columns = {
-            name: _array([row[name] for row in described["values"]], Column(kind))
-            for name, kind in described["columns"].items()
-        }
+        columns = {}
+        for name, kind in described["columns"].items():
+            column = Column(kind)
+            cells = [None if row[name] is None else column.value(row[name]) for row in described["values"]]
+            columns[name] = pa.array(cells, column.arrow_type)
         if "missing" in described:
             missing = tuple((as_date(first), as_date(last)) for first, last in described["missing"])
         else:
@@ -101,23 +103,19 @@ class Measurement(Printed):
         groups = list(self.selection.by)
         if (self.table.shape, self.rows, self.missing) != (other.table.shape, other.rows, other.missing):
             return False
-        pairs = zip(self.table[VALUE].to_pylist(), other.table[VALUE].to_pylist(), strict=True)
-        return self.table.select(groups).to_pylist() == other.table.select(groups).to_pylist() and all(
-            math.isclose(one, two, rel_tol=TOLERANCE) if isinstance(one, float) else one == two for one, two in pairs
-        )
+        for one, two in zip(self.table[VALUE].to_pylist(), other.table[VALUE].to_pylist(), strict=True):
+            if one != two and not (isinstance(one, float) and math.isclose(one, two, rel_tol=TOLERANCE)):
+                return False
+        return self.table.select(groups).to_pylist() == other.table.select(groups).to_pylist()
 
     def __rich__(self) -> RenderableType:
         origin = f"release {self.release.id} of {self.release.product}" if self.release else "unpublished data"
         parts: list[RenderableType] = [plain(f"{self.title}: {self.summary}, from {self.rows:,} rows of {origin}")]
-        if gaps := self.gaps:
-            parts.append(plain(gaps))
+        if self.gaps:
+            parts.append(plain(self.gaps))
         if self.selection.by:
             shown = self.table.slice(0, 2 * SHOWN_ROWS).to_pylist()
             parts.append(grid(self.table.column_names, [list(row.values()) for row in shown]))
             if more := self.table.num_rows - len(shown):
                 parts.append(f"  and {more:,} more")
         return Group(*parts)
-
-
-def _array(cells: list[Any], column: Column) -> pa.Array:
-    return pa.array([None if cell is None else column.value(cell) for cell in cells], column.arrow_type)

@@ -33,8 +33,10 @@ class Metric(Definition):
     description: str | None = None
 
     def __post_init__(self) -> None:
-        daily = self.product.daily if isinstance(self.product, Product) else None
-        object.__setattr__(self, "timezone", self.timezone or (daily.timezone if daily else "UTC"))
+        default = "UTC"
+        if isinstance(self.product, Product) and self.product.daily:
+            default = self.product.daily.timezone
+        object.__setattr__(self, "timezone", self.timezone or default)
         super().__post_init__()
 
     @property
@@ -65,7 +67,7 @@ class Metric(Definition):
             yield "a stock needs time=, the column that holds its date."
         if VALUE in map(str.casefold, self.permitted):
             yield f"a dimension cannot be named {VALUE!r}, which is the column of the figures."
-        contract = self.product.contract if isinstance(self.product, Product) else None
-        if contract and not contract.allow_extra:
-            for name in (name for name in self.permitted if name not in contract.columns):
-                yield f"{self.product_id} has no column {name!r}. It has: {choices(contract.columns)}."
+        if isinstance(self.product, Product) and self.product.contract and not self.product.contract.allow_extra:
+            for name in self.permitted:
+                if name not in self.product.columns:
+                    yield f"{self.product_id} has no column {name!r}. It has: {choices(self.product.columns)}."

@@ -39,7 +39,8 @@ def load(lake: Lake, name: str) -> dict[str, Any]:
     return folder_of(lake).read_record(file_of(name), FORMAT) or {}
 
 
-def store(lake: Lake, name: str, record: Mapping[str, Any]) -> None:
+def store(lake: Lake, name: str, **content: Any) -> None:
+    record = {"name": name, **content}
     folder_of(lake).write_record(file_of(name), {**record, "sha256": seal(record)}, FORMAT)
 
 
@@ -64,18 +65,16 @@ def place_of(entry: Mapping[str, Any]) -> tuple[str, str, str]:
 
 def account(release: LakeRelease, measurements: Iterable[Measurement]) -> dict[str, Any]:
     """A release's files, and what the gate found in each delivery behind the figures that were measured on it."""
-    origins = {
-        origin.version: origin
-        for each in measurements
-        for origin in release.origins(partitions_read(each.metric, release, each.selection))
-    }
+    origins = set()
+    for each in measurements:
+        origins.update(release.origins(partitions_read(each.metric, release, each.selection)))
     return {
         "layer": layer_of(release),
         "product": release.product,
         "release": release.id,
         "published_at": release.published_at.isoformat(),
         "files": release.digests(),
-        "deliveries": [_delivery(origins[version]) for version in sorted(origins)],
+        "deliveries": [_delivery(origin) for origin in sorted(origins, key=lambda origin: origin.version)],
     }
 
 

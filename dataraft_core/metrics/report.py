@@ -49,7 +49,7 @@ class Report(Printed):
     @property
     def gaps(self) -> list[str]:
         """A sentence for each figure whose period lacks business dates."""
-        return [gaps for each in self.measurements if (gaps := each.gaps)]
+        return [each.gaps for each in self.measurements if each.gaps]
 
     def __rich__(self) -> RenderableType:
         rows = [
@@ -57,16 +57,12 @@ class Report(Printed):
             for each in self.measurements
             if each.release
         ]
-        waivers = (
-            f"Waived in {each['product']} {each['business_date'] or ''}".rstrip()
-            + f" by {each['by']}: {', '.join(each['checks'])} ({each['reason']})"
-            for each in self.waivers
-        )
-        return Group(
-            Text.assemble((f"Report {self.name}", "bold"), f": frozen {self.frozen_at:%Y-%m-%d %H:%M} UTC"),
-            grid(["figure", "value", "release", "approved by"], rows),
-            *map(plain, [*self.gaps, *waivers]),
-        )
+        notes = self.gaps
+        for waiver in self.waivers:
+            delivery = f"{waiver['product']} {waiver['business_date'] or ''}".rstrip()
+            notes.append(f"Waived in {delivery} by {waiver['by']}: {', '.join(waiver['checks'])} ({waiver['reason']})")
+        title = Text.assemble((f"Report {self.name}", "bold"), f": frozen {self.frozen_at:%Y-%m-%d %H:%M} UTC")
+        return Group(title, grid(["figure", "value", "release", "approved by"], rows), *map(plain, notes))
 
 
 def freeze_report(
@@ -92,10 +88,7 @@ def freeze_report(
             releases = [_vouched_for(release, measured) for release, measured in by_release.items()]
             for release in by_release:
                 release.pin(f"report-{name[:90]}-{release.id}")
-            frozen_at = sla.now().isoformat()
-            record.store(
-                lake, name, {"name": name, "frozen_at": frozen_at, "measurements": figures, "releases": releases}
-            )
+            record.store(lake, name, frozen_at=sla.now().isoformat(), measurements=figures, releases=releases)
         elif _questions(record.load(lake, name)["measurements"]) != _questions(figures):
             clash = ConflictError("it is already frozen with other figures, definitions or releases. Use a new name.")
             raise wrap(MetricError, f"The report {name} cannot change", clash)

@@ -39,14 +39,16 @@ class Selection:
         if at is not None and between is not None:
             raise MetricError(f"{metric.name}: give at= or between=, not both.")
         try:
-            first, last = map(as_date, (at, at) if between is None else between)
+            if between is None:
+                return cls(groups, filters, as_date(at), None)
+            first, last = map(as_date, between)
         except (ValueError, TypeError):
             raise MetricError(
                 f"{metric.name}: at= takes a date, and between= a first and a last date, such as '2013-01-31'."
             ) from None
         if first > last:
             raise MetricError(f"{metric.name}: between= starts on {first}, after its end on {last}.")
-        return cls(groups, filters, first, None) if between is None else cls(groups, filters, None, (first, last))
+        return cls(groups, filters, None, (first, last))
 
     @property
     def span(self) -> tuple[date, date] | None:
@@ -93,8 +95,10 @@ class Slice:
     @property
     def keys(self) -> list[str]:
         """The columns that choose and group the rows."""
-        time = [str(self.metric.time)] if self.selection.span or self.metric.kind == "stock" else []
-        return list(dict.fromkeys([*self.selection.by, *self.selection.where, *time]))
+        columns = [*self.selection.by, *self.selection.where]
+        if self.selection.span or self.metric.kind == "stock":
+            columns.append(str(self.metric.time))
+        return list(dict.fromkeys(columns))
 
     def key(self, column: str) -> str:
         """SQL for what a column is filtered and grouped by. Time counts in days."""
@@ -111,20 +115,20 @@ class Slice:
         NaN becomes null, as it does in every check. With `only`, the conditions on other columns are left out.
         """
         conditions = [(text, values) for column, text, values in self._conditions() if only in (None, column)]
-        plain = [
-            f"nullif({quote(name)}, 'nan') AS {quote(name)}"
-            if pa.types.is_floating(self.schema.field(name).type)
-            else quote(name)
-            for name in columns
-        ]
+        outputs = {name: quote(name) for name in columns}
+        for name in columns:
+            if pa.types.is_floating(self.schema.field(name).type):
+                outputs[name] = f"nullif({quote(name)}, 'nan') AS {quote(name)}"
         where = " AND ".join(text for text, _ in conditions) or "true"
-        clause = f"WITH input AS (SELECT * FROM (SELECT {', '.join(plain)} FROM released) WHERE {where})"
+        clause = f"WITH input AS (SELECT * FROM (SELECT {', '.join(outputs.values())} FROM released) WHERE {where})"
         return clause, [value for _, values in conditions for value in values]
 
     def _conditions(self) -> Iterator[tuple[str, str, Sequence[Any]]]:
         for column, wanted in self.selection.where.items():
             values = [self._typed(column, value) for value in wanted if value is not None]
-            tests = [f"{self.key(column)} IN ({', '.join('?' * len(values))})"] if values else []
+            tests = []
+            if values:
+                tests.append(f"{self.key(column)} IN ({', '.join(['?'] * len(values))})")
             if len(values) < len(wanted):
                 tests.append(f"{quote(column)} IS NULL")
             yield column, f"({' OR '.join(tests) or 'false'})", values
@@ -133,7 +137,8 @@ class Slice:
 
     def _typed(self, column: str, value: Any) -> Any:
         """Left to DuckDB, the filter 2.6 on an integer column could match 3."""
-        declared = Column("date" if column == self.metric.time else self.schema.field(column).type)
+        kind = "date" if column == self.metric.time else self.schema.field(column).type
+        declared = Column(kind)
         try:
             return declared.value(value)
         except (ValueError, TypeError, ArithmeticError):

@@ -44,16 +44,16 @@ class ReportVerification(Printed):
 
     def __rich__(self) -> RenderableType:
         verdict = ("verified", "green") if self.ok else ("does not verify", "red")
-        rows = [
-            [each.frozen.title, *(one.summary if one else "-" for one in (each.frozen, each.recomputed, each.current))]
-            for each in self.figures
-        ]
-        return Group(
-            Text.assemble((f"Report {self.name}", "bold"), ": ", verdict, f", {self.files:,} files checked"),
-            *([grid(["figure", "frozen", "recomputed", "current data"], rows)] if rows else []),
-            *(plain(gaps) for each in self.figures if (gaps := each.frozen.gaps)),
-            *(plain(f"- {finding}") for finding in self.findings),
-        )
+        title = Text.assemble((f"Report {self.name}", "bold"), ": ", verdict, f", {self.files:,} files checked")
+        parts: list[RenderableType] = [title]
+        rows = []
+        for each in self.figures:
+            summaries = [one.summary if one else "-" for one in (each.frozen, each.recomputed, each.current)]
+            rows.append([each.frozen.title, *summaries])
+        if rows:
+            parts.append(grid(["figure", "frozen", "recomputed", "current data"], rows))
+        parts += [plain(each.frozen.gaps) for each in self.figures if each.frozen.gaps]
+        return Group(*parts, *(plain(f"- {finding}") for finding in self.findings))
 
 
 def verify_report(lake: Lake, name: str) -> ReportVerification:
