@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
+import dataraft_core as dr
 from dataraft_core.errors import DefinitionError, MissingSourceError
-
-if TYPE_CHECKING:
-    from dataraft_core.execution.result import Result
 
 
 class Exit(IntEnum):
@@ -29,7 +26,7 @@ def gravest(codes: Iterable[Exit]) -> Exit:
     return min(codes, key=_GRAVEST_FIRST.index, default=Exit.OK)
 
 
-def code_of_result(result: "Result") -> Exit:
+def code_of_result(result: "dr.Result") -> Exit:
     if result.ok:
         return Exit.OK
     if any(run.unfinished for run in (result, *result.upstream.values())):
@@ -40,4 +37,6 @@ def code_of_result(result: "Result") -> Exit:
 def code_of_error(error: Exception) -> Exit:
     if isinstance(error, DefinitionError):
         return Exit.USAGE
-    return Exit.MISSING if isinstance(error, MissingSourceError) else Exit.ERROR
+    if isinstance(error, MissingSourceError):
+        return Exit.MISSING
+    return Exit.ERROR

@@ -75,11 +75,18 @@ class Shell:
         """For every call that gives a result. A failed one is shown, not raised."""
         return {"evidence": self.project.evidence, "stop_on_failure": False}
 
+    def products(self, id: str | None = None) -> Iterator["dr.Product"]:
+        """Return the product with this id, or else all of the project's."""
+        ids = [id] if id else self.project.products
+        return map(self.project.product, ids)
+
     def show(self, *parts: RenderableType) -> None:
         """A string is a line of plain text, never markup."""
         if not self.as_json:
             for part in parts:
-                self.out.print(line(self.reword(part)) if isinstance(part, str) else part, crop=False)
+                if isinstance(part, str):
+                    part = line(self.reword(part))
+                self.out.print(part, crop=False)
 
     def table(self, headers: list[str], rows: list[list[Any]], right: Collection[str] = ()) -> None:
         if rows:
@@ -104,10 +111,10 @@ class Shell:
         """A message with no secret of the project, with options for keywords, and with paths as seen from here."""
         for python, ours in self.wording.items():
             text = re.sub(python, ours, text)
-        return re.sub(rf"(?<![^\s(]){re.escape(str(Path.cwd()))}/(?=\S)", "", self.masked(text))
+        return re.sub(rf"(?<![^\s(]){re.escape(str(Path.cwd()))}/(?=\S)", "", self.redact(text))
 
-    def masked(self, text: str) -> str:
-        return self.project.environment.mask(text) if "project" in vars(self) else text
+    def redact(self, text: str) -> str:
+        return self.project.environment.redact(text) if "project" in vars(self) else text
 
 
 @contextlib.contextmanager
@@ -115,18 +122,16 @@ def shell_for(file: str | None, as_json: bool) -> Iterator[Shell]:
     """Runs a command's body, then exits. With `--json`, what users' own code prints goes to standard error."""
     shell = Shell(file, as_json)
     try:
-        with (
-            interruptible(),
-            warnings.catch_warnings(),
-            contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
-        ):
+        with interruptible(), warnings.catch_warnings(), contextlib.ExitStack() as stack:
+            if as_json:
+                stack.enter_context(contextlib.redirect_stdout(sys.stderr))
             warnings.showwarning = lambda message, *_, **__: shell.complain("Warning", "yellow", message)
             yield shell
     except BrokenPipeError:
         raise
     except (DataRaftError, OSError) as error:
         shell.complain("Error", "bold red", explain(error))
-        shell.answer({"error": {"kind": type(error).__name__, "message": shell.masked(explain(error))}})
+        shell.answer({"error": {"kind": type(error).__name__, "message": shell.redact(explain(error))}})
         shell.code = code_of_error(error)
     raise typer.Exit(shell.code)
 
@@ -137,14 +142,17 @@ def option(name: str, value: object) -> tuple[object, ...]:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def _console(stream: Any) -> Console:
     """Output that goes to a file or a pipe is not folded to fit a screen."""
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
-    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 1000)
+    width = None if stream.isatty() else 1000
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
 
 
 def _as_json(value: Any) -> str:

@@ -1,9 +1,8 @@
 """The commands that compare contracts, and exchange them with other tools."""
 
-from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from rich.text import Text
 from typer import Argument, Option
@@ -15,10 +14,6 @@ from dataraft_core.cli.finding import home_of, release_named
 from dataraft_core.cli.options import AnyProductId, File, Json, ProductId
 from dataraft_core.display.text import status_text
 from dataraft_core.errors import DefinitionError, NoReleaseError
-
-if TYPE_CHECKING:
-    from dataraft_core.definition.contract import Contract
-    from dataraft_core.definition.product import Product
 
 
 class Format(StrEnum):
@@ -45,10 +40,11 @@ def diff(
     with shell_for(file, as_json) as shell:
         if against and release:
             raise DefinitionError("Give --against or --release, not both.")
-        ids = [shell.project.product(product).id] if product or release else list(shell.project.products)
-        olds: Mapping[str, Contract | Product]
-        olds = _declared_in(shell, against, product) if against else _released(shell, ids, release)
-        if not (olds := {id: old for id, old in olds.items() if product in (None, id)}):
+        ids = list(shell.project.products)
+        if product or release:
+            ids = [shell.project.product(product).id]
+        earlier = _declared_in(shell, against, product) if against else _released(shell, ids, release)
+        if not (olds := {id: old for id, old in earlier.items() if product in (None, id)}):
             raise NoReleaseError(f"{against or 'The current releases'} gave no contract to compare with.")
         records = [_compare(shell, id, olds.get(id)) for id in dict.fromkeys([*ids, *olds])]
         shell.answer({"ok": shell.code is Exit.OK, "products": records})
@@ -84,19 +80,17 @@ def export(
 ) -> None:
     """Print a product's contract and rules as an Open Data Contract, or as dbt YAML with tests."""
     with shell_for(file, False) as shell:
-        from dataraft_core.adapters.odcs.exporting import export_odcs_yaml
-
         chosen = shell.project.product(product)
         if format is Format.ODCS:
-            print(export_odcs_yaml(chosen, odcs_version), end="")
+            print(dr.export_odcs_yaml(chosen, odcs_version), end="")
             return
-        exported = dr.export_dbt(chosen, "source" if format is Format.DBT_SOURCE else "model")
+        exported = dr.export_dbt(chosen, format.removeprefix("dbt-"))
         print(exported.yaml, end="")
         for lost in exported.omitted:
             shell.complain("Not exported", "yellow", lost)
 
 
-def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "Contract"]:
+def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "dr.Contract"]:
     """A release records its contract, but not its rules."""
     from dataraft_core.api.planning import plan_for
 
@@ -109,10 +103,12 @@ def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "Cont
     return {id: dr.Contract(**{part: record[part] for part in parts}) for id, record in recorded.items() if record}
 
 
-def _declared_in(shell: Shell, path: str, id: str | None) -> dict[str, "Product"]:
+def _declared_in(shell: Shell, path: str, id: str | None) -> dict[str, "dr.Product"]:
     from dataraft_core.adapters.yamltext import load_yaml
 
-    data = load_yaml(path) if Path(path).suffix.lower() in (".yaml", ".yml", ".json") else None
+    data = None
+    if Path(path).suffix.lower() in (".yaml", ".yml", ".json"):
+        data = load_yaml(path)
     if not (isinstance(data, dict) and "apiVersion" in data):
         return {id: product for id, product in dr.load_project(path).products.items() if product.contract}
     id, tables = shell.project.product(id).id, data.get("schema")
@@ -123,23 +119,31 @@ def _declared_in(shell: Shell, path: str, id: str | None) -> dict[str, "Product"
     return {id: imported.product}
 
 
-def _compare(shell: Shell, id: str, old: "Contract | Product | None") -> dict[str, Any]:
+def _compare(shell: Shell, id: str, old: "dr.Contract | dr.Product | None") -> dict[str, Any]:
     project, title = shell.project, Text.assemble((id, "bold"), ": ")
     if old is None:
         shell.show(title + "no earlier contract")
         return {"product": id, "verdict": "new"}
     if not (new := project.products.get(id)) or not new.contract:
         shell.code = Exit.MISMATCH
-        shell.show(title + status_text("breaking") + f", the {'contract' if new else 'product'} is gone")
+        gone = "contract" if new else "product"
+        shell.show(title + status_text("breaking") + f", the {gone} is gone")
         return {"product": id, "verdict": "breaking", "removed": True}
 
     found = dr.diff_contracts(old, new)
     reached = project.affected(id, found)
-    verdict = "breaking" if found.breaking else "compatible" if found.changes else "unchanged"
+    verdict = "unchanged"
+    if found.breaking:
+        verdict = "breaking"
+    elif found.changes:
+        verdict = "compatible"
     if found.breaking or found.version_reused:
         shell.code = Exit.MISMATCH
     before, after = found.old.version or "none", found.new.version or "none"
-    shell.show(title + status_text(verdict) + ("" if before == after else f", version {before} to {after}"))
+    title += status_text(verdict)
+    if before != after:
+        title += f", version {before} to {after}"
+    shell.show(title)
     rows = [[c.subject, c.what, _effect(c.breaks_producers), _effect(c.breaks_consumers)] for c in found.changes]
     shell.table(["subject", "change", "for producers", "for consumers"], rows)
     shell.table(["affected", "why"], [[f"{one.kind} {one.name}", one.reason] for one in reached])
@@ -149,4 +153,4 @@ def _compare(shell: Shell, id: str, old: "Contract | Product | None") -> dict[st
 
 
 def _effect(breaks: bool) -> Text:
-    return status_text("breaking" if breaks else "compatible")
+    return status_text("breaking") if breaks else status_text("compatible")

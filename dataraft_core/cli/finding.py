@@ -1,34 +1,31 @@
 """From what a user typed to the lakes, tables and releases that it means."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dataraft_core as dr
 from dataraft_core.cli.console import Shell
 from dataraft_core.cli.options import DEFAULT_FILE
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, choices
 
-if TYPE_CHECKING:
-    from dataraft_core.definition.release import Release
-    from dataraft_core.lake.lake import Lake
 
-
-def lakes_of(shell: Shell, path: str | None, layer: str = "products") -> list["Lake"]:
+def lakes_of(shell: Shell, path: str | None, layer: str = "products") -> list["dr.Lake"]:
     """The lake that was named, else those of the project, else `./lake`."""
-    if path or (not shell.has_project and Path("lake").is_dir()):
-        return [dr.Lake(path or "lake", layer)]
-    if not shell.has_project:
+    if shell.has_project and not path:
+        return list({lake.folder.address: lake for lake, _ in _in_lakes(shell)}.values())
+    if not path and not Path("lake").is_dir():
         raise DefinitionError(f"There is no {DEFAULT_FILE} here. Name a lake with --lake, or a project with --file.")
-    return list({lake.folder.address: lake for lake, _ in _in_lakes(shell)}.values())
+    return [dr.Lake(path or "lake", layer)]
 
 
 def release_named(home: Any, product: str, name: str | None) -> Any:
     """A release by its id, or by the version number with which an id starts. With no name, the current one."""
     if name is None or not name.isdecimal():
         return home.release(product, name)
-    if not (found := [release for release in home.releases(product) if release.version == int(name)]):
-        raise NoReleaseError(f"{product} has no kept release of version {name}. `dataraft releases` lists them.")
-    return found[0]
+    for release in home.releases(product):
+        if release.version == int(name):
+            return release
+    raise NoReleaseError(f"{product} has no kept release of version {name}. `dataraft releases` lists them.")
 
 
 def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = "products") -> tuple[Any, str]:
@@ -36,7 +33,8 @@ def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = 
     from dataraft_core.plan.validation import needs_releases
 
     if shell.has_project and not path:
-        if not (product := shell.project.product(id)).keeps_releases:
+        product = shell.project.product(id)
+        if not product.keeps_releases:
             raise DefinitionError(needs_releases(product.id, "This command"))
         return product.primary, product.id
     [lake] = lakes_of(shell, path, layer)
@@ -47,31 +45,30 @@ def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = 
     return lake, id or ids[0]
 
 
-def tables_of(shell: Shell, id: str | None, path: str | None, layer: str) -> list[tuple["Lake", str | None]]:
+def tables_of(shell: Shell, id: str | None, path: str | None, layer: str) -> list[tuple["dr.Lake", str | None]]:
     """A lake may be shared, so a project's commands reach only the project's own products."""
     if id:
         return [(as_lake(*home_of(shell, id, path, layer)), id)]
     if path or not shell.has_project:
         return [(lake, None) for lake in lakes_of(shell, path, layer)]
-    published = {lake.folder.address + lake.layer: lake for lake, _ in _in_lakes(shell)}
-    ids = {place: lake.products() for place, lake in published.items()}
-    if not (found := [(lake, id) for lake, id in _in_lakes(shell) if id in ids[lake.folder.address + lake.layer]]):
+    found = [(lake, id) for lake, id in _in_lakes(shell) if lake.table(id).is_ours]
+    if not found:
         raise NoReleaseError("No product of this project has a release in a lake yet.")
     return list(found)
 
 
-def _in_lakes(shell: Shell) -> list[tuple["Lake", str]]:
-    ports = ((output, id) for id in shell.project.products for output in shell.project.product(id).outputs.values())
+def _in_lakes(shell: Shell) -> list[tuple["dr.Lake", str]]:
+    ports = ((output, product.id) for product in shell.products() for output in product.outputs.values())
     return [(output.target, id) for output, id in ports if isinstance(output.target, dr.Lake)]
 
 
-def as_lake(home: Any, id: str) -> "Lake":
+def as_lake(home: Any, id: str) -> "dr.Lake":
     if not isinstance(home, dr.Lake):
         raise DefinitionError(f"This command needs a lake, but the first port of {id} is a {type(home).__name__}.")
     return home
 
 
-def release_before(home: Any, release: "Release") -> Any:
+def release_before(home: Any, release: "dr.Release") -> Any:
     if not (earlier := [other for other in home.releases(release.product) if other.version < release.version]):
         raise NoReleaseError(f"{release.product} has no kept release before {release.id} to compare it with.")
     return earlier[-1]

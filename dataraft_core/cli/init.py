@@ -2,19 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from rich.text import Text
 from typer import Argument, Option
 
+import dataraft_core as dr
 from dataraft_core.cli.console import Shell, counted, shell_for
 from dataraft_core.cli.options import DEFAULT_FILE, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import BlockedError, DefinitionError, choices
-
-if TYPE_CHECKING:
-    from dataraft_core.config.draft import Draft
 
 _PREAMBLE = """\
 # The contract is a draft from one delivery: a column is required if no row left it empty.
@@ -66,18 +64,18 @@ def init(
         source = as_source(path).replace(**{name: value for name, value in given.items() if value})
         try:
             with working(shell, "reading"):
-                drafted = draft(id or id_for(path), source)
+                product, rows, notes = draft(id or id_for(path), source)
         except BlockedError as error:
             conclude(shell, error.result)
             shell.show("", "No contract can be drafted from the file as it is. Repair it, and try again.")
             return
-        data = {"source": file_data(drafted.product.source), **product_data(drafted.product)}
-        files = {DEFAULT_FILE: _PREAMBLE + project_text(drafted.product.id, data | {"outputs": {"lake": "lake"}})}
+        data = {"source": file_data(product.source), **product_data(product), "outputs": {"lake": "lake"}}
+        files = {DEFAULT_FILE: _PREAMBLE + project_text(product.id, data)}
         files |= {name: text for name, text in _FOR_DAGSTER.items() if not os.path.lexists(name)}
         for name, text in files.items():
             with Path(name).open("x", encoding="utf-8") as file:
                 file.write(text)
-        _present(shell, drafted, list(files))
+        _present(shell, product, rows, notes, list(files))
 
 
 def _is_taken(name: str) -> bool:
@@ -87,16 +85,15 @@ def _is_taken(name: str) -> bool:
     return os.path.lexists(name)
 
 
-def _present(shell: Shell, drafted: "Draft", files: list[str]) -> None:
-    id, contract = drafted.product.id, drafted.product.contract
+def _present(shell: Shell, product: "dr.Product", rows: int, notes: list[str], files: list[str]) -> None:
+    id, contract = product.id, product.contract
     assert contract
-    shell.answer({"product": id, "contract": contract.describe(), "files": files, "notes": drafted.notes})
-    rows = [
-        [name, column.type, "key" if name in contract.key else "required" if column.required else "optional"]
-        for name, column in contract.columns.items()
-    ]
-    shell.show(Text.assemble((id, "bold"), f": a contract drafted from {counted(drafted.rows, 'row')}"))
-    shell.table(["column", "type", ""], rows)
-    shell.show(*drafted.notes, "", f"Wrote {choices(files)}.")
+    shell.answer({"product": id, "contract": contract.describe(), "files": files, "notes": notes})
+    roles = {name: "required" for name, column in contract.columns.items() if column.required}
+    roles |= dict.fromkeys(contract.key, "key")
+    columns = [[name, column.type, roles.get(name, "optional")] for name, column in contract.columns.items()]
+    shell.show(Text.assemble((id, "bold"), f": a contract drafted from {counted(rows, 'row')}"))
+    shell.table(["column", "type", ""], columns)
+    shell.show(*notes, "", f"Wrote {choices(files)}.")
     shell.suggest(f"Look over {DEFAULT_FILE}, then publish the first release to ./lake:", "run", id)
     shell.show("", "To open it in Dagster, with the extra `ui` installed:", Text("  dagster dev", "cyan"))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from rich.filesize import decimal as file_size
 from rich.text import Text
@@ -17,10 +17,6 @@ from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer,
 from dataraft_core.cli.progress import working
 from dataraft_core.display.text import SHOWN_ROWS, cell, clock, status_text
 from dataraft_core.errors import choices
-
-if TYPE_CHECKING:
-    from dataraft_core.definition.release import Release
-    from dataraft_core.lake.diff import Diff
 
 _RELEASE = "A release id or version number. By default,"
 
@@ -70,7 +66,7 @@ def diff(
         shell.show(Text.assemble((id, "bold"), f" from {before.id} to {after.id}: {summary}"))
         if found.columns:
             shell.show("Changed in " + ", ".join(f"{name} ({count:,})" for name, count in found.columns.items()))
-        _show_rows(shell, found, key or (after.provenance["contract"] or {}).get("key"))
+        _show_rows(shell, found.delivery, key or (after.provenance["contract"] or {}).get("key"))
 
 
 def verify(
@@ -86,10 +82,12 @@ def verify(
             outcomes = [home.verify(id) for home, id in tables_of(shell, product, lake, layer)]
         findings = [finding for outcome in outcomes for finding in outcome.findings]
         checked = {part: sum(getattr(outcome, part) for outcome in outcomes) for part in ("releases", "files")}
-        shell.code = Exit.MISMATCH if findings else Exit.OK
+        verdict = "passed"
+        if findings:
+            shell.code, verdict = Exit.MISMATCH, "failed"
         shell.answer({"ok": not findings, **checked, "findings": findings})
         scope = f"{counted(checked['releases'], 'release')} in {counted(checked['files'], 'file')}"
-        shell.show(Text.assemble(f"{scope}: ", status_text("failed" if findings else "passed")), *findings)
+        shell.show(Text.assemble(f"{scope}: ", status_text(verdict)), *findings)
 
 
 def clean(
@@ -104,33 +102,38 @@ def clean(
 ) -> None:
     """Preview removing old releases and rejected rows. Those that a report or an unfinished run needs always stay."""
     with shell_for(file, as_json) as shell:
-        with working(shell, "cleaning" if apply else "looking"):
+        doing, fate, ending = "looking", "would go", "This is a preview. Add --apply to remove"
+        if apply:
+            doing, fate, ending = "cleaning", "removed", "Removed"
+        with working(shell, doing):
             options: dict[str, Any] = {"keep": keep, "older_than": timedelta(older_than), "apply": apply}
             if shell.has_project and not lake:
-                ids = [product] if product else shell.project.products
-                outcomes = [dr.clean(shell.project.product(id), **options) for id in ids]
+                outcomes = [dr.clean(chosen, **options) for chosen in shell.products(product)]
             else:
                 outcomes = [home.clean(id, **options) for home, id in tables_of(shell, product, lake, layer)]
         gone = [release for outcome in outcomes for release in outcome.releases]
         pinned = {release: pins for outcome in outcomes for release, pins in outcome.pinned.items()}
         files, size = sum(len(outcome.files) for outcome in outcomes), sum(outcome.bytes for outcome in outcomes)
         shell.answer({"applied": apply, "releases": gone, "files": files, "bytes": size, "pinned": pinned})
-        rows = [[named, "removed" if apply else "would go", ""] for each in outcomes for named in _brief(each.releases)]
+        rows = [[named, fate, ""] for each in outcomes for named in _brief(each.releases)]
         rows += [[release, "stays", choices(pins)] for release, pins in pinned.items()]
         shell.table(["release", "fate", "needed by"], rows)
-        amount = f"{counted(len(gone), 'release')} and {counted(files, 'file')} ({file_size(size)})"
-        done = f"Removed {amount}." if apply else f"This is a preview. Add --apply to remove {amount}."
-        shell.show(done if gone or files else "There is nothing to remove.")
+        if gone or files:
+            shell.show(f"{ending} {counted(len(gone), 'release')} and {counted(files, 'file')} ({file_size(size)}).")
+        else:
+            shell.show("There is nothing to remove.")
 
 
 def _brief(releases: Sequence[str]) -> Iterator[str]:
     """Each `<product>/<id>`, but one line for a product that has many, so that the pinned ones stand out."""
     for _, group in groupby(releases, lambda name: name.rpartition("/")[0]):
         names = list(group)
-        yield from names if len(names) <= SHOWN_ROWS else [f"{len(names):,} from {names[0]} to {names[-1]}"]
+        if len(names) > SHOWN_ROWS:
+            names = [f"{len(names):,} from {names[0]} to {names[-1]}"]
+        yield from names
 
 
-def _release_row(release: "Release") -> list[Any]:
+def _release_row(release: "dr.Release") -> list[Any]:
     record = release.provenance
     remarks = [f"{choices(w['checks'])} waived by {w['by']}: {w['reason']}" for w in record["waivers"]]
     if rollback := record.get("rollback"):
@@ -139,21 +142,21 @@ def _release_row(release: "Release") -> list[Any]:
     return [*identity, f"{release.rows:,}", status_text(record["validation"]), "; ".join(remarks)]
 
 
-def _release_record(release: "Release") -> dict[str, Any]:
+def _release_record(release: "dr.Release") -> dict[str, Any]:
     kept = ("business_date", "validation", "waivers", "rollback")
     return {**release.describe(), "run_id": release.run_id, **{name: release.provenance.get(name) for name in kept}}
 
 
-def _show_rows(shell: Shell, found: "Diff", key: list[str] | None) -> None:
-    def cells(row: dict[str, Any], names: Any) -> str:
-        return ", ".join(f"{name}={cell(row[name])}" for name in names)
-
+def _show_rows(shell: Shell, differing: "dr.Delivery", key: list[str] | None) -> None:
+    if not differing.rows:
+        return
     rows = []
-    for row in next(found.delivery.tables()).slice(0, SHOWN_ROWS).to_pylist() if found.delivery.rows else ():
+    for row in next(differing.tables()).slice(0, SHOWN_ROWS).to_pylist():
         kind, before = row.pop("_change"), row.pop("_before", None) or {}
         moved = [name for name in before if repr(before[name]) != repr(row[name])]
         changes = ", ".join(f"{name}: {cell(before[name])} -> {cell(row[name])}" for name in moved)
-        rows.append([status_text(kind), cells(row, key or list(row)[:6]), changes])
+        identity = ", ".join(f"{name}={cell(row[name])}" for name in key or list(row)[:6])
+        rows.append([status_text(kind), identity, changes])
     shell.table(["change", "row", "values"], rows)
-    if more := found.delivery.rows - len(rows):
+    if more := differing.rows - len(rows):
         shell.show(f"  and {more:,} more rows")

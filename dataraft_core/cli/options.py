@@ -42,8 +42,8 @@ def span_of(text: str) -> tuple[date, date]:
     """The first and the last date of a range. One date is both."""
     from dataraft_core.definition.sla import as_date
 
-    start, dots, end = text.partition("..")
-    first, last = as_date(start), as_date(end if dots else start)
+    ends = text.split("..", 1)
+    first, last = as_date(ends[0]), as_date(ends[-1])
     if first > last:
         raise DefinitionError(f"The range {text} ends before it starts.")
     return first, last

@@ -3,16 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_result
 from dataraft_core.cli.console import Shell, option
 from dataraft_core.display.text import status_text
 from dataraft_core.errors import UnfitError
-
-if TYPE_CHECKING:
-    from dataraft_core.execution.result import Result
 
 
 @dataclass(frozen=True)
@@ -23,10 +20,10 @@ class Outcome:
     record: dict[str, Any]
 
     @classmethod
-    def of(cls, shell: Shell, result: "Result") -> "Outcome":
+    def of(cls, shell: Shell, result: "dr.Result") -> "Outcome":
         record = dr.inspect(result)
         if record["error"]:
-            record["error"]["message"] = shell.masked(record["error"]["message"])
+            record["error"]["message"] = shell.redact(record["error"]["message"])
         return cls(code_of_result(result), record)
 
     @property
@@ -34,7 +31,7 @@ class Outcome:
         return "partial" if self.code is Exit.PARTIAL else self.record["status"]
 
 
-def conclude(shell: Shell, result: "Result") -> None:
+def conclude(shell: Shell, result: "dr.Result") -> None:
     """End a command with the report of its one run."""
     outcome = Outcome.of(shell, result)
     shell.code = outcome.code
@@ -42,20 +39,19 @@ def conclude(shell: Shell, result: "Result") -> None:
     tell(shell, result)
 
 
-def tell(shell: Shell, result: "Result") -> None:
+def tell(shell: Shell, result: "dr.Result") -> None:
     from dataraft_core.execution.report import renderable
 
-    runs = [*result.upstream.values(), result]
-    for run in runs[:-1]:
+    for run in result.upstream.values():
         if not run.ok or run.ports:
             shell.show(renderable(run, shell.reword), "")
     shell.show(renderable(result, shell.reword))
-    for run in runs:
+    for run in (*result.upstream.values(), result):
         if run.unfinished and not isinstance(run.error, UnfitError):
             shell.suggest("After the repair, this writes the remaining ports:", "retry", run.run_id)
 
 
-def offer_waiver(shell: Shell, result: "Result", data: str | None) -> None:
+def offer_waiver(shell: Shell, result: "dr.Result", data: str | None) -> None:
     """If waivers alone would let the delivery through, show the command that gives them."""
     from dataraft_core.gate.promises import waivable
 
@@ -78,17 +74,19 @@ def summarize(shell: Shell, outcomes: Sequence[Outcome], not_run: int) -> None:
     ]
     counts = Counter(outcome.status for outcome in outcomes) + Counter({"not run": not_run})
     passed = sum(outcome.record["rows"] for outcome in outcomes if outcome.code is Exit.OK)
-    totals = [
-        f"{count:,} {status} ({passed:,} rows)" if status in ("published", "completed") else f"{count:,} {status}"
-        for status, count in counts.items()
-    ]
+    totals = []
+    for status, count in counts.items():
+        totals.append(f"{count:,} {status}")
+        if status in ("published", "completed"):
+            totals[-1] += f" ({passed:,} rows)"
     shell.table(["date", "status", "rows", "remarks"], rows, right=["rows"])
     shell.show(", ".join(totals))
 
 
 def _rows(outcome: Outcome) -> str:
-    rows = outcome.record["rows" if outcome.code is Exit.OK else "rows_read"]
-    return f"{rows:,}" if rows or outcome.code is Exit.OK else ""
+    if outcome.code is Exit.OK:
+        return f"{outcome.record['rows']:,}"
+    return f"{outcome.record['rows_read']:,}" if outcome.record["rows_read"] else ""
 
 
 def _remarks(shell: Shell, outcome: Outcome) -> str:
@@ -98,9 +96,12 @@ def _remarks(shell: Shell, outcome: Outcome) -> str:
     if outcome.code is not Exit.OK and not (outcome.code is Exit.BLOCKED and checks):
         return shell.reword(outcome.record["error"]["message"].splitlines()[0])
     named = ", ".join(map(_remark, checks[:3]))
-    return f"{named} and {len(checks) - 3} more" if len(checks) > 3 else named
+    if len(checks) > 3:
+        named += f" and {len(checks) - 3} more"
+    return named
 
 
 def _remark(check: dict[str, Any]) -> str:
-    share = f" ({check['failed']:,} of {check['total']:,})" if check["total"] > 1 else ""
-    return f"{check['name']} {check['status']}{share}"
+    if check["total"] > 1:
+        return f"{check['name']} {check['status']} ({check['failed']:,} of {check['total']:,})"
+    return f"{check['name']} {check['status']}"

@@ -1,7 +1,7 @@
 """The commands that measure metrics, freeze them as a report, and verify that."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -74,7 +74,8 @@ def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json =
             {"metric": figure.frozen.metric.name, "matches": figure.matches, "gaps": figure.frozen.gaps}
             for figure in outcome.figures
         ]
-        shell.code = Exit.OK if outcome.ok else Exit.MISMATCH
+        if not outcome.ok:
+            shell.code = Exit.MISMATCH
         verdict = {"report": name, "ok": outcome.ok, "files": outcome.files, "findings": outcome.findings}
         shell.answer({**verdict, "figures": figures})
         shell.show(outcome)
@@ -92,9 +93,10 @@ def _measured(
     if release and len(products) > 1:
         raise DefinitionError("--release names a release of one product, but these metrics are of several.")
     releases = {id: release_named(*home_of(shell, id), release) for id in products}
-    when: dict[str, Any] = {}
+    at = between = None
     if period:
-        first, last = span_of(period)
-        when = {"at": first} if first == last else {"between": (first, last)}
+        between = span_of(period)
+        if between[0] == between[1]:
+            at, between = between[0], None
     with working(shell, "measuring"):
-        return [dr.measure(metric, releases[metric.product_id], by=by, **when) for metric in metrics]
+        return [dr.measure(metric, releases[metric.product_id], by=by, at=at, between=between) for metric in metrics]

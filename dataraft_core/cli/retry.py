@@ -1,6 +1,6 @@
 """`retry`: finishing or giving up what a run left undone."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,9 +11,6 @@ from dataraft_core.cli.options import File, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import BackendError, DefinitionError, PublishError
-
-if TYPE_CHECKING:
-    from dataraft_core.definition.product import Product
 
 
 def retry(
@@ -45,11 +42,11 @@ def retry(
             conclude(shell, result)
 
 
-def _owner(shell: Shell, run_id: str) -> "Product":
+def _owner(shell: Shell, run_id: str) -> "dr.Product":
     from dataraft_core.api.retry import has_run
 
     outage = None
-    for product in map(shell.project.product, shell.project.products):
+    for product in shell.products():
         try:
             if has_run(product, run_id):
                 return product
@@ -75,9 +72,9 @@ def _abandon(shell: Shell, run_id: str) -> None:
 
 def _resend(shell: Shell) -> None:
     with working(shell, "catalogs"):
-        products = map(shell.project.product, shell.project.products)
-        pending = {product.id: dr.resend_catalogs(product) for product in products if product.catalogs}
+        pending = {product.id: dr.resend_catalogs(product) for product in shell.products() if product.catalogs}
     left = [f"{id}: {count:,} still pending" for id, count in pending.items() if count]
-    shell.code = Exit.PARTIAL if left else Exit.OK
+    if left:
+        shell.code = Exit.PARTIAL
     shell.answer({"pending": pending})
     shell.show(*left or ["No catalog record is pending."])

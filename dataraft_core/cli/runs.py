@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -15,10 +15,6 @@ from dataraft_core.cli.options import Data, Dates, File, Json, ProductId, days_o
 from dataraft_core.cli.outcome import Outcome, conclude, offer_waiver, summarize, tell
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import DefinitionError, choices, refuse
-
-if TYPE_CHECKING:
-    from dataraft_core.definition.product import Product
-    from dataraft_core.execution.result import Result
 
 _WAIVER = "Waiver"
 
@@ -84,7 +80,7 @@ def rollback(
         conclude(shell, result)
 
 
-def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data: str | None, **options: Any) -> None:
+def _deliver(shell: Shell, product: "dr.Product", dates: Dates, data: str | None, **options: Any) -> None:
     days = days_of(dates)
     _refuse_strays(product, days)
     if options["write"] and not data:
@@ -94,20 +90,18 @@ def _deliver(shell: Shell, product: "Product", dates: Sequence[str] | None, data
         _deliver_each(shell, product, days, data, attempt)
         return
     with working(shell, product.id) as progress:
-        result = attempt(business_date=days[0] if days else None, progress=progress)
+        result = attempt(business_date=next(iter(days), None), progress=progress)
     conclude(shell, result)
     offer_waiver(shell, result, data)
 
 
-def _build_dbt(shell: Shell, product: "Product") -> None:
+def _build_dbt(shell: Shell, product: "dr.Product") -> None:
     from dataraft_core.config.project import dbt_models
 
     models = dbt_models(product)
     if unbound := [model.name for model in models if model.project != shell.project.dbt]:
-        stale = (
-            f"{choices(unbound)} is read as dbt last built it. To build it first, use a project with its DbtBinding."
-        )
-        shell.complain("Warning", "yellow", stale)
+        advice = "To build it first, use a project with its DbtBinding."
+        shell.complain("Warning", "yellow", f"{choices(unbound)} is read as dbt last built it. {advice}")
     if len(unbound) < len(models):
         with working(shell, "dbt build"):
             build = shell.project.build_dbt()
@@ -115,7 +109,7 @@ def _build_dbt(shell: Shell, product: "Product") -> None:
 
 
 def _deliver_each(
-    shell: Shell, product: "Product", days: Sequence[date], data: str | None, attempt: Callable[..., "Result"]
+    shell: Shell, product: "dr.Product", days: Sequence[date], data: str | None, attempt: Callable[..., "dr.Result"]
 ) -> None:
     outcomes: list[Outcome] = []
     with working(shell, product.id, len(days)) as progress:
@@ -136,7 +130,7 @@ def _deliver_each(
         shell.suggest("To see the rows that block a date, and whether it can be waived:", *words)
 
 
-def _refuse_strays(product: "Product", days: Sequence[date]) -> None:
+def _refuse_strays(product: "dr.Product", days: Sequence[date]) -> None:
     """A range must not run half-way before one of its dates turns out not to be the product's."""
     from dataraft_core.api.planning import plan_for
     from dataraft_core.plan.validation import run_problems

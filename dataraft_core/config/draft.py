@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +16,6 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import SourceError, choices
-from dataraft_core.execution.result import Result
 
 _MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "\\N")
 _LOOKS = {
@@ -26,26 +24,23 @@ _LOOKS = {
 }
 
 
-@dataclass(frozen=True)
-class Draft:
-    product: Product
-    rows: int
-    notes: tuple[str, ...]
-
-
 def id_for(path: str) -> str:
     """`Orders (May) 2026-05-04.csv.gz` gives `orders_may`."""
-    stem = Path(Path(path).stem if compression_of(path) else path).stem
-    plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", stem)).lower()
+    if compression_of(path):
+        path = Path(path).stem
+    plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", Path(path).stem)).lower()
     return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"\d{4}-\d\d-\d\d", " ", plain)))[:100] or "product"
 
 
-def draft(id: str, source: File) -> Draft:
-    """Types, which columns are always filled, and an evident key. No bounds, patterns or lists of values."""
-    rows = _read(Product(id, source)).checked()
+def draft(id: str, source: File) -> tuple[Product, int, list[str]]:
+    """Return a product with a drafted contract, how many rows the file has, and notes for the user.
+
+    The contract has types, which columns are always filled, and an evident key. It has no bounds, patterns or lists.
+    """
+    rows = check(Product(id, source), stop_on_failure=True).checked()
     if not rows.rows:
         raise SourceError(f"{source.path} has no rows, so there is nothing to draft a contract from.")
-    source, rows, notes = _with_markers(id, source, rows) if isinstance(source, TextFile) else (source, rows, ())
+    source, rows, notes = _with_markers(id, source, rows)
 
     # The gate itself finds what the strictest draft gets wrong.
     types = {field.name: type_name(field.type) for field in rows.schema}
@@ -56,22 +51,16 @@ def draft(id: str, source: File) -> Draft:
         trial.raise_for_status()
     columns = {name: Column(kind, required=f"not_null:{name}" not in broken) for name, kind in types.items()}
     key = [name for name in key if columns[name].required and "unique_key" not in broken]
-    return Draft(
-        Product(id, source, contract=Contract(columns, key=key, version="1.0")), rows.rows, (*notes, *_doubts(rows))
-    )
+    return Product(id, source, contract=Contract(columns, key=key, version="1.0")), rows.rows, [*notes, *_doubts(rows)]
 
 
-def _read(product: Product) -> Result:
-    return check(product, stop_on_failure=True)
-
-
-def _with_markers(id: str, source: TextFile, rows: Delivery) -> tuple[TextFile, Delivery, tuple[str, ...]]:
+def _with_markers(id: str, source: File, rows: Delivery) -> tuple[File, Delivery, tuple[str, ...]]:
     """`NA` among numbers or dates is a missing value. Among text it may be a value, so there the user decides."""
-    if not (marked := _markers_by_column(rows)):
+    if not isinstance(source, TextFile) or not (marked := _markers_by_column(rows)):
         return source, rows, ()
     markers = sorted(set().union(*marked.values()))
     other = source.replace(null=[*source.null, *markers])
-    again = _read(Product(id, other)).checked()
+    again = check(Product(id, other), stop_on_failure=True).checked()
     text = [name for name in marked if again.schema.field(name).type == pa.string()]
     if not text:
         return other, again, (f"{choices(markers)} is read as a missing value, in: {choices(marked)}.",)
@@ -98,16 +87,18 @@ def _doubts(rows: Delivery) -> Iterator[str]:
 
 def _markers_by_column(rows: Delivery) -> dict[str, set[str]]:
     names, markers = [field.name for field in rows.schema if field.type == pa.string()], pa.array(_MARKERS)
+    if not names:
+        return {}
     found: dict[str, set[str]] = {name: set() for name in names}
-    for table in rows.tables(names) if names else ():
+    for batch in rows.tables(names):
         for name in names:
-            found[name].update(table[name].filter(pc.is_in(table[name], markers)).unique().to_pylist())
+            found[name].update(batch[name].filter(pc.is_in(batch[name], markers)).unique().to_pylist())
     return {name: seen for name, seen in found.items() if seen}
 
 
 def _names_a_row(column: str, product: str) -> bool:
     """`id` does, and so does `order_id` in `orders`. `customer_id` does not, even if it happens never to repeat."""
     named = re.fullmatch(r"(.*?)[ _-]?id", column.lower())
-    return bool(
-        named and (not named[1] or {named[1], f"{named[1]}s", f"{named[1]}es"} & {product, *product.split("_")})
-    )
+    if not named:
+        return False
+    return not named[1] or any(named[1] + ending in (product, *product.split("_")) for ending in ("", "s", "es"))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,15 +17,11 @@ class Environment:
     """The name of the variable behind each value."""
     unset: list[tuple[Keys, str]] = field(default_factory=list)
 
-    def fill(self, data: Any, keys: Keys = ()) -> Any:
-        """A value is put in as text and never read as YAML. `$${NAME}` stands for the text `${NAME}`."""
-        if isinstance(data, dict):
-            return {key: self.fill(item, (*keys, key)) for key, item in data.items()}
-        if isinstance(data, list):
-            return [self.fill(item, (*keys, number)) for number, item in enumerate(data)]
-        return _VARIABLE.sub(lambda found: self._value(found, keys), str(data)) if isinstance(data, str) else data
+    def fill(self, data: Any) -> Any:
+        """Fill in each variable, as text that is never read as YAML. `$${NAME}` stands for the text `${NAME}`."""
+        return _each_text(data, lambda text, keys: _VARIABLE.sub(lambda found: self._value(found, keys), text))
 
-    def mask(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """The text with `${NAME}` wherever a variable's value stands as a whole word."""
         if not self.used:
             return text
@@ -39,16 +36,21 @@ class Environment:
         if not (value := os.environ.get(name)):
             self.unset.append((keys, name))
             return found[0]
-        # Masking a value as short as `1` would garble counts and hide nothing.
+        # Redacting a value as short as `1` would garble counts and hide nothing.
         if len(value) > 3:
             self.used |= {value: name, repr(value)[1:-1]: name}
         return value
 
 
 def escaped(data: Any) -> Any:
-    """Data that `fill` turns back into this data."""
+    """Return data that `fill` turns back into this data."""
+    return _each_text(data, lambda text, _: re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", text, flags=re.ASCII))
+
+
+def _each_text(data: Any, change: Callable[[str, Keys], str], keys: Keys = ()) -> Any:
+    """Return the data with `change(text, keys)` in place of each text."""
     if isinstance(data, dict):
-        return {key: escaped(item) for key, item in data.items()}
+        return {key: _each_text(item, change, (*keys, key)) for key, item in data.items()}
     if isinstance(data, list):
-        return list(map(escaped, data))
-    return re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", data, flags=re.ASCII) if isinstance(data, str) else data
+        return [_each_text(item, change, (*keys, number)) for number, item in enumerate(data)]
+    return change(str(data), keys) if isinstance(data, str) else data

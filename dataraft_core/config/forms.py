@@ -41,18 +41,22 @@ class Form:
     def of(cls, kind: Any, key: str | None = None, without: Collection[str] = (), **types: Any) -> "Form":
         """A definition's form. `key` renames its first field, and `types` stand in for those of some fields."""
         hints = typing.get_type_hints(kind, include_extras=True)
-        declared = [field for field in dataclasses.fields(kind) if field.name not in without]
         first, fields = dataclasses.fields(kind)[0].name, {}
-        for field in declared:
+        for field in dataclasses.fields(kind):
+            if field.name in without:
+                continue
             name = key if key and field.name == first else field.name
             hint = types.get(name, hints[field.name])
             if isinstance(field.default, str | int):
                 hint = Annotated[hint, pydantic.Field(json_schema_extra={"default": field.default})]
-            required = name == key or field.default is field.default_factory is dataclasses.MISSING
-            fields[name] = hint if required else NotRequired[hint]
+            if name != key and not (field.default is field.default_factory is dataclasses.MISSING):
+                hint = NotRequired[hint]
+            fields[name] = hint
 
         def build(values: dict[str, Any], _: Any) -> Any:
-            return kind(**{first if name == key else name: value for name, value in values.items()})
+            if key:
+                return kind(values.pop(key), **values)
+            return kind(**values)
 
         return cls(kind.__name__, " ".join((inspect.getdoc(kind) or "").split("\n\n")[0].split()), fields, build)
 
@@ -87,17 +91,21 @@ class Form:
 
 
 def one_of(*forms: Form, text: Any = None, text_is: str = "") -> Any:
-    """A mapping with the key of one of the forms or, if a `text` type is given, plain text."""
+    """Return the type of a mapping with the key of one of the forms or, if a `text` type is given, of plain text."""
 
     def tag(data: Any) -> str | None:
-        if not isinstance(data, dict):
-            return "text" if text and isinstance(data, str) else None
-        keys = [form.key for form in forms if form.key in data or len(forms) == 1]
-        return keys[0] if keys else None
+        if isinstance(data, dict):
+            return next((f"<{form.key}>" for form in forms if form.key in data or len(forms) == 1), None)
+        return "<text>" if text and isinstance(data, str) else None
 
-    members = {form.key: form.type for form in forms} | ({"text": text} if text else {})
-    keys = f"{'one of the keys' if len(forms) > 1 else 'the key'} {choices(form.key for form in forms)}"
-    return _union(members, tag, f"{text_is}, or a mapping with {keys}" if text else f"a mapping with {keys}")
+    members = {f"<{form.key}>": form.type for form in forms}
+    expected = f"a mapping with the key {forms[0].key}"
+    if len(forms) > 1:
+        expected = f"a mapping with one of the keys {choices(form.key for form in forms)}"
+    if text:
+        members["<text>"] = text
+        expected = f"{text_is}, or {expected}"
+    return _union(members, tag, expected)
 
 
 def named(part: Any, name: Any = Text) -> Any:
@@ -111,16 +119,14 @@ def several(part: Any) -> Any:
 
 def or_text(mapping: Any, text: Any, expected: str) -> Any:
     """A mapping, or the text that is short for one."""
-    tags: dict[type, str] = {dict: "mapping", str: "text"}
-    return _union({"mapping": mapping, "text": text}, lambda data: tags.get(type(data)), expected)
+    tags: dict[type, str] = {dict: "<mapping>", str: "<text>"}
+    return _union({"<mapping>": mapping, "<text>": text}, lambda data: tags.get(type(data)), expected)
 
 
 def _union(members: Mapping[str, Any], tag: Callable[[Any], str | None], expected: str) -> Any:
-    def choose(data: Any) -> str | None:
-        return (chosen := tag(data)) and f"<{chosen}>"
-
-    choice = pydantic.Discriminator(choose, custom_error_type="explained", custom_error_message=f"must be {expected}.")
-    tagged = tuple(Annotated[member, pydantic.Tag(f"<{name}>")] for name, member in members.items())
+    """Return a union whose member `tag` chooses. Tags are in angle brackets, so that `keys_of` can leave them out."""
+    choice = pydantic.Discriminator(tag, custom_error_type="explained", custom_error_message=f"must be {expected}.")
+    tagged = tuple(Annotated[member, pydantic.Tag(name)] for name, member in members.items())
     return Annotated[Union[tagged], choice]  # noqa: UP007
 
 

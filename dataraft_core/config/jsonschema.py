@@ -17,7 +17,9 @@ class _AsWritten(GenerateJsonSchema):
         if schema["function"]["function"] is one_or_many:
             return {"anyOf": [inner["items"], inner]}
         # What is converted to an integer, such as a weekday, may be given by name.
-        return {"type": ["integer", "string"]} if inner.get("type") == "integer" else inner
+        if inner.get("type") == "integer":
+            return {"type": ["integer", "string"]}
+        return inner
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
         """An editor takes `1.10` for a number, but here it is text."""

@@ -5,15 +5,17 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from dataraft_core.adapters.yamltext import read_yaml
 from dataraft_core.api.hosted import Hosted
+from dataraft_core.api.impact import Affected, affected
 from dataraft_core.config.environment import Environment
 from dataraft_core.config.python import names_in_file, names_in_module
 from dataraft_core.config.reader import Reader
 from dataraft_core.dbt.project import DbtModel, DbtProject
 from dataraft_core.definition.address import canonical
+from dataraft_core.definition.compatibility import ContractDiff
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
@@ -21,10 +23,6 @@ from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.validation import needs_releases
-
-if TYPE_CHECKING:
-    from dataraft_core.api.impact import Affected
-    from dataraft_core.definition.compatibility import ContractDiff
 
 
 @dataclass(frozen=True)
@@ -48,18 +46,18 @@ class Project:
         """Return a product with the project's places, and with at least one port. An only product needs no id."""
         if id is None and len(self.products) == 1:
             [id] = self.products
-        if id is None or id not in self.products:
-            lead = f"There is no product {id!r}." if id is not None else "Name a product."
-            raise DefinitionError(f"{lead} The products are: {choices(self.products)}.")
+        if id is None:
+            raise DefinitionError(f"Name a product. The products are: {choices(self.products)}.")
+        if id not in self.products:
+            raise DefinitionError(f"There is no product {id!r}. The products are: {choices(self.products)}.")
         product = self.products[id]
         own = product.execution or ExecutionConfig()
         execution = own.replace(lake=own.lake or self.lake, workdir=own.workdir or self.workdir)
         if self.resource:
             execution = self.resource.execution_of(product)
         ports = Hosted(product, execution).plan.ports
-        return product.replace(
-            outputs={name: Output(port.raw, port.sla) for name, port in ports.items()}, execution=execution
-        )
+        outputs = {name: Output(port.raw, port.sla) for name, port in ports.items()}
+        return product.replace(outputs=outputs, execution=execution)
 
     def build_dbt(self) -> Any:
         """Build the dbt project on the current release of each product that it binds."""
@@ -69,10 +67,8 @@ class Project:
         refuse(needs_releases(product.id, "dbt") for product in bound.values() if not product.keeps_releases)
         return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
 
-    def affected(self, id: str, diff: "ContractDiff") -> list["Affected"]:
+    def affected(self, id: str, diff: ContractDiff) -> list[Affected]:
         """Whom a change to a product's contract reaches. Every dbt model is taken to read all that dbt is bound to."""
-        from dataraft_core.api.impact import Affected, affected
-
         found = affected(id, diff, self.products.values(), self.metrics.values())
         changed = {one.name for one in found if one.kind == "product"}
         if any(change.breaks_consumers for change in diff.changes):
@@ -81,11 +77,9 @@ class Project:
             why = f"is built by dbt, which reads {choices(bound)}"
             built = [name for name, product in self.products.items() if name not in changed and dbt_models(product)]
             found += [Affected("product", name, why) for name in built]
-            found += [
-                Affected("metric", metric.name, f"is measured on {metric.product_id}")
-                for metric in self.metrics.values()
-                if metric.product_id in built
-            ]
+            for metric in self.metrics.values():
+                if metric.product_id in built:
+                    found.append(Affected("metric", metric.name, f"is measured on {metric.product_id}"))
         return found
 
 
@@ -131,11 +125,18 @@ def _from_yaml(reader: Reader) -> Project:
 def _from_python(path: object, values: Iterable[Any]) -> Project:
     """Paths stay as they are in Python, relative to the working directory."""
     # Dagster's `Definitions` is a kind of tuple, which refuses to be iterated.
-    found = [item for value in values for item in (value if type(value) in (list, tuple) else [value])]
+    found: list[Any] = []
+    for value in values:
+        if type(value) in (list, tuple):
+            found += value
+        else:
+            found.append(value)
     metrics = [item for item in found if isinstance(item, Metric)]
     # A `DbtBinding` is known by its name, since it is defined with Dagster's assets.
     bindings = [item for item in found if type(item).__name__ == "DbtBinding"]
-    sources = bindings[0].sources if bindings else {}
+    dbt, sources = None, dict[str, Any]()
+    if bindings:
+        dbt, sources = bindings[0].project, bindings[0].sources
     roots = [*found, *(metric.product for metric in metrics), *sources.values()]
     if not (products := graph(*(item for item in roots if isinstance(item, Product)))):
         raise DefinitionError(f"{path} has no Product at its top level.")
@@ -145,7 +146,7 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
     return Project(
         FrozenDict(products),
         FrozenDict({metric.name: metric for metric in metrics}),
-        bindings[0].project if bindings else None,
+        dbt,
         FrozenDict({name: products[getattr(part, "id", part)] for name, part in sources.items()}),
         evidence=resource and resource.evidence,
         resource=resource,
@@ -154,12 +155,12 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
 
 def _resource(path: object, found: list[Any]) -> Any:
     """The resource `dataraft` of a top-level `Definitions`, with its environment variables filled in."""
-    locations = (item for item in found if type(item).__name__ == "Definitions")
-    resource = next(filter(None, ((location.resources or {}).get("dataraft") for location in locations)), None)
+    declared = (item.resources or {} for item in found if type(item).__name__ == "Definitions")
+    resource: Any = next((each["dataraft"] for each in declared if each.get("dataraft")), None)
     if not hasattr(resource, "execution_of"):
         return None
     try:
-        with cast(Any, resource).process_config_and_initialize_cm() as ready:
+        with resource.process_config_and_initialize_cm() as ready:
             return ready
     except Exception as error:
         raise DefinitionError(

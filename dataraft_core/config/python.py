@@ -40,7 +40,9 @@ def named_object(reference: str, options: dict[str, Any] | None, folder: Path) -
         raise DefinitionError(f"The module {module} has nothing called {first}.")
     with _loading(reference, folder):
         found = functools.reduce(getattr, rest, names[first])
-        return found(**options or {}) if isinstance(found, type) or options is not None else found
+        if isinstance(found, type) or options is not None:
+            return found(**options or {})
+        return found
 
 
 @contextlib.contextmanager
@@ -55,8 +57,11 @@ def _loading(what: str, folder: Path) -> Iterator[None]:
         place = _place(error, folder) or what
         if isinstance(error, DefinitionError):
             raise DefinitionError(*(f"{place}: {problem}" for problem in error.problems)) from error
-        text = error.msg if isinstance(error, SyntaxError) else str(error) if isinstance(error, _ABOUT_CODE) else None
-        reason = f"{type(error).__name__}: {text}" if text else explain(error)
+        reason = explain(error)
+        if isinstance(error, SyntaxError) and error.msg:
+            reason = f"{type(error).__name__}: {error.msg}"
+        elif isinstance(error, _ABOUT_CODE) and str(error):
+            reason = f"{type(error).__name__}: {error}"
         raise DefinitionError(f"{place}: {reason}") from error
 
 

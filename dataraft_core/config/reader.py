@@ -32,10 +32,7 @@ class Reader:
 
     def __post_init__(self) -> None:
         self.data = self.environment.fill(self.document.data)
-
-    @property
-    def folder(self) -> Path:
-        return self.file.parent
+        self.folder = self.file.parent
 
     @property
     def workdir(self) -> str:
@@ -88,11 +85,9 @@ class Reader:
         """Raise every mistake that was noted, in the order of the file."""
         unset = self.environment.unset
         found = [(keys, f"the environment variable {name} is not set.") for keys, name in unset]
-        found += [
-            (keys, self.environment.mask(text))
-            for keys, text in self._problems
-            if text != _REPORTED and keys not in dict(unset)
-        ]
+        for keys, text in self._problems:
+            if text != _REPORTED and keys not in dict(unset):
+                found.append((keys, self.environment.redact(text)))
         refuse(
             ": ".join(filter(None, [self.document.where(keys), ".".join(map(str, keys)), text]))
             for keys, text in sorted(found, key=lambda problem: self.document.line(problem[0]))

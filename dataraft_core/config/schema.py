@@ -44,8 +44,9 @@ def _dbt(reader: Reader) -> tuple[DbtProject, dict[str, str]]:
 
 def _bare_source(text: str, reader: Reader) -> Any:
     """Another product's id, or else a path."""
-    is_other = text in reader.section("products") and reader.building[-1] != ("products", text)
-    return _product(text, reader) if is_other else reader.shared(as_source(reader.path(text)))
+    if text in reader.section("products") and reader.building[-1] != ("products", text):
+        return _product(text, reader)
+    return reader.shared(as_source(reader.path(text)))
 
 
 def _database_url(url: str, reader: Reader) -> str:
@@ -65,8 +66,9 @@ def _column(values: dict[str, Any], _: Reader) -> Column:
             return tuple(map(written, value))
         return str(value).lower() if isinstance(value, int) else value
 
-    as_text = {name: written(values[name]) for name in ("min", "max", "allowed") if name in values}
-    return Column(**values | (as_text if values["type"] in ("string", "binary") else {}))
+    if values["type"] in ("string", "binary"):
+        values |= {name: written(values[name]) for name in ("min", "max", "allowed") if name in values}
+    return Column(**values)
 
 
 def _model(values: dict[str, Any], reader: Reader) -> Any:
@@ -112,8 +114,10 @@ def _each(section: str, adapter: TypeAdapter[Any]) -> Any:
     """A section whose parts have names. They may need each other, so the reader builds them, each of them once."""
 
     def build(data: Any, usual: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return usual(data)
         built = {}
-        for name in data if isinstance(data, dict) else usual(data):
+        for name in data:
             with contextlib.suppress(DefinitionError):
                 built[name] = cast(Reader, info.context).once((section, name), data[name], adapter.validate_python)
         return built
@@ -148,11 +152,8 @@ _Source = one_of(
 _BarePort = _text(lambda text, reader: as_target(reader.path(text)))
 _Port = one_of(*map(_port, (*_ADAPTERS, _PYTHON)), text=_BarePort, text_is="a path")
 
-_COLUMN = Form.of(Column).building(_column)
-_Column = or_text(
-    _COLUMN.type, _text(lambda text, _: Column(declared_type(text))), "a type, or a mapping with the key type"
-)
-_RULE = Form.of(Rule, check=Text)
+_BareColumn = _text(lambda text, _: Column(declared_type(text)))
+_Column = or_text(Form.of(Column).building(_column).type, _BareColumn, "a type, or a mapping with the key type")
 _PYTHON_RULE = Form(
     "PythonRule",
     "A rule whose check is a Python function or a quality check, as `module:name`.",
@@ -160,7 +161,7 @@ _PYTHON_RULE = Form(
     lambda values, reader: Rule(_python(values, reader), **values),
 )
 _Rule = one_of(
-    _RULE,
+    Form.of(Rule, check=Text),
     Form.of(Reference, "reference", to=_Source),
     _PYTHON_RULE,
     text=_text(lambda text, _: Rule(text)),
@@ -169,28 +170,21 @@ _Rule = one_of(
 _Step = one_of(_PYTHON, text=_text(lambda text, _: sql.query(text).text), text_is="an SQL query")
 _Catalog = one_of(Form.of(OpenLineage, "openlineage"), Form.of(OpenMetadata, "openmetadata"), _PYTHON)
 
-_ProductForm = (
-    Form.of(
-        Product,
-        without=["id"],
-        source=_Source,
-        transform=several(_Step),
-        contract=Form.of(Contract, columns=named(_Column)).type,
-        rules=named(_Rule),
-        outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
-        partition_by=or_text(Form.of(Daily).type, Text, "a column's name, or a mapping with the key column"),
-        catalogs=several(_Catalog),
-        execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
-    )
-    .building(_build_product, inputs=named(_Source))
-    .type
+_PRODUCT_FIELDS = Form.of(
+    Product,
+    without=["id"],
+    source=_Source,
+    transform=several(_Step),
+    contract=Form.of(Contract, columns=named(_Column)).type,
+    rules=named(_Rule),
+    outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
+    partition_by=or_text(Form.of(Daily).type, Text, "a column's name, or a mapping with the key column"),
+    catalogs=several(_Catalog),
+    execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
 )
-_PRODUCT: TypeAdapter[Product] = TypeAdapter(_ProductForm)
-_MetricForm = (
-    Form.of(Metric, without=["name"], product=_ProductId)
-    .building(lambda values, reader: Metric(reader.building[-1][-1], **values))
-    .type
-)
+_PRODUCT: TypeAdapter[Product] = TypeAdapter(_PRODUCT_FIELDS.building(_build_product, inputs=named(_Source)).type)
+_METRIC_FIELDS = Form.of(Metric, without=["name"], product=_ProductId)
+_MetricForm = _METRIC_FIELDS.building(lambda values, reader: Metric(reader.building[-1][-1], **values)).type
 _DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path)
 _DbtForm = _DBT_PROJECT.building(_build_dbt, sources=named(_text(lambda id, reader: reader.known(id)))).type
 _DBT: TypeAdapter[Any] = TypeAdapter(_DbtForm)

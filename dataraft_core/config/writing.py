@@ -26,13 +26,15 @@ def file_data(file: File) -> dict[str, Any]:
 
 def product_data(product: Product) -> dict[str, Any]:
     """All but a product's source and ports. Its rules must be SQL, or references to a product or a path."""
-    data = {
+    data: dict[str, Any] = {
         "description": product.description,
         "owner": product.owner,
         "contract": product.contract and _contract_data(product.contract),
         "rules": {name: _rule_data(rule) for name, rule in product.rules.items()},
-        "partition_by": scrub(_declared(product.daily)) if product.daily else product.partition_by,
+        "partition_by": product.partition_by,
     }
+    if product.daily:
+        data["partition_by"] = scrub(_declared(product.daily))
     return {name: value for name, value in data.items() if value}
 
 
