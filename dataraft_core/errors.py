@@ -26,8 +26,9 @@ class DefinitionError(DataRaftError, ValueError):
 
     def __init__(self, *problems: str) -> None:
         self._problems = problems
-        listed = f"{len(problems)} problems:" + "".join(f"\n- {problem}" for problem in problems)
-        super().__init__(problems[0] if len(problems) == 1 else listed)
+        if len(problems) != 1:
+            problems = (f"{len(problems)} problems:", *problems)
+        super().__init__("\n- ".join(map(str, problems)))
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -40,10 +41,10 @@ class BlockedError(DataRaftError):
     @property
     def checks(self) -> Mapping[str, Any]:
         """The checks of the product that was blocked, which may be an upstream one."""
-        blocked = (
-            run for run in (self.result, *self.result.upstream.values()) if run.status == "blocked" and run.checks
-        )
-        return next(blocked, self.result).checks
+        for run in (self.result, *self.result.upstream.values()):
+            if run.status == "blocked" and run.checks:
+                return run.checks
+        return self.result.checks
 
 
 class ContractError(BlockedError):
@@ -127,7 +128,9 @@ class DbtError(DataRaftError):
 
     def __init__(self, message: str, nodes: Mapping[str, Any] | None = None, log: str | None = None) -> None:
         self.nodes, self.log = nodes or {}, log
-        super().__init__(f"{message} See the log: {log}" if log else message)
+        if log:
+            message += f" See the log: {log}"
+        super().__init__(message)
 
 
 class MetricError(DataRaftError):
@@ -138,15 +141,13 @@ Error = TypeVar("Error", bound=DataRaftError)
 
 
 def wrap(kind: type[Error], doing: str, cause: BaseException) -> Error:
-    """An error of `kind` that says what failed, and that the `except` clause for its cause catches too."""
-    also: type[DataRaftError] | None = None
+    """Return an error of `kind` that says what failed, and that the `except` clause for its cause catches too."""
+    kinds: tuple[type[DataRaftError], ...] = (kind,)
     if isinstance(cause, ConnectionError | TimeoutError):
-        also = BackendError
+        kinds += (BackendError,)
     elif isinstance(cause, DataRaftError):
-        also = type(cause)
-    error = _unpickle(
-        (kind, also) if also else (kind,), (f"{doing}: {explain(cause, path=kind is not TransformError)}",)
-    )
+        kinds += (type(cause),)
+    error = _unpickle(kinds, (f"{doing}: {explain(cause, path=kind is not TransformError)}",))
     if isinstance(cause, DataRaftError):
         error.__dict__.update(cause.__dict__)
     error.__cause__ = cause
@@ -160,8 +161,9 @@ def explain(cause: BaseException, path: bool = True) -> str:
     if isinstance(cause, OSError) and cause.errno:
         # After a failed rename, the first name is only a draft's.
         name = cause.filename2 or cause.filename
-        place = f" ({name})" if path and isinstance(name, str) and "://" not in name else ""
-        return f"{os.strerror(cause.errno)}{place}."
+        if path and isinstance(name, str) and "://" not in name:
+            return f"{os.strerror(cause.errno)} ({name})."
+        return f"{os.strerror(cause.errno)}."
     return f"it raised {type(cause).__name__}."
 
 

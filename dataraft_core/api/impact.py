@@ -1,6 +1,5 @@
 """Which products and metrics a change of contract reaches."""
 
-import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ class Affected:
     reason: str
 
     def describe(self) -> dict[str, str]:
-        return dataclasses.asdict(self)
+        return dict(vars(self))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}: {self.reason}"
@@ -39,8 +38,10 @@ def affected(
     """
     metrics = list(metrics)
     consumers = _consumers([*products, *(metric.product for metric in metrics if isinstance(metric.product, Product))])
-    impact = _Impact(product_id, diff)
-    reasons = {product.id: why for product in consumers[product_id] if (why := next(impact.on_product(product), None))}
+    reasons = {}
+    for product in consumers[product_id]:
+        if why := next(_reasons(product_id, diff, product), None):
+            reasons[product.id] = why
     waiting = deque(reasons)
     while waiting:
         upstream = waiting.popleft()
@@ -51,77 +52,73 @@ def affected(
 
     found = [Affected("product", name, reason) for name, reason in reasons.items()]
     for metric in metrics:
-        measured = _id(metric.product) or metric.product
-        if measured in reasons:
-            found.append(Affected("metric", metric.name, f"is measured on {measured}"))
-        elif measured == product_id and (why := impact.on_metric(metric)):
-            found.append(Affected("metric", metric.name, why))
+        if metric.product_id in reasons:
+            found.append(Affected("metric", metric.name, f"is measured on {metric.product_id}"))
+        elif metric.product_id == product_id:
+            used = [*sql.expression(metric.expression).columns(diff.old.columns), *metric.permitted]
+            found += [Affected("metric", metric.name, why) for why in _breaks(product_id, diff, used)]
     return found
 
 
-@dataclass(frozen=True)
-class _Impact:
-    """What the change means for those that read the product directly."""
-
-    product: str
-    diff: ContractDiff
-
-    def on_product(self, consumer: Product) -> Iterator[str]:
-        for name, part in consumer.inputs.items():
-            if _id(part) == self.product:
-                yield from filter(None, [self._through(self._read_by(consumer, name)), self._surplus(consumer, name)])
-        for name, reference in consumer.references.items():
-            if _id(reference.to) == self.product and (why := self._through(reference.target_columns)):
-                yield f"its reference {name} {why}"
-
-    def on_metric(self, metric: Any) -> str | None:
-        measured = sql.expression(metric.expression).columns(self.diff.old.columns)
-        return self._through([*measured, *metric.dimensions, metric.time])
-
-    def _through(self, used: Collection[str | None]) -> str | None:
-        broken = dict.fromkeys(change.column for change in self.diff.changes if change.breaks_consumers)
-        folded = {name.casefold() for name in used if name}
-        if hit := [name for name in broken if name and name.casefold() in folded]:
-            return f"uses {choices(hit)} of {self.product}"
-        return f"reads {self.product}, which now promises less about its rows" if None in broken else None
-
-    def _read_by(self, consumer: Product, name: str) -> list[str]:
-        columns, steps = list(self.diff.old.columns), consumer.transform
-        if not steps or not isinstance(steps[0], str):
-            return columns
-        queries = [sql.query(step) for step in steps if isinstance(step, str)]
-        reading = [queries[0], *(query for query in queries[1:] if name.casefold() in query.tables - {"input"})]
-        return [column for query in reading for column in query.columns(columns)]
-
-    def _surplus(self, consumer: Product, name: str) -> str | None:
-        """Even an optional new column blocks a consumer that passes it on into a contract that lacks it."""
-        if not consumer.contract or consumer.contract.allow_extra:
-            return None
-        known = {column.casefold() for column in (*self.diff.old.columns, *consumer.contract.columns)}
-        inputs = {other: list(_columns(part)) for other, part in consumer.inputs.items()}
-        made = column_lineage(consumer.transform, inputs | {name: list(self.diff.new.columns)})
-        new = {column.casefold() for column in self.diff.new.columns} - known
-        passed = [column for column in made if column.casefold() in new]
-        return f"passes on {choices(passed)} of {self.product}, which its own contract lacks" if passed else None
+def _reasons(product_id: str, diff: ContractDiff, consumer: Product) -> Iterator[str]:
+    """Yield the ways in which the change reaches a product that reads the changed one directly."""
+    for name, source in consumer.inputs.items():
+        if _id(source) == product_id:
+            yield from _breaks(product_id, diff, _read_by(consumer, name, list(diff.old.columns)))
+            if passed := _surplus(diff, consumer, name):
+                yield f"passes on {choices(passed)} of {product_id}, which its own contract lacks"
+    for name, reference in consumer.references.items():
+        if _id(reference.to) == product_id:
+            yield from (f"its reference {name} {why}" for why in _breaks(product_id, diff, reference.target_columns))
 
 
-def _consumers(products: list[Product]) -> defaultdict[str, list[Product]]:
-    """The direct consumers of each id, among these products and all that they are built on."""
+def _breaks(product_id: str, diff: ContractDiff, used: Collection[str]) -> Iterator[str]:
+    """Yield the one reason why the change breaks a reader of these columns, if it does."""
+    broken = dict.fromkeys(change.column for change in diff.changes if change.breaks_consumers)
+    folded = {name.casefold() for name in used}
+    if hit := [name for name in broken if name and name.casefold() in folded]:
+        yield f"uses {choices(hit)} of {product_id}"
+    elif None in broken:
+        yield f"reads {product_id}, which now promises less about its rows"
+
+
+def _read_by(consumer: Product, name: str, columns: list[str]) -> list[str]:
+    """Return those of the columns of the input `name` that the consumer uses."""
+    if not consumer.transform or not isinstance(consumer.transform[0], str):
+        return columns
+    first, *later = (sql.query(step) for step in consumer.transform if isinstance(step, str))
+    reading = [first, *(query for query in later if name.casefold() in query.tables - {"input"})]
+    return [column for query in reading for column in query.columns(columns)]
+
+
+def _surplus(diff: ContractDiff, consumer: Product, name: str) -> list[str]:
+    """Return the new columns that the consumer passes on into a contract that lacks them. Even optional ones block."""
+    if not consumer.contract or consumer.contract.allow_extra:
+        return []
+    known = {column.casefold() for column in (*diff.old.columns, *consumer.columns)}
+    new = {column.casefold() for column in diff.new.columns} - known
+    inputs: dict[str, list[str]] = {other: [] for other in consumer.inputs}
+    inputs |= {other: list(source.columns) for other, source in consumer.inputs.items() if isinstance(source, Product)}
+    made = column_lineage(consumer.transform, inputs | {name: list(diff.new.columns)})
+    return [column for column in made if column.casefold() in new]
+
+
+def _consumers(products: list[Product]) -> defaultdict[str | None, list[Product]]:
+    """Return the direct consumers of each id, among these products and all that they are built on."""
     found, seen = defaultdict(list), set()
     waiting = deque(products)
     while waiting:
-        if (product := waiting.popleft()).id not in seen:
+        product = waiting.popleft()
+        if product.id not in seen:
             seen.add(product.id)
             waiting += product.upstream
-            parts = [*product.inputs.values(), *(reference.to for reference in product.references.values())]
-            for upstream in dict.fromkeys(filter(None, map(_id, parts))):
+            sources = [*product.inputs.values(), *(reference.to for reference in product.references.values())]
+            for upstream in set(map(_id, sources)):
                 found[upstream].append(product)
     return found
 
 
-def _id(part: Any) -> str | None:
-    return part.id if isinstance(part, Product) else part.product if isinstance(part, Release | Result) else None
-
-
-def _columns(part: Any) -> Iterable[str]:
-    return part.contract.columns if isinstance(part, Product) and part.contract else ()
+def _id(source: Any) -> str | None:
+    if isinstance(source, Product):
+        return source.id
+    return source.product if isinstance(source, Release | Result) else None
