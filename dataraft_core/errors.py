@@ -13,7 +13,11 @@ from typing import Any, TypeVar, cast
 
 
 class DataRaftError(Exception):
-    """The root of all DataRaft errors. `result` is set when a run failed."""
+    """The root of all DataRaft errors.
+
+    Attributes:
+        result: The run's result, if a run failed. Otherwise None.
+    """
 
     result: Any = None
 
@@ -22,7 +26,11 @@ class DataRaftError(Exception):
 
 
 class DefinitionError(DataRaftError, ValueError):
-    """A definition or a call is wrong. `problems` lists every mistake that was found."""
+    """A definition or a call is wrong.
+
+    Args:
+        *problems: A sentence for each mistake.
+    """
 
     def __init__(self, *problems: str) -> None:
         self._problems = problems
@@ -32,11 +40,12 @@ class DefinitionError(DataRaftError, ValueError):
 
     @property
     def problems(self) -> tuple[str, ...]:
+        """Every mistake that was found."""
         return getattr(self, "_problems", self.args)
 
 
 class BlockedError(DataRaftError):
-    """The gate refused a delivery, and no port was touched."""
+    """The gate refused a delivery, and no port was touched. `result` has the report and the failing rows."""
 
     @property
     def checks(self) -> Mapping[str, Any]:
@@ -116,7 +125,12 @@ class StorageError(BackendError, OSError):
 
 
 class DependencyError(DataRaftError):
-    """An optional package is not installed."""
+    """An optional package is not installed. The message names the extra that brings it.
+
+    Attributes:
+        package: The package's name.
+        purpose: What needed it.
+    """
 
     def __init__(self, package: str, purpose: str, extra: str) -> None:
         self.package, self.purpose = package, purpose
@@ -124,7 +138,12 @@ class DependencyError(DataRaftError):
 
 
 class DbtError(DataRaftError):
-    """dbt could not build. `nodes` holds each node's result, and `log` the path of dbt's log."""
+    """dbt could not build, or a model cannot be released.
+
+    Attributes:
+        nodes: Each node's result, by name. Empty if dbt built nothing.
+        log: The path of dbt's log, if dbt ran.
+    """
 
     def __init__(self, message: str, nodes: Mapping[str, Any] | None = None, log: str | None = None) -> None:
         self.nodes, self.log = nodes or {}, log
@@ -155,7 +174,7 @@ def wrap(kind: type[Error], doing: str, cause: BaseException) -> Error:
 
 
 def explain(cause: BaseException, path: bool = True) -> str:
-    """What can safely be said of any exception. Code that is given rows may have made a `path` from a cell."""
+    """Return what can safely be said of an exception. Without `path`, none is named: it may hold a cell."""
     if isinstance(cause, DataRaftError):
         return str(cause)
     if isinstance(cause, OSError) and cause.errno:
@@ -168,6 +187,7 @@ def explain(cause: BaseException, path: bool = True) -> str:
 
 
 def choices(names: Iterable[object]) -> str:
+    """Return the names as a list for a message."""
     return ", ".join(map(str, names)) or "none"
 
 
@@ -187,6 +207,7 @@ def require(package: str, purpose: str, extra: str) -> ModuleType:
 
 @functools.cache
 def _combined(kinds: tuple[type[DataRaftError], ...]) -> type[DataRaftError]:
+    """Return an error class that is of all these kinds."""
     every = list(dict.fromkeys(part for kind in kinds for part in getattr(kind, "_kinds", (kind,))))
     bases = tuple(kind for kind in every if not any(other is not kind and issubclass(other, kind) for other in every))
     return bases[0] if len(bases) == 1 else type(bases[0].__name__, bases, {"_kinds": bases, "__module__": __name__})

@@ -16,13 +16,20 @@ from dataraft_core.execution.result import Result
 
 @dataclass(frozen=True)
 class Affected:
-    """A product or a metric, and how the change reaches it."""
+    """A product or a metric that a change reaches.
+
+    Attributes:
+        kind: `product` or `metric`.
+        name: The product's id, or the metric's name.
+        reason: How the change reaches it.
+    """
 
     kind: Literal["product", "metric"]
     name: str
     reason: str
 
     def describe(self) -> dict[str, str]:
+        """Return the fields as JSON-ready data."""
         return dict(vars(self))
 
     def __str__(self) -> str:
@@ -32,9 +39,18 @@ class Affected:
 def affected(
     product_id: str, diff: ContractDiff, products: Iterable[Product], metrics: Iterable[Any] = ()
 ) -> list[Affected]:
-    """The products that could break or be blocked by the change, nearest first, and then the metrics.
+    """Find the products and metrics that a change of contract could break or block.
 
     SQL is read for the columns that it uses. A Python transform is taken to use all of them.
+
+    Args:
+        product_id: The product whose contract changes.
+        diff: The change, from `diff_contracts`.
+        products: Where to look: these products, and all that they are built on.
+        metrics: The metrics to look at.
+
+    Returns:
+        The products, nearest first, and then the metrics.
     """
     metrics = list(metrics)
     consumers = _consumers([*products, *(metric.product for metric in metrics if isinstance(metric.product, Product))])

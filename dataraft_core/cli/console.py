@@ -51,7 +51,10 @@ _AS_OPTIONS = {
 
 
 class Shell:
-    """A command sets `code`, and gives its outcome both to `show` for people and to `answer` for programs."""
+    """A command's project and output.
+
+    A command sets `code`, and gives its outcome both to `show` for people and to `answer` for programs.
+    """
 
     def __init__(self, file: str | None, as_json: bool) -> None:
         self.file, self.as_json, self.code = file, as_json, Exit.OK
@@ -81,7 +84,7 @@ class Shell:
         return map(self.project.product, ids)
 
     def show(self, *parts: RenderableType) -> None:
-        """A string is a line of plain text, never markup."""
+        """Print for people. A string is a line of plain text, never markup."""
         if not self.as_json:
             for part in parts:
                 if isinstance(part, str):
@@ -97,7 +100,7 @@ class Shell:
             print(json.dumps(data, indent=2, default=_as_json), file=self.out.file)
 
     def suggest(self, purpose: str, *words: object) -> None:
-        """A command for this project that can be pasted into a shell."""
+        """Show a command for this project that can be pasted into a shell."""
         if self.file not in (DEFAULT_FILE, os.environ.get("DATARAFT_FILE")):
             words += option("-f", self.file)
         command = line("  " + shlex.join(["dataraft", *map(str, words)]))
@@ -148,7 +151,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def _console(stream: Any) -> Console:
-    """Output that goes to a file or a pipe is not folded to fit a screen."""
+    """Return a console for a stream. Output that goes to a file or a pipe is not folded to fit a screen."""
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
     width = None if stream.isatty() else 1000

@@ -91,7 +91,7 @@ def export(
 
 
 def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "dr.Contract"]:
-    """A release records its contract, but not its rules."""
+    """Return the contracts of the products' releases. A release records its contract, but not its rules."""
     from dataraft_core.api.planning import plan_for
 
     if name:

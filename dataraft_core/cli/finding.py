@@ -46,7 +46,10 @@ def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = 
 
 
 def tables_of(shell: Shell, id: str | None, path: str | None, layer: str) -> list[tuple["dr.Lake", str | None]]:
-    """A lake may be shared, so a project's commands reach only the project's own products."""
+    """Return the lakes and products to work on.
+
+    A lake may be shared, so a project's commands reach only the project's own products.
+    """
     if id:
         return [(as_lake(*home_of(shell, id, path, layer)), id)]
     if path or not shell.has_project:

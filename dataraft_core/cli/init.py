@@ -79,7 +79,10 @@ def init(
 
 
 def _is_taken(name: str) -> bool:
-    """What an earlier `init` wrote for Dagster is no obstacle, so a draft can be deleted and made again."""
+    """Whether a file is in the way.
+
+    What an earlier `init` wrote for Dagster is no obstacle, so a draft can be deleted and made again.
+    """
     if name in _FOR_DAGSTER and Path(name).is_file():
         return Path(name).read_text("utf-8", "replace") != _FOR_DAGSTER[name]
     return os.path.lexists(name)

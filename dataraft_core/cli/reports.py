@@ -84,7 +84,10 @@ def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json =
 def _measured(
     shell: Shell, names: Sequence[str], period: str | None, by: Sequence[str] | None, release: str | None
 ) -> list["Measurement"]:
-    """Metrics of one product are all measured on the same release, even if another is published meanwhile."""
+    """Measure the named metrics.
+
+    Metrics of one product are all measured on the same release, even if another is published meanwhile.
+    """
     declared = shell.project.metrics
     if unknown := [name for name in names if name not in declared]:
         raise DefinitionError(f"There is no metric {choices(unknown)}. The metrics are: {choices(declared)}.")

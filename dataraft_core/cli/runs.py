@@ -131,7 +131,7 @@ def _deliver_each(
 
 
 def _refuse_strays(product: "dr.Product", days: Sequence[date]) -> None:
-    """A range must not run half-way before one of its dates turns out not to be the product's."""
+    """Raise if a date is not the product's, so that a range does not stop half-way for that."""
     from dataraft_core.api.planning import plan_for
     from dataraft_core.plan.validation import run_problems
 

@@ -25,7 +25,7 @@ _LOOKS = {
 
 
 def id_for(path: str) -> str:
-    """`Orders (May) 2026-05-04.csv.gz` gives `orders_may`."""
+    """Return a product id for a file: `Orders (May) 2026-05-04.csv.gz` gives `orders_may`."""
     if compression_of(path):
         path = Path(path).stem
     plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", Path(path).stem)).lower()
@@ -55,7 +55,10 @@ def draft(id: str, source: File) -> tuple[Product, int, list[str]]:
 
 
 def _with_markers(id: str, source: File, rows: Delivery) -> tuple[File, Delivery, tuple[str, ...]]:
-    """`NA` among numbers or dates is a missing value. Among text it may be a value, so there the user decides."""
+    """Read the file again with markers such as `NA` as nulls, if that is safe.
+
+    `NA` among numbers or dates is a missing value. Among text it may be a value, so there the user decides.
+    """
     if not isinstance(source, TextFile) or not (marked := _markers_by_column(rows)):
         return source, rows, ()
     markers = sorted(set().union(*marked.values()))
@@ -74,7 +77,10 @@ def _with_markers(id: str, source: File, rows: Delivery) -> tuple[File, Delivery
 
 
 def _doubts(rows: Delivery) -> Iterator[str]:
-    """A spelling such as `1,234` or `03/04/2026` has two readings, so its column stays text until the user types it."""
+    """Yield a note for text that looks like numbers or dates.
+
+    A spelling such as `1,234` or `03/04/2026` has two readings, so its column stays text until the user types it.
+    """
     sample = next(rows.tables()).slice(0, 1000)
     text = [field.name for field in sample.schema if field.type == pa.string()]
     for what, (pattern, kind) in _LOOKS.items():
@@ -97,7 +103,10 @@ def _markers_by_column(rows: Delivery) -> dict[str, set[str]]:
 
 
 def _names_a_row(column: str, product: str) -> bool:
-    """`id` does, and so does `order_id` in `orders`. `customer_id` does not, even if it happens never to repeat."""
+    """Whether a column's name says that it identifies a row.
+
+    `id` does, and so does `order_id` in `orders`. `customer_id` does not, even if it happens never to repeat.
+    """
     named = re.fullmatch(r"(.*?)[ _-]?id", column.lower())
     if not named:
         return False

@@ -22,7 +22,7 @@ class Environment:
         return _each_text(data, lambda text, keys: _VARIABLE.sub(lambda found: self._value(found, keys), text))
 
     def redact(self, text: str) -> str:
-        """The text with `${NAME}` wherever a variable's value stands as a whole word."""
+        """Return the text with `${NAME}` wherever a variable's value stands as a whole word."""
         if not self.used:
             return text
         values = "|".join(map(re.escape, sorted(self.used, key=len, reverse=True)))

@@ -30,7 +30,7 @@ _PLAINER = {
 
 @dataclass(frozen=True)
 class Form:
-    """`build` gets the validated values and the reader of the file."""
+    """The YAML form of a definition. `build` gets the validated values and the reader of the file."""
 
     name: str
     about: str

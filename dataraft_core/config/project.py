@@ -27,23 +27,39 @@ from dataraft_core.plan.validation import needs_releases
 
 @dataclass(frozen=True)
 class Project:
-    """What the command and Dagster both work from, so that they agree on every address."""
+    """What one file declares. The command and Dagster both work from it, so that they agree on every address.
+
+    Attributes:
+        products: The products as declared, by id.
+        metrics: The metrics, by name.
+        dbt: The dbt project, if there is one.
+        dbt_sources: The product behind each of dbt's `<source>.<table>`.
+        lake: Where a product with no ports is published.
+        workdir: The workdir of a product that names none.
+        evidence: A folder for one JSON record of each run.
+        environment: The variables that the file uses, so that their values can be redacted.
+        resource: A Python project's `DataRaftResource`, which then says where its products run.
+    """
 
     products: Mapping[str, Product]
     metrics: Mapping[str, Metric] = field(default_factory=FrozenDict)
     dbt: DbtProject | None = None
     dbt_sources: Mapping[str, Product] = field(default_factory=FrozenDict)
-    """The product behind each of dbt's `<source>.<table>`."""
     lake: str = "lake"
-    """Where a product with no ports is published."""
     workdir: str | None = None
     evidence: str | None = None
     environment: Environment = field(default_factory=Environment, repr=False, compare=False)
     resource: Any = field(default=None, repr=False, compare=False)
-    """A Python project's `DataRaftResource`, which then says where its products run."""
 
     def product(self, id: str | None = None) -> Product:
-        """Return a product with the project's places, and with at least one port. An only product needs no id."""
+        """Return a product with the project's places, and with at least one port.
+
+        Args:
+            id: The product's id. An only product needs none.
+
+        Raises:
+            DefinitionError: There is no such product, or there are several to choose from.
+        """
         if id is None and len(self.products) == 1:
             [id] = self.products
         if id is None:
@@ -60,7 +76,16 @@ class Project:
         return product.replace(outputs=outputs, execution=execution)
 
     def build_dbt(self) -> Any:
-        """Build the dbt project on the current release of each product that it binds."""
+        """Build the dbt project on the current release of each product that it binds.
+
+        Returns:
+            What the build did.
+
+        Raises:
+            DefinitionError: There is no dbt project, or a bound product keeps no releases.
+            NoReleaseError: A bound product has no release yet.
+            DbtError: The build failed.
+        """
         if self.dbt is None:
             raise DefinitionError("The project declares no dbt project.")
         bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
@@ -68,7 +93,12 @@ class Project:
         return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
 
     def affected(self, id: str, diff: ContractDiff) -> list[Affected]:
-        """Whom a change to a product's contract reaches. Every dbt model is taken to read all that dbt is bound to."""
+        """Return whom a change of contract reaches. Every dbt model is taken to read all that dbt is bound to.
+
+        Args:
+            id: The product whose contract changes.
+            diff: The change, from `diff_contracts`.
+        """
         found = affected(id, diff, self.products.values(), self.metrics.values())
         changed = {one.name for one in found if one.kind == "product"}
         if any(change.breaks_consumers for change in diff.changes):
@@ -89,7 +119,17 @@ def dbt_models(product: Product) -> list[DbtModel]:
 
 
 def load_project(path: str | os.PathLike[str] = "dataraft.yaml") -> Project:
-    """From a YAML file, a Python file or a module's name. No data is read, and all mistakes are raised at once."""
+    """Load the products, metrics and dbt project that a file declares. No data is read.
+
+    Args:
+        path: A YAML file, a Python file or a module's name.
+
+    Returns:
+        The project.
+
+    Raises:
+        DefinitionError: Its `problems` are all the mistakes that were found.
+    """
     file = Path(canonical(path))
     if file.suffix.lower() in (".yaml", ".yml"):
         return _from_yaml(Reader(read_yaml(path), file))
@@ -123,7 +163,10 @@ def _from_yaml(reader: Reader) -> Project:
 
 
 def _from_python(path: object, values: Iterable[Any]) -> Project:
-    """Paths stay as they are in Python, relative to the working directory."""
+    """Return the project among a module's top-level values.
+
+    Paths stay as they are in Python, relative to the working directory.
+    """
     # Dagster's `Definitions` is a kind of tuple, which refuses to be iterated.
     found: list[Any] = []
     for value in values:

@@ -47,7 +47,10 @@ def named_object(reference: str, options: dict[str, Any] | None, folder: Path) -
 
 @contextlib.contextmanager
 def _loading(what: str, folder: Path) -> Iterator[None]:
-    """The folder stays on the import path, since a function may import its neighbours only when it is called."""
+    """Put the folder on the import path, and raise the block's errors as `DefinitionError`.
+
+    The folder stays on the import path, since a function may import its neighbours only when it is called.
+    """
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()

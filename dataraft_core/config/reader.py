@@ -20,7 +20,7 @@ _REPORTED = "depends on a part that has a mistake."
 
 @dataclass
 class Reader:
-    """Each product is built when it is first needed, so the file may name them in any order."""
+    """Reads one project file. Each product is built when it is first needed, so the file may name them in any order."""
 
     document: Document
     file: Path

@@ -59,7 +59,7 @@ def _python(values: dict[str, Any], reader: Reader) -> Any:
 
 
 def _column(values: dict[str, Any], _: Reader) -> Column:
-    """In a column of text, `allowed: [1, true]` means the text that was written."""
+    """Build a column. In a column of text, `allowed: [1, true]` means the text that was written."""
 
     def written(value: Any) -> Any:
         if isinstance(value, tuple):

@@ -96,7 +96,7 @@ def stage(place: Place, source: Node, bound: Bindable) -> View:
 
 
 def check_room(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View]) -> None:
-    """Binding never destroys a table or a view that is someone else's."""
+    """Raise if a binding would destroy a table or a view that is someone else's."""
     taken = {name.casefold() for name, ours in _relations(connection) if not ours}
     if clashes := [name for name, view in views.items() if relation(view.source).casefold() in taken]:
         problem = f"The database has a table or view of its own for {choices(clashes)}. Drop it, or use another file."
@@ -104,7 +104,7 @@ def check_room(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View])
 
 
 def rebind(place: Place, connection: duckdb.DuckDBPyConnection, views: Mapping[str, View]) -> None:
-    """Earlier bindings all go, so a source that is left out fails instead of giving an old release."""
+    """Replace all earlier bindings, so that a source that is left out fails instead of giving an old release."""
     for name, ours in _relations(connection):
         if ours:
             connection.execute(f"DROP VIEW {name}")
@@ -126,7 +126,7 @@ def sql_types(connection: duckdb.DuckDBPyConnection, schema: pa.Schema) -> dict[
 
 
 def _query(connection: duckdb.DuckDBPyConnection, view: View) -> str:
-    """Old partitions may lack a column, or hold it in a narrower type."""
+    """Return the view's query. Old partitions may lack a column, or hold it in a narrower type."""
     files = ", ".join(literal(glob.escape(str(file))) for file in view.files)
     # Parquet statistics leave NaN out, and by default DuckDB trusts them so far that isnan() finds nothing.
     scan = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false, can_have_nan = true)"

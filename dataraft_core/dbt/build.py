@@ -23,7 +23,10 @@ from dataraft_core.lake.release import LakeRelease
 def build(
     place: Place, sources: Mapping[str, Any] | None, arguments: Sequence[str], variables: Mapping[str, Any]
 ) -> Build:
-    """A failure of dbt is in the outcome. With `sources=None` the last bindings stay, for running tests alone."""
+    """Run `dbt build` with these arguments, and return its outcome even if dbt fails.
+
+    With `sources=None` the last bindings stay, for running tests alone.
+    """
     bound = binding.accepted(sources or {})
     with contextlib.ExitStack() as stack:
         for name, release in bound.items():

@@ -21,7 +21,7 @@ _UNSAFE = ("EMPTY", "SAMPLE", "EVENT_TIME_START", "EVENT_TIME_END", "DEFER", "DE
 def run_dbt(
     place: Place, home: Path, arguments: Sequence[str], variables: Mapping[str, Any], databases: Sequence[str] = ()
 ) -> int:
-    """dbt's exit status. Its profile, its artifacts and what it printed (`LOG`) are left in `home`."""
+    """Run dbt and return its exit status. Its profile, artifacts and output (`LOG`) are left in `home`."""
     profile, paths = _profile(place, databases)
     (home / "profiles.yml").write_text(json.dumps(profile))
     options = {
@@ -55,7 +55,10 @@ def run_dbt(
 
 
 def _profile(place: Place, databases: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """dbt renders a profile as a template, so paths reach it through the environment."""
+    """Return the profile, and the environment variables that it names.
+
+    dbt renders a profile as a template, so paths reach it through the environment.
+    """
     paths: dict[str, str] = {}
 
     def passed(path: str) -> str:

@@ -22,16 +22,34 @@ _PLAIN = re.compile(r"\w[\w -]*")
 
 @dataclass(frozen=True)
 class DbtExport:
+    """Products as dbt YAML.
+
+    Attributes:
+        yaml: The text of the file.
+        omitted: Each check that the YAML does not make, as `<product> <check>: <why>`.
+    """
+
     yaml: str
     omitted: Sequence[str]
-    """Each check that the YAML does not make, as `<product> <check>: <why>`."""
 
     def __str__(self) -> str:
         return self.yaml
 
 
 def export_dbt(product: Product | Sequence[Product], kind: str = "source", *, source: str = "raw") -> DbtExport:
-    """One product or several, as tables of the dbt source `source` or as models. Expressions are DuckDB's SQL."""
+    """Write contracts and rules as dbt YAML with tests. Expressions are DuckDB's SQL.
+
+    Args:
+        product: One product or several. A reference is exported only if its target is among them.
+        kind: `source` for tables of a dbt source, or `model`.
+        source: The name of that dbt source.
+
+    Returns:
+        The YAML, and the checks that dbt cannot make.
+
+    Raises:
+        DefinitionError: A product has no contract, or `kind` is unknown.
+    """
     products = one_or_many(product)
     if kind not in ("source", "model"):
         raise DefinitionError(f"kind is 'source' or 'model', not {kind!r}.")
@@ -125,7 +143,7 @@ class _Table:
             self._add_condition(name, condition, rule.nulls, warn)
 
     def _add_condition(self, check: str, condition: str, nulls: str, warn: bool = False) -> None:
-        """not_null takes any expression, and this one is null for just the rows that fail."""
+        """Add a not_null test of an expression that is null for just the rows that fail the condition."""
         if nulls == "pass":
             condition = f"({condition}) IS NOT FALSE"
         self._add(check, "not_null", warn=warn, column_name=f"CASE WHEN {condition} THEN 1 END")
@@ -142,7 +160,7 @@ class _Table:
         self.tests.setdefault(column, []).append({test: body})
 
     def _value(self, name: str) -> str:
-        """NaN counts as null."""
+        """Return SQL for a column's value, in which NaN counts as null."""
         column = self.contract.columns.get(name)
         if column and pa.types.is_floating(column.arrow_type):
             return f"nullif({quote(name)}, 'nan')"
@@ -172,7 +190,7 @@ def _conditions(value: str, column: Column, sql_type: str) -> Iterator[tuple[str
 
 
 def _text(text: str | None) -> str | None:
-    """dbt renders most of a YAML file as a template."""
+    """Escape text, since dbt renders most of a YAML file as a template."""
     return text and re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
 
 

@@ -43,7 +43,7 @@ def parse(place: Place, variables: Mapping[str, Any]) -> tuple[dict[str, Any], b
 
 
 def _versions() -> list[str]:
-    """Asked of the packages' metadata, since importing dbt takes a second and only its own process needs it."""
+    """Return dbt's versions from the packages' metadata, since importing dbt takes a second."""
     try:
         return [importlib.metadata.version(package) for package in ("dbt-core", "dbt-duckdb")]
     except importlib.metadata.PackageNotFoundError as error:
@@ -67,7 +67,7 @@ def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
 
 
 def _settings(root: Path) -> dict[str, Any]:
-    """What is wrong with the file is for dbt to say."""
+    """Return the content of `dbt_project.yml`, or nothing if it is invalid: that is for dbt to say."""
     with contextlib.suppress(OSError, yaml.YAMLError):
         if isinstance(settings := yaml.safe_load((root / "dbt_project.yml").read_bytes()), dict):
             return settings

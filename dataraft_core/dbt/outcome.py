@@ -13,17 +13,25 @@ _BAD = ("error", "fail", "runtime error", "partial success")
 
 @dataclass(frozen=True)
 class NodeResult:
-    """dbt's own message is left in the log, since it may quote a cell value."""
+    """What dbt did with one node. Its own message is left in the log, since it may quote a cell value.
+
+    Attributes:
+        id: dbt's unique id.
+        name: The node's name.
+        status: As dbt says it: `success`, `error` or `skipped`, and for a test `pass`, `warn` or `fail`.
+        failures: How many failures a test found.
+        seconds: How long it took.
+    """
 
     id: str
     name: str
     status: str
-    """As dbt says it: `success`, `error` or `skipped`, and for a test `pass`, `warn` or `fail`."""
     failures: int | None
     seconds: float
 
     @property
     def kind(self) -> str:
+        """dbt's resource type, such as `model` or `test`."""
         return self.id.partition(".")[0]
 
     def __str__(self) -> str:
@@ -33,19 +41,28 @@ class NodeResult:
 
 @dataclass(frozen=True)
 class Build:
+    """What a dbt build did.
+
+    Attributes:
+        id: Names the build in the releases of its models.
+        ok: Whether dbt succeeded.
+        nodes: Each node's result by name, in the order in which they finished.
+        sources: The product and the release behind each bound source.
+        log: The path of dbt's log.
+        unbound: The sources that failed nodes read, and that were not bound.
+        built_from: The releases behind each node that was written, by its id.
+    """
+
     id: str
     ok: bool
     nodes: Mapping[str, NodeResult]
-    """By name, in the order in which they finished."""
     sources: Mapping[str, Mapping[str, Any]]
-    """The product and the release behind each bound source."""
     log: str
     unbound: tuple[str, ...] = ()
-    """The sources that failed nodes read, and that were not bound."""
     built_from: Mapping[str, list[Mapping[str, Any]]] = field(default_factory=dict)
-    """The releases behind each node that was written, by its id."""
 
     def raise_for_status(self) -> None:
+        """Raise `DbtError` if the build failed."""
         if self.ok:
             return
         bad = [f"- {node}" for node in self.nodes.values() if node.status in _BAD]

@@ -22,20 +22,28 @@ _RESERVED = ("main", "system", "temp")
 
 @definition
 class DbtProject(Definition):
-    """An unmodified dbt project, built into a DuckDB file. All else that dbt writes goes to `<database>.dataraft`."""
+    """An unmodified dbt project, built into a DuckDB file. All else that dbt writes goes to `<database>.dataraft`.
+
+    Attributes:
+        path: The project's local folder.
+        database: The DuckDB file.
+        target: What the project sees as `target.name`.
+        vars: dbt's variables, for every build.
+    """
 
     path: Address
     database: Address
     _: KW_ONLY
     target: Name = "prod"
-    """What the project sees as `target.name`."""
     vars: Annotated[Mapping[Text, Any], Frozen] = field(default=FrozenDict(), repr=False)
 
     @property
     def place(self) -> Place:
+        """Where the project is built, as absolute paths."""
         return Place(Path(canonical(self.path)), Path(canonical(self.database)), self.target)
 
     def problems(self) -> Iterator[str]:
+        """Yield the mistakes in the two paths."""
         if is_url(self.path) or is_url(self.database):
             yield "A dbt project and its database are local paths, such as 'analytics' and 'analytics.duckdb'."
         elif not re.fullmatch(r"[^.:]+(\.\w+)?", Path(self.database).name) or Path(self.database).stem in _RESERVED:
@@ -53,7 +61,22 @@ class DbtProject(Definition):
         full_refresh: bool = False,
         vars: Mapping[str, Any] | None = None,
     ) -> Build:
-        """Run `dbt build`, with each `"<source>.<table>"` bound to a release or to a successful result."""
+        """Run `dbt build` on exact releases. Builds of one database wait for each other.
+
+        Args:
+            sources: A release or a successful result for each `"<source>.<table>"`. Any other source is unbound.
+            select: dbt's selectors of the nodes to build. By default, all of them.
+            exclude: dbt's selectors of the nodes to leave out.
+            full_refresh: Whether to rebuild incremental models.
+            vars: Variables that add to the project's, or replace them.
+
+        Returns:
+            What the build did.
+
+        Raises:
+            DbtError: A source cannot be bound, the selection is empty, or the build failed.
+            DependencyError: dbt is not installed.
+        """
         from dataraft_core.dbt.build import build
 
         if not isinstance(sources or {}, Mapping):
@@ -69,22 +92,36 @@ class DbtProject(Definition):
         return outcome
 
     def manifest(self) -> dict[str, Any]:
-        """dbt's manifest. The project is parsed only if its files have changed."""
+        """Return dbt's manifest. The project is parsed only if its files or variables have changed.
+
+        Raises:
+            DbtError: dbt cannot parse the project.
+        """
         from dataraft_core.dbt.manifest import parse
 
         return parse(self.place, self.vars)[0]
 
     def model(self, name: str) -> "DbtModel":
-        """A model, seed or snapshot as a product's source."""
+        """Return a source that reads what was last built. It starts no build.
+
+        Args:
+            name: A model, seed or snapshot, as `ref` names it. An earlier version is `<name>.v<n>`.
+        """
         return DbtModel(self, name)
 
     def describe(self) -> dict[str, Any]:
+        """Return the two paths as JSON-ready data."""
         return {"project": self.path, "database": self.database}
 
 
 @definition
 class DbtModel(Definition):
-    """Gives the model's rows only while they are those of a successful build, in which all of its tests ran."""
+    """A source that gives a model's rows only while they are those of a successful build, in which all its tests ran.
+
+    Attributes:
+        project: The dbt project.
+        name: The model, seed or snapshot.
+    """
 
     project: DbtProject
     name: Text
@@ -92,6 +129,11 @@ class DbtModel(Definition):
     capabilities: ClassVar = Capabilities(read=True, lazy=True)
 
     def read(self, context: Context) -> Delivery:
+        """Return the model's rows, with the build and the releases that they came from.
+
+        Raises:
+            DbtError: The model cannot be released. It is also a `MissingSourceError` if no build has made it.
+        """
         place = self.project.place
         with place.lock():
             state = State.load(place)
@@ -106,4 +148,5 @@ class DbtModel(Definition):
         return replace(rows, origin=Origin(about=about | {"warnings": held.warnings}))
 
     def describe(self) -> dict[str, Any]:
+        """Return the project's paths and the model's name as JSON-ready data."""
         return {**self.project.describe(), "model": self.name}

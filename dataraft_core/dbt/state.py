@@ -60,7 +60,10 @@ class State:
         return State(bindings, databases, _outdating(self.models, changed))
 
     def after(self, build: Build, graph: Graph) -> "State":
-        """Results come in the order in which they finished, so parents are settled before their children."""
+        """Return the state after a build.
+
+        Results come in the order in which they finished, so parents are settled before their children.
+        """
         statuses = {node.id: node.status for node in build.nodes.values()}
         written = [id for id, status in statuses.items() if id in graph.tables and status not in ("skipped", "no-op")]
         # A model that has been removed or renamed leaves a table that another may since have taken.

@@ -19,21 +19,32 @@ _ADDED = ("_change", "_before")
 
 @dataclass(frozen=True)
 class Diff:
-    """Rows are matched by key. Without one they are matched whole, so a change is one removed and one added."""
+    """What changed between two releases.
+
+    Rows are matched by key. Without one they are matched whole, so a change is one removed and one added.
+
+    Attributes:
+        added: How many rows only the new release has.
+        removed: How many rows only the old release has.
+        changed: How many rows have the same key and other values.
+        unchanged: How many rows are the same in both.
+        columns: How many of the changed rows differ in each column.
+        delivery: The rows that `collect` loads.
+    """
 
     added: int
     removed: int
     changed: int
     unchanged: int
     columns: dict[str, int]
-    """How many of the changed rows differ in each column."""
     delivery: Delivery = field(repr=False, compare=False)
 
     def collect(self) -> pa.Table:
-        """The rows that differ, with `_change` (`added`, `removed`, `changed`) and a changed row's old `_before`."""
+        """Return the rows that differ, with their kind of `_change`, and a changed row's old values in `_before`."""
         return self.delivery.collect()
 
     def to_pandas(self) -> object:
+        """Return the rows of `collect` as a pandas frame."""
         return self.delivery.to_pandas()
 
 
@@ -72,7 +83,7 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
 
 
 def _side(release: LakeRelease, skipped: set[str], other: LakeRelease) -> Delivery:
-    """The release's own files, with the other's additional columns as nulls."""
+    """Return the rows of the files that are not skipped, with the other release's additional columns as nulls."""
     own = release.read_files([name for name in release.files() if name not in skipped])
     schema = pa.schema([*own.schema, *(field for field in other.schema if field.name not in own.schema.names)])
     return Delivery(schema, tuple(ConvertedPiece(piece, own.schema, schema) for piece in own.pieces))
@@ -86,13 +97,13 @@ def _require_unique(tables: dict[str, Delivery], key: Sequence[str]) -> None:
 
 
 def _comparable(old: LakeRelease, new: LakeRelease, name: str) -> bool:
-    """SQL would otherwise cast one side, and find '01' equal to 1."""
+    """Whether a column's types compare exactly. SQL would otherwise cast one side, and find '01' equal to 1."""
     types = [release.schema.field(name).type for release in (old, new)]
     return types[0] == types[1] or all(map(is_number, types))
 
 
 def _apart(name: str, reserved: Collection[str], columns: Collection[str]) -> str:
-    """A reserved name gets underscores at its end, until no column has it."""
+    """Return the name, with underscores at its end if it is reserved, until no column has it."""
     if name.casefold() in reserved:
         taken = {*reserved, *(column.casefold() for column in columns)}
         while name.casefold() in taken:

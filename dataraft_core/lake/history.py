@@ -44,7 +44,7 @@ class History:
 
     @classmethod
     def of(cls, table: Table) -> "History":
-        """Raises `LakeError` if any version cannot be read."""
+        """Replay the table's log. Raises `LakeError` if any version cannot be read."""
         table.current()
         history, removed = cls(table, table.head()), table.removed()
         for version in range(history.head + 1):
@@ -59,6 +59,7 @@ class History:
         return history
 
     def files_of(self, versions: Iterable[int]) -> set[str]:
+        """Return the names of the files that any of these versions holds."""
         ordered = sorted(versions)
 
         def holds_any(span: range) -> bool:
@@ -67,7 +68,10 @@ class History:
         return {name for name, file in self.files.items() if any(map(holds_any, file.spans))}
 
     def _apply(self, actions: list[dict[str, Any]], version: int) -> None:
-        """A commit may remove a file and add it again, in any order, to change its deletion vector."""
+        """Note the files that a commit removes and adds.
+
+        A commit may remove a file and add it again, in any order, to change its deletion vector.
+        """
         for name in (action["remove"]["path"] for action in actions if "remove" in action):
             if name in self._live:
                 file = self.files[name]
@@ -104,7 +108,10 @@ class History:
             self.problems.append(f"{release} had {record['table_rows']:,} rows, but the log gives it {self._rows:,}.")
 
     def _compare_with_deltalake(self) -> None:
-        """deltalake starts from a checkpoint, so it may see another table than the entries make."""
+        """Note a problem if deltalake reads other files.
+
+        deltalake starts from a checkpoint, so it may see another table than the entries make.
+        """
         try:
             delta = self.table.open(self.head)
             with self.table.explained():

@@ -25,13 +25,20 @@ from dataraft_core.storage.workdir import Workdir
 
 @definition
 class Lake(Definition):
-    """Holds no connection. A product's table is at `<uri>/<layer>/<product id>`, and any Delta reader can open it."""
+    """A folder with one Delta table for each product, which keeps every delivery as a release.
+
+    It holds no connection. A product's table is at `<uri>/<layer>/<product id>`, and any Delta reader can open it.
+
+    Attributes:
+        uri: A local path, or an `s3://`, `az://` or `gs://` address.
+        layer: The subfolder that holds the tables.
+        storage_options: An object store's settings, such as `AWS_ENDPOINT_URL`. They add to those of the environment.
+    """
 
     uri: Address
     layer: Name = "products"
     _: KW_ONLY
     storage_options: Annotated[Mapping[str, str], Frozen] | None = field(default=None, repr=False)
-    """An object store's settings, such as `AWS_ENDPOINT_URL`. They add to those of the environment."""
 
     capabilities: ClassVar = Capabilities(
         read=True, write=True, lazy=True, transactions=True, immutable=True, idempotent=True, partitions=True
@@ -40,14 +47,24 @@ class Lake(Definition):
 
     @property
     def folder(self) -> Folder:
+        """The lake's root folder."""
         return Folder(self.uri, self.storage_options)
 
     def products(self) -> list[str]:
-        """The ids of the products in this layer."""
+        """Return the ids of the products in this layer."""
         return [table.product for table in _tables_in(self.folder / self.layer)]
 
     def release(self, product_id: str, id: str | None = None) -> LakeRelease:
-        """The release with this id, by default the current one."""
+        """Return one of a product's releases.
+
+        Args:
+            product_id: The product.
+            id: The release's id. By default, that of the current one.
+
+        Raises:
+            NoReleaseError: It was never published, or has been cleaned away.
+            LakeError: The table's log is damaged.
+        """
         table = self.table(product_id)
         if id is None:
             record, wanted = table.current(), "release"
@@ -60,7 +77,15 @@ class Lake(Definition):
         return LakeRelease.of(table, record)
 
     def releases(self, product_id: str, after: int = 0) -> list[LakeRelease]:
-        """The kept releases, oldest first; with `after`, only those of a later `version`."""
+        """Return a product's kept releases, oldest first.
+
+        Args:
+            product_id: The product.
+            after: Only releases of a later `version` are listed.
+
+        Raises:
+            LakeError: The table's log is damaged.
+        """
         table = self.table(product_id)
         current = table.current()
         if current is None or current["version"] <= after:
@@ -71,6 +96,20 @@ class Lake(Definition):
         return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
 
     def diff(self, old: LakeRelease, new: LakeRelease, key: Sequence[str] | None = None) -> Diff:
+        """Compare the rows of two releases.
+
+        Args:
+            old: The earlier release.
+            new: The later release.
+            key: The columns by which rows are matched. By default the contract's key, if both have the same.
+
+        Returns:
+            The counts, and the rows that differ.
+
+        Raises:
+            DefinitionError: The key is unknown, or does not identify the rows.
+            LakeError: A column's two types cannot be compared exactly.
+        """
         if not isinstance(old, LakeRelease) or not isinstance(new, LakeRelease):
             raise DefinitionError("diff compares two releases, such as those of lake.release(product_id, id).")
         if isinstance(key, str):
@@ -78,7 +117,17 @@ class Lake(Definition):
         return compare(old, new, key or [])
 
     def verify(self, product_id: str | None = None) -> Verification:
-        """Check the log and its settings, and every file of every kept release against its recorded digest."""
+        """Check the log and its settings, and every file of every kept release against its recorded digest.
+
+        Args:
+            product_id: One product of this layer. By default, every product of every layer.
+
+        Returns:
+            What was checked. Damage is a finding, not an exception.
+
+        Raises:
+            LakeError: There is no such lake or product.
+        """
         outcome = Verification()
         for table in self._tables(product_id):
             verify(table, outcome)
@@ -113,6 +162,7 @@ class Lake(Definition):
         return outcome
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
+        """Raise `UnfitError` if the product's table cannot take the delivery. Nothing is written."""
         evolution.table_columns(delivery.schema, context, {})
         table = self.table(context.product)
         if table.head() >= 0:
@@ -131,14 +181,17 @@ class Lake(Definition):
                     raise
 
     def read(self, context: Context) -> Delivery:
+        """Return the rows of the product's current release. Raises `NoReleaseError` if there is none."""
         return self.release(context.product).delivery()
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
+        """Commit the delivery as a release, once for each run, and return its receipt."""
         from dataraft_core.lake.publish import publish
 
         return _receipt(publish(self.table(context.product), Delivery.of(delivery), context))
 
     def committed(self, context: Context) -> dict[str, Any] | None:
+        """Return the receipt of the run's release, or None if the run has made none."""
         table = self.table(context.product)
         if table.head() < 0 or not (record := table.record_of_run(table.open(), context.run_id)):
             return None
@@ -147,7 +200,7 @@ class Lake(Definition):
         return _receipt(record)
 
     def settle(self, context: Context) -> None:
-        """The run is over, so its release needs no more protection from `clean`."""
+        """Remove the pin that kept the run's release from `clean`, since the run is over."""
         pins.unpin(self.table(context.product), pins.run_pin(context.run_id), context.run_id)
 
     def state_folder(self, product_id: str) -> Folder:
@@ -155,19 +208,22 @@ class Lake(Definition):
         return self.table(product_id).private
 
     def address(self, context: Context) -> str:
+        """Return the address of the product's table."""
         return self.table(context.product).folder.address
 
     def describe(self) -> dict[str, Any]:
+        """Return the lake's place as JSON-ready data, without its storage options."""
         return {"uri": self.uri, "layer": self.layer}
 
     def __repr__(self) -> str:
         return f"Lake({redact(self.uri)!r}, layer={self.layer!r})"
 
     def table(self, product_id: str) -> Table:
+        """Return a product's Delta table, which need not exist."""
         return Table(product_id, self.folder / self.layer / safe_name(product_id))
 
     def _tables(self, product_id: str | None) -> list[Table]:
-        """One product of this layer, or every product of every layer."""
+        """Return the table of one product of this layer, or those of every product of every layer."""
         if product_id is not None:
             if not self.table(product_id).is_ours:
                 known = choices(self.products())
@@ -180,6 +236,7 @@ class Lake(Definition):
 
 
 def check_retention(keep: int, older_than: timedelta) -> None:
+    """Raise `DefinitionError` unless these are valid arguments of `clean`."""
     if not isinstance(older_than, timedelta):
         raise DefinitionError("older_than takes a timedelta, such as timedelta(days=30).")
     if not isinstance(keep, int) or keep < 1:

@@ -32,7 +32,7 @@ def run_pin(run_id: str) -> str:
 
 @contextlib.contextmanager
 def holding(table: Table, name: str, run_id: str) -> Iterator[None]:
-    """While this is held, a `held` pin of that name counts. It lapses if the process is killed."""
+    """Take the lock that makes a `held` pin of that name count. It lapses if the process is killed."""
     folder = _folder(table)
     try:
         with locked(folder, name):
@@ -58,7 +58,7 @@ def remove_lapsed(table: Table) -> None:
 
 
 def no_cleaning(table: Table) -> contextlib.AbstractContextManager[None]:
-    """Pinning an old release and cleaning exclude each other."""
+    """Return the lock with which pinning an old release and cleaning exclude each other."""
     return locked(table.private, "clean")
 
 

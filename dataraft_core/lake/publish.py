@@ -29,7 +29,7 @@ _KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 
 
 def publish(table: Table, delivery: Delivery, context: Context) -> dict[str, Any]:
-    """Returns the release's record. A run that has committed before gets its earlier record."""
+    """Make a release, and return its record. A run that has committed before gets its earlier record."""
     delta = _opened(table, evolution.table_columns(delivery.schema, context, {}), context)
     if done := table.record_of_run(delta, context.run_id):
         return done
@@ -78,7 +78,10 @@ def _created(table: Table, columns: dict[str, str], context: Context) -> DeltaTa
 def _commit(
     table: Table, delta: DeltaTable, delivery: Delivery, staged: list[Staged], context: Context
 ) -> dict[str, Any] | None:
-    """One attempt on top of `delta`'s version. Everything that depends on the table's state is checked here."""
+    """Try once to commit on top of `delta`'s version. Returns the record, or None if it must be tried again.
+
+    Everything that depends on the table's state is checked here.
+    """
     previous, column = table.latest_record(delta.version()), context.partition_by
     if change := foreign_change(table, delta, previous):
         raise LakeError(change)
@@ -163,6 +166,9 @@ def _kept_files(table: Table, delta: DeltaTable, previous: dict[str, Any] | None
 
 
 def _needs_naive_timestamps(delta: DeltaTable, columns: dict[str, str]) -> bool:
-    """Delta needs a table feature for them, and a table that gains such a column without it cannot be read."""
+    """Whether the table lacks the feature for timestamps without a zone, and these columns need it.
+
+    A table that gains such a column without the feature cannot be read.
+    """
     naive = any(re.search(r"\btimestamp\b(?!:)", kind) for kind in columns.values())
     return naive and "timestampNtz" not in (delta.protocol().reader_features or ())

@@ -26,28 +26,49 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LakeRelease(Release):
+    """A release in a lake. It adds partitions, files and pins to the fields of `Release`.
+
+    Attributes:
+        table: The Delta table of which it is a version.
+    """
+
     table: Table = field(repr=False, compare=False)
 
     @classmethod
     def of(cls, table: Table, record: Mapping[str, Any]) -> "LakeRelease":
+        """Return the release that a record in the table's log describes."""
         published_at = datetime.fromisoformat(record["published_at"])
         identity = (table.product, record["id"], record["version"], table.folder.address)
         return cls(*identity, record["table_rows"], published_at, record["run_id"], record, table)
 
     @property
     def schema(self) -> pa.Schema:
+        """The columns and their types."""
         return schema_of(self.provenance["columns"])
 
     @property
     def partition_column(self) -> str | None:
+        """The column by which the table is partitioned, if there is one."""
         return self.provenance["partition_column"]
 
     def partitions(self) -> list[Any]:
-        """The values of the partition column that the release holds, in order."""
+        """Return the values of the partition column that the release holds, in order.
+
+        Raises:
+            DefinitionError: The product has no partitions.
+        """
         return sorted(set(self._partition_values().to_pylist()))
 
     def files(self, partitions: Sequence[Any] | None = None) -> list[str]:
-        """The names of the Parquet files, in the folder `uri`, in the order of their rows."""
+        """Return the names of the Parquet files, which are in the folder `uri`, in the order of their rows.
+
+        Args:
+            partitions: Values of the partition column. By default, all of them.
+
+        Raises:
+            DefinitionError: The product has no partitions, or these are not of its column's type.
+            NoReleaseError: The release has been cleaned away.
+        """
         self._require_kept()
         listed = self._listing
         if partitions is not None:
@@ -61,9 +82,18 @@ class LakeRelease(Release):
         return listed["path"].to_pylist()
 
     def delivery(self, partitions: Sequence[Any] | None = None) -> Delivery:
+        """Return the rows, without loading them.
+
+        Args:
+            partitions: Values of the partition column. By default, all of them.
+
+        Raises:
+            LakeError: A file is missing or damaged, or the release has been cleaned away.
+        """
         return self.read_files(self.files(partitions))
 
     def read_files(self, names: Sequence[str]) -> Delivery:
+        """Return the rows of some of the `files`. Raises `LakeError` if one is missing or damaged."""
         try:
             return read_parquet(map(self.table.blob, names), self.schema)
         except (FileNotFoundError, pa.ArrowInvalid) as error:
@@ -72,28 +102,45 @@ class LakeRelease(Release):
             ) from error
 
     def origin(self, partition: Any) -> "LakeRelease | None":
+        """Return the release that delivered the rows which this one holds for `partition`, if it holds any."""
         if not self.partition_column:
             return self
         return next(iter(self.origins([partition])), None)
 
     def origins(self, partitions: Sequence[Any] | None = None) -> list["LakeRelease"]:
+        """Return the releases that delivered the rows of this one, or of some of its `partitions`."""
         # The run that wrote a file may only have written another's rows again, in wider types.
         writers = {file: self._record_of(run_of(file)) for file in self.files(partitions)}
         runs = (record.get("rewritten", {}).get(file, record["run_id"]) for file, record in writers.items())
         return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in dict.fromkeys(runs)]
 
     def digests(self) -> dict[str, str]:
-        """The SHA-256 that each file had when it was published."""
+        """Return the SHA-256 that each file had when it was published, by its name."""
         return {name: self._record_of(run_of(name))["files"][name] for name in self.files()}
 
     def damage(self, digests: Mapping[str, str] | None = None) -> list[str]:
-        """What differs between the files and their digests, by default the recorded ones. Empty if nothing does."""
+        """Check the files against their digests.
+
+        Args:
+            digests: The SHA-256 of each file to check. By default, the recorded ones.
+
+        Returns:
+            A sentence for each file that is missing or changed.
+        """
         if digests is None:
             digests = self.digests()
         return file_damage(self.table, digests)
 
     def pin(self, name: str, held: bool = False) -> None:
-        """Keep the release from being cleaned, until `unpin(name)`."""
+        """Keep the release from being cleaned, until `unpin(name)`.
+
+        Args:
+            name: The pin's name. Several releases may have the same.
+            held: For `pinned`: the pin counts only while a process holds its lock.
+
+        Raises:
+            NoReleaseError: The release has been cleaned away.
+        """
         with pins.no_cleaning(self.table):
             self._require_kept()
             pins.pin(self.table, name, self.run_id, held)
@@ -104,7 +151,11 @@ class LakeRelease(Release):
 
     @contextlib.contextmanager
     def pinned(self, purpose: str) -> Iterator[None]:
-        """Keep the release while the block runs."""
+        """Keep the release while the block runs. The pin lapses if the process is killed.
+
+        Args:
+            purpose: The start of the pin's name, which `clean` shows.
+        """
         name = f"{purpose}-{uuid.uuid4().hex}"
         with pins.holding(self.table, name, self.run_id):
             self.pin(name, held=True)
@@ -153,6 +204,8 @@ class LakeRelease(Release):
 
 
 def file_damage(table: Table, digests: Mapping[str, str]) -> list[str]:
+    """Return a sentence for each file that is missing, or differs from its digest."""
+
     def inspect(name: str) -> str | None:
         try:
             if table.blob(name).sha256 == digests[name]:

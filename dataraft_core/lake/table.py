@@ -111,7 +111,7 @@ class Table:
         return check_format(record, FORMAT, self.log.uri(log_entry(version)))
 
     def record_with_id(self, release_id: str) -> dict[str, Any] | None:
-        """An id starts with its version."""
+        """Return the record of the release with this id, which starts with its version."""
         version = str(release_id).partition("-")[0]
         if version.isdecimal() and self.log.file(log_entry(int(version))):
             record = self.record(int(version))
@@ -120,7 +120,7 @@ class Table:
         return None
 
     def record_of_run(self, delta: "DeltaTable", run_id: str) -> dict[str, Any] | None:
-        """Each commit stores its own version as a Delta transaction, under its run's id."""
+        """Return the record of a run's release. Its version is a Delta transaction under the run's id."""
         with self.explained():
             version = delta.transaction_version(run_id)
         return None if version is None else self.record(version)
@@ -184,7 +184,10 @@ class Table:
         raise failure
 
     def make_durable(self, version: int) -> None:
-        """deltalake leaves a commit, and the checkpoint that may follow it, in the page cache."""
+        """Sync a commit to the disk.
+
+        deltalake leaves a commit, and the checkpoint that may follow it, in the page cache.
+        """
         self.log.sync(log_entry(version))
         checkpoint = f"{version:020}.checkpoint.parquet"
         if self.folder.local and self.log.file(checkpoint):
@@ -219,7 +222,10 @@ def count_rows(files: pa.Table) -> int:
 
 
 def data_file(run_id: str, number: int, sha256: str) -> str:
-    """The name says what the file holds, so no attempt of a run can write over the rows of another."""
+    """Return a data file's name.
+
+    The name says what the file holds, so no attempt of a run can write over the rows of another.
+    """
     return f"part-{run_id}-{number:05}.{sha256[:16]}.parquet"
 
 

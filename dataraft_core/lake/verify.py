@@ -12,7 +12,13 @@ from dataraft_core.lake.table import Table
 
 @dataclass
 class Verification:
-    """How many releases and files were checked. Each finding is a sentence that names some damage."""
+    """What `Lake.verify` found.
+
+    Attributes:
+        releases: How many releases were checked.
+        files: How many files were checked.
+        findings: A sentence for each damage.
+    """
 
     releases: int = 0
     files: int = 0
@@ -20,6 +26,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is damaged."""
         return not self.findings
 
 

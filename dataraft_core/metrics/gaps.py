@@ -13,7 +13,7 @@ Span = tuple[date, date]
 
 
 def missing_spans(release: Release | None, period: Span | None) -> tuple[Span, ...]:
-    """Only the release is asked, so a copy of the lake gives the same answer."""
+    """Return the period's missing dates. Only the release is asked, so a copy of the lake gives the same answer."""
     daily = release and release.provenance.get("partition_by")
     if not (period and isinstance(release, LakeRelease) and isinstance(daily, dict)):
         return ()

@@ -33,11 +33,28 @@ def measure(
     at: date | str | None = None,
     between: tuple[date | str, date | str] | None = None,
 ) -> Measurement:
-    """A result stands for its release or, if it has none, for its checked rows. `between` includes both dates."""
+    """Compute a metric on one release. Only the columns and partitions that it needs are read.
+
+    Args:
+        metric: The metric.
+        release: A release, or a successful result. That stands for its release or, if it has none, its checked rows.
+        by: The dimensions to group by.
+        where: For some dimensions, the value or the list of values to keep.
+        at: The one date to measure.
+        between: The first and the last date to measure, both included.
+
+    Returns:
+        The figure, or one for each group.
+
+    Raises:
+        MetricError: The metric does not permit an argument, no row matches, a figure is null, infinite or NaN, or a
+            stock would be taken over several dates.
+    """
     return measure_selection(metric, release, Selection.of(metric, by, where, at, between))
 
 
 def measure_selection(metric: Metric, source: Release | Result, selection: Selection) -> Measurement:
+    """Do what `measure` does, for arguments that are already checked."""
     release = _release_of(metric, source)
     with _explained(metric):
         rows = _rows(metric, release or source, selection)

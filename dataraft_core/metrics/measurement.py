@@ -27,19 +27,27 @@ TOLERANCE = 1e-12
 
 @dataclass(frozen=True, repr=False)
 class Measurement(Printed):
+    """A metric's figures on one release. It prints as a short report.
+
+    Attributes:
+        metric: The metric.
+        selection: The `by`, `where`, `at` and `between` that were asked for.
+        release: The release that was measured. None if the rows were never published.
+        rows: How many rows the figures cover.
+        table: The `by` columns and `value`.
+        missing: The business dates in `between` for which the release has no rows, as `(first, last)` pairs.
+    """
+
     metric: Metric
     selection: Selection
     release: Release | None
-    """None if the rows were never published."""
     rows: int
-    """How many rows the figures cover."""
     table: pa.Table
     missing: tuple[Span, ...] = ()
-    """The runs of business dates in `between` for which the release has no rows."""
 
     @property
     def value(self) -> Any:
-        """The one figure: an int, a float or an exact Decimal."""
+        """The one figure: an int, a float or an exact Decimal. Raises `MetricError` if there are groups."""
         if self.selection.by:
             groups = choices(self.selection.by)
             raise MetricError(f"{self.metric.name} by {groups} has a figure for each group. Use collect().")
@@ -47,10 +55,12 @@ class Measurement(Printed):
 
     @property
     def title(self) -> str:
+        """The metric's name, and the selection."""
         return f"{self.metric.name} ({self.selection})".removesuffix(" ()")
 
     @property
     def summary(self) -> str:
+        """The figure as text, or how many groups there are."""
         return f"{self.table.num_rows:,} groups" if self.selection.by else f"{self.value:,}"
 
     @property
@@ -64,13 +74,15 @@ class Measurement(Printed):
         return f"{self.title} is incomplete: {self.release.product} has no rows for {named}."
 
     def collect(self) -> pa.Table:
-        """The `by` columns and `value`, in the order of the former."""
+        """Return the `by` columns and `value`, in the order of the former."""
         return self.table
 
     def to_pandas(self) -> Any:
+        """Return the table of `collect` as a pandas frame."""
         return frames.to_pandas(self.table)
 
     def describe(self) -> dict[str, Any]:
+        """Return the figures and all that it takes to measure them again, as JSON-ready data."""
         return {
             "metric": self.metric.describe(),
             **self.selection.describe(),
@@ -84,7 +96,7 @@ class Measurement(Printed):
 
     @classmethod
     def restore(cls, described: Mapping[str, Any], release: Release) -> "Measurement":
-        """The opposite of `describe`."""
+        """Return the measurement of `release` for which `describe` gave `described`."""
         metric = Metric(**described["metric"])
         selection = Selection.of(metric, *(described[name] for name in ("by", "where", "at", "between")))
         columns = {}
@@ -99,7 +111,7 @@ class Measurement(Printed):
         return cls(metric, selection, release, described["rows"], pa.table(columns), missing)
 
     def agrees_with(self, other: "Measurement") -> bool:
-        """Whether both have the same groups, figures and gaps."""
+        """Return whether both have the same groups, figures and gaps. Floats may differ by `TOLERANCE`."""
         groups = list(self.selection.by)
         if (self.table.shape, self.rows, self.missing) != (other.table.shape, other.rows, other.missing):
             return False

@@ -16,19 +16,33 @@ VALUE = "value"
 
 @definition
 class Metric(Definition):
-    """An SQL aggregate over a product's rows, such as `avg(arr_delay)`."""
+    """An SQL aggregate over a product's rows, such as `avg(arr_delay)`.
+
+    Attributes:
+        name: The metric's name.
+        expression: One aggregate that gives a number. It cannot read files or the clock.
+        product: A product or its id. Other products' releases are then refused.
+        dimensions: The columns that `by` and `where` may name. The time column always may.
+        time: A column of dates, timestamps or ISO text. It is filtered and grouped by day.
+        kind: Required with `time`. A `flow` adds up over dates, as sales do. A `stock`, such as a balance, holds for
+            one date at a time.
+        timezone: Where a day begins, if the time column holds instants. By default that of the product's `Daily`,
+            else UTC.
+        approved_by: Who approved the definition. Only an approved metric can be frozen.
+        description: What it means.
+
+    Raises:
+        DefinitionError: The expression or another argument is wrong.
+    """
 
     name: Name
     expression: Text
     product: Product | Name | None = None
     _: KW_ONLY
     dimensions: Names = ()
-    """The columns that `by` and `where` may name. The time column always may."""
     time: Text | None = None
     kind: Literal["flow", "stock"] | None = None
-    """A flow adds up over dates, as sales do. A stock, such as a balance, holds for one date at a time."""
     timezone: Zone | None = None
-    """Where a day begins, if the time column holds instants. By default, where a daily product's does, else in UTC."""
     approved_by: Text | None = None
     description: str | None = None
 
@@ -41,18 +55,21 @@ class Metric(Definition):
 
     @property
     def product_id(self) -> str | None:
+        """The id of the product, if the metric names one."""
         return self.product.id if isinstance(self.product, Product) else self.product
 
     @property
     def permitted(self) -> tuple[str, ...]:
+        """The columns that `by` and `where` may name."""
         return tuple(dict.fromkeys([*self.dimensions, *filter(None, [self.time])]))
 
     def describe(self) -> dict[str, Any]:
-        """JSON-ready arguments that make the same metric again."""
+        """Return JSON-ready arguments that make the same metric again."""
         described = {field.name: getattr(self, field.name) for field in fields(self)}
         return described | {"product": self.product_id, "dimensions": list(self.dimensions)}
 
     def problems(self) -> Iterator[str]:
+        """Yield the mistakes in the expression, and those that involve more than one field."""
         return (f"Metric {self.name}: {problem}" for problem in self._problems())
 
     def _problems(self) -> Iterator[str]:

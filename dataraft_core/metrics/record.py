@@ -26,7 +26,11 @@ def file_of(name: str) -> str:
 
 
 def list_reports(lake: Lake) -> list[str]:
-    """The names of the lake's frozen reports."""
+    """Return the names of a lake's frozen reports, in order.
+
+    Args:
+        lake: The lake.
+    """
     return [file.removesuffix(".json") for file in folder_of(lake).names() if file.endswith(".json")]
 
 
@@ -45,7 +49,7 @@ def store(lake: Lake, name: str, **content: Any) -> None:
 
 
 def seal(record: Mapping[str, Any]) -> str:
-    """Shows up an edit to what cannot be recomputed, such as who approved. It is a checksum, not a signature."""
+    """Return a checksum, not a signature. It shows up an edit to what cannot be recomputed, such as who approved."""
     content = {key: value for key, value in record.items() if key not in ("format", "sha256")}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -55,7 +59,10 @@ def layer_of(release: Any) -> str:
 
 
 def release_of(lake: Lake, entry: Mapping[str, Any]) -> LakeRelease:
-    """No address is stored, so a report finds its releases in any copy of the lake."""
+    """Return the release that an entry names.
+
+    No address is stored, so a report finds its releases in any copy of the lake.
+    """
     return lake.replace(layer=entry["layer"]).release(entry["product"], entry["release"])
 
 

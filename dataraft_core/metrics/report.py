@@ -29,12 +29,22 @@ __all__ = ["Report", "freeze_report", "list_reports", "read_report", "verify_rep
 
 @dataclass(frozen=True, repr=False)
 class Report(Printed):
+    """Figures that are frozen in a lake. It prints as a table.
+
+    Attributes:
+        name: The report's name.
+        uri: The address of its file.
+        frozen_at: When it was frozen.
+        measurements: The figures.
+        releases: For each release, its `files` with their digests, and the `deliveries` behind the figures with
+            their checks.
+    """
+
     name: str
     uri: str
     frozen_at: datetime
     measurements: Sequence[Measurement]
     releases: Sequence[Mapping[str, Any]]
-    """For each release, its `files` with their digests, and the `deliveries` behind the figures with their checks."""
 
     @property
     def waivers(self) -> list[dict[str, Any]]:
@@ -68,9 +78,21 @@ class Report(Printed):
 def freeze_report(
     lake: Lake, name: str, measurements: Measurement | Iterable[Measurement], *, allow_gaps: bool | None = None
 ) -> Report:
-    """Store the figures for good, and pin their releases. Freezing the same again returns the stored report.
+    """Store figures for good, and pin their releases. The files are checked and the figures measured again first.
 
-    A period with holes is refused, and other gaps warn. `allow_gaps=True` accepts every gap, and `False` none.
+    Args:
+        lake: The lake that holds the releases.
+        name: The report's name.
+        measurements: What `measure` returned for approved metrics.
+        allow_gaps: True accepts every missing date, and False none. By default a period with holes is refused, and
+            other gaps warn.
+
+    Returns:
+        The stored report. Freezing the same figures again returns it too.
+
+    Raises:
+        MetricError: A metric is not approved, a release is damaged or not in this lake, or dates are missing. It is
+            also a `ConflictError` if the name is taken by other figures.
     """
     folder, file = record.folder_of(lake), record.file_of(name)
     given = list(measurements) if isinstance(measurements, Iterable) else [measurements]
@@ -96,7 +118,15 @@ def freeze_report(
 
 
 def read_report(lake: Lake, name: str) -> Report:
-    """The figures as they were frozen. Nothing is recomputed: `verify_report` does that."""
+    """Return a report as it was frozen. Nothing is recomputed: `verify_report` does that.
+
+    Args:
+        lake: The lake, or a copy of it.
+        name: The report's name.
+
+    Raises:
+        MetricError: There is no such report, or its file has been edited.
+    """
     record.require_report(lake, name)
     stored, uri = record.load(lake, name), record.folder_of(lake).uri(record.file_of(name))
     if stored.get("sha256") != record.seal(stored):
@@ -129,7 +159,7 @@ def _object_to_gaps(name: str, measurements: Sequence[Measurement], strict: bool
 
 
 def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[str, Any]:
-    """A report that would not verify is never stored."""
+    """Check a release's files and figures, and return its entry. A report that would not verify is not stored."""
     if damage := release.damage():
         raise wrap(MetricError, f"Release {release.id} of {release.product} is damaged", LakeError(damage[0]))
     for each in measurements:
@@ -140,6 +170,9 @@ def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[
 
 
 def _questions(figures: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The order of the figures and a metric's prose make no other report, and `missing` follows from the rest."""
+    """Return what tells one report from another.
+
+    The order of the figures and a metric's prose make no other report, and `missing` follows from the rest.
+    """
     bare = ({**each, "metric": {**each["metric"], "description": None}, "missing": None} for each in figures)
     return {json.dumps(each, sort_keys=True) for each in bare}

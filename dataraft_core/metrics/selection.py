@@ -18,6 +18,15 @@ from dataraft_core.metrics.metric import Metric
 
 @dataclass(frozen=True)
 class Selection:
+    """Which rows a figure covers, and how they are grouped.
+
+    Attributes:
+        by: The dimensions to group by.
+        where: The values to keep, by dimension.
+        at: The one date, if one was given.
+        between: The first and the last date, if they were given.
+    """
+
     by: tuple[str, ...]
     where: Mapping[str, tuple[Any, ...]]
     at: date | None
@@ -25,7 +34,7 @@ class Selection:
 
     @classmethod
     def of(cls, metric: Metric, by: Any = None, where: Any = None, at: Any = None, between: Any = None) -> "Selection":
-        """From the arguments of `measure`, which must be ones that the metric permits."""
+        """Return the selection for the arguments of `measure`. Raises `MetricError` unless the metric permits them."""
         if not isinstance(where or {}, Mapping):
             raise MetricError(f"{metric.name}: where= maps dimensions to values, as in {{'carrier': ['AA', 'UA']}}.")
         groups = tuple(dict.fromkeys(one_or_many(by)))
@@ -52,9 +61,11 @@ class Selection:
 
     @property
     def span(self) -> tuple[date, date] | None:
+        """The first and the last date, from `at` or `between`."""
         return (self.at, self.at) if self.at else self.between
 
     def describe(self) -> dict[str, Any]:
+        """Return the fields as JSON-ready data."""
         return {
             "by": list(self.by),
             "where": {name: list(map(spelled, values)) for name, values in self.where.items()},
@@ -136,7 +147,7 @@ class Slice:
             yield self.metric.time, f"{self.key(self.metric.time)} BETWEEN ? AND ?", self.selection.span
 
     def _typed(self, column: str, value: Any) -> Any:
-        """Left to DuckDB, the filter 2.6 on an integer column could match 3."""
+        """Return a value in its column's type. Left to DuckDB, the filter 2.6 on an integer column could match 3."""
         kind = "date" if column == self.metric.time else self.schema.field(column).type
         declared = Column(kind)
         try:

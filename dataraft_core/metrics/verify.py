@@ -19,20 +19,35 @@ from dataraft_core.metrics.measurement import Measurement
 
 @dataclass(frozen=True)
 class Figure:
-    """One measurement of a report. None stands for what could not be computed."""
+    """One measurement of a report, checked. None stands for what could not be computed.
+
+    Attributes:
+        frozen: As the report has it.
+        recomputed: As its release gives it now.
+        current: The same question, put to the product's current release. It has no bearing on `ok`.
+    """
 
     frozen: Measurement
     recomputed: Measurement | None
     current: Measurement | None
-    """The same question, put to the product's current release. It has no bearing on `ok`."""
 
     @property
     def matches(self) -> bool:
+        """Whether the figure came out as it was frozen."""
         return self.recomputed is not None and self.frozen.agrees_with(self.recomputed)
 
 
 @dataclass(repr=False)
 class ReportVerification(Printed):
+    """What `verify_report` found. It prints as a table.
+
+    Attributes:
+        name: The report's name.
+        files: How many files were checked.
+        findings: A sentence for each difference.
+        figures: Each figure, as frozen and as recomputed.
+    """
+
     name: str
     files: int = 0
     findings: list[str] = field(default_factory=list)
@@ -40,6 +55,7 @@ class ReportVerification(Printed):
 
     @property
     def ok(self) -> bool:
+        """Whether nothing differs."""
         return not self.findings
 
     def __rich__(self) -> RenderableType:
@@ -57,7 +73,18 @@ class ReportVerification(Printed):
 
 
 def verify_report(lake: Lake, name: str) -> ReportVerification:
-    """Check the digests, recompute each figure, and say what differs. It writes nothing and needs only the lake."""
+    """Check a report's digests and recompute each figure. Nothing is written.
+
+    Args:
+        lake: The lake, or a copy of it.
+        name: The report's name.
+
+    Returns:
+        What differs. Damage is a finding, not an exception.
+
+    Raises:
+        MetricError: There is no such report.
+    """
     record.require_report(lake, name)
     outcome = ReportVerification(name)
     with _noting(outcome, "The report cannot be read"):
@@ -108,7 +135,7 @@ def _difference(frozen: Measurement, recomputed: Measurement) -> str:
 
 @contextlib.contextmanager
 def _noting(outcome: ReportVerification, what: str) -> Iterator[None]:
-    """Damage can make any library raise anything, and here that is a finding."""
+    """Note any exception as a finding, since damage can make any library raise anything."""
     try:
         yield
     except Exception as error:
