@@ -159,14 +159,14 @@ class MetricError(DataRaftError):
 Error = TypeVar("Error", bound=DataRaftError)
 
 
-def wrap(kind: type[Error], doing: str, cause: BaseException) -> Error:
+def wrap(kind: type[Error], doing: str, cause: BaseException, path: bool = True) -> Error:
     """Return an error of `kind` that says what failed, and that the `except` clause for its cause catches too."""
     kinds: tuple[type[DataRaftError], ...] = (kind,)
     if isinstance(cause, ConnectionError | TimeoutError):
         kinds += (BackendError,)
     elif isinstance(cause, DataRaftError):
         kinds += (type(cause),)
-    error = _unpickle(kinds, (f"{doing}: {explain(cause, path=kind is not TransformError)}",))
+    error = _unpickle(kinds, (f"{doing}: {explain(cause, path and kind is not TransformError)}",))
     if isinstance(cause, DataRaftError):
         error.__dict__.update(cause.__dict__)
     error.__cause__ = cause

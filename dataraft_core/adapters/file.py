@@ -72,7 +72,7 @@ class File(Definition):
 
     def selection(self, address: str, files: Sequence[str]) -> dict[str, Any]:
         """Return all but the bytes that decides which rows the files at an address give: by default, the options."""
-        return {name: value for name, value in self.describe().items() if name != "path"}
+        return {name: value for name, value in self.describe().items() if name != "path" and value != {}}
 
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()

@@ -76,11 +76,33 @@ class Hosted:
     def resume(self, options: Options) -> Iterator[Event]:
         return retry(self.plan, options, {})
 
-    def forward(self, release: Release, ports: Collection[str], options: Options) -> tuple[str, Iterator[Event]]:
-        """Send later ports what a release holds for the date, unless they have it. Returns the run's id and events."""
-        run_id, origin = resume.forward(self.plan, release, options.business_date, ports)
-        held = [name for name in self.plan.ports if name not in ports]
-        return run_id, retry(self.plan, replace(options, run_id=run_id, held=held), {}, origin)
+    def send_on(
+        self, ports: Collection[str], options: Options, release: Callable[[], Release]
+    ) -> tuple[str, Iterator[Event]]:
+        """Send later ports what unfinished runs owe them for the date, and then what the release holds for it.
+
+        Returns the id of the run that comes last, and the events.
+        """
+        plan, origin = self.plan, None
+        owing = [journal for journal in Store(plan).unfinished() if not journal.owes(plan.first_port.name)]
+        owing = [journal for journal in owing if any(map(journal.owes, ports))]
+        if self.product.daily:
+            owing = [journal for journal in owing if journal.record.business_date == options.business_date]
+        if owing and not plan.keeps_releases:
+            last = owing[-1].run_id
+        else:
+            last, origin = resume.forward(plan, release(), options.business_date, ports)
+        options = replace(options, held=[name for name in plan.ports if name not in ports])
+
+        def events() -> Iterator[Event]:
+            for run_id in (journal.run_id for journal in owing if journal.run_id != last):
+                for event in self.resume(replace(options, run_id=run_id)):
+                    yield event
+                if not event.result.ok:
+                    return
+            yield from retry(plan, replace(options, run_id=last), {}, origin)
+
+        return last, events()
 
     def recheck(self, release: Release, options: Options, published: Published) -> Result:
         """Run the gate on what a release holds for the business date."""

@@ -14,6 +14,7 @@ from dataraft_core.commit.port_writer import PortWriter
 from dataraft_core.commit.receipts import Receipt, receipts_of
 from dataraft_core.commit.resume import recall
 from dataraft_core.commit.store import Store
+from dataraft_core.commit.twins import newer_twins
 from dataraft_core.errors import ConflictError, DataRaftError, KeyClashError, UnfitError, choices, explain
 from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.plan.adapter import Port
@@ -98,6 +99,8 @@ class _Publication:
                 take_over_twins(self.order.store, journal)
         if journal.finished and journal.retained:
             close_if_possible(plan, journal)
+        if not catching_up:
+            self._refuse_empty_promise()
         return self.progress("ended")
 
     def progress(self, state: State, port: str | None = None) -> Progress:
@@ -110,17 +113,24 @@ class _Publication:
                 journal.ports[name].held, journal.ports[name].message = True, "it was held back on purpose"
             journal.save()
 
+    def _refuse_empty_promise(self) -> None:
+        """A run that was taken over is not published while its twin still owes those ports."""
+        if superseded := [name for name, state in self.order.journal.ports.items() if state.status == "superseded"]:
+            for twin in newer_twins(self.order):
+                if any(map(twin.owes, superseded)):
+                    raise ConflictError(f"run {twin.run_id} took the delivery over, and is unfinished. Retry that one.")
+
     def _stopped(self, port: Port, error: Exception) -> Progress:
         """Record why a port was not written. A delivery that the first port can never take is not kept."""
         journal = self.order.journal
         state = journal.ports[port.name]
-        state.message = explain(error)
+        state.message = explain(error, path=port.is_built_in)
         if state.in_doubt and state.repeats and not port.can_confirm:
             state.status = "unknown"
         elif not isinstance(error, WaitingError):
             state.status = "failed"
         if port.is_first and self.checked.is_new and not state.in_doubt:
-            self.order.note_log_position()
+            self.order.elsewhere.note_position()
         with contextlib.suppress(OSError, DataRaftError):
             journal.save()
         clash = isinstance(error, KeyClashError) and self.checked.is_new
@@ -131,7 +141,7 @@ class _Publication:
 
     def _finish_earlier_runs(self, port: Port) -> Iterator[Progress]:
         """Bring every earlier delivery to a port that takes them strictly in order, or raise `WaitingError`."""
-        if elsewhere := self.order.earlier_elsewhere(port):
+        if not port.is_first and (elsewhere := self.order.elsewhere.earlier_unsettled()):
             raise _waiting(elsewhere, "Retry each from the workdir that has its rows, or abandon it.")
         deadline = time.monotonic() + LOCK_TIMEOUT
         waiting = self.order.earlier_unfinished(port)
@@ -163,7 +173,7 @@ class _Publication:
             end = yield from _Publication(earlier, order).write_ports(catching_up=True)
         yield end
         if end.error and not end.closed:
-            raise DataRaftError(explain(end.error)) from end.error
+            raise DataRaftError(journal.ports[str(end.port)].message) from end.error
 
     def _ports_to_leave(self, earlier: Journal, port: Port) -> list[str]:
         """Return the ports after this one, and those before it that either run holds back."""

@@ -5,6 +5,7 @@ finished/<product>/<run id>.json                         afterwards
 """
 
 import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any, Literal
@@ -13,8 +14,10 @@ from dataraft_core.definition.record import Record
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
-from dataraft_core.errors import DataRaftError
+from dataraft_core.errors import DataRaftError, choices
+from dataraft_core.plan.describe import describe
 from dataraft_core.plan.place import Place
+from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.scratch import Scratch
@@ -115,6 +118,10 @@ class Journal:
         return all(state.finished for state in self.ports.values())
 
     @property
+    def is_format_1(self) -> bool:
+        return self.sequence < 0
+
+    @property
     def may_have_written(self) -> bool:
         return any(state.in_doubt or state.status == "published" for state in self.ports.values())
 
@@ -126,6 +133,25 @@ class Journal:
     @property
     def release_id(self) -> str | None:
         return self.first_state.details.get("release") if self.first_state else None
+
+    def changes(self, plan: Plan) -> Iterator[str]:
+        """Yield each way in which the product has changed, so that the run cannot be finished with it."""
+        since = f"of {plan.id} has changed since run {self.run_id}. Restore it, or run again."
+        checked, now = self.record.contract or {}, describe(plan.product.contract) or {}
+        if any(checked.get(part) != now.get(part) for part in ("fingerprint", "version")):
+            yield f"The contract {since}"
+        if list(plan.ports) != self.port_order:
+            yield f"The run has the ports {choices(self.port_order)}, in that order, not {choices(plan.ports)}."
+        column = self.record.partition_by
+        if isinstance(column, Mapping):
+            column = column["column"]
+        if column != plan.product.partition_column:
+            yield f"The partitioning {since}"
+
+    def is_twin_of(self, older: "Journal") -> bool:
+        """Return whether this run has the same delivery as an older one, with every partition of that."""
+        covers = set(map(str, older.partitions or ())) <= set(map(str, self.partitions or ()))
+        return covers and not older.finished and older.record.digest == self.record.digest
 
     def owes(self, port: str) -> bool:
         return port in self.ports and not self.ports[port].finished

@@ -63,11 +63,17 @@ class Journals:
 
     def number_last(self, journal: Journal) -> None:
         """Give a run the highest number, unless it has that. Only while `numbering`."""
-        folder, name = self.workdir.prepared("ledger"), f"{self.product}.json"
-        last = (folder.read_record(name, FORMAT) or {}).get("sequence", 0)
+        last = self.last_number()
         if not last or journal.sequence != last:
             journal.sequence = last + 1
-            folder.write_record(name, {"sequence": journal.sequence}, FORMAT)
+            self.set_last_number(journal.sequence)
+
+    def last_number(self) -> int:
+        stored = self.workdir.folder("ledger").read_record(f"{self.product}.json", FORMAT)
+        return stored["sequence"] if stored else 0
+
+    def set_last_number(self, sequence: int) -> None:
+        self.workdir.prepared("ledger").write_record(f"{self.product}.json", {"sequence": sequence}, FORMAT)
 
 
 def _clear(folder: Folder) -> None:

@@ -14,7 +14,7 @@ from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import only_partitions
-from dataraft_core.errors import ConflictError, DefinitionError, PublishError
+from dataraft_core.errors import DefinitionError, PublishError
 from dataraft_core.plan.adapter import Port
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.storage.lease import confirm_locks
@@ -32,7 +32,8 @@ class PortWriter:
         place = self.port.place(self._context)
         state.address, state.place, state.held, state.message = place.shown, place.key, False, ""
         with ledger.locked(self.port):
-            if not self._can_skip():
+            self._look_for_earlier_write()
+            if not state.finished:
                 self._write_in_order(delivery)
         if state.committed_at and (day := self._context.business_date):
             ledger.note_delivery(self.port, day, datetime.fromisoformat(state.committed_at))
@@ -46,21 +47,18 @@ class PortWriter:
     def _context(self) -> Context:
         return self.checked.plan.at_port(self.checked.context, self.port)
 
-    def _can_skip(self) -> bool:
-        """Return whether the port has the delivery already: from an earlier attempt, or from the run's twin."""
+    def _look_for_earlier_write(self) -> None:
+        """Finish the port without a write if it has the delivery: from an earlier attempt, or from the run's twin."""
         state, name = self._state, self.port.name
         if state.attempted and self._confirm():
-            return True
+            return
         if state.in_doubt and state.repeats and not self.port.can_confirm:
             raise PublishError(
                 "an earlier write was cut off, and the target cannot say whether it landed. Look, then retry with "
                 f"assume={{{name!r}: 'published'}} or assume={{{name!r}: 'failed'}}."
             )
-        if state.repeats and (
-            twin := appended_by_twin(self.order.store, self.order.journal, name, self.checked.is_new)
-        ):
+        if state.repeats and (twin := appended_by_twin(self.order, self.port, self.checked.is_new)):
             state.supersede(f"run {twin} has sent the port the same delivery")
-        return state.finished
 
     def _write_in_order(self, delivery: Delivery) -> None:
         port, journal, context, journals = self.port, self.order.journal, self._context, self.order.store.home
@@ -73,13 +71,10 @@ class PortWriter:
         own = [slot for slot in slots if slot not in overtaken]
         if overtaken and port.mode == "replace":
             if not own:
-                self._state.supersede("a later delivery has already been sent to the port")
+                self._state.supersede("a later delivery has overtaken it")
                 return
             delivery = only_partitions(delivery, str(context.partition_by), own)
             context = replace(context, partitions=tuple(own))
-        # A run of format 1 has a negative number. Nothing made later runs wait for it, so it must still get in.
-        if overtaken and port.mode == "strict" and journal.sequence > 0:
-            raise ConflictError("it takes deliveries in order, and has a later one. Abandon this run, and run again.")
         provenance = {**journal.provenance, "sequence": journal.sequence}
         context = replace(context, overtaken=bool(overtaken), provenance=provenance)
         if port.name not in self.checked.accepted_by and context.contract is None:

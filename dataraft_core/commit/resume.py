@@ -41,21 +41,6 @@ def journal_of(plan: Plan, run_id: str) -> Journal:
     )
 
 
-def changes(plan: Plan, journal: Journal) -> Iterator[str]:
-    """Yield each way in which the product has changed since the run, so that the run cannot be finished with it."""
-    since = f"of {plan.id} has changed since run {journal.run_id}. Restore it, or run again."
-    checked, now = journal.record.contract or {}, describe(plan.product.contract) or {}
-    if any(checked.get(part) != now.get(part) for part in ("fingerprint", "version")):
-        yield f"The contract {since}"
-    if list(plan.ports) != journal.port_order:
-        yield f"The run has the ports {choices(journal.port_order)}, in that order, not {choices(plan.ports)}."
-    column = journal.record.partition_by
-    if isinstance(column, Mapping):
-        column = column["column"]
-    if column != plan.product.partition_column:
-        yield f"The partitioning {since}"
-
-
 def without_rows(plan: Plan, journal: Journal) -> Checked:
     """Return what a run's gate found, as its journal has it."""
     record = journal.record
@@ -66,7 +51,7 @@ def without_rows(plan: Plan, journal: Journal) -> Checked:
 
 def recall(plan: Plan, journal: Journal) -> Checked:
     """Return a run as it left the gate, with its rows if they are still kept. Only under the run's lock."""
-    refuse(changes(plan, journal))
+    refuse(journal.changes(plan))
     checked = without_rows(plan, journal)
     if not journal.retained:
         partitions = None if journal.partitions is None else tuple(journal.partitions)
@@ -123,6 +108,9 @@ def forward(plan: Plan, release: Release, day: date | None, ports: Collection[st
         if known:
             journal = replace(known, workdir=journal.workdir, port_order=journal.port_order)
             journal.provenance["contract"], states = record.contract, known.ports
+        if known and not known.retained:
+            # What an abandoned run still owed stays given up, but for the ports that are asked for now.
+            states = {name: state for name, state in states.items() if state.finished or name in ports}
         for port in (plan.ports[name] for name in ports):
             if whole and port.repeats:
                 raise DefinitionError(f"The port {port.name} appends, so it cannot be sent a whole partitioned table.")
@@ -136,7 +124,11 @@ def forward(plan: Plan, release: Release, day: date | None, ports: Collection[st
         if not (known and known.retained):
             journal.retained = True
             journal.retain(encoded(rows, context.scratch))
-        journal.save()
+        with store.home.numbering():
+            # The release may have been numbered elsewhere, while its lake was a later port.
+            if journal.sequence > store.home.last_number():
+                store.home.set_last_number(journal.sequence)
+            journal.save()
     return run_id, origin
 
 

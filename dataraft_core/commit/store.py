@@ -44,7 +44,7 @@ class Store:
         return found
 
     def rivals(self, journal: Journal) -> list[Journal]:
-        """Return the other unfinished runs beside a journal that go to the same first port, in order."""
+        """Return the other unfinished runs beside a journal that go to the same ports, in order."""
         others = [
             other for other in Journals(journal.workdir, self.plan.id).unfinished() if other.run_id != journal.run_id
         ]
@@ -64,10 +64,15 @@ class Store:
                     self._move(journal.run_id, timeout=0)
 
     def _goes_here(self, journal: Journal) -> bool:
-        """One workdir may also hold runs that went elsewhere: with `lake=`, or under other settings."""
-        place = self.plan.first_port.place(self.plan.context(business_date=journal.record.business_date))
-        same_place = journal.first_state is None or journal.first_state.place == place.key
-        return same_place and (place.address is not None or journal.record.notes.get("bypassed") == self.plan.bypassed)
+        """Return whether a run in the workdir is one of this plan's. It may have had `lake=`, or other settings."""
+        context = self.plan.context(business_date=journal.record.business_date)
+        places = {name: port.place(context) for name, port in self.plan.ports.items() if name in journal.ports}
+        same = [name for name, place in places.items() if journal.ports[name].place == place.key]
+        if any(places[name].address for name in same):
+            return True
+        # No address tells. Either no port has one, or that of a first port which never worked has been repaired.
+        same_call = journal.record.notes.get("bypassed") == self.plan.bypassed
+        return same_call and bool(same) and (self.plan.first_port.name in same or not journal.may_have_written)
 
     def _move(self, run_id: str, timeout: float) -> None:
         with self.local.locked(run_id, timeout), self.home.locked(run_id, timeout):
@@ -81,8 +86,9 @@ class Store:
                     if waiting.folder.file(name):
                         moved.folder.adopt(name, waiting.folder, name)
                 with self.home.numbering():
-                    if moved.sequence > 0:
+                    if not moved.is_format_1:
                         moved.sequence, moved.numbered_late = 0, True
+                        moved.twins += [rival.run_id for rival in self.rivals(moved) if moved.is_twin_of(rival)]
                         self.home.number_last(moved)
                     moved.save()
             waiting.delete()

@@ -1,18 +1,19 @@
-"""Twins: a new run, and an unfinished one of the same delivery. Only one of them may append it to a port."""
+"""Twins: a run, and an older one of the same delivery that was unfinished when it began. Only one may append it."""
 
 from collections.abc import Iterable
 
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.journals import Journals
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.order import Order
 from dataraft_core.errors import ConflictError
+from dataraft_core.plan.adapter import Port
 
 
 def find_twins(journals: Journals, new: Journal, rivals: Iterable[Journal]) -> list[str]:
     """Return the idle runs that a new one takes over. Raises `ConflictError` if it could repeat one's appends."""
     twins = []
     for other in rivals:
-        if other.finished or other.record.digest != new.record.digest:
+        if not new.is_twin_of(other):
             continue
         busy = journals.is_busy(other.run_id)
         for name, state in other.ports.items():
@@ -26,15 +27,27 @@ def find_twins(journals: Journals, new: Journal, rivals: Iterable[Journal]) -> l
     return twins
 
 
-def appended_by_twin(store: Store, journal: Journal, port: str, is_new: bool) -> str | None:
+def appended_by_twin(order: Order, port: Port, is_new: bool) -> str | None:
     """Return the id of a twin that has sent the port this delivery meanwhile. Only under the port's lock."""
-    twins = [store.home.load(run_id) for run_id in journal.twins]
+    journal, head = order.journal, order.ledger.heads(port, [None]).get(None)
+    twins = [twin for twin in map(order.store.home.load, journal.twins) if twin]
+    if port.mode == "strict" and head:
+        # With another delivery in between, this one is no repetition.
+        twins = [twin for twin in twins if twin.sequence >= head.sequence]
     if not is_new:
-        twins += [rival for rival in store.rivals(journal) if journal.run_id in rival.twins]
+        twins += newer_twins(order)
     for twin in twins:
-        if twin and port in twin.ports and twin.ports[port].may_have_appended:
+        state = twin.ports.get(port.name)
+        if state and state.in_doubt:
+            raise ConflictError(f"run {twin.run_id} of the same delivery was cut off there. Retry that one first.")
+        if state and state.status == "published":
             return twin.run_id
     return None
+
+
+def newer_twins(order: Order) -> list[Journal]:
+    """Return the unfinished runs that take this one over."""
+    return [rival for rival in order.store.rivals(order.journal) if order.journal.run_id in rival.twins]
 
 
 def take_over(journal: Journal, twin: Journal) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dataraft_core.commit.receipts import Receipt
+from dataraft_core.commit.store import Store
 from dataraft_core.definition import sql
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
@@ -25,6 +26,9 @@ def reuse(run: Run) -> bool:
         return False
     origin = release.origin(record.business_date) if plan.product.daily else release
     if not origin or origin.provenance.get("cache_key") != key:
+        return False
+    if Store(plan).unfinished():
+        # Its retry would otherwise put an older delivery in this one's place.
         return False
     port = plan.first_port.name
     receipt = Receipt(port, "published", origin.published_at, address=release.uri, details={"release": origin.id})

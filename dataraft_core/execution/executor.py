@@ -60,7 +60,7 @@ def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Rele
     `assume` settles those whose outcome is unknown, and `release` is the run's own if its journal does not name it.
     """
     journal = resume.journal_of(plan, options.run_id)
-    refuse([*resume.changes(plan, journal), *resume.assumption_problems(journal, assume)])
+    refuse([*journal.changes(plan), *resume.assumption_problems(journal, assume)])
     refuse(validation.wiring_problems([plan], journal.record.business_date))
     run = Run(resume.without_rows(plan, journal), options)
     run.update(release=release)
@@ -77,6 +77,8 @@ def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Rele
 def _publish(runs: Sequence[Run]) -> Iterator[Event]:
     """Commit the runs' deliveries. An earlier run that is finished on the way gets its events and its evidence too."""
     followed = {run.result.run_id: run for run in runs}
+    for number, run in enumerate(runs, 1):
+        run.followers = [later.result.title for later in runs[number:]]
     with contextlib.closing(commit([run.checked for run in runs])) as steps:
         progress = next(steps, None)
         while progress:

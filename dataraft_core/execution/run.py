@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dataraft_core.commit.commit import Progress, WaitingError
+from dataraft_core.commit.other_workdirs import OutOfOrderError
 from dataraft_core.definition import sla
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.frozen import FrozenDict
@@ -18,6 +19,7 @@ from dataraft_core.errors import (
     PublishError,
     QualityError,
     UnfitError,
+    choices,
     explain,
     wrap,
 )
@@ -37,6 +39,8 @@ _CHECKS_NAMED = 20
 class Run:
     def __init__(self, checked: Checked, options: Options) -> None:
         self.options = options
+        self.followers: list[str] = []
+        """The titles of the runs that are committed after this one, and only if it succeeds."""
         self.result = Result(checked.plan, checked.context.run_id, checked.record, checked.started_at)
         self.take(checked)
 
@@ -128,9 +132,14 @@ class Run:
             advice = "Then run the product again."
         elif isinstance(error, UnfitError):
             advice = f"Retry if the port can be changed. If not, give this run up with abandon(product, {run_id!r})."
+        elif isinstance(error, OutOfOrderError):
+            advice = f"Give it up with abandon(product, {run_id!r}), and run the delivery again if it is still wanted."
         elif isinstance(error, WaitingError):
             advice = advice.replace("After the repair", "Once they can be finished, or are abandoned")
-        failure = wrap(PublishError, f"{title} could not be written to the port {progress.port}", error)
+        if self.followers:
+            advice += f"\nThe runs of {choices(self.followers)} were not begun. Repeat the call for those."
+        doing = f"{title} could not be written to the port {progress.port}"
+        failure = wrap(PublishError, doing, error, path=checked.plan.ports[progress.port].is_built_in)
         failure.args = (f"{failure}\n{advice}",)
         raise RunStoppedError(failure, error)
 

@@ -29,6 +29,11 @@ class Adapter:
         """Whether its address depends on the business date."""
         return getattr(self.raw, "dated", False) is True
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its errors may name paths. Those of any other adapter may have been made from a cell."""
+        return type(self.raw).__module__.startswith("dataraft_core.")
+
     def has(self, method: str) -> bool:
         return callable(getattr(self.raw, method, None))
 

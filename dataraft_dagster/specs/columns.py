@@ -1,11 +1,14 @@
 """Columns and their lineage, in the forms that the UI shows."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 
 import dagster as dg
 
 from dataraft_core import Contract
 from dataraft_core.api.orchestration import Lineage
+
+_SHOWN_APART = ("type", "required", "unique", "description")
 
 
 def table_lineage(lineage: Lineage, keys: Mapping[str, dg.AssetKey]) -> dg.TableColumnLineage | None:
@@ -21,8 +24,8 @@ def table_lineage(lineage: Lineage, keys: Mapping[str, dg.AssetKey]) -> dg.Table
 def declared_columns(contract: Contract) -> dg.TableSchema:
     columns = []
     for name, column in contract.columns.items():
-        options = ("min", "max", "allowed", "pattern", "min_length", "max_length")
-        other = [f"{option}: {getattr(column, option)}" for option in options if getattr(column, option) is not None]
+        options = {each.name: getattr(column, each.name) for each in fields(column) if each.name not in _SHOWN_APART}
+        other = [f"{option}: {value}" for option, value in options.items() if value is not None]
         if name in contract.key:
             other.append("key")
         constraints = dg.TableColumnConstraints(not column.required, column.unique, other)

@@ -1,5 +1,6 @@
 """One product's step: what was selected decides what the executor is asked."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -49,13 +50,14 @@ def _from_release(request: Request, report: Reporter) -> Reports:
     """Run the selected checks on what is already published, and then send that to the selected ports."""
     hosted, options, context = request.hosted, request.options, request.context
     ports = [port for port in request.selected_ports if port not in options.held]
+    release = functools.partial(bound_release, hosted, context.run, context.instance)
     result: Result | None = None
     if request.wants_gate_checks:
-        result = hosted.recheck(bound_release(hosted, context.run, context.instance), options, request.published)
+        result = hosted.recheck(release(), options, request.published)
         if result.checks:
             yield from report.gate(result)
     yield from report.standing(hosted.plan.ports.keys() - ports)
     if not ports or (result and not result.ok):
         return result
-    run_id, events = hosted.forward(bound_release(hosted, context.run, context.instance), ports, options)
+    run_id, events = hosted.send_on(ports, options, release)
     return (yield from report.publication(events, run_id, forwarding=True))

@@ -216,3 +216,27 @@ def test_a_finished_run_stays_published_once_its_release_is_cleaned(lake):
     first, _ = dr.run(product), dr.run(product)
     lake.clean(keep=1, apply=True)
     assert dr.retry_ports(product, first.run_id).status == "published"
+
+
+def test_a_rollback_that_stops_names_the_dates_that_it_did_not_begin(lake):
+    copy = Breakable(dr.Lake("copy"), broken=False)
+    product = dr.Product(
+        "p",
+        lambda business_date: table(day=[business_date]),
+        partition_by=dr.Daily("day"),
+        outputs={"lake": lake, "copy": copy},
+    )
+    days = ["2026-05-04", "2026-05-05"]
+    release, copy.broken = [dr.run(product, business_date=day) for day in days][-1].release, True
+    with pytest.raises(dr.PublishError, match="p for 2026-05-05 were not begun"):
+        dr.rollback(product, release, partitions=days, by="team:ops", reason="A test")
+
+
+def test_a_path_that_a_target_made_from_a_cell_is_not_repeated(lake):
+    class ByName:
+        def write(self, delivery, context):
+            Path("absent", delivery.collect()["name"][0].as_py()).touch()
+
+    result = failed_run(dr.Product("p", table(name=["MARKER"]), outputs={"lake": lake, "files": ByName()}))
+    assert "MARKER" not in str(dr.inspect(result))
+    assert "MARKER" not in next(Path("lake").rglob("run.json")).read_text()

@@ -124,3 +124,32 @@ def test_a_retry_starts_afresh_if_no_port_was_begun():
     log = Recorder()
     assert Location([dr.Product("p", source, outputs=log)], retry_policy=dg.RetryPolicy(1)).run().success
     assert log.written == [table(kg=[1])]
+
+
+@pytest.mark.parametrize("first", ["lake", "first.csv"])
+def test_materializing_a_port_sends_it_all_that_was_held_back(first):
+    feed, numbers = Recorder(), iter([1, 2])
+    feed.capabilities = dr.Capabilities(write=True, appends=True)
+    product = dr.Product("p", lambda: table(kg=[next(numbers)]), outputs={"first": first, "feed": feed})
+    location = Location([product])
+    for _ in range(2):
+        location.run(config={"p": {"hold_back": ["feed"]}})
+    assert location.run("p_feed").success
+    assert feed.written == [table(kg=[1]), table(kg=[2])]
+    assert dr.unfinished_runs(product) == []
+
+
+def test_materializing_one_port_does_not_revive_the_rest_of_an_abandoned_run():
+    product = daily(partner="out/{business_date}.csv", feed=Recorder(broken=True))
+    dr.abandon(product, dr.run(product, business_date=DAY, stop_on_failure=False))
+    assert Location([product]).run("p_partner", day=DAY).success
+    assert dr.unfinished_runs(product) == []
+
+
+def test_a_lake_that_was_a_later_port_goes_on_with_its_numbers():
+    for kg in range(3):
+        dr.run(dr.Product("p", table(kg=[kg]), outputs={"file": "out.csv", "lake": "lake"}))
+    location = Location([dr.Product("p", table(kg=[9]), outputs={"lake": "lake", "file": "out.csv"})])
+    assert location.run("p_file").success
+    assert location.run().success
+    assert Path("out.csv").read_text() == "kg\n9\n"

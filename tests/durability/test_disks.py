@@ -30,9 +30,10 @@ def set_modes(top, folders, files):
         path.chmod(folders if path.is_dir() else files)
 
 
-@pytest.mark.parametrize(("port", "top"), [*((port, "out") for port in PORTS), ("lake", ".dataraft")])
+@pytest.mark.parametrize(("port", "top"), [*((port, "out") for port in PORTS), ("duckdb", ".dataraft")])
 def test_an_unwritable_folder_gives_a_clear_error_and_leaves_the_last_delivery_whole(processes, port, top):
     product = published(port)
+    Path(top).mkdir(exist_ok=True)
     set_modes(top, 0o555, 0o444)
     [(run_id, is_publish_error, message)] = in_children(
         processes, children.publish_unprivileged, (product, {"week": [2], "id": [2]})

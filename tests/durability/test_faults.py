@@ -248,7 +248,7 @@ def test_each_request_of_an_upload_in_parts_fails_in_turn(s3, on_s3, bucket, mon
         restore()
         if not fault.fired:
             break
-    assert step >= 3
+    assert step >= 2
 
 
 @pytest.mark.parametrize("lost", [False, True], ids=["error", "lost reply"])

@@ -104,9 +104,11 @@ def kill_each_delivery_one_step_later(processes, ports, kinds, after_kill=lambda
         found = list(map(held, ports.values()))
         stages.add(done := sum(rows == final for rows, final in zip(found, after, strict=True)))
         assert found == after[:done] + old[done:]
-        Path("in.csv").unlink()
-        [unfinished] = dr.unfinished_runs(product)
-        dr.retry_ports(product, unfinished["run_id"])
+        if unfinished := dr.unfinished_runs(product):
+            Path("in.csv").unlink()
+            dr.retry_ports(product, unfinished[0]["run_id"])
+        elif done == 0:
+            dr.run(product)
         assert (list(map(held, ports.values())), dr.unfinished_runs(product)) == (after, [])
         old = after
     assert stages == set(range(len(ports) + 1))

@@ -1,7 +1,7 @@
 """What `cache=True` reuses."""
 
 import pytest
-from support import table
+from support import Breakable, table
 
 import dataraft_core as dr
 
@@ -38,3 +38,14 @@ def test_the_cache_reuses_only_the_current_release(lake):
 def test_nothing_is_reused_when_the_outcome_could_differ(change):
     product = dr.Product("p", table(kg=[1]), outputs="lake", code_version="1").replace(**change)
     assert [dr.run(product, cache=True).status for _ in range(2)] == ["published", "published"]
+
+
+def test_nothing_is_reused_while_an_older_delivery_could_still_be_retried(lake):
+    port = Breakable(lake, broken=False)
+    product = dr.Product("p", outputs=port, code_version="1")
+    dr.run(product, table(kg=[1]), cache=True)
+    port.broken = True
+    older, port.broken = dr.run(product, table(kg=[2]), stop_on_failure=False), False
+    dr.run(product, table(kg=[1]), cache=True)
+    dr.retry_ports(product, older)
+    assert lake.release("p").collect() == table(kg=[1])

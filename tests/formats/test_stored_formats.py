@@ -86,3 +86,24 @@ def test_a_file_port_that_it_wrote_keeps_its_place_in_the_order(stored):
     dr.run(parcels(), table(day=["2026-05-05"], id=[4], kg=[1]), business_date="2026-05-05")
     assert dr.retry_ports(parcels(), waiting["run_id"]).ports["copy"].status == "superseded"
     assert duckdb.sql("SELECT id FROM 'copies/2026-05-05.csv'").fetchall() == [(4,)]
+
+
+def test_a_file_that_is_read_without_options_keeps_its_digest():
+    """Waivers and unfinished runs name it."""
+    Path("a.csv").write_text("id,v\n1,a\n")
+    assert dr.check(dr.Product("p", "a.csv")).digest.startswith("bb9332b6")
+
+
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("format_1")], indirect=True, ids=["format_1"])
+def test_an_upsert_that_format_1_let_a_later_one_pass_does_not_undo_it(stored):
+    port = dr.Database("sqlite:///copy.db", table="parcels", mode="upsert")
+    dr.run(
+        parcels().replace(outputs=port, execution=None),
+        table(day=["2026-05-05"], id=[3], kg=[7]),
+        business_date="2026-05-05",
+    )
+    head = Path("lake/products/parcels/_dataraft/ledger/port-copy/heads/2026-05-05.json")
+    head.write_text('{"format": 1, "sequence": 1798902420461910999}')
+    (waiting,) = dr.unfinished_runs(parcels(port))
+    assert dr.retry_ports(parcels(port), waiting["run_id"]).ok
+    assert dr.check(dr.Product("p", port)).collect()["kg"].to_pylist() == [7]

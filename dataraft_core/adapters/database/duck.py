@@ -20,6 +20,7 @@ from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import storable
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import PIECE_ROWS
+from dataraft_core.delivery.sql import stoppable
 from dataraft_core.storage.folder import split
 from dataraft_core.storage.lock import locked
 from dataraft_core.storage.scratch import Scratch
