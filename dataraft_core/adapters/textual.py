@@ -225,4 +225,9 @@ def _locate(batches: Sequence[tuple[str, Lines]], positions: Positions) -> tuple
 
 def empty_rows(table: pa.Table) -> Mask:
     """Find the rows of string columns in which no cell holds anything."""
-    return np.logical_and.reduce([as_mask(pc.equal(column, ""), nulls=True) for column in table.columns])
+    empty = np.ones(table.num_rows, bool)
+    for column in table.columns:
+        empty &= as_mask(pc.equal(column, ""), nulls=True)
+        if not empty.any():
+            break
+    return empty

@@ -167,9 +167,9 @@ class Journal:
         self.files = dict(in_parallel(store, enumerate(delivery.files)))
 
     def as_retained(self, delivery: Delivery) -> Delivery:
-        """Return the delivery with files that know of their retained copies, so that a lake need not upload them."""
-        addresses = {sha256: self.folder.uri(name) for name, sha256 in self.files.items()}
-        files = (blob.hashed_elsewhere(blob.sha256, also_at=addresses.get(blob.sha256)) for blob in delivery.files)
+        """Return the delivery with files that know of their retained copies, which a lake can link."""
+        copies = {sha256: (self.folder, name) for name, sha256 in self.files.items()}
+        files = (blob.hashed_elsewhere(blob.sha256, also_at=copies.get(blob.sha256)) for blob in delivery.files)
         return replace(delivery, files=tuple(files))
 
     def delivery(self, scratch: Scratch) -> Delivery:

@@ -77,8 +77,12 @@ def close(plan: Plan, journal: Journal) -> None:
 
 def close_if_possible(plan: Plan, journal: Journal) -> None:
     """`close` a run that has nothing left to write. If that fails, the product's next run does it."""
-    with contextlib.suppress(OSError, DataRaftError):
+    try:
         close(plan, journal)
+    except (OSError, DataRaftError):
+        with contextlib.suppress(OSError, DataRaftError):
+            if journal.retained:
+                journal.save()
 
 
 @contextlib.contextmanager

@@ -37,7 +37,9 @@ class PortWriter:
                 self._write_in_order(delivery)
         if state.committed_at and (day := self._context.business_date):
             ledger.note_delivery(self.port, day, datetime.fromisoformat(state.committed_at))
-        journal.save()
+        # A finished run is closed next. Until then, a target that can confirm its write needs no stored receipt.
+        if not (journal.finished and state.status == "published" and self.port.can_confirm):
+            journal.save()
 
     @property
     def _state(self) -> PortState:
@@ -62,7 +64,12 @@ class PortWriter:
 
     def _write_in_order(self, delivery: Delivery) -> None:
         port, journal, context, journals = self.port, self.order.journal, self._context, self.order.store.home
-        if self.checked.is_new and port.is_first and port.mode != "strict":
+        if (
+            self.checked.is_new
+            and port.is_first
+            and port.mode != "strict"
+            and journals.last_number() != journal.sequence
+        ):
             # Of racing runs, the one that writes the first port last is the latest.
             with journals.numbering():
                 journals.number_last(journal)

@@ -249,7 +249,8 @@ class Delivery:
         )
         for group in _gathered(found):
             counts, loaders = zip(*group, strict=True)
-            yield start, sum(counts), functools.partial(joined, loaders)
+            load = loaders[0] if len(loaders) == 1 else functools.partial(joined, loaders)
+            yield start, sum(counts), load
             start += sum(counts)
 
     def _schema_of(self, columns: Sequence[str] | None) -> pa.Schema:

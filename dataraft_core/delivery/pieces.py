@@ -151,10 +151,15 @@ def plain_array(column: pa.ChunkedArray) -> pa.Array:
 def as_mask(flags: pa.ChunkedArray | pa.Array, nulls: bool = False) -> Mask:
     """Convert Arrow's booleans to numpy's, with `nulls` for each null. numpy unpacks bits faster than Arrow."""
     bits = whole(flags)
-    if bits.null_count:
-        bits = bits.fill_null(nulls)
-    packed, skipped = np.frombuffer(bits.buffers()[1] or b"", np.uint8)[bits.offset // 8 :], bits.offset % 8
-    return np.unpackbits(packed, count=skipped + len(bits), bitorder="little")[skipped:].view(bool)
+
+    def unpacked(buffer: pa.Buffer | None) -> Mask:
+        packed, skipped = np.frombuffer(buffer or b"", np.uint8)[bits.offset // 8 :], bits.offset % 8
+        return np.unpackbits(packed, count=skipped + len(bits), bitorder="little")[skipped:].view(bool)
+
+    validity, values = bits.buffers()
+    if not bits.null_count:
+        return unpacked(values)
+    return unpacked(values) | ~unpacked(validity) if nulls else unpacked(values) & unpacked(validity)
 
 
 def stored_numbers(values: pa.Array) -> NDArray[Any]:

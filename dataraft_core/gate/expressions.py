@@ -5,7 +5,9 @@ from datetime import date
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dataraft_core.definition.rule import Rule
 from dataraft_core.definition.sql import Sql, condition
@@ -35,6 +37,8 @@ def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date
 
 
 def failing(verdicts: pa.ChunkedArray | pa.Array, rule: Rule) -> Mask:
+    if pa.types.is_boolean(verdicts.type) and pc.all(verdicts, skip_nulls=rule.nulls == "pass").as_py():
+        return np.zeros(len(verdicts), bool)
     if not pa.types.is_boolean(verdicts.type) and verdicts.null_count < max(len(verdicts), 1):
         raise DataRaftError(f"it gives {verdicts.type}, not true or false.")
     return ~as_mask(verdicts.cast(pa.bool_()), nulls=rule.nulls == "pass")

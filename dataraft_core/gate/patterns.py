@@ -36,10 +36,14 @@ def matching(pattern: str, text: pa.Array) -> pa.Array | None:
 
 def _outside(data: NDArray[np.uint8], ranges: NDArray[np.uint8]) -> NDArray[np.int64]:
     """The offsets of the bytes that are in none of the ranges for their place."""
-    tiles = np.pad(data, (0, -len(data) % ranges.shape[2])).reshape(-1, ranges.shape[2])
-    # Bytes wrap around, so one comparison checks both ends of a range.
-    misses = functools.reduce(np.logical_and, (tiles - low > span for low, span in ranges))
-    return np.flatnonzero(misses.ravel()[: len(data)])
+    size = ranges.shape[2]
+    tail = len(data) - len(data) % size
+    found = []
+    for start, tiles in ((0, data[:tail].reshape(-1, size)), (tail, data[tail:].reshape(1, -1))):
+        # Bytes wrap around, so one comparison checks both ends of a range.
+        misses = (tiles - low > span for low, span in ranges[:, :, : tiles.shape[1]])
+        found.append(np.flatnonzero(functools.reduce(np.logical_and, misses)) + start)
+    return np.concatenate(found)
 
 
 @functools.lru_cache(maxsize=256)

@@ -29,8 +29,8 @@ class Blob:
     """Keeps a temporary file in being."""
     stamp: tuple[int, int] | None = None
     """The size and time of a file that is someone else's. Reading fails if they change."""
-    also_at: str | None = None
-    """The address of the same bytes in a store, which can copy them without another upload."""
+    also_at: tuple[Folder, str] | None = None
+    """A stored file with the same bytes, which can be linked or copied where it is."""
 
     @classmethod
     def snapshot(cls, folder: Folder, name: str, scratch: Scratch, read_once: bool = False) -> "Blob":
@@ -78,7 +78,9 @@ class Blob:
                 vars(self)["_sha256"] = digest.hexdigest()
         return vars(self)["_sha256"]
 
-    def hashed_elsewhere(self, sha256: str, owner: Scratch | None = None, also_at: str | None = None) -> "Blob":
+    def hashed_elsewhere(
+        self, sha256: str, owner: Scratch | None = None, also_at: tuple[Folder, str] | None = None
+    ) -> "Blob":
         """The same file, with the digest that another process has worked out."""
         known = Blob(self.label, self.content, owner or self.owner, self.stamp, also_at)
         vars(known)["_sha256"] = sha256
@@ -86,7 +88,7 @@ class Blob:
 
     def store(self, folder: Folder, name: str) -> None:
         """Put the bytes in a folder whose files are never changed."""
-        if self.also_at and not folder.local and folder.bucket().copy(self.also_at, folder.uri(name), self.size):
+        if self.also_at and folder.link(name, *self.also_at, self.size):
             return
         if isinstance(self.content, tuple) and not self.stamp:
             folder.adopt(name, *self.content)

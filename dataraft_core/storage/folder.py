@@ -39,7 +39,10 @@ class Folder:
             )
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.uri(name), self.options)
+        # The address is canonical already, and making it so again is slow.
+        child = Folder.__new__(Folder)
+        child.address, child.options, child.local = self.uri(name), self.options, self.local
+        return child
 
     def __repr__(self) -> str:
         return f"Folder({redact(self.address)!r})"
@@ -111,6 +114,12 @@ class Folder:
             return
         with source.open(source_name) as file:
             self.store(name, file)
+
+    def link(self, name: str, source: "Folder", source_name: str, size: int) -> bool:
+        """Store a file that nobody will change without moving its bytes through here. Returns whether that worked."""
+        if self.local:
+            return source.local and _DISK.link(source.uri(source_name), self.uri(name))
+        return self.bucket().copy(source.uri(source_name), self.uri(name), size)
 
     def sync(self, name: str) -> None:
         """Make durable a file that a library wrote."""
