@@ -77,6 +77,10 @@ class Column(Definition):
     @property
     def promises(self) -> dict[str, Any]:
         """The declared constraints as JSON-ready data, the same however they were spelled."""
+        return dict(self._promises)
+
+    @functools.cached_property
+    def _promises(self) -> dict[str, Any]:
         found = {"type": self.type, "required": self.required}
         found |= {name: _spell(self.value(bound)) for name, bound in self._bounds.items()}
         if self.allowed is not None:
