@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -27,6 +27,7 @@ from dataraft_core.errors import DataRaftError, DefinitionError
 from dataraft_core.execution.executor import execute, retry
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.upstream import describe_first_port
+from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.inputs import DerivedInput, Input
 from dataraft_core.plan.overrides import replaced_inputs
 from dataraft_core.plan.plan import Options, Plan
@@ -36,6 +37,7 @@ from dataraft_core.storage.lock import locked
 from dataraft_core.storage.workdir import Workdir
 
 _BINDING_FORMAT = 1
+_DEFAULTS = ExecutionConfig()
 Published = Callable[[Product], Any]
 """Gives the release, or the `first_port_input`, that stands for an upstream product."""
 
@@ -54,7 +56,7 @@ class Publication:
 @dataclass(frozen=True)
 class Hosted:
     product: Product
-    execution: ExecutionConfig = field(default_factory=ExecutionConfig)
+    execution: ExecutionConfig = _DEFAULTS
     evidence: str | None = None
 
     @functools.cached_property
@@ -169,6 +171,11 @@ class Hosted:
         return self.plan.first_port.release(bound["release"]) if bound else current
 
 
+def targets_of(product: Product) -> dict[str, Port]:
+    """Return a product's own ports, without planning the rest of it."""
+    return Planner(shorthand, _DEFAULTS).ports(product.id, product.outputs)
+
+
 def hosting_problems(product: Product) -> Iterator[str]:
     """Yield what keeps a product from running by itself."""
     yield from wiring_problems([Hosted(product).plan])
@@ -185,8 +192,8 @@ def hosting_problems(product: Product) -> Iterator[str]:
 
 def shared_place_problems(products: Collection[Product]) -> Iterator[str]:
     """Yield each place that two of the products write to. In a lake, each has a table of its own."""
-    plans = (Hosted(product).plan for product in products)
-    return wiring_problems(plan for plan in plans if not all(port.is_lake for port in plan.ports.values()))
+    sharing = [product for product in products if not all(port.is_lake for port in targets_of(product).values())]
+    return wiring_problems(Hosted(product).plan for product in sharing)
 
 
 def keep_private(text: str, workdir: str | None) -> str | None:

@@ -4,7 +4,14 @@ Behind it stay journals, locks, the ledger and the executor. An orchestrator dri
 """
 
 from dataraft_core.api.arrivals import ArrivedFile, Inbox
-from dataraft_core.api.hosted import Hosted, Publication, hosting_problems, keep_private, shared_place_problems
+from dataraft_core.api.hosted import (
+    Hosted,
+    Publication,
+    hosting_problems,
+    keep_private,
+    shared_place_problems,
+    targets_of,
+)
 from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build as build_dbt
 from dataraft_core.dbt.graph import Graph as DbtGraph

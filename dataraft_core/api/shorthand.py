@@ -1,6 +1,7 @@
 """Bare paths become adapters, so that the executor needs to know only protocols."""
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
@@ -42,10 +43,7 @@ def as_target(value: Any) -> Any:
     """A path with the ending of a format is a file, and one with no ending is a lake."""
     if not is_path(value):
         return value
-    path = os.fspath(value)
-    if (kind := format_of(path)) is None and format_suffix(path):
-        raise _unknown_format(path)
-    return (kind or Lake)(path)
+    return _target_at(os.fspath(value))
 
 
 def as_lake(value: Any, layer: str | None) -> Any:
@@ -53,6 +51,13 @@ def as_lake(value: Any, layer: str | None) -> Any:
     if is_path(value):
         value = Lake(value)
     return value.replace(layer=layer) if layer and isinstance(value, Lake) else value
+
+
+@functools.lru_cache
+def _target_at(path: str) -> Any:
+    if (kind := format_of(path)) is None and format_suffix(path):
+        raise _unknown_format(path)
+    return (kind or Lake)(path)
 
 
 def _unknown_format(path: str) -> DefinitionError:

@@ -199,8 +199,9 @@ def _engine(name: str) -> LocalEngine:
 
 
 def _released_types(plan: Plan) -> Mapping[str, str]:
-    """Return the column types of the partitions that are published."""
-    if not (plan.product.partition_by and plan.keeps_releases):
+    """Return the column types of the partitions that are published, if the product may have undeclared columns."""
+    contract = plan.product.contract
+    if not (plan.product.partition_by and plan.keeps_releases) or (contract and not contract.allow_extra):
         return {}
     try:
         release = plan.first_port.current_release()

@@ -165,9 +165,9 @@ class Lake(Definition):
         """Raise `UnfitError` if the product's table cannot take the delivery. Nothing is written."""
         evolution.table_columns(delivery.schema, context, {})
         table = self.table(context.product)
-        if table.head() >= 0:
-            table.refuse_foreign()
         if not (record := table.current()):
+            if table.head() >= 0:
+                table.refuse_foreign()
             return
         release, replaced = LakeRelease.of(table, record), context.partitions
         contract_versions(record["contracts"], context, UnfitForLakeError)

@@ -45,13 +45,13 @@ class Planner:
         if lake is not None:
             if is_path(lake):
                 lake = self.shorthands.as_lake(lake, config.layer)
-            ports = self._ports(root.id, {"primary": lake})
+            ports = self.ports(root.id, {"primary": lake})
             if ports_key(ports) != ports_key(plan.ports):
                 plan = replace(plan, bypassed=ports_key(plan.ports))
             plan = replace(plan, ports=ports)
         elif config.lake is not None and not root.outputs:
             home = self.shorthands.as_lake(config.lake, config.layer)
-            plan = replace(plan, ports=self._ports(root.id, {"primary": home}))
+            plan = replace(plan, ports=self.ports(root.id, {"primary": home}))
         if self._problems:
             refuse([*self._problems, *wiring_problems(self._plans.values())])
         return plan
@@ -75,7 +75,7 @@ class Planner:
         engine = self.execution.engine or "local"
         if not is_root and product.execution and product.execution.engine:
             engine = product.execution.engine
-        ports = self._ports(product.id, product.outputs)
+        ports = self.ports(product.id, product.outputs)
         return Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
 
     def _input(self, value: Any, by_date: bool, declared: Any) -> Input:
@@ -94,7 +94,7 @@ class Planner:
             self._problems += error.problems
             return Input()
 
-    def _ports(self, product: str, outputs: Mapping[str, Any]) -> dict[str, Port]:
+    def ports(self, product: str, outputs: Mapping[str, Any]) -> dict[str, Port]:
         ports = {}
         for number, (name, given) in enumerate(outputs.items()):
             output = given if isinstance(given, Output) else Output(given)

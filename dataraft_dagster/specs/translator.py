@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import SLA, Context, Daily, DefinitionError, Product
-from dataraft_core.api.orchestration import Hosted, Port, column_lineage, graph
+from dataraft_core.api.orchestration import Port, column_lineage, graph, targets_of
 from dataraft_dagster.specs.checks import CheckGroup
 from dataraft_dagster.specs.columns import declared_columns, table_lineage
 from dataraft_dagster.specs.dbt import model_key
@@ -49,7 +49,7 @@ class DagsterDataRaftTranslator:
             group_name="products",
             metadata=metadata,
             owners=_owners(product),
-            kinds={_kind(Hosted(product).plan.ports.get(port))},
+            kinds={_kind(targets_of(product).get(port))},
             code_version=product.code_version,
             partitions_def=_partitions(product.daily, product.id) if product.daily else None,
             freshness_policy=_freshness(output.sla) if output and output.sla else None,
