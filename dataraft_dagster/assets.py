@@ -1,13 +1,14 @@
 """A product as one multi-asset: its ports are the assets, and its gate is their checks."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product
-from dataraft_core.api.orchestration import hosting_problems, refuse
+from dataraft_core.api.orchestration import hosting_problems, refuse, targets_of
 from dataraft_dagster.specs.checks import SLA, CheckGroup, check_groups
 from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
 from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name, plain_name
@@ -70,7 +71,7 @@ def dataraft_assets(
         )
         checks += [translator.get_check_spec(product, group, spec) for group in groups]
         specs.append(spec)
-    refuse(clashes(_outputs(product, specs, checks)))
+    refuse([*_partition_problems(product, specs[0].partitions_def), *clashes(_outputs(product, specs, checks))])
 
     def decorate(body: Callable[..., Any]) -> dg.AssetsDefinition:
         return dg.multi_asset(
@@ -100,6 +101,24 @@ def build_product_assets(product: Product, **options: Any) -> dg.AssetsDefinitio
 
 def _run(context: dg.AssetExecutionContext) -> Iterator[Any]:
     yield from context.resources.dataraft.run(context)
+
+
+def _partition_problems(product: Product, partitions: Any) -> Iterator[str]:
+    """A partition in Dagster is one business date, and it must keep its rows when another is materialized."""
+    if partitions is None or isinstance(partitions, dg.DynamicPartitionsDefinition):
+        return
+    keys = []
+    if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
+        cadence = getattr(partitions.schedule_type, "name", "DAILY")
+        keys = [partitions.start.strftime(partitions.fmt) if cadence == "DAILY" else cadence]
+    elif isinstance(partitions, dg.StaticPartitionsDefinition):
+        keys = list(partitions.get_partition_keys())
+    if not keys or not all(re.fullmatch(r"\d{4}-\d\d-\d\d", key) for key in keys):
+        yield f"Each partition of {product.id} in Dagster must be one day, with a key such as 2026-05-04."
+    elif not product.daily:
+        ports = targets_of(product).values()
+        if product.partition_by or not ports or any(port.mode == "replace" and not port.dated for port in ports):
+            yield f"The dates of {product.id} would not be kept apart. Give it partition_by=Daily(...) instead."
 
 
 def _outputs(

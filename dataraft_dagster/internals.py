@@ -1,10 +1,11 @@
 """Every use of what Dagster does not mark as public. Check this file against each new version of Dagster."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
+from dagster._core.event_api import PartitionKeyFilter
 
 FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 """The tag of a re-execution "from asset failure". Later re-executions inherit it."""
@@ -56,6 +57,16 @@ def run_of_input(context: dg.InputContext) -> tuple[dg.DagsterRun, dg.DagsterIns
     return context.step_context.dagster_run, context.instance
 
 
+def wants_all_partitions(context: dg.InputContext) -> bool:
+    """Return whether a consumer's mapping gives it every partition of an input, whichever of its own are running."""
+    step = context.step_context
+    consumer = next(iter(step.assets_def.keys), None) if step.assets_def else None
+    if consumer is None:
+        return True
+    mapping = step.job_def.asset_layer.asset_graph.get_partition_mapping(consumer, context.asset_key)
+    return isinstance(mapping, dg.AllPartitionMapping)
+
+
 def config_fields(context: dg.AssetExecutionContext) -> Collection[str]:
     """Return the names of the fields that the step's run config has."""
     return getattr(context.op_execution_context.op_def.config_schema.config_type, "fields", {})
@@ -65,11 +76,23 @@ def is_subset(context: dg.AssetExecutionContext) -> bool:
     return context.op_execution_context.is_subset
 
 
-def check_history(context: dg.SensorEvaluationContext, key: dg.AssetCheckKey, limit: int) -> Sequence[Any]:
-    """Return a check's stored results, newest first. A sensor that is called in a test may have no storage."""
+def latest_check_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckKey) -> Any:
+    """Return a check's newest stored result, or None. A sensor that is called in a test may have no storage."""
     with contextlib.suppress(dg.DagsterInvariantViolationError):
-        return context.instance.event_log_storage.get_asset_check_execution_history(key, limit)
-    return ()
+        return context.instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
+    return None
+
+
+def may_have_runless_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckKey, partition: str) -> bool:
+    """Return whether a check's partition may have a result with no run. Dagster+ tells only if it has any result."""
+    with contextlib.suppress(dg.DagsterInvariantViolationError):
+        storage, only = context.instance.event_log_storage, PartitionKeyFilter(key=partition)
+        try:
+            results = storage.get_asset_check_execution_history(key, 2**31 - 1, partition_filter=only)
+        except NotImplementedError:
+            return key in storage.get_latest_asset_check_execution_by_key([key], partition_filter=only)
+        return any(not result.run_id for result in results)
+    return False
 
 
 def has_queued_run(context: dg.SensorEvaluationContext, sensor: str) -> bool:

@@ -1,5 +1,6 @@
 """The resource `dataraft`: it runs products, and is the IO manager that loads their releases."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from datetime import date
@@ -10,7 +11,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from dataraft_core import DefinitionError, ExecutionConfig, NoReleaseError, Product, Release
-from dataraft_core.api.orchestration import Hosted, sla
+from dataraft_core.api.orchestration import Hosted, choices, sla
 from dataraft_dagster import internals
 from dataraft_dagster.specs.label import product_of
 from dataraft_dagster.step.ancestry import bound_release
@@ -18,6 +19,8 @@ from dataraft_dagster.step.config import ProductConfig
 from dataraft_dagster.step.failures import redacting
 from dataraft_dagster.step.request import Request
 from dataraft_dagster.step.run import run_step
+
+_DATES_NAMED = 10
 
 
 class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -75,7 +78,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         return redacting(workdir, self.show_values)
 
     def load_input(self, context: dg.InputContext) -> Any:
-        """The release, or a partitioned asset's dates of it, as the annotation asks: pandas, Arrow or `Release`."""
+        """Return the dates that the consumer asks for as pandas, Arrow or polars, or else the whole `Release`."""
         product = product_of(context.upstream_output.definition_metadata if context.upstream_output else None)
         if product is None:
             raise DefinitionError(f"{context.asset_key.to_user_string()} is not a port of a DataRaft product.")
@@ -90,7 +93,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
                 rows = release.delivery(_days(context, product, release))
             else:
                 rows = hosted.read_first_port()
-            return rows.collect() if wanted is pa.Table else rows.to_pandas()
+            return _converted(rows, wanted)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         raise DefinitionError(
@@ -108,9 +111,20 @@ def _config_of(context: dg.AssetExecutionContext) -> ProductConfig:
 
 
 def _days(context: dg.InputContext, product: Product, release: Release) -> list[date] | None:
-    if not (product.daily and context.has_partition_key and context.has_asset_partitions):
+    """Return the dates that the consumer's partitions and mapping ask for, or None for all that are published."""
+    if not (product.daily and context.has_asset_partitions) or internals.wants_all_partitions(context):
         return None
-    days = [sla.as_date(key) for key in context.asset_partition_keys]
-    if len(days) == 1 and release.origin(days[0]) is None:
-        raise NoReleaseError(f"{product.id} has not published {days[0]}.")
+    days = sorted(sla.as_date(key) for key in context.asset_partition_keys)
+    if missing := [day for day in days if release.origin(day) is None]:
+        more = f" and {len(missing) - _DATES_NAMED} more dates" if len(missing) > _DATES_NAMED else ""
+        raise NoReleaseError(f"{product.id} has not published {choices(missing[:_DATES_NAMED])}{more}.")
     return days
+
+
+def _converted(rows: Any, wanted: Any) -> Any:
+    polars = sys.modules.get("polars")
+    if polars and wanted is polars.DataFrame:
+        return polars.from_arrow(rows.collect())
+    if polars and wanted is polars.LazyFrame:
+        return polars.from_arrow(rows.collect()).lazy()
+    return rows.collect() if wanted is pa.Table else rows.to_pandas()

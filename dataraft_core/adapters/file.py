@@ -4,12 +4,13 @@ import dataclasses
 import fnmatch
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from dataraft_core.definition.address import Address, canonical
+from dataraft_core.definition.address import Address, canonical, redact
+from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.frozen import Definition, definition
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.definition.succession import refuse_suspect
@@ -17,10 +18,10 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import MissingSourceError, SourceError, choices
 from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.folder import Folder, split
 from dataraft_core.storage.scratch import Scratch
 
-DATE_MARK = "{business_date}"
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
@@ -52,15 +53,21 @@ class File(Definition):
 
     @property
     def dated(self) -> bool:
-        return DATE_MARK in self.path
+        return DatedPath(self.path).dated
 
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities(read=True, write=True, idempotent=True, partitions=self.dated)
 
     def address(self, context: Context) -> str:
-        day = context.business_date
-        return canonical(self.path.replace(DATE_MARK, day.isoformat()) if day else self.path)
+        return canonical(DatedPath(self.path).on(context.business_date))
+
+    def problems(self) -> Iterator[str]:
+        return DatedPath(self.path).problems()
+
+    def port_problems(self, context: Context) -> Iterator[str]:
+        if self.dated and not DatedPath(self.path).names_day:
+            yield f"The path {redact(self.path)} must name the year, month and day, or one date would replace another."
 
     def describe(self) -> dict[str, Any]:
         options = (option for option in dataclasses.fields(self) if option.repr)
@@ -77,7 +84,7 @@ class File(Definition):
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
         files = self.files(self.address(context))
-        blobs = tuple(in_parallel(lambda file: Blob.snapshot(*file, scratch, self.read_once), files))
+        blobs = tuple(in_parallel(lambda file: Blob.snapshot(file[0], file[1].name, scratch, self.read_once), files))
         rows = self.decode(blobs, context, scratch)
         selection = self.selection(self.address(context), [blob.label for blob in blobs])
         return dataclasses.replace(rows, origin=dataclasses.replace(rows.origin, selection=selection))
@@ -102,23 +109,23 @@ class File(Definition):
         entry = folder.file(name)
         return entry and f"{entry.size} {entry.mtime_ns}"
 
-    def files(self, address: str) -> list[tuple[Folder, str]]:
+    def files(self, address: str) -> list[tuple[Folder, Entry]]:
         """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""
         folder, name = split(address, self.storage_options)
-        if folder.file(name):
-            return [(folder, name)]
+        if entry := folder.file(name):
+            return [(folder, entry._replace(name=name))]
         base, pattern = self.searched(address)
         entries = base.entries("/" in pattern or "**" in pattern)
-        names = (entry.name for entry in entries if entry.is_file)
-        found = [name for name in names if not re.search(r"(^|/)[._~]", name) and self._matches(name, pattern)]
+        visible = (entry for entry in entries if entry.is_file and not re.search(r"(^|/)[._~]", entry.name))
+        found = [entry for entry in visible if self._matches(entry.name, pattern)]
         if not found:
             if pattern == "**" and entries:
                 raise MissingSourceError(f"There is no file at {address} that ends in {choices(self.suffixes)}.")
             raise MissingSourceError(f"There is no file at {address}.")
         logs = (entry.name for entry in entries if entry.name.rpartition("/")[2] == "_delta_log")
-        if any(name.startswith(log.removesuffix("_delta_log")) for log in logs for name in found):
+        if any(entry.name.startswith(log.removesuffix("_delta_log")) for log in logs for entry in found):
             raise SourceError(f"{address} has a Delta table, whose folder also holds old rows. Read a release of it.")
-        return [(base, name) for name in found]
+        return [(base, entry) for entry in found]
 
     def searched(self, address: str) -> tuple[Folder, str]:
         """The folder to search, and what to look for. The name of a folder that exists is never a wildcard."""

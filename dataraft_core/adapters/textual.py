@@ -68,6 +68,7 @@ class TextFile(File):
     """Whether a record may leave out columns, which are then null."""
 
     def problems(self) -> Iterator[str]:
+        yield from super().problems()
         """Yield the mistakes in the options."""
         if self.date_format and not is_date_format(self.date_format):
             yield "date_format must give the year, the month and the day, as '%d/%m/%Y' does, and a zone only as %z."

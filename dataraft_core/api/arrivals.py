@@ -1,24 +1,21 @@
 """The files that have arrived for a product, for an orchestrator that watches them."""
 
 import functools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from dataraft_core.adapters.file import DATE_MARK, File
+from dataraft_core.adapters.file import File
 from dataraft_core.api.hosted import Hosted
 from dataraft_core.api.shorthand import as_source
 from dataraft_core.definition.address import canonical
+from dataraft_core.definition.dated_path import DATE_MARK, DatedPath
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.release import Release
 from dataraft_core.delivery.digest import delivery_digest, files_digest
 from dataraft_core.errors import DefinitionError, MissingSourceError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
-
-_DATE = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,8 @@ class Inbox:
                 f"delivery_sensor needs {product.id} to have one file source, "
                 f"with {DATE_MARK} in its path if it is daily."
             )
+        if self._source.dated and not DatedPath(self._source.path).names_day:
+            raise DefinitionError(f"delivery_sensor needs the path of {product.id} to name the year, month and day.")
 
     def deliveries(self, marker: str | None) -> list[list[ArrivedFile]]:
         """Group the files. A daily run replaces its date, so all of a date's files are one delivery."""
@@ -63,34 +62,40 @@ class Inbox:
                 groups.setdefault(file.day if self._product.daily else file.address, []).append(file)
         return list(groups.values())
 
-    def was_published(self, files: Sequence[ArrivedFile], sha256s: Sequence[str]) -> bool:
-        """Return whether a release was made from these bytes."""
+    def was_published(self, files: Sequence[ArrivedFile], sha256s: Sequence[str], ever: bool) -> bool:
+        """Return whether the latest release of their date was made from these bytes or, with `ever`, any release."""
         day, address = files[0].day, files[0].address
         if self._product.daily:
             address = self._source.address(Context("", self._product.id, business_date=day))
         inputs = {"input": files_digest(sha256s, self._source.selection(address, [file.address for file in files]))}
-        return any(
-            record["digest"] == delivery_digest(self._product.id, day or record["business_date"], inputs)
-            for record in (release.provenance for release in self._releases)
-        )
+        dates = list(self._digests)
+        if day:
+            dates = [str(day)]
+        elif not ever:
+            dates = dates[-1:]
+        for each in dates:
+            digests = self._digests.get(each, [])
+            if delivery_digest(self._product.id, each, inputs) in (digests if ever else digests[-1:]):
+                return True
+        return False
 
     @functools.cached_property
-    def _releases(self) -> Sequence[Release]:
-        return Hosted(self._product).releases()
+    def _digests(self) -> dict[str | None, list[str]]:
+        """The digests of the releases of each business date. The latest date and digest come last."""
+        found: dict[str | None, list[str]] = {}
+        for release in Hosted(self._product).releases():
+            day = release.provenance["business_date"]
+            found[day] = found.pop(day, [])
+            found[day].append(release.provenance["digest"])
+        return found
 
     def _files(self) -> Iterator[ArrivedFile]:
-        template = canonical(self._source.path)
+        path = DatedPath(canonical(self._source.path))
         try:
-            files = self._source.files(template.replace(DATE_MARK, _DATE))
+            files = self._source.files(path.pattern())
         except MissingSourceError:
             return
-        before_date = re.escape(template.partition(DATE_MARK)[0]).replace(r"\*", ".*?").replace(r"\?", ".")
-        for folder, name in files:
-            day = None
-            if self._source.dated and (match := re.match(f"{before_date}({_DATE})", folder.uri(name))):
-                try:
-                    day = date.fromisoformat(match[1])
-                except ValueError:
-                    continue
-            if entry := folder.file(name):
-                yield ArrivedFile(folder, name, day, entry.size, entry.mtime_ns)
+        for folder, entry in files:
+            day = path.day_of(folder.uri(entry.name))
+            if day or not path.dated:
+                yield ArrivedFile(folder, entry.name, day, entry.size, entry.mtime_ns)

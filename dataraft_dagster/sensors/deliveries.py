@@ -82,8 +82,13 @@ def delivery_sensor(
                 hashes = [file.sha256() for file in files]
             except SourceError:
                 continue
-            if hashes != [seen.sha256 for seen in known] and not inbox.was_published(files, hashes):
-                runs.append(_request(product, files[0], f"{day or ''}:{digest_of(hashes)}", partitions is not None))
+            is_first = not any(seen.sha256 for seen in known)
+            if hashes != [seen.sha256 for seen in known] and not inbox.was_published(files, hashes, ever=is_first):
+                key = f"{day or ''}:{digest_of(hashes)}"
+                if not is_first:
+                    # Dagster runs no key twice, but a file may go back to bytes that it had before.
+                    key += f":{max(file.mtime_ns for file in files)}"
+                runs.append(_request(product, files[0], key, partitions is not None))
             for seen, sha256 in zip(known, hashes, strict=True):
                 seen.settled, seen.sha256 = True, sha256
         cursor = json.dumps({address: asdict(seen) for address, seen in now.items()})

@@ -5,9 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_dagster.internals import check_history
-
-_ALL = 2**31 - 1
+from dataraft_dagster.internals import latest_check_result, may_have_runless_result
 
 
 class Evaluations:
@@ -19,24 +17,20 @@ class Evaluations:
 
     def __init__(self, context: dg.SensorEvaluationContext) -> None:
         self._context = context
-        self._taken: dict[dg.AssetCheckKey, set[str | None]] = {}
+        self._taken: set[tuple[dg.AssetCheckKey, str]] = set()
 
     def new(self, asset: dg.AssetKey, day: str | None, outcome: Mapping[str, Any]) -> dg.AssetCheckEvaluation:
         if day is None:
             return dg.AssetCheckEvaluation(asset, **outcome)
         key = dg.AssetCheckKey(asset, outcome["check_name"])
-        if key not in self._taken:
-            self._taken[key] = {
-                record.partition for record in check_history(self._context, key, _ALL) if not record.run_id
-            }
-        partition = None if day in self._taken[key] else day
-        self._taken[key].add(day)
+        is_taken = (key, day) in self._taken or may_have_runless_result(self._context, key, day)
+        self._taken.add((key, day))
         dated = {**outcome, "metadata": {**outcome["metadata"], "business_date": day}}
-        return dg.AssetCheckEvaluation(asset, partition=partition, **dated)
+        return dg.AssetCheckEvaluation(asset, partition=None if is_taken else day, **dated)
 
     def latest(self, key: dg.AssetCheckKey) -> tuple[int, dg.AssetCheckEvaluation] | None:
         """What the UI shows for the check, with its id, unless a run has yet to report it."""
-        for record in check_history(self._context, key, 1):
-            if record.event and (evaluation := record.event.asset_check_evaluation):
-                return record.id, evaluation
+        record = latest_check_result(self._context, key)
+        if record and record.event and (evaluation := record.event.asset_check_evaluation):
+            return record.id, evaluation
         return None

@@ -279,3 +279,50 @@ def test_a_file_that_was_published_by_hand_is_not_delivered_again(daily):
     dr.run(product, deliver(DAY, 1), business_date=DAY)
     deliver("2026-05-05", 1)
     assert [len(location.tick("parcels_deliveries").run_requests) for _ in range(3)] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("daily", [True, False])
+def test_a_file_that_goes_back_to_earlier_bytes_is_delivered_again(daily):
+    product = (
+        parcels(source="in/{business_date:%Y%m%d}.csv") if daily else dr.Product("parcels", "in/*.csv", outputs="lake")
+    )
+    location, keys = Location([product], sensors=[drd.delivery_sensor(product, quiet_seconds=0)]), set()
+    for number, kg in enumerate([1, 2, 1, 2]):
+        os.utime(file("in/20260504.csv", "day,kg", f"{DAY},{kg}"), (number, number))
+        location.tick("parcels_deliveries")
+        (request,) = location.tick("parcels_deliveries").run_requests
+        keys.add(request.run_key)
+        location.run(day=request.partition_key, tags=request.tags)
+        assert dr.Lake("lake").release("parcels").collect()["kg"].to_pylist() == [kg]
+    assert len(keys) == 4
+
+
+def test_a_tick_asks_a_store_nothing_about_each_old_file(bucket, s3):
+    for day in range(1, 21):
+        s3.client.put_object(Bucket=bucket.removeprefix("s3://"), Key=f"in/2026-05-{day:02}.csv", Body=b"kg\n1\n")
+    product = parcels(source=dr.Csv(bucket + "/in/{business_date}.csv", storage_options=s3.options))
+    location, requests = Location([product], sensors=[drd.delivery_sensor(product, quiet_seconds=0)]), []
+    location.tick("parcels_deliveries")
+    assert len(location.tick("parcels_deliveries").run_requests) == 20
+    with s3.failing(requests.append):
+        location.tick("parcels_deliveries")
+    assert len(requests) < 5
+
+
+def test_the_default_sensors_need_no_history_of_checks(monkeypatch):
+    """Dagster+ has none to give."""
+
+    def refuse(*arguments, **options):
+        raise NotImplementedError
+
+    product = parcels()
+    location = Location([product])
+    monkeypatch.setattr(type(location.instance.event_log_storage), "get_asset_check_execution_history", refuse)
+    monkeypatch.setattr("dataraft_core.definition.sla.now", lambda: datetime(2026, 5, 5, 7, tzinfo=UTC))
+    location.tick("dataraft_sla")
+    for kg in (1, 2):
+        dr.run(product, deliver(DAY, kg), business_date=DAY)
+        assert location.tick("dataraft_releases").asset_events
+    monkeypatch.setattr("dataraft_core.definition.sla.now", lambda: datetime(2026, 5, 5, 9, tzinfo=UTC))
+    (missing,) = location.tick("dataraft_sla").asset_events
+    assert (missing.check_name, missing.partition, missing.passed) == ("sla", "2026-05-05", False)

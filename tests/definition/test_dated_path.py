@@ -1,0 +1,51 @@
+import fnmatch
+from datetime import date
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import file, table
+
+import dataraft_core as dr
+from dataraft_core.definition.dated_path import DatedPath
+
+TEMPLATES = [
+    "in/{business_date}.csv",
+    "in/a_{business_date:%Y%m%d}.csv",
+    "in/{business_date:%Y}/{business_date:%d.%m.%Y}.csv",
+    "in/{business_date:%y%j}.csv",
+    "in (new)/{business_date:%Y/%m/%d}/part.csv",
+]
+
+
+@given(st.sampled_from(TEMPLATES), st.dates(date(1970, 1, 1), date(2068, 12, 31)))
+def test_a_path_gives_its_date_back(template, day):
+    path = DatedPath(template)
+    assert path.day_of(path.on(day)) == day
+    assert fnmatch.fnmatchcase(path.on(day), path.pattern())
+
+
+@pytest.mark.parametrize("name", ["in/2025/04.05.2026.csv", "in/2026/30.02.2026.csv", "other.csv"])
+def test_digits_that_are_no_date_give_none(name):
+    assert DatedPath(TEMPLATES[2]).day_of(name) is None
+
+
+def test_a_format_is_filled_in_for_sources_and_ports():
+    product = dr.Product("p", "in/{business_date:%Y%m}.csv", outputs="out/{business_date:%Y%m%d}.csv")
+    file("in/202605.csv", "kg", "1")
+    for day in ("2026-05-04", "2026-05-05"):
+        dr.run(product, business_date=day)
+    assert sorted(path.name for path in Path("out").iterdir()) == ["20260504.csv", "20260505.csv"]
+
+
+def test_a_port_whose_dates_would_share_a_file_is_refused():
+    with pytest.raises(dr.DefinitionError, match="one date would replace another"):
+        dr.validate(dr.Product("p", table(kg=[1]), outputs="out/{business_date:%Y%m}.csv"))
+
+
+@pytest.mark.parametrize("form", ["%b", "YYYYMMDD", "", "%Y%"])
+@pytest.mark.parametrize("kind", [dr.Csv, dr.Parquet, dr.JsonLines, dr.Excel])
+def test_an_unknown_format_is_refused(kind, form):
+    with pytest.raises(dr.DefinitionError, match="is made of %Y"):
+        kind(f"in/{{business_date:{form}}}")
