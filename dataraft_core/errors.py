@@ -183,6 +183,10 @@ def explain(cause: BaseException, path: bool = True) -> str:
         if path and isinstance(name, str) and "://" not in name:
             return f"{os.strerror(cause.errno)} ({name})."
         return f"{os.strerror(cause.errno)}."
+    # As requests, httpx and urllib name it.
+    status = getattr(getattr(cause, "response", None), "status_code", None) or getattr(cause, "status", None)
+    if isinstance(status, int) and 400 <= status < 600 and "http" in type(cause).__name__.lower():
+        return f"a server answered with HTTP status {status}."
     return f"it raised {type(cause).__name__}."
 
 

@@ -19,6 +19,7 @@ from dataraft_dagster.specs.staleness import with_staleness
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
 from dataraft_dagster.step.failures import refuse_unsafe_executor
 
+_ANALYTICS = "Builds dbt, the products made from it, and the metrics on the current releases."
 _DEFAULT_RESOURCE = DataRaftResource()
 """Dagster merges two sets of definitions only if they have the very same resource."""
 
@@ -91,7 +92,7 @@ def build_definitions(
     if job_name:
         derived = _made_from_dbt(every.values())
         members = [*analytics, *(asset for product, asset in zip(every, built, strict=True) if product in derived)]
-        jobs.append(dg.define_asset_job(job_name, dg.AssetSelection.assets(*members)))
+        jobs.append(dg.define_asset_job(job_name, dg.AssetSelection.assets(*members), description=_ANALYTICS))
         ids = dict.fromkeys(getattr(part, "id", part) for part in bound)
         if feeding := [every[product] for product in ids if product not in derived]:
             watchers.append(

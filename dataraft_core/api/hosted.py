@@ -130,6 +130,20 @@ class Hosted:
     def releases(self, after: int = 0) -> Sequence[Release]:
         return self.plan.first_port.releases(after) if self.plan.ports else ()
 
+    def published_release(self, day: date | None) -> Release | None:
+        """Return the release that delivered what is published for a date, if there is one and it can be looked up."""
+        with contextlib.suppress(OSError, DataRaftError):
+            release = self.plan.first_port.current_release()
+            return release.origin(day) if release and self.product.daily else release
+        return None
+
+    def latest_date(self) -> date | None:
+        """Return the latest business date that the current release holds."""
+        if not (release := self.plan.first_port.current_release()):
+            return None
+        days = (Record.of(origin.provenance).business_date for origin in release.origins())
+        return max(filter(None, days), default=None)
+
     def bound_release(self, reader: str, release_id: str | None) -> Release:
         """Return the release with this id or else the one that was current when this reader first asked."""
         if not self.plan.keeps_releases:

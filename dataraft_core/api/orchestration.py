@@ -26,7 +26,7 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.display.text import standing
 from dataraft_core.errors import choices, explain, refuse, require
 from dataraft_core.execution.evidence import lineage_of
-from dataraft_core.gate.promises import VALUE_CONSTRAINTS, promises
+from dataraft_core.gate.promises import VALUE_CONSTRAINTS, checks_to_waive, promises
 from dataraft_core.metrics.measure import latest_date, measure_selection
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.report import Report

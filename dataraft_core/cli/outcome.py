@@ -53,16 +53,15 @@ def tell(shell: Shell, result: "dr.Result") -> None:
 
 def offer_waiver(shell: Shell, result: "dr.Result", data: str | None) -> None:
     """If waivers alone would let the delivery through, show the command that gives them."""
-    from dataraft_core.gate.promises import waivable
+    from dataraft_core.gate.promises import checks_to_waive
 
     blocked = [run for run in (result, *result.upstream.values()) if run.status == "blocked" and run.checks]
     if len(blocked) != 1:
         return
     run = blocked[0]
-    broken = [check for check in run.checks.values() if check.blocks or check.status == "waived"]
-    if all(check.status != "error" and check.name in waivable(run.definition) for check in broken):
+    if names := checks_to_waive(run.definition, run.checks):
         words = ["run", result.product, *option("--date", result.business_date), *option("--data", data)]
-        words += [word for check in broken for word in ("--waive", check.name)]
+        words += [word for name in names for word in ("--waive", name)]
         words += ["--digest", run.digest, "--by", "WHO", "--reason", "WHY"]
         shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)
 

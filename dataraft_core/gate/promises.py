@@ -1,6 +1,6 @@
 """The names of a product's checks, what each one promises, and how its failing rows are judged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from dataraft_core.definition.check import Check, CheckStatus
@@ -50,6 +50,17 @@ def promises(product: Product) -> dict[str, str]:
 
 def waivable(product: Product) -> list[str]:
     return [name for name in promises(product) if name in product.rules or name.partition(":")[0] in VALUE_CONSTRAINTS]
+
+
+def checks_to_waive(product: Product, checks: Mapping[str, Check]) -> list[str]:
+    """Return the checks that a waiver must name to let a blocked delivery through. Empty if none could."""
+    broken, allowed = (
+        [check for check in checks.values() if check.blocks or check.status == "waived"],
+        waivable(product),
+    )
+    if any(check.status == "error" or check.name not in allowed for check in broken):
+        return []
+    return [check.name for check in broken]
 
 
 def _column_promises(column: Column) -> Iterator[tuple[str, str]]:

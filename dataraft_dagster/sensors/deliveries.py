@@ -55,7 +55,8 @@ def delivery_sensor(
     Inbox(product)
     keys = translator or DagsterDataRaftTranslator()
     name = name or plain_name(f"{product.id}_deliveries")
-    target = job or dg.define_asset_job(f"{name}_job", [keys.key_of(product, port) for port in ports_of(product)])
+    assets = [keys.key_of(product, port) for port in ports_of(product)]
+    target = job or dg.define_asset_job(f"{name}_job", assets, description=f"Checks and publishes {product.id}.")
     partitions = keys.spec_of(product).partitions_def
     description = f"Runs {product.id} for each new file, once it has arrived whole."
 

@@ -10,7 +10,8 @@ from dataraft_core import Event, Result, SlaVerdict
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA, check_groups
 from dataraft_dagster.step import metadata
-from dataraft_dagster.step.ancestry import DAGSTER_RUN, ancestry, beginning, claim_resume
+from dataraft_dagster.step.advice import advice
+from dataraft_dagster.step.ancestry import ancestry, beginning, claim_resume
 from dataraft_dagster.step.failures import tracebacks
 from dataraft_dagster.step.outcomes import gate_outcome, sla_outcome
 from dataraft_dagster.step.request import Request
@@ -32,7 +33,7 @@ class Reporter:
                     internals.leave_note(request.context, beginning(run_id))
                 written.add((result.run_id, port))
             elif event.state == "committed" and result.run_id == run_id and port in request.selected_ports:
-                yield from self._selected_port(result, port)
+                yield from self._selected_port(result, port, is_new=(run_id, port) in written)
             elif event.state == "committed":
                 is_own = result.run_id == run_id and not forwarding
                 if (result.run_id, port) in written or (is_own and not self._reported(result, port, by_ancestors=True)):
@@ -46,14 +47,14 @@ class Reporter:
             yield from self.standing([port for port, receipt in result.ports.items() if not receipt.finished])
         return result
 
-    def gate(self, result: Result) -> Iterator[dg.AssetCheckResult]:
+    def gate(self, result: Result) -> Iterator[Any]:
         request = self.request
         for group in check_groups(request.product):
             if request.wants_check(request.first_port, group.name):
                 outcome = gate_outcome(group, result.checks, result, request.show_values)
-                yield dg.AssetCheckResult(asset_key=request.keys[request.first_port], **outcome)
+                yield self._check(request.first_port, outcome)
 
-    def standing(self, ports: Collection[str]) -> Iterator[dg.AssetCheckResult]:
+    def standing(self, ports: Collection[str]) -> Iterator[Any]:
         """Report the `sla` check of ports that this run does not write."""
         if ports and (day := self.request.options.business_date):
             verdicts = self.request.hosted.standing(day)
@@ -77,16 +78,9 @@ class Reporter:
         errors = (result.error, *result.rule_errors.values())
         causes = [error for error in errors if error and error is not result.failure]
         details = metadata.outcome_metadata(result, status) | tracebacks(causes, result.workdir, request.show_values)
-        return dg.Failure(f"{result.failure}{self._advice(result)}", details, allow_retries=not blocked)
-
-    def _advice(self, result: Result) -> str:
-        if result.unfinished:
-            return "\nIn Dagster, re-execute from failure: only the unfinished ports are written."
-        if result.status == "missing":
-            for record in (publication.record for publication in self.request.hosted.unfinished()):
-                if record.business_date == result.business_date and (run := record.notes.get(DAGSTER_RUN)):
-                    return f"\nRun {run[:8]} is unfinished and has kept its rows. Open it, and re-execute from failure."
-        return ""
+        return dg.Failure(
+            "\n".join([*advice(request, result), str(result.failure)]), details, allow_retries=not blocked
+        )
 
     def _observe_unfinished(self, result: Result) -> None:
         """Dagster shows all unwritten ports alike, so each says whether it failed, waits or was held back."""
@@ -99,7 +93,7 @@ class Reporter:
                     dg.AssetObservation(request.keys[port], description, details, request.partition)
                 )
 
-    def _selected_port(self, result: Result, port: str) -> Iterator[Any]:
+    def _selected_port(self, result: Result, port: str, is_new: bool) -> Iterator[Any]:
         request, receipt = self.request, result.ports[port]
         # A retry policy runs the body again in the same run, where a port must not be reported twice.
         if request.context.op_execution_context.retry_number and self._reported(result, port, by_ancestors=False):
@@ -107,11 +101,12 @@ class Reporter:
         if receipt.status == "superseded":
             request.context.log.warning(f"The port {port} is superseded: {receipt.message}.")
             return
-        yield dg.MaterializeResult(
-            asset_key=request.keys[port],
-            metadata=metadata.port_metadata(result, receipt, request.label.input_keys),
-            data_version=dg.DataVersion(_data_version(result)),
-        )
+        details = metadata.port_metadata(result, receipt, request.label.input_keys)
+        if not is_new:
+            # It is reported all the same, or its consumers would be skipped.
+            details["already_written"] = f"An earlier attempt wrote it at {receipt.committed_at:%Y-%m-%d %H:%M} UTC."
+        version = dg.DataVersion(_data_version(result))
+        yield dg.MaterializeResult(asset_key=request.keys[port], metadata=details, data_version=version)
         if port == request.first_port:
             if any(check.status != "passed" for check in result.checks.values()):
                 claim_resume(request.context.run, request.context.instance)
@@ -128,10 +123,17 @@ class Reporter:
             tags = internals.data_version_tags(_data_version(result))
             request.context.log_event(dg.AssetMaterialization(request.keys[port], None, details, partition, tags))
 
-    def _sla(self, verdicts: Mapping[str, SlaVerdict]) -> Iterator[dg.AssetCheckResult]:
+    def _sla(self, verdicts: Mapping[str, SlaVerdict]) -> Iterator[Any]:
         for port, verdict in verdicts.items():
             if self.request.wants_check(port, SLA):
-                yield dg.AssetCheckResult(asset_key=self.request.keys[port], **sla_outcome(verdict))
+                yield self._check(port, sla_outcome(verdict))
+
+    def _check(self, port: str, outcome: Mapping[str, Any]) -> Any:
+        request = self.request
+        if request.is_partitioned and not request.partition:
+            # Dagster takes a result's partition from the run, and this run has none.
+            return dg.AssetCheckEvaluation(request.keys[port], partition=str(request.options.business_date), **outcome)
+        return dg.AssetCheckResult(asset_key=request.keys[port], **outcome)
 
     def _reported(self, result: Result, port: str, by_ancestors: bool) -> bool:
         context = self.request.context

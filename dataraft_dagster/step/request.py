@@ -70,8 +70,12 @@ class Request:
         return hosted.first_port_input()
 
     @property
+    def is_partitioned(self) -> bool:
+        return self._specs[0].partitions_def is not None
+
+    @property
     def partition(self) -> str | None:
-        if self._specs[0].partitions_def and self.context.has_partition_key:
+        if self.is_partitioned and self.context.has_partition_key:
             return self.context.partition_key
         return None
 
@@ -83,6 +87,8 @@ class Request:
     @functools.cached_property
     def options(self) -> Options:
         run_id, waiver, later = self.context.run.run_id, self.config.waiver, list(self.hosted.plan.ports)[1:]
+        if waiver and (waiver.by == "WHO" or waiver.reason == "WHY"):
+            raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
         if not set(self.config.hold_back) <= set(later):
             raise DefinitionError(f"hold_back takes the ports of {self.product.id} after its first: {choices(later)}.")
         return self.hosted.options(
@@ -103,7 +109,10 @@ class Request:
         product, tags = self.product, self.context.run.tags
         if self.partition:
             return sla.as_date(self.partition)
-        if self._specs[0].partitions_def:
+        if self.is_partitioned:
+            # The button that executes all checks names no partition.
+            if not self.selected_ports and (latest := self.hosted.latest_date()):
+                return latest
             raise DefinitionError(f"{product.id} needs one partition for each run. Select one, or launch a backfill.")
         if given := self.config.business_date or tags.get(DATE_TAG):
             return sla.as_date(given)

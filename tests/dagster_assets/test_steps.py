@@ -78,7 +78,10 @@ def test_a_waiver_in_the_run_config_is_amber_and_stays_so_when_only_the_checks_r
     again = checks_only(location, NEXT)
     assert (again.success, materialized(again), colours(again)) == (True, [], colours(run))
     assert [name for name in files_here() if name not in before and "bindings" not in name] == []
-    assert "needs one partition" in failure(checks_only(location, None)).description
+    latest = checks_only(location, None)
+    assert latest.success
+    assert colours(latest) == colours(run)
+    assert {check.partition for check in latest.get_asset_check_evaluations()} == {NEXT}
     assert not checks_only(location, DAY).success
 
 
