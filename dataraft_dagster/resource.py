@@ -74,8 +74,9 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
 
     def redacting(self, product: Product | None = None) -> AbstractContextManager[None]:
         """Return a block whose exceptions reach Dagster without their text, which goes to the product's workdir."""
-        workdir = self.execution_of(product).workdir if product else self.workdir
-        return redacting(workdir, self.show_values)
+        if product is None:
+            return redacting("", self.workdir, self.show_values)
+        return redacting(product.id, self.execution_of(product).workdir, self.show_values)
 
     def load_input(self, context: dg.InputContext) -> Any:
         """Return the dates that the consumer asks for as pandas, Arrow or polars, or else the whole `Release`."""

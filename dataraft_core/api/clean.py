@@ -41,7 +41,7 @@ def clean(
     tables = [port.raw.table(product.id) for port in plan.ports.values() if port.is_lake]
     tables = [table for table in tables if table.is_ours]
     for table in tables:
-        clean_table(table, keep, older_than, workdir, outcome)
+        clean_table(table, keep, older_than, workdir, outcome, plan.first_port.place(plan.context()).key)
     if not tables:
         rejects = (workdir.folder("rejects") / product.id).entries()
         times = sorted(entry.mtime_ns for entry in rejects if entry.name.endswith(".parquet"))

@@ -210,10 +210,10 @@ def shared_place_problems(products: Collection[Product]) -> Iterator[str]:
     return wiring_problems(Hosted(product).plan for product in sharing)
 
 
-def keep_private(text: str, workdir: str | None) -> str | None:
+def keep_private(text: str, product: str, workdir: str | None) -> str | None:
     """Store text that may hold cell values in a workdir. Returns its address, or None if it could not be stored."""
     # Named by its content, so what fails again and again leaves one file.
-    name = f"{digest_of(text)[:16]}.txt"
+    name = f"{product}@{digest_of(text)[:16]}.txt"
     try:
         folder = Workdir(workdir).prepared("errors")
         folder.write(name, text.encode(errors="replace"))

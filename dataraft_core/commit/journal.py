@@ -84,8 +84,8 @@ class Journal:
     """The SHA-256 of each retained file."""
     sequence: int = 0
     """The delivery's place in the order of the first port."""
-    numbered_late: bool = False
-    """The lake was down when the run began, so deliveries with a lower number may yet be newer."""
+    may_be_stale: bool = False
+    """The lake was down when the run began, and has taken a delivery from elsewhere that seems to be newer."""
     log_position: int | None = None
     """Where the first port's own log ended when a write to it failed."""
     twins: list[str] = field(default_factory=list)

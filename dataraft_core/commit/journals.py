@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dataraft_core.commit.journal import FORMAT, Journal
+from dataraft_core.errors import BackendError, DataRaftError
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError, lock_file, locked
@@ -19,7 +21,7 @@ class Journals:
 
     def load(self, run_id: str) -> Journal | None:
         """Return a run's journal, finished or not."""
-        if stored := self.run_folder(run_id).read_record("run.json", FORMAT):
+        if stored := self._read(run_id):
             return Journal.of(self.workdir, stored)
         if stored := (self.workdir.folder("finished") / self.product).read_record(f"{run_id}.json", FORMAT):
             return Journal.of(self.workdir, stored, retained=False)
@@ -30,8 +32,32 @@ class Journals:
 
     def unfinished(self) -> list[Journal]:
         """Return the journals whose rows are still kept, in the order of their deliveries."""
-        stored = (self.run_folder(run_id).read_record("run.json", FORMAT) for run_id in self.unfinished_ids())
+        stored = (self._read(run_id) for run_id in self.unfinished_ids())
         return sorted((Journal.of(self.workdir, each) for each in stored if each), key=lambda each: each.sequence)
+
+    def damage(self) -> Iterator[str]:
+        """Yield a sentence for each unfinished run that could not be retried from what is stored."""
+        for run_id in self.unfinished_ids():
+            try:
+                files = (self._read(run_id) or {}).get("files", {})
+            except BackendError:
+                raise
+            except DataRaftError as error:
+                yield str(error)
+                continue
+            folder = self.run_folder(run_id)
+            # The run may have ended meanwhile, which deletes its journal first.
+            if not all(map(folder.file, files)) and folder.file("run.json"):
+                yield f"The unfinished run {run_id} has lost its rows in {folder.address}. Abandon it, and run again."
+
+    def _read(self, run_id: str) -> dict[str, Any] | None:
+        folder = self.run_folder(run_id)
+        try:
+            return folder.read_record("run.json", FORMAT)
+        except DataRaftError as error:
+            if isinstance(error.__cause__, ValueError):
+                error.args = (f"{error} See which ports have the run's rows, and then delete {folder.address}.",)
+            raise
 
     def run_folder(self, run_id: str) -> Folder:
         return self.workdir.folder("unfinished") / self.product / run_id

@@ -28,7 +28,6 @@ class Head:
     """The last delivery that was sent to a slot."""
 
     sequence: int
-    started_at: str | None = None
     mark: str | None = None
     """The first port's `change_mark` just after the write."""
 
@@ -51,7 +50,7 @@ class Ledger:
             stored = self._of(port).read_record(_head_file(slot), FORMAT)
             # Format 1 stored 0 for a slot whose only write had failed.
             if stored and stored["sequence"]:
-                found[slot] = Head(read_sequence(stored["sequence"]), stored.get("started_at"), stored.get("mark"))
+                found[slot] = Head(read_sequence(stored["sequence"]), stored.get("mark"))
         return found
 
     def set_heads(self, port: Port, heads: Mapping[Slot, Head | None]) -> None:

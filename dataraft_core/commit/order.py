@@ -5,7 +5,6 @@ Each delivery is numbered where its first port keeps its journals, and the ledge
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.ledger import Ledger, Slot
@@ -43,6 +42,8 @@ class Order:
         Raises:
             OutOfOrderError: The port is strict and has a later delivery, or nobody can tell which is the later one.
         """
+        if self.journal.may_be_stale:
+            raise in_doubt("the lake could not be reached when this run began, and has taken another delivery")
         slots = slots_of(port, self.context)
         if port.mode == "strict" and self.journal.is_format_1:
             # Nothing made later runs wait for this one, so it must still get in. Their heads were by partition.
@@ -50,7 +51,7 @@ class Order:
         later = self._later_here(port, slots)
         if not is_new and port.mode != "append" and (others := [slot for slot in slots if slot not in later]):
             later |= self.elsewhere.later(port, others)
-            self._refuse_if_unsure(port, others)
+            self._refuse_changed_first_port()
         if later and port.mode == "strict":
             raise OutOfOrderError("it takes deliveries in order, and has a later one.")
         return later
@@ -66,13 +67,9 @@ class Order:
     def _later_here(self, port: Port, slots: Sequence[Slot]) -> set[Slot]:
         return {slot for slot, head in self.ledger.heads(port, slots).items() if head.sequence > self.journal.sequence}
 
-    def _refuse_if_unsure(self, port: Port, slots: Sequence[Slot]) -> None:
-        """Raise on a sign of a newer delivery that has no higher number. A clock may only raise a doubt."""
+    def _refuse_changed_first_port(self) -> None:
+        """A file keeps no log, but it does show that a run which this workdir never saw has replaced it."""
         first = self.store.plan.first_port
         marks = [head.mark for head in self.ledger.heads(first, slots_of(first, self.context)).values() if head.mark]
         if marks and first.change_mark(self.context) not in (None, *marks):
             raise in_doubt("the first port has been written from outside this workdir")
-        if port.is_first and self.journal.numbered_late:
-            for head in self.ledger.heads(port, slots).values():
-                if head.started_at and datetime.fromisoformat(head.started_at) > self.journal.started:
-                    raise in_doubt("the lake could not be reached when this run began, and has taken another delivery")

@@ -94,7 +94,7 @@ class PortWriter:
         port, state, journal, ledger = self.port, self._state, self.order.journal, self.order.ledger
         state.attempted = state.in_doubt = True
         journal.save()
-        before, head = ledger.heads(port, slots), Head(journal.sequence, journal.started_at)
+        before, head = ledger.heads(port, slots), Head(journal.sequence)
         ledger.set_heads(port, dict.fromkeys(slots, head))
         try:
             confirm_locks()

@@ -2,10 +2,13 @@
 
 import contextlib
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dataraft_core.commit.journals import Journals
 from dataraft_core.definition import sla
@@ -16,6 +19,8 @@ from dataraft_core.storage.lock import LockedError, lock_file
 from dataraft_core.storage.scratch import abandoned_folders
 from dataraft_core.storage.workdir import Workdir
 
+FIRST_PORT = "dataraft_first_port"
+"""The entry of a reject file's footer with the key of its run's first port."""
 RECEIPTS_KEPT = timedelta(days=30)
 """Receipts and bindings hold no rows, and re-executing a run needs them, so they stay at least this long."""
 
@@ -54,9 +59,17 @@ class Cleaning:
 
 
 def prune_workdir(
-    workdir: Workdir, product: str, before: datetime | None, runs_in_use: Collection[str], outcome: Cleaning
+    workdir: Workdir,
+    product: str,
+    before: datetime | None,
+    runs_in_use: Collection[str],
+    outcome: Cleaning,
+    is_own: Callable[[str, str | None], bool] = lambda run_id, first_port: True,
 ) -> None:
-    """Remove what kills left behind, and a product's records from before a time, other than those of runs in use."""
+    """Remove what kills left behind, and a product's records from before a time, other than those of runs in use.
+
+    `is_own` says, of a reject file's run and the key of its first port, whether the file is this cleaning's to remove.
+    """
     journals = Journals(workdir, product)
     unfinished = {run_id for run_id in journals.unfinished_ids() if _is_alive(journals, run_id, outcome)}
     _remove_abandoned_scratch(workdir, outcome)
@@ -70,8 +83,18 @@ def prune_workdir(
         for entry in folder.entries():
             run_id, _, ending = entry.name.rpartition(".")
             in_use = run_id in runs_in_use or run_id in unfinished
-            if ending in ("parquet", "json", "txt") and not in_use and entry.mtime_ns / 1e9 <= limit.timestamp():
+            if ending not in ("parquet", "json", "txt") or in_use or entry.mtime_ns / 1e9 > limit.timestamp():
+                continue
+            if area == "errors" and entry.name.rpartition("@")[0] not in ("", product):
+                continue
+            if area != "rejects" or is_own(run_id, _first_port_of(folder, entry.name)):
                 outcome.remove(folder, entry)
+
+
+def _first_port_of(folder: Folder, name: str) -> str | None:
+    with contextlib.suppress(pa.ArrowInvalid, FileNotFoundError), folder.open(name) as file:
+        return (pq.read_metadata(file).metadata or {}).get(FIRST_PORT.encode(), b"").decode() or None
+    return None
 
 
 def _is_alive(journals: Journals, run_id: str, outcome: Cleaning) -> bool:

@@ -4,10 +4,12 @@ A run that cannot reach its lake waits in the workdir, and moves to the lake bef
 """
 
 import contextlib
+import warnings
 from dataclasses import replace
 
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.journals import Journals
+from dataraft_core.errors import explain
 from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError
 from dataraft_core.storage.workdir import SharedWorkdir
@@ -26,22 +28,29 @@ class Store:
         return self.home is not self.local
 
     def find(self, run_id: str) -> Journal | None:
+        """Return a run's journal, wherever it is."""
         waiting = self.local.load(run_id)
-        if not self.is_shared:
-            return waiting
         try:
-            return self.home.load(run_id) or waiting
+            found = self.home.load(run_id) if self.is_shared else None
         except OSError:
             if waiting is None:
                 raise
             return waiting
+        return found or waiting or next((each for each in self._in_later_ports() if each.run_id == run_id), None)
 
     def unfinished(self) -> list[Journal]:
         """Return the journals whose rows are still kept, in the order of their deliveries."""
-        found = self.home.unfinished()
-        if self.is_shared:
-            found += [journal for journal in self.local.unfinished() if not self.home.load(journal.run_id)]
-        return found
+        waiting = self.local.unfinished()
+        if not self.is_shared:
+            return self._in_later_ports() + waiting
+        try:
+            found = self.home.unfinished() + [journal for journal in waiting if not self.home.load(journal.run_id)]
+        except OSError as error:
+            if not waiting:
+                raise
+            warnings.warn(f"Only the runs that wait in the workdir are listed: {explain(error)}", stacklevel=3)
+            return waiting
+        return self._in_later_ports() + found
 
     def rivals(self, journal: Journal) -> list[Journal]:
         """Return the other unfinished runs beside a journal that go to the same ports, in order."""
@@ -62,6 +71,15 @@ class Store:
             elif self._goes_here(journal):
                 with contextlib.suppress(LockedError):
                     self._move(journal.run_id, timeout=0)
+
+    def _in_later_ports(self) -> list[Journal]:
+        """Return the unfinished runs that a later port keeps from the time when it was the first."""
+        found = []
+        for port in list(self.plan.ports.values())[1:]:
+            with contextlib.suppress(OSError):
+                if folder := port.state_folder():
+                    found += Journals(SharedWorkdir(folder), self.plan.id).unfinished()
+        return found
 
     def _goes_here(self, journal: Journal) -> bool:
         """Return whether a run in the workdir is one of this plan's. It may have had `lake=`, or other settings."""
@@ -87,8 +105,18 @@ class Store:
                         moved.folder.adopt(name, waiting.folder, name)
                 with self.home.numbering():
                     if not moved.is_format_1:
-                        moved.sequence, moved.numbered_late = 0, True
+                        moved.sequence, moved.may_be_stale = 0, self._seems_overtaken(moved)
                         moved.twins += [rival.run_id for rival in self.rivals(moved) if moved.is_twin_of(rival)]
                         self.home.number_last(moved)
                     moved.save()
             waiting.delete()
+
+    def _seems_overtaken(self, waiting: Journal) -> bool:
+        """Return whether the lake has a delivery that this run could undo. The clocks only raise that doubt."""
+        later = [rival.partitions for rival in self.rivals(waiting) if rival.started > waiting.started]
+        for release in self.plan.first_port.releases():
+            if release.published_at > waiting.started:
+                later.append(release.provenance.get("partitions"))
+        if waiting.partitions is None or any(port.mode == "strict" for port in self.plan.ports.values()):
+            return bool(later)
+        return any(value in waiting.partitions for partitions in later for value in partitions or ())

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -59,7 +59,9 @@ def write_blob(delivery: Delivery, scratch: Scratch, tables: Iterator[pa.Table] 
     return Blob("delivery", (folder, name), scratch)
 
 
-def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.NativeFile) -> None:
+def write_parquet(
+    tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.NativeFile, notes: Mapping[str, str] | None = None
+) -> None:
     first = next(tables, schema.empty_table())
     dictionaries = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
     options = {
@@ -73,6 +75,8 @@ def write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.
     with pq.ParquetWriter(sink, first.schema, **options) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table.cast(first.schema))
+        if notes:
+            writer.add_key_value_metadata(notes)
 
 
 def _repeating_columns(table: pa.Table) -> list[str]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dataraft_core.commit.prune import FIRST_PORT
 from dataraft_core.definition.check import Check
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.encoding import write_parquet
@@ -21,9 +22,12 @@ def write_rejects(plan: Plan, run_id: str, findings: Findings) -> str:
     """Write the file, and return its address. It is Parquet, so that no spreadsheet takes a value for a formula."""
     folder, name = plan.workdir.prepared("rejects") / plan.id, f"{run_id}.parquet"
     batches = findings.failing_batches()
-    first = next(batches)
+    first, notes = next(batches), {}
+    if plan.ports:
+        # One workdir may serve several lakes, and cleaning one must leave the others' files.
+        notes[FIRST_PORT] = plan.first_port.place(plan.context()).key
     with folder.writing(name) as path:
-        write_parquet(itertools.chain([first], batches), first.schema, str(path))
+        write_parquet(itertools.chain([first], batches), first.schema, str(path), notes)
     return folder.uri(name)
 
 

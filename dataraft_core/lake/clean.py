@@ -11,6 +11,7 @@ from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, uniqueness
 from dataraft_core.lake.history import History
 from dataraft_core.lake.table import Table, log_entry, run_of
+from dataraft_core.plan.place import Place
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.workdir import SharedWorkdir, Workdir
@@ -19,7 +20,9 @@ _UNFINISHED_BY_DELTALAKE = re.compile(r"(\d{20})\..*#\d+")
 """On a disk, deltalake writes a file of the log under such a name first."""
 
 
-def clean(table: Table, keep: int, older_than: timedelta, workdir: Workdir, outcome: Cleaning) -> None:
+def clean(
+    table: Table, keep: int, older_than: timedelta, workdir: Workdir, outcome: Cleaning, first_port: str | None = None
+) -> None:
     """Add to the outcome what can go and, if it is `applied`, remove it. Raises `LakeError` on any doubt."""
     with pins.no_cleaning(table):
         # In this order: a writer pins before it stages a file, and commits before it lets go of the pin.
@@ -52,8 +55,13 @@ def clean(table: Table, keep: int, older_than: timedelta, workdir: Workdir, outc
         runs_in_use |= {history.run_ids[version] for version in kept}
         runs_in_use |= {history.origins.get(name) or run_of(name) or "" for name in needed}
     prune_workdir(SharedWorkdir(table.private), table.product, before, runs_in_use, outcome)
+    own_runs, own_ports = set(history.run_ids.values()), {None, Place(table.folder.address).key, first_port}
+
+    def is_own(run_id: str, port: str | None) -> bool:
+        return run_id in own_runs or port in own_ports
+
     for address in sorted({workdir.root.address, *history.workdirs}):
-        prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome)
+        prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome, is_own)
 
 
 def _whole_history(table: Table, stored: Mapping[str, Entry]) -> History:

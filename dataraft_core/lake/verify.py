@@ -3,11 +3,13 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from dataraft_core.commit.journals import Journals
 from dataraft_core.errors import BackendError, DataRaftError, LakeError
 from dataraft_core.lake.foreign import changed_settings
 from dataraft_core.lake.history import History
 from dataraft_core.lake.release import file_damage
 from dataraft_core.lake.table import Table
+from dataraft_core.storage.workdir import SharedWorkdir
 
 
 @dataclass
@@ -36,6 +38,7 @@ def verify(table: Table, outcome: Verification) -> None:
     with contextlib.suppress(LakeError):
         if change := changed_settings(table, table.open()):
             outcome.findings.append(change)
+    outcome.findings += Journals(SharedWorkdir(table.private), table.product).damage()
     try:
         history = History.of(table)
     except BackendError:

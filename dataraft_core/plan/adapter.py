@@ -1,10 +1,12 @@
 """Adapters, each wrapped once. Only this module asks whether one has an optional member."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from dataraft_core.definition.address import scrub
+from dataraft_core.definition.dated_path import DATE_MARK
 from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SLA
@@ -58,6 +60,10 @@ class Adapter:
     def problems(self) -> Iterator[str]:
         """Yield the mistakes that its `validate` finds."""
         kind = type(self.raw).__name__
+        if self.is_built_in and not self.dated:
+            named = (str(value) for name, value in self.describe().items() if name != "query")
+            if any(re.search(r"(\{|%7B)\s*business_date", text) for text in named):
+                yield f"This {kind} would take the date in its address as text. Only a file's can have {DATE_MARK}."
         try:
             self._call("validate")
         except DefinitionError as error:

@@ -149,15 +149,14 @@ def _shared_table_problems(plans: Sequence[Plan]) -> Iterator[str]:
 
 def _spark_problems(plan: Plan) -> Iterator[str]:
     product = plan.product
-    parts = [f"the source {name}" for name, source in plan.inputs.items() if not source.runs_on_spark()]
-    parts += [f"the port {name}" for name, port in plan.ports.items() if not port.is_lake]
-    if plan.transform:
-        parts.append("its transform")
-    if product.partition_by and not product.daily:
-        parts.append(f"the partitions by {product.partition_by}")
+    parts = ["its transform"] if plan.transform else []
+    parts += [f"the source {name}" for name, source in plan.inputs.items() if not source.runs_on_spark()]
     for name, rule in product.rules.items():
         if isinstance(rule, Rule) and not (rule.sql and rule.sql.scope == "row"):
             parts.append(f"the rule {name}, which needs the whole delivery")
+    if product.partition_by and not product.daily:
+        parts.append(f"the partitions by {product.partition_by}")
+    parts += [f"the port {name}" for name, port in plan.ports.items() if not port.is_lake]
     yield from (f"Spark cannot distribute this part of {plan.id}: {part}." for part in parts)
     if not plan.workdir.root.local:
         yield "Spark needs a workdir on a file system that its executors share."

@@ -66,7 +66,7 @@ def delivery_sensor(
         return old is not None and _seen(file, old) is old and time.time() - old.since >= quiet_seconds
 
     @dg.sensor(name=name, target=target, **{"description": description, **options})
-    @redacting((product.execution or ExecutionConfig()).workdir, show_values=False)
+    @redacting(product.id, (product.execution or ExecutionConfig()).workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
         inbox, now, runs = Inbox(product), dict[str, _Seen](), []

@@ -38,25 +38,32 @@ def beginning(run_id: str) -> str:
     return f"DataRaft begins to write the ports of run {run_id}."
 
 
-def publication_to_resume(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> Publication | None:
-    """Return what the run, or one that it resumes, began to publish. A blocked delivery leaves nothing to resume.
+def run_to_continue(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> tuple[str, Publication | None]:
+    """Return the id under which a step publishes, and what it or a run that it resumes has begun to publish.
+
+    A blocked delivery leaves nothing to resume. An attempt that never reached its lake may wait on another machine. It
+    is begun again under its own id, so that it cannot be delivered a second time from there.
 
     Raises:
-        PublishError: It did begin, but its journal is not here. Starting afresh could deliver its rows twice.
+        PublishError: An attempt may have written a port, but its journal is not here.
     """
+    own_id = run_id_for(run.run_id, hosted.product.id)
     for dagster_run_id in ancestry(run, instance):
         run_id = run_id_for(dagster_run_id, hosted.product.id)
         if found := hosted.publication(run_id):
             if found.unfinished or {"published", "superseded"} & set(found.ports.values()):
-                return found
-        elif internals.has_note(dagster_run_id, instance, beginning(run_id)) and hosted.may_have_published(run_id):
+                return run_id, found
+        elif internals.has_note(dagster_run_id, instance, beginning(run_id)):
+            if not hosted.may_have_published(run_id):
+                own_id = run_id
+                continue
             raise PublishError(
                 f"Run {run_id} began to write the ports of {hosted.product.id}, but its journal is not in the workdir "
                 f"{hosted.plan.workdir.root.address}. Starting afresh could deliver its rows twice, so nothing was "
                 "written. Retry where its workdir is. To let any machine finish a run, give all of them one "
                 "workdir, or make a lake the first port."
             )
-    return None
+    return own_id, None
 
 
 def bound_release(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> Release:

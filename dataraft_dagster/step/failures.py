@@ -12,7 +12,7 @@ from dataraft_core.api.orchestration import explain, keep_private
 
 
 @contextlib.contextmanager
-def redacting(workdir: str | None, show_values: bool) -> Iterator[None]:
+def redacting(product: str, workdir: str | None, show_values: bool) -> Iterator[None]:
     """Turn any exception but Dagster's own into a `Failure` that is safe to log."""
     try:
         yield
@@ -23,7 +23,7 @@ def redacting(workdir: str | None, show_values: bool) -> Iterator[None]:
         if not isinstance(error, DataRaftError):
             message = f"DataRaft stopped: {explain(error)}"
         if error.__cause__ or not isinstance(error, DataRaftError):
-            hidden = tracebacks([error], workdir, show_values)
+            hidden = tracebacks([error], product, workdir, show_values)
         failure = dg.Failure(message, hidden, allow_retries=not isinstance(error, DefinitionError | MetricError))
         try:
             raise failure from None
@@ -32,12 +32,12 @@ def redacting(workdir: str | None, show_values: bool) -> Iterator[None]:
             failure.__context__ = None
 
 
-def tracebacks(errors: Iterable[BaseException], workdir: str | None, show_values: bool) -> dict[str, Any]:
+def tracebacks(errors: Iterable[BaseException], product: str, workdir: str | None, show_values: bool) -> dict[str, Any]:
     """Return metadata that names a file in the workdir or, with `show_values`, holds the text itself."""
     text = "\n".join("".join(traceback.format_exception(error)) for error in errors)
     if text and show_values:
         return {"traceback": dg.MetadataValue.text(text)}
-    if text and (address := keep_private(text, workdir)):
+    if text and (address := keep_private(text, product, workdir)):
         return {"traceback": dg.MetadataValue.path(address)}
     return {}
 

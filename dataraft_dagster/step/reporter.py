@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Event, Result, SlaVerdict
+from dataraft_core.api.orchestration import choices
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA, check_groups
 from dataraft_dagster.step import metadata
@@ -77,7 +78,9 @@ class Reporter:
             internals.forbid_run_retries(request.context)
         errors = (result.error, *result.rule_errors.values())
         causes = [error for error in errors if error and error is not result.failure]
-        details = metadata.outcome_metadata(result, status) | tracebacks(causes, result.workdir, request.show_values)
+        details = metadata.outcome_metadata(result, status) | tracebacks(
+            causes, result.product, result.workdir, request.show_values
+        )
         return dg.Failure(
             "\n".join([*advice(request, result), str(result.failure)]), details, allow_retries=not blocked
         )
@@ -102,6 +105,8 @@ class Reporter:
             request.context.log.warning(f"The port {port} is superseded: {receipt.message}.")
             return
         details = metadata.port_metadata(result, receipt, request.label.input_keys)
+        if lacking := self._still_owed(result, port):
+            details["still_pending"] = f"The port still lacks the deliveries of the runs {choices(lacking)}."
         if not is_new:
             # It is reported all the same, or its consumers would be skipped.
             details["already_written"] = f"An earlier attempt wrote it at {receipt.committed_at:%Y-%m-%d %H:%M} UTC."
@@ -113,6 +118,13 @@ class Reporter:
             yield from self.gate(result)
         if receipt.sla:
             yield from self._sla({port: receipt.sla})
+
+    def _still_owed(self, result: Result, port: str) -> list[str]:
+        """Return the other runs whose rows an appending port lacks. A later delivery does not stand for them."""
+        if result.plan.ports[port].mode != "append":
+            return []
+        others = (each for each in self.request.hosted.unfinished() if each.run_id != result.run_id)
+        return [each.run_id for each in others if each.ports.get(port) in ("pending", "failed", "unknown")]
 
     def _other_port(self, result: Result, port: str) -> None:
         """Show a write that is no output of this step: to a port that was not selected, or of an earlier run."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from dataraft_core import DefinitionError, Result
-from dataraft_dagster.step.ancestry import bound_release, publication_to_resume
+from dataraft_dagster.step.ancestry import bound_release, run_to_continue
 from dataraft_dagster.step.failures import redacting, refuse_unsafe_executor
 from dataraft_dagster.step.reporter import Reporter, Reports
 from dataraft_dagster.step.request import Request
@@ -14,7 +14,7 @@ from dataraft_dagster.step.request import Request
 
 def run_step(request: Request, data: Any) -> Iterator[Any]:
     report = Reporter(request)
-    with redacting(request.hosted.execution.workdir, request.show_values):
+    with redacting(request.product.id, request.hosted.execution.workdir, request.show_values):
         refuse_unsafe_executor(request.context.job_def.executor_def)
         if request.config.data:
             data = request.config.data
@@ -33,11 +33,14 @@ def _selected(request: Request, report: Reporter, data: Any) -> Reports:
         report.observe(last.result, f"dry run: {last.result.status}")
         return last.result
 
-    begun = publication_to_resume(hosted, context.run, context.instance) if ports else None
-    if begun and set(ports) <= begun.ports.keys():
-        return (yield from report.publication(hosted.resume(replace(options, run_id=begun.run_id)), begun.run_id))
-    if request.first_port in ports:
-        return (yield from report.publication(hosted.deliver(options, request.published, data), options.run_id))
+    if ports:
+        run_id, begun = run_to_continue(hosted, context.run, context.instance)
+        if begun and set(ports) <= begun.ports.keys():
+            return (yield from report.publication(hosted.resume(replace(options, run_id=run_id)), run_id))
+        if request.first_port in ports:
+            # A run of format 1 may have had only some of the ports, and is over for the others.
+            options = options if begun else replace(options, run_id=run_id)
+            return (yield from report.publication(hosted.deliver(options, request.published, data), options.run_id))
     if request.config.data and not context.run.parent_run_id:
         raise DefinitionError(
             f"Without the first port of {request.product.id}, this run would use the current release and not the file "

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from s3 import refusal
 from support import Breakable, Recorder, file, statuses, table
 
 import dataraft_core as dr
@@ -212,3 +213,40 @@ def test_a_run_that_could_not_be_closed_is_closed_by_the_next(lake, monkeypatch)
     dr.run(product, table(kg=[2]))
     assert dr.unfinished_runs(product) == []
     assert lake.clean(keep=1).releases == [f"p/{first.release.id}"]
+
+
+def test_a_later_run_does_not_carry_such_a_run_past_the_lake(enter, tmp_path):
+    port = upsert(tmp_path / "merged.db")
+    product = dr.Product("p", contract=CONTRACT, outputs={"lake": tmp_path / "lake", "merged": port})
+    enter("a")
+    file(tmp_path / "lake", "a file where the lake should be")
+    wrong = failed(product, table(id=[1], kg=[1]))
+    (tmp_path / "lake").unlink()
+    enter("b")
+    dr.run(product, table(id=[1], kg=[2]))
+    enter("a")
+    other = failed(product, table(id=[2], kg=[3]))
+    assert wrong.run_id in other.ports["merged"].message
+    dr.abandon(product, wrong)
+    dr.retry_ports(product, other)
+    assert weights(port) == {1: 2, 2: 3}
+
+
+def test_a_run_stays_in_sight_when_its_lake_becomes_a_later_port(lake):
+    ports = {"lake": lake, "feed": Recorder(broken=True)}
+    run_id = failed(dr.Product("p", outputs=ports), table(kg=[1])).run_id
+    reordered = dr.Product("p", outputs=dict(reversed(ports.items())))
+    assert [run["run_id"] for run in dr.unfinished_runs(reordered)] == [run_id]
+    with pytest.raises(dr.DefinitionError, match="in that order"):
+        dr.retry_ports(reordered, run_id)
+    dr.abandon(reordered, run_id)
+    assert dr.unfinished_runs(reordered) == []
+
+
+def test_a_run_that_waits_for_its_lake_is_listed_while_that_is_down(bucket, s3):
+    product = dr.Product("p", outputs=dr.Lake(f"{bucket}/lake", storage_options=s3.options))
+    with s3.failing(lambda request: refusal(403, "AccessDenied")):
+        run_id = failed(product, table(kg=[1])).run_id
+        with pytest.warns(UserWarning, match="Only the runs that wait"):
+            assert [run["run_id"] for run in dr.unfinished_runs(product)] == [run_id]
+    assert dr.retry_ports(product, run_id).ok

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-from dagster_support import Location, failure, materialized, values
+from dagster_support import Location, failure, materialized, metadata, values
 from support import Recorder, table
 
 import dataraft_core as dr
@@ -128,14 +128,15 @@ def test_a_retry_starts_afresh_if_no_port_was_begun():
 
 @pytest.mark.parametrize("first", ["lake", "first.csv"])
 def test_materializing_a_port_sends_it_all_that_was_held_back(first):
-    feed, numbers = Recorder(), iter([1, 2])
+    feed, numbers = Recorder(), iter([1, 2, 3])
     feed.capabilities = dr.Capabilities(write=True, appends=True)
     product = dr.Product("p", lambda: table(kg=[next(numbers)]), outputs={"first": first, "feed": feed})
     location = Location([product])
     for _ in range(2):
         location.run(config={"p": {"hold_back": ["feed"]}})
+    assert "still lacks" in metadata(location.run(), "p_feed")["still_pending"]
     assert location.run("p_feed").success
-    assert feed.written == [table(kg=[1]), table(kg=[2])]
+    assert feed.written == [table(kg=[3]), table(kg=[1]), table(kg=[2])]
     assert dr.unfinished_runs(product) == []
 
 

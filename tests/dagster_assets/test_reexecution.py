@@ -115,3 +115,18 @@ def test_reexecute_all_is_fresh_after_a_failed_resume_that_repeated_an_amber_ass
     assert fed() == [1]
     again(run, {FROM_ASSET_FAILURE: launch.instance.get_run_by_id(run.run_id).tags[FROM_ASSET_FAILURE]})
     assert fed() == [1, 2]
+
+
+def test_an_attempt_that_waits_on_a_lost_disk_is_not_delivered_a_second_time(launch):
+    file("in.csv", "kg", "1")
+    file("lake", "a file where the lake should be")
+    first = launch()
+    Path("lake").unlink()
+    Path(".dataraft").rename("other-disk")
+    assert launch(from_failure(first)).success
+    shutil.rmtree(".dataraft", ignore_errors=True)
+    Path("other-disk").rename(".dataraft")
+    file("in.csv", "kg", "2")
+    assert launch().success
+    assert fed() == [1, 2]
+    assert list(Path().glob("**/unfinished/p/*")) == []

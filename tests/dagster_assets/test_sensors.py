@@ -326,3 +326,13 @@ def test_the_default_sensors_need_no_history_of_checks(monkeypatch):
     monkeypatch.setattr("dataraft_core.definition.sla.now", lambda: datetime(2026, 5, 5, 9, tzinfo=UTC))
     (missing,) = location.tick("dataraft_sla").asset_events
     assert (missing.check_name, missing.partition, missing.passed) == ("sla", "2026-05-05", False)
+
+
+def test_a_target_that_cannot_list_its_releases_shows_its_current_one():
+    port = Breakable(dr.Rds("versions"), broken=False)
+    port.releases = None
+    product = dr.Product("p", table(kg=[1]), outputs=port)
+    location, release = Location([product]), dr.run(product).release
+    (event,) = location.tick("dataraft_releases").asset_events
+    assert event.metadata["release"].value == release.id
+    assert location.tick("dataraft_releases").asset_events == []

@@ -49,3 +49,18 @@ def test_a_port_whose_dates_would_share_a_file_is_refused():
 def test_an_unknown_format_is_refused(kind, form):
     with pytest.raises(dr.DefinitionError, match="is made of %Y"):
         kind(f"in/{{business_date:{form}}}")
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "lake/{business_date}",
+        "out/{ business_date }.csv",
+        dr.Database("sqlite:///{business_date:%Y%m%d}.db", table="p"),
+        dr.Database("sqlite:///w.db", table="p_{business_date}"),
+    ],
+    ids=str,
+)
+def test_a_date_that_nothing_would_fill_in_is_refused(target):
+    with pytest.raises(dr.DefinitionError, match="would take the date in its address as text"):
+        dr.validate(dr.Product("p", outputs=target))

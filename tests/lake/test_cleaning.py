@@ -12,6 +12,7 @@ from deltalake import DeltaTable
 from support import Breakable, files_here, table
 
 import dataraft_core as dr
+from dataraft_core.api.hosted import keep_private
 from dataraft_core.storage import disk
 
 PEOPLE = dr.Contract({"week": "int64", "email": "string", "age": "int64"}, key="email", version="1")
@@ -137,3 +138,28 @@ def test_a_partition_column_can_be_widened(lake):
     dr.run(product, table(week=pa.array([1], pa.int8()), kg=[1]))
     release = dr.run(product, table(week=[1000], kg=[2])).release
     assert DeltaTable(release.uri).to_pyarrow_dataset().to_table().sort_by("week") == table(week=[1, 1000], kg=[1, 2])
+
+
+def test_what_belongs_to_another_lake_or_product_stays(lake):
+    product = dr.Product("p", rules={"sign": dr.Rule("kg > 0", action="quarantine", threshold=0.5)}, outputs=lake)
+    real = dr.run(product, table(kg=[1, -1])).reject_file
+    others, own = (Path(keep_private("A traceback", id, None)) for id in ("other", "p"))
+    trial = dr.run(product, table(kg=[2, -2]), lake="trial").reject_file
+    dr.run(product, table(kg=[3]), lake="trial")
+    dr.Lake("trial").clean(keep=1, apply=True)
+    assert Path(real).exists()
+    assert others.exists()
+    assert not Path(trial).exists()
+    assert not own.exists()
+
+
+@pytest.mark.parametrize(("name", "finding"), [("run.json", "then delete"), ("0.parquet", "has lost its rows")])
+def test_verify_names_an_unfinished_run_that_is_damaged(lake, name, finding):
+    product = dr.Product("p", table(kg=[1]), outputs={"lake": lake, "copy": Breakable(dr.Csv("out.csv"))})
+    dr.run(product, stop_on_failure=False)
+    assert lake.verify().ok
+    path = next(Path("lake").rglob(name))
+    path.unlink()
+    if name == "run.json":
+        path.write_text("{")
+    assert finding in lake.verify().findings[0]

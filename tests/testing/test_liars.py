@@ -5,6 +5,7 @@ from collections import defaultdict
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from support import Breakable
 
 import dataraft_core as dr
 from dataraft_core.testing import ConformanceError, check_adapter
@@ -75,8 +76,13 @@ class OnlyLatest(dr.Rds):
         return super().release(product_id)
 
 
-class Unlisted(dr.Rds):
+class Unlisted(Breakable):
+    """It keeps releases, but cannot list them."""
+
     releases = None
+
+    def __init__(self, folder):
+        super().__init__(dr.Rds(folder), broken=False)
 
 
 def failed(make, **hooks):

@@ -180,6 +180,11 @@ class PostgresSession(Session):
             if pc.any(pc.match_substring(_texts(values), "\0")).as_py():
                 raise UnfitError(f"The column {name} has a NUL character, which does not fit PostgreSQL's text.")
 
+    def refuse_json(self, delivery: Delivery) -> None:
+        for name, values in arrays_of(delivery, delivery.schema.names):
+            if pc.any(pc.match_substring_regex(values, r"(^|[^\\])(\\\\)*\\u0000")).as_py():
+                raise UnfitError(f"The column {name} has a NUL character, which does not fit PostgreSQL's jsonb.")
+
     def constraints(self, table: TableName) -> str:
         query = f"SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {_THE_TABLE}"
         return str(self.rows(query, *table))

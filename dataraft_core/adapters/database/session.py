@@ -25,6 +25,8 @@ class StoredColumn(NamedTuple):
     """The Arrow type whose values it keeps exactly, if there is one."""
     nearest: pa.DataType = pa.string()
     """Otherwise, the type of those values that it keeps: only some of that type read back the same."""
+    numbers_nulls: bool = False
+    """The database puts a number of its own in the place of a null, as in SQLite's INTEGER PRIMARY KEY."""
 
 
 @dataclass
@@ -143,6 +145,9 @@ class Session(ABC):
 
     def refuse_text(self, delivery: Delivery) -> None:  # noqa: B027
         """Raise `UnfitError` for text that the database itself would refuse, whatever its column."""
+
+    def refuse_json(self, delivery: Delivery) -> None:  # noqa: B027
+        """Raise `UnfitError` for JSON text that the database cannot hold."""
 
     def may_refuse(self, column: StoredColumn, arrow: pa.DataType) -> bool:
         """Whether `refusal` needs to see the values that are sent to the column in this type."""

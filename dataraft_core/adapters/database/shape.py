@@ -69,6 +69,7 @@ def fitted(session: Session, delivery: Delivery, columns: Mapping[str, StoredCol
     as_json = [field.name for field in delivery.schema if _goes_as_json(session, field.type, columns[field.name])]
     if as_json:
         delivery = _with_json(delivery, as_json)
+        session.refuse_json(delivery.select(as_json))
     if problems := _problems(session, delivery, columns):
         raise UnfitError(" ".join(problems))
     source = delivery.schema
@@ -92,10 +93,14 @@ def _problems(session: Session, delivery: Delivery, columns: Mapping[str, Stored
     fields = {name: delivery.schema.field(name) for name in columns}
     sent = {name: _sent_as(session, field.type, columns[name]) for name, field in fields.items()}
     doubtful = [
-        name for name in columns if fields[name].type != sent[name] or session.may_refuse(columns[name], sent[name])
+        name
+        for name, column in columns.items()
+        if fields[name].type != sent[name] or column.numbers_nulls or session.may_refuse(column, sent[name])
     ]
 
     def of_column(name: str, values: pa.ChunkedArray) -> str | None:
+        if values.null_count and columns[name].numbers_nulls:
+            return f"The column {name} has a null, which the table would number. Leave the column out for that."
         if values.null_count == len(values):
             return None
         if not _are_related(values.type, sent[name]):

@@ -96,8 +96,12 @@ class SqliteSession(Session):
         return table._replace(schema=table.schema or "main")
 
     def columns(self, table: TableName) -> list[StoredColumn]:
-        found = self.rows("SELECT name, type FROM pragma_table_xinfo(?2, ?1) WHERE hidden <> 1", *table)
-        return [StoredColumn(name, declared, _exact(declared.upper())) for name, declared in found]
+        found = self.rows("SELECT name, type, pk FROM pragma_table_xinfo(?2, ?1) WHERE hidden <> 1", *table)
+        key = [declared.upper() for _, declared, in_key in found if in_key]
+        return [
+            StoredColumn(name, declared, _exact(declared.upper()), numbers_nulls=bool(in_key) and key == ["INTEGER"])
+            for name, declared, in_key in found
+        ]
 
     def constraints(self, table: TableName) -> str:
         catalog = self.sql(table._replace(name="sqlite_master"))

@@ -1,6 +1,8 @@
 """A write is green only if the table then holds it, whatever triggers, policies, grants and search paths it meets."""
 
+import contextlib
 import re
+import sqlite3
 import uuid
 
 import pytest
@@ -142,3 +144,20 @@ def test_a_port_never_overwrites_an_input_that_the_search_path_leads_it_to(postg
         dr.run(product.replace(outputs={**product.outputs, "twin": postgres("raw.t")}), table(id=[1]))
     assert statuses(dr.run(product, postgres("public.t"))) == ["published"]
     assert postgres.rows(table="raw.t") == [(12,)]
+
+
+def test_sqlite_is_given_no_null_that_it_would_number():
+    with contextlib.closing(sqlite3.connect("own.db")) as connection:
+        connection.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)")
+    product = dr.Product("p", outputs=dr.Database("sqlite:///own.db", table="t", mode="append"))
+    with pytest.raises(dr.UnfitError, match="would number"):
+        dr.run(product, table(id=[3, None], note=["a", "b"]))
+    assert dr.run(product, table(note=["c"])).ok
+
+
+def test_a_nul_inside_a_struct_is_refused_before_any_port(postgres, lake):
+    product = dr.Product("p", outputs={"lake": lake, "table": postgres()})
+    with pytest.raises(dr.UnfitError, match="NUL character"):
+        dr.run(product, table(item=[{"note": "a\0b"}]))
+    assert lake.releases("p") == []
+    assert dr.run(product, table(item=[{"note": "a\\u0000b"}])).ok
