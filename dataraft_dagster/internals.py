@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import dagster as dg
-from dagster._core.event_api import PartitionKeyFilter
 
 FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 """The tag of a re-execution "from asset failure". Later re-executions inherit it."""
@@ -86,7 +86,9 @@ def latest_check_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckK
 def may_have_runless_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckKey, partition: str) -> bool:
     """Return whether a check's partition may have a result with no run. Dagster+ tells only if it has any result."""
     with contextlib.suppress(dg.DagsterInvariantViolationError):
-        storage, only = context.instance.event_log_storage, PartitionKeyFilter(key=partition)
+        # Dagster exports no class for this filter, of which only the key is read.
+        only: Any = SimpleNamespace(key=partition)
+        storage = context.instance.event_log_storage
         try:
             results = storage.get_asset_check_execution_history(key, 2**31 - 1, partition_filter=only)
         except NotImplementedError:

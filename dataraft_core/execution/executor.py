@@ -87,7 +87,8 @@ def _publish(runs: Sequence[Run]) -> Iterator[Event]:
                 followed[run_id] = Run(progress.checked, runs[0].options)
             try:
                 event = followed[run_id].follow(progress)
-            except (OSError, DataRaftError) as error:
+            except Exception as error:
+                # Such as evidence that cannot be stored. The commit stops, and ends the run with the error.
                 progress = steps.throw(error)
                 continue
             if event:
