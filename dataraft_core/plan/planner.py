@@ -46,8 +46,9 @@ class Planner:
             if is_path(lake):
                 lake = self.shorthands.as_lake(lake, config.layer)
             ports = self.ports(root.id, {"primary": lake})
-            if ports_key(ports) != ports_key(plan.ports):
-                plan = replace(plan, bypassed=ports_key(plan.ports))
+            own_key = ports_key(plan.ports)
+            if ports_key(ports) != own_key:
+                plan = replace(plan, bypassed=own_key)
             plan = replace(plan, ports=ports)
         elif config.lake is not None and not root.outputs:
             home = self.shorthands.as_lake(config.lake, config.layer)
@@ -79,10 +80,10 @@ class Planner:
         return Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
 
     def _input(self, value: Any, by_date: bool, declared: Any) -> Input:
-        if isinstance(value, Product) and not self.published:
+        if isinstance(value, Product):
+            if self.published:
+                return input_of(self.published(value), by_date)
             return ProductInput(self._plans[value.id], whole=not (by_date and value.daily))
-        if isinstance(value, Product) and self.published:
-            return input_of(self.published(value), by_date)
         if not is_path(value):
             return input_of(value, by_date)
         try:
