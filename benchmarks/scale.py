@@ -11,6 +11,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import dataraft_core as dr
+from benchmarks.backfill import year_of_flights
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
 from benchmarks.contenders import pandera_polars
 from benchmarks.workloads import DATA, Workload
@@ -148,5 +149,6 @@ STUDIES = {
     "Publishing one day after 1,000 releases": many_releases,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
+    "A year of flights as a Dagster backfill": year_of_flights,
     "The command line, to a release": command_line,
 }

@@ -9,6 +9,7 @@ from .adapters.odcs.exporting import export_odcs_yaml as export_odcs_yaml
 from .adapters.odcs.importing import import_odcs as import_odcs
 from .adapters.parquet import Parquet as Parquet
 from .adapters.rds.rds import Rds as Rds
+from .adapters.webhook import Webhook as Webhook
 from .api.clean import clean as clean
 from .api.impact import affected as affected
 from .api.records import inspect as inspect
@@ -29,11 +30,16 @@ from .commit.receipts import Receipt as Receipt
 from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt
 from .dbt.project import DbtProject as DbtProject
+from .definition.calendar import Calendar as Calendar
 from .definition.check import Check as Check
 from .definition.compatibility import diff_contracts as diff_contracts
 from .definition.contract import Column as Column
 from .definition.contract import Contract as Contract
-from .definition.port import Daily as Daily
+from .definition.period import Daily as Daily
+from .definition.period import Hourly as Hourly
+from .definition.period import Monthly as Monthly
+from .definition.period import Period as Period
+from .definition.period import Weekly as Weekly
 from .definition.port import ExecutionConfig as ExecutionConfig
 from .definition.port import Output as Output
 from .definition.product import Product as Product

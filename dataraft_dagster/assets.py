@@ -1,17 +1,17 @@
 """A product as one multi-asset: its ports are the assets, and its gate is their checks."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product
-from dataraft_core.api.orchestration import hosting_problems, refuse, targets_of
+from dataraft_core.api.orchestration import hosting_problems, refuse
 from dataraft_dagster.specs.checks import SLA, CheckGroup, check_groups
 from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
 from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name, plain_name
+from dataraft_dagster.specs.partitions import backfill_policy_of, partition_problems
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
 from dataraft_dagster.step.config import ProductConfig
 
@@ -27,6 +27,7 @@ def dataraft_assets(
     partitions_def: dg.PartitionsDefinition[Any] | None = None,
     deps: Iterable[Any] = (),
     automation_condition: dg.AutomationCondition[Any] | None = None,
+    backfill_policy: dg.BackfillPolicy | None = None,
     retry_policy: dg.RetryPolicy | None = None,
     op_tags: Mapping[str, Any] | None = None,
     pool: str | None = None,
@@ -38,6 +39,8 @@ def dataraft_assets(
         product: The product. Each of its ports becomes an asset, and its gate the checks of the first.
         name: The name of the op. The default is the function's.
         deps: Further assets that come before it.
+        backfill_policy: With `single_run()`, a range is one run. By default each partition has its own, since the body
+            may need to know it.
         translator: Changes keys, groups and the like.
         group_name, partitions_def, automation_condition, retry_policy, op_tags, pool: As for any Dagster asset.
 
@@ -71,7 +74,7 @@ def dataraft_assets(
         )
         checks += [translator.get_check_spec(product, group, spec) for group in groups]
         specs.append(spec)
-    refuse([*_partition_problems(product, specs[0].partitions_def), *clashes(_outputs(product, specs, checks))])
+    refuse([*partition_problems(product, specs[0].partitions_def), *clashes(_outputs(product, specs, checks))])
 
     def decorate(body: Callable[..., Any]) -> dg.AssetsDefinition:
         return dg.multi_asset(
@@ -81,6 +84,7 @@ def dataraft_assets(
             can_subset=True,
             config_schema=None if "config" in inspect.signature(body).parameters else _CONFIG,
             required_resource_keys={RESOURCE_KEY} if body is _run else None,
+            backfill_policy=backfill_policy if specs[0].partitions_def else None,
             retry_policy=retry_policy,
             op_tags=op_tags,
             pool=pool,
@@ -90,35 +94,20 @@ def dataraft_assets(
 
 
 def build_product_assets(product: Product, **options: Any) -> dg.AssetsDefinition:
-    """Return a product's assets, which need only the resource `dataraft`.
+    """Return a product's assets, which need only the resource `dataraft`. A backfill of a range is one run.
 
     Args:
         product: The product.
         **options: Those of `dataraft_assets`, whose errors this raises too.
     """
-    return dataraft_assets(product=product, **{"name": op_name(product.id), **options})(_run)
+    if isinstance(product, Product):
+        options["name"] = options.get("name") or op_name(product.id)
+        options["backfill_policy"] = options.get("backfill_policy") or backfill_policy_of(product)
+    return dataraft_assets(product=product, **options)(_run)
 
 
 def _run(context: dg.AssetExecutionContext) -> Iterator[Any]:
     yield from context.resources.dataraft.run(context)
-
-
-def _partition_problems(product: Product, partitions: Any) -> Iterator[str]:
-    """A partition in Dagster is one business date, and it must keep its rows when another is materialized."""
-    if partitions is None or isinstance(partitions, dg.DynamicPartitionsDefinition):
-        return
-    keys = []
-    if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
-        cadence = getattr(partitions.schedule_type, "name", "DAILY")
-        keys = [partitions.start.strftime(partitions.fmt) if cadence == "DAILY" else cadence]
-    elif isinstance(partitions, dg.StaticPartitionsDefinition):
-        keys = list(partitions.get_partition_keys())
-    if not keys or not all(re.fullmatch(r"\d{4}-\d\d-\d\d", key) for key in keys):
-        yield f"Each partition of {product.id} in Dagster must be one day, with a key such as 2026-05-04."
-    elif not product.daily:
-        ports = targets_of(product).values()
-        if product.partition_by or not ports or any(port.mode == "replace" and not port.dated for port in ports):
-            yield f"The dates of {product.id} would not be kept apart. Give it partition_by=Daily(...) instead."
 
 
 def _outputs(

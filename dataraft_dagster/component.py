@@ -7,14 +7,19 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from dataraft_core import load_project
+from dataraft_core import Product, load_project
+from dataraft_core.api.orchestration import Trigger, frozen
 from dataraft_dagster.definitions import build_definitions
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.deliveries import delivery_sensor
+from dataraft_dagster.sensors.inputs import inputs_sensor
+from dataraft_dagster.sensors.schedule import product_schedule
 from dataraft_dagster.specs.dbt import DbtBinding
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 
 
 def definitions_from_project(project: Any = "dataraft.yaml", **options: Any) -> dg.Definitions:
-    """Return a code location with the lake, workdir and evidence that the command uses.
+    """Return a code location with the project's `runs` and `alerts`, and the places that the command uses.
 
     Args:
         project: The path of a project file, or what `load_project` returned.
@@ -25,12 +30,33 @@ def definitions_from_project(project: Any = "dataraft.yaml", **options: Any) -> 
     """
     if isinstance(project, str | os.PathLike):
         project = load_project(project)
+    sensors, schedules = list(options.pop("sensors", ())), list(options.pop("schedules", ()))
+    translator = options["translator"] = options.get("translator") or DagsterDataRaftTranslator()
+    for id, triggers in project.triggers.items():
+        for trigger in triggers:
+            made = _started_by(trigger, project.products[id], translator)
+            if trigger.kind == "schedule":
+                schedules.append(made)
+            else:
+                sensors.append(made)
     return build_definitions(
         list(project.products.values()),
         dbt=DbtBinding(project.dbt, project.dbt_sources) if project.dbt else None,
         metrics=list(project.metrics.values()),
+        sensors=sensors,
+        schedules=schedules,
+        on_alert=[*project.alerts, *frozen.one_or_many(options.pop("on_alert", None))],
         **{"resource": project.resource or _resource(project.lake, project.evidence), **options},
     )
+
+
+def _started_by(trigger: Trigger, product: Product, translator: DagsterDataRaftTranslator) -> Any:
+    """Return the sensor or the schedule, switched on."""
+    if trigger.kind == "schedule":
+        running = dg.DefaultScheduleStatus.RUNNING
+        return product_schedule(product, translator=translator, default_status=running, **trigger.options)
+    make: Any = delivery_sensor if trigger.kind == "on_arrival" else inputs_sensor
+    return make(product, translator=translator, default_status=dg.DefaultSensorStatus.RUNNING, **trigger.options)
 
 
 @functools.cache

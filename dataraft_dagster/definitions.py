@@ -1,6 +1,6 @@
 """A whole code location from products, a dbt project and metrics. It is made of public parts only."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -12,7 +12,7 @@ from dataraft_dagster.dbt import build_dbt_assets
 from dataraft_dagster.metrics import build_metric_assets
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.releases import release_sensor
-from dataraft_dagster.sensors.sla import Alert, sla_sensor
+from dataraft_dagster.sensors.sla import OnAlert, sla_sensor
 from dataraft_dagster.specs.dbt import DbtBinding, model_key
 from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name
 from dataraft_dagster.specs.staleness import with_staleness
@@ -31,11 +31,13 @@ def build_definitions(
     dbt: DbtBinding | None = None,
     metrics: Sequence[Metric] = (),
     resource: DataRaftResource | None = None,
-    on_alert: Callable[[Alert], object] | None = None,
+    on_alert: OnAlert = None,
     retry_policy: dg.RetryPolicy | None = None,
+    backfill_policy: dg.BackfillPolicy | None = None,
     translator: DagsterDataRaftTranslator | None = None,
     assets: Iterable[Any] = (),
     sensors: Iterable[dg.SensorDefinition] = (),
+    schedules: Iterable[Any] = (),
     resources: Mapping[str, Any] | None = None,
     executor: Any = None,
 ) -> dg.Definitions:
@@ -50,10 +52,11 @@ def build_definitions(
         dbt: A dbt project, and the products that its sources read.
         metrics: Each becomes an asset.
         resource: Says where the products run. The default publishes those with no ports to `./lake`.
-        on_alert: Called for each blocked or partial run, and each late or missing date.
+        on_alert: A function or a `Webhook`, or a list of them, for each failed run and each late or missing date.
         retry_policy: That of each product's step.
+        backfill_policy: That of each product with periods. By default a range is one run.
         translator: Changes keys, groups and the like.
-        assets, sensors, resources, executor: Your own, which are passed on to Dagster.
+        assets, sensors, schedules, resources, executor: Your own, which are passed on to Dagster.
 
     Raises:
         DefinitionError: Two products share a name or a place, or one cannot run in Dagster.
@@ -75,9 +78,8 @@ def build_definitions(
     prefix = f"{name}_" if name else ""
     job_name = f"{prefix}analytics" if dbt or metrics else None
     refuse(_conflicts(every, job_name, translator))
-    built = [
-        build_product_assets(product, translator=translator, retry_policy=retry_policy) for product in every.values()
-    ]
+    policies = {"retry_policy": retry_policy, "backfill_policy": backfill_policy}
+    built = [build_product_assets(product, translator=translator, **policies) for product in every.values()]
     if dbt:
         analytics.append(build_dbt_assets(dbt, translator=translator))
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
@@ -102,6 +104,7 @@ def build_definitions(
         assets=[*with_staleness([*built, *analytics], every.values(), translator), *assets],
         jobs=jobs,
         sensors=[*watchers, *sensors],
+        schedules=list(schedules),
         resources={RESOURCE_KEY: resource or _DEFAULT_RESOURCE, **(resources or {})},
         executor=executor,
     )
@@ -126,6 +129,6 @@ def _made_from_dbt(products: Iterable[Product]) -> set[str]:
     derived: set[str] = set()
     for product in products:
         for source in product.inputs.values():
-            if not product.daily and (model_key(source) or (isinstance(source, Product) and source.id in derived)):
+            if not product.period and (model_key(source) or (isinstance(source, Product) and source.id in derived)):
                 derived.add(product.id)
     return derived

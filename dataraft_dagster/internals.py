@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import dagster as dg
 
 FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 """The tag of a re-execution "from asset failure". Later re-executions inherit it."""
 _RESUME_TAGS = ("dagster/is_resume_retry", "dagster/retry_number")
+_CHECK_TARGET = get_args(dg.AssetCheckEvaluation.__new__.__annotations__["target_materialization_data"])[0]
+"""Dagster takes this class in a public argument, but does not export it."""
 
 
 def add_tags(run: dg.DagsterRun, instance: dg.DagsterInstance, tags: Mapping[str, str]) -> None:
@@ -23,6 +25,11 @@ def forbid_run_retries(context: dg.AssetExecutionContext) -> None:
 
 def is_tagged_as_resume(run: dg.DagsterRun) -> bool:
     return any(tag in run.tags for tag in _RESUME_TAGS)
+
+
+def is_range(run: dg.DagsterRun) -> bool:
+    """Return whether the run is for several partitions."""
+    return run.tags.get("dagster/asset_partition_range_start") != run.tags.get("dagster/asset_partition_range_end")
 
 
 def builds_on_parent(run: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
@@ -48,9 +55,22 @@ def leave_note(context: dg.AssetExecutionContext, note: str) -> None:
     context.instance.report_engine_event(note, context.run)
 
 
-def has_note(run_id: str, instance: dg.DagsterInstance, note: str) -> bool:
+def notes(run_id: str, instance: dg.DagsterInstance) -> set[str | None]:
     entries = instance.all_logs(run_id, of_type=dg.DagsterEventType.ENGINE_EVENT)
-    return any(entry.get_dagster_event().message == note for entry in entries)
+    return {entry.get_dagster_event().message for entry in entries}
+
+
+def silent_output(key: dg.AssetKey) -> dg.MaterializeResult[Any]:
+    """Return an output that lets consumers in the run start, for an asset whose partitions are already reported."""
+    return dg.MaterializeResult(asset_key=key, metadata={"__source_asset_observation__": True})
+
+
+def check_target(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str) -> Any:
+    """Return the partition's latest materialization, without which the UI takes a check's result to be out of date."""
+    wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition])
+    for record in instance.fetch_materializations(wanted, limit=1).records:
+        return _CHECK_TARGET(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
+    return None
 
 
 def run_of_input(context: dg.InputContext) -> tuple[dg.DagsterRun, dg.DagsterInstance]:
@@ -97,6 +117,10 @@ def may_have_runless_result(context: dg.SensorEvaluationContext, key: dg.AssetCh
     return False
 
 
+def run_with_key(context: dg.SensorEvaluationContext, run_key: str) -> dg.DagsterRun | None:
+    return next(iter(context.instance.get_runs(dg.RunsFilter(tags={"dagster/run_key": run_key}), limit=1)), None)
+
+
 def has_queued_run(context: dg.SensorEvaluationContext, sensor: str) -> bool:
     queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED], tags={"dagster/sensor_name": sensor})
     with contextlib.suppress(dg.DagsterInvariantViolationError):
@@ -104,6 +128,9 @@ def has_queued_run(context: dg.SensorEvaluationContext, sensor: str) -> bool:
     return False
 
 
-def data_version_tags(version: str) -> dict[str, str]:
-    """Return the tags that give a data version to a materialization which no output stands behind."""
-    return {"dagster/data_version": version, "dagster/data_version_is_user_provided": "true"}
+def materialization_tags(version: str, run: dg.DagsterRun | None = None) -> dict[str, str]:
+    """Return the tags that give a data version, and its backfill, to a materialization that is no step's output."""
+    tags = {"dagster/data_version": version, "dagster/data_version_is_user_provided": "true"}
+    if run and "dagster/backfill" in run.tags:
+        tags["dagster/backfill"] = run.tags["dagster/backfill"]
+    return tags

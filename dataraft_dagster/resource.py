@@ -10,17 +10,15 @@ import dagster as dg
 import pyarrow as pa
 from pydantic import Field
 
-from dataraft_core import DefinitionError, ExecutionConfig, NoReleaseError, Product, Release
-from dataraft_core.api.orchestration import Hosted, choices, sla
+from dataraft_core import DefinitionError, ExecutionConfig, Product, Release
+from dataraft_core.api.orchestration import Hosted, as_business_date
 from dataraft_dagster import internals
 from dataraft_dagster.specs.label import product_of
 from dataraft_dagster.step.ancestry import bound_release
 from dataraft_dagster.step.config import ProductConfig
 from dataraft_dagster.step.failures import redacting
-from dataraft_dagster.step.request import Request
+from dataraft_dagster.step.request import Step
 from dataraft_dagster.step.run import run_step
-
-_DATES_NAMED = 10
 
 
 class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -52,7 +50,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         Raises:
             dagster.Failure: The delivery was blocked, missing or not written to every port.
         """
-        return run_step(Request(context, config or _config_of(context), self.hosted, self.show_values), data)
+        return run_step(Step(context, config or _config_of(context), self.hosted, self.show_values), data)
 
     def release(self, context: dg.AssetExecutionContext, product: Product) -> Release:
         """Return the release that this run made, else the current one. All steps and retries of a run get the same.
@@ -79,7 +77,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         return redacting(product.id, self.execution_of(product).workdir, self.show_values)
 
     def load_input(self, context: dg.InputContext) -> Any:
-        """Return the dates that the consumer asks for as pandas, Arrow or polars, or else the whole `Release`."""
+        """Return the dates that the consumer asks for as pandas, Arrow, polars or a `Release`."""
         product = product_of(context.upstream_output.definition_metadata if context.upstream_output else None)
         if product is None:
             raise DefinitionError(f"{context.asset_key.to_user_string()} is not a port of a DataRaft product.")
@@ -89,9 +87,10 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
             hosted = self.hosted(product)
             if hosted.plan.keeps_releases or wants_release or product.partition_by:
                 release = bound_release(hosted, *internals.run_of_input(context))
+                days = _days(context, product, release)
                 if wants_release:
-                    return release
-                rows = release.delivery(_days(context, product, release))
+                    return release if days is None else release.only(days)
+                rows = release.delivery(days)
             else:
                 rows = hosted.read_first_port()
             return _converted(rows, wanted)
@@ -113,13 +112,9 @@ def _config_of(context: dg.AssetExecutionContext) -> ProductConfig:
 
 def _days(context: dg.InputContext, product: Product, release: Release) -> list[date] | None:
     """Return the dates that the consumer's partitions and mapping ask for, or None for all that are published."""
-    if not (product.daily and context.has_asset_partitions) or internals.wants_all_partitions(context):
+    if not (product.period and context.has_asset_partitions) or internals.wants_all_partitions(context):
         return None
-    days = sorted(sla.as_date(key) for key in context.asset_partition_keys)
-    if missing := [day for day in days if release.origin(day) is None]:
-        more = f" and {len(missing) - _DATES_NAMED} more dates" if len(missing) > _DATES_NAMED else ""
-        raise NoReleaseError(f"{product.id} has not published {choices(missing[:_DATES_NAMED])}{more}.")
-    return days
+    return release.require(sorted(map(as_business_date, context.asset_partition_keys)))
 
 
 def _converted(rows: Any, wanted: Any) -> Any:

@@ -11,7 +11,8 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 class Location:
     def __init__(self, products, instance=None, **options):
-        self.defs = drd.build_definitions(products, **options)
+        build = drd.definitions_from_project if isinstance(products, str) else drd.build_definitions
+        self.defs = build(products, **options)
         self.instance = instance or dg.DagsterInstance.ephemeral()
         self.cursors = {}
 
@@ -22,6 +23,16 @@ class Location:
         return job.resolve_job_def("chosen").execute_in_process(
             run_config, self.instance, day, raise_on_error=False, tags=tags
         )
+
+    def run_requested(self, name):
+        """Evaluate a sensor, and carry out what it asks for. Returns each run's partition, and whether it succeeded."""
+        outcomes = []
+        job = self.defs.resolve_job_def(f"{name}_job")
+        for request in self.tick(name).run_requests:
+            tags = {**request.tags, "dagster/run_key": request.run_key}
+            run = job.execute_in_process(QUIET, self.instance, request.partition_key, raise_on_error=False, tags=tags)
+            outcomes.append((request.partition_key, run.success))
+        return outcomes
 
     def tick(self, name):
         """Evaluate a sensor as the daemon would, storing its events and then its cursor."""
@@ -41,6 +52,11 @@ class Location:
             self.instance, self.defs.resolve_asset_graph(), LoadingContextForTest(self.instance)
         )
         return resolver.get_status(dg.AssetKey.from_user_string(key)) == StaleStatus.STALE
+
+
+def between(first, last):
+    """The tags of a run for a range of partitions."""
+    return {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
 
 
 def materialized(run):

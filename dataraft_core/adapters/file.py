@@ -60,14 +60,14 @@ class File(Definition):
         return Capabilities(read=True, write=True, idempotent=True, partitions=self.dated)
 
     def address(self, context: Context) -> str:
-        return canonical(DatedPath(self.path).on(context.business_date))
+        return canonical(DatedPath(self.path, context.unit).on(context.business_date))
 
     def problems(self) -> Iterator[str]:
         return DatedPath(self.path).problems()
 
     def port_problems(self, context: Context) -> Iterator[str]:
-        if self.dated and not DatedPath(self.path).names_day:
-            yield f"The path {redact(self.path)} must name the year, month and day, or one date would replace another."
+        if self.dated and (parts := DatedPath(self.path, context.unit).lacks):
+            yield f"The path {redact(self.path)} must name {parts}, or one date would replace another."
 
     def describe(self) -> dict[str, Any]:
         options = (option for option in dataclasses.fields(self) if option.repr)

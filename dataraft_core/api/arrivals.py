@@ -12,6 +12,7 @@ from dataraft_core.definition.address import canonical
 from dataraft_core.definition.dated_path import DATE_MARK, DatedPath
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import Record
 from dataraft_core.delivery.digest import delivery_digest, files_digest
 from dataraft_core.errors import DefinitionError, MissingSourceError
 from dataraft_core.storage.blob import Blob
@@ -46,31 +47,32 @@ class Inbox:
 
     def __init__(self, product: Product) -> None:
         self._product, self._source = product, as_source(product.source)
-        if not isinstance(self._source, File) or (product.daily and not self._source.dated):
+        if not isinstance(self._source, File) or (product.period and not self._source.dated):
             raise DefinitionError(
                 f"delivery_sensor needs {product.id} to have one file source, "
-                f"with {DATE_MARK} in its path if it is daily."
+                f"with {DATE_MARK} in its path if it has periods."
             )
-        if self._source.dated and not DatedPath(self._source.path).names_day:
-            raise DefinitionError(f"delivery_sensor needs the path of {product.id} to name the year, month and day.")
+        self._path = DatedPath(canonical(self._source.path), product.period.unit if product.period else "day")
+        if self._source.dated and self._path.lacks:
+            raise DefinitionError(f"delivery_sensor needs the path of {product.id} to name {self._path.lacks}.")
 
     def deliveries(self, marker: str | None) -> list[list[ArrivedFile]]:
-        """Group the files. A daily run replaces its date, so all of a date's files are one delivery."""
+        """Group the files. A run replaces its period, so all of a period's files are one delivery."""
         groups: dict[object, list[ArrivedFile]] = {}
         for file in self._files():
             if not (marker and file.name.endswith(marker)):
-                groups.setdefault(file.day if self._product.daily else file.address, []).append(file)
+                groups.setdefault(file.day if self._product.period else file.address, []).append(file)
         return list(groups.values())
 
     def was_published(self, files: Sequence[ArrivedFile], sha256s: Sequence[str], ever: bool) -> bool:
         """Return whether the latest release of their date was made from these bytes or, with `ever`, any release."""
         day, address = files[0].day, files[0].address
-        if self._product.daily:
-            address = self._source.address(Context("", self._product.id, business_date=day))
+        if self._product.period:
+            address = self._source.address(Context("", self._product.id, None, day, period=self._product.period))
         inputs = {"input": files_digest(sha256s, self._source.selection(address, [file.address for file in files]))}
         dates = list(self._digests)
         if day:
-            dates = [str(day)]
+            dates = [day]
         elif not ever:
             dates = dates[-1:]
         for each in dates:
@@ -80,17 +82,17 @@ class Inbox:
         return False
 
     @functools.cached_property
-    def _digests(self) -> dict[str | None, list[str]]:
+    def _digests(self) -> dict[date | None, list[str]]:
         """The digests of the releases of each business date. The latest date and digest come last."""
-        found: dict[str | None, list[str]] = {}
+        found: dict[date | None, list[str]] = {}
         for release in Hosted(self._product).releases():
-            day = release.provenance["business_date"]
+            day = Record.of(release.provenance).business_date
             found[day] = found.pop(day, [])
             found[day].append(release.provenance["digest"])
         return found
 
     def _files(self) -> Iterator[ArrivedFile]:
-        path = DatedPath(canonical(self._source.path))
+        path = self._path
         try:
             files = self._source.files(path.pattern())
         except MissingSourceError:

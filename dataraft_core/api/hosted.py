@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -23,12 +23,12 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.errors import DataRaftError, DefinitionError
+from dataraft_core.errors import DataRaftError, DefinitionError, MissingSourceError
 from dataraft_core.execution.executor import execute, retry
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.upstream import describe_first_port
 from dataraft_core.plan.adapter import Port
-from dataraft_core.plan.inputs import DerivedInput, Input
+from dataraft_core.plan.inputs import DerivedInput, Input, PublishedInput
 from dataraft_core.plan.overrides import replaced_inputs
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.planner import Planner
@@ -69,18 +69,18 @@ class Hosted:
         return any(date_users(self.plan, write=True))
 
     def options(self, business_date: date | None, **more: Any) -> Options:
-        return options_for(business_date, self.evidence, **more)
+        return options_for(self.plan, business_date, self.evidence, **more)
 
-    def deliver(self, options: Options, published: Published, data: Any) -> Iterator[Event]:
+    def deliver(self, options: Options, published: Published, data: Any) -> Generator[Event]:
         """Read, check and, unless the options say otherwise, publish a new delivery."""
         return execute((self._plan(published, data), options))
 
-    def resume(self, options: Options) -> Iterator[Event]:
+    def resume(self, options: Options) -> Generator[Event]:
         return retry(self.plan, options, {})
 
     def send_on(
         self, ports: Collection[str], options: Options, release: Callable[[], Release]
-    ) -> tuple[str, Iterator[Event]]:
+    ) -> tuple[str, Generator[Event]]:
         """Send later ports what unfinished runs owe them for the date, and then what the release holds for it.
 
         Returns the id of the run that comes last, and the events.
@@ -88,7 +88,7 @@ class Hosted:
         plan, origin = self.plan, None
         owing = [journal for journal in Store(plan).unfinished() if not journal.owes(plan.first_port.name)]
         owing = [journal for journal in owing if any(map(journal.owes, ports))]
-        if self.product.daily:
+        if self.product.period:
             owing = [journal for journal in owing if journal.record.business_date == options.business_date]
         if owing and not plan.keeps_releases:
             last = owing[-1].run_id
@@ -96,7 +96,7 @@ class Hosted:
             last, origin = resume.forward(plan, release(), options.business_date, ports)
         options = replace(options, held=[name for name in plan.ports if name not in ports])
 
-        def events() -> Iterator[Event]:
+        def events() -> Generator[Event]:
             for run_id in (journal.run_id for journal in owing if journal.run_id != last):
                 for event in self.resume(replace(options, run_id=run_id)):
                     yield event
@@ -108,7 +108,7 @@ class Hosted:
 
     def recheck(self, release: Release, options: Options, published: Published) -> Result:
         """Run the gate on what a release holds for the business date."""
-        partitions = [options.business_date] if self.product.daily else None
+        partitions = [options.business_date] if self.product.period else None
         *_, last = execute(replayed(self._plan(published), release, partitions, replace(options, write=False)))
         return last.result
 
@@ -134,13 +134,25 @@ class Hosted:
         """Return the release that delivered what is published for a date, if there is one and it can be looked up."""
         with contextlib.suppress(OSError, DataRaftError):
             release = self.plan.first_port.current_release()
-            return release.origin(day) if release and self.product.daily else release
+            return release.origin(day) if release and self.product.period else release
         return None
+
+    def lacks_inputs(self, day: date, host: Callable[[Product], "Hosted"]) -> bool:
+        """Return whether an input with periods has yet to publish one that this business date needs."""
+        for upstream in self.product.inputs.values():
+            if self.product.period and isinstance(upstream, Product) and upstream.period:
+                try:
+                    host(upstream).plan.first_port.release().periods_for(self.product.period, day)
+                except MissingSourceError:
+                    return True
+        return False
 
     def latest_date(self) -> date | None:
         """Return the latest business date that the current release holds."""
         if not (release := self.plan.first_port.current_release()):
             return None
+        if release.period:
+            return max(release.partitions(), default=None)
         days = (Record.of(origin.provenance).business_date for origin in release.origins())
         return max(filter(None, days), default=None)
 
@@ -157,6 +169,12 @@ class Hosted:
             with contextlib.suppress(OSError):
                 return self._bind(store.home.workdir, reader, current)
         return self._bind(store.local.workdir, reader, current)
+
+    def as_published(self) -> Any:
+        """Return the input that stands for it: its current release, or whatever else its first port holds."""
+        if self.plan.keeps_releases:
+            return PublishedInput(self.plan.first_port.release)
+        return self.first_port_input()
 
     def first_port_input(self) -> Input:
         """Return its first port as an input, for a product that keeps no releases."""

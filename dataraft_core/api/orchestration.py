@@ -4,6 +4,8 @@ Behind it stay journals, locks, the ledger and the executor. An orchestrator dri
 """
 
 from dataraft_core.api.arrivals import ArrivedFile, Inbox
+from dataraft_core.api.backfill import Backfill, status_of
+from dataraft_core.api.due import comes_early, due_date, periods_of
 from dataraft_core.api.hosted import (
     Hosted,
     Publication,
@@ -18,6 +20,8 @@ from dataraft_core.dbt.graph import Graph as DbtGraph
 from dataraft_core.dbt.outcome import Build as DbtBuild
 from dataraft_core.dbt.project import DbtModel
 from dataraft_core.definition import frozen, sla
+from dataraft_core.definition.automation import Trigger
+from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.lineage import Lineage, column_lineage
 from dataraft_core.definition.product import safe_name
 from dataraft_core.definition.record import Record
@@ -33,5 +37,6 @@ from dataraft_core.metrics.report import Report
 from dataraft_core.metrics.selection import Selection
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.graph import graph
+from dataraft_core.plan.inputs import PublishedInput
 from dataraft_core.plan.plan import Options
 from dataraft_core.plan.validation import needs_releases

@@ -9,7 +9,6 @@ from dataraft_core.api import shorthand
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
-from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import DefinitionError
 from dataraft_core.plan.overrides import replaced_inputs
 from dataraft_core.plan.plan import Options, Plan
@@ -30,8 +29,8 @@ def plan_for(
     return Planner(shorthand, config, replaced_inputs(product, data, sources)).plan(product, lake)
 
 
-def options_for(business_date: date | str | None = None, evidence: Path | None = None, **more: Any) -> Options:
-    day = None if business_date is None else as_date(business_date)
+def options_for(plan: Plan, business_date: date | str | None, evidence: Path | None = None, **more: Any) -> Options:
+    day = None if business_date is None else plan.business_date(business_date)
     return Options(day, evidence=evidence_folder(evidence), **more)
 
 

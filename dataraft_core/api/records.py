@@ -5,9 +5,10 @@ from typing import Any
 
 from dataraft_core.api.planning import Path, evidence_folder, plan_for
 from dataraft_core.commit.ledger import Ledger
+from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.sla import SlaVerdict, as_date, check_sla
+from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.evidence import describe_result, list_evidence, read_evidence
 from dataraft_core.execution.result import Result
@@ -61,22 +62,19 @@ def sla_status(
 
     Args:
         product: The product.
-        business_date: The date.
+        business_date: The date, or the period.
         at: The moment at which to judge. The default is now.
         execution: Takes the place of the product's own, to name the workdir.
 
     Returns:
         The verdict of each port that has an SLA.
     """
-    return standing_of(plan_for(product, execution), as_date(business_date), at)
+    plan = plan_for(product, execution)
+    return standing_of(plan, plan.business_date(business_date), at)
 
 
 def standing_of(plan: Plan, day: date, at: datetime | str | None = None) -> dict[str, SlaVerdict]:
-    return {
-        name: check_sla(port.sla, day, Ledger(plan).first_delivery(port, day), at)
-        for name, port in plan.ports.items()
-        if port.sla
-    }
+    return {name: Ledger(plan).standing(port, day, as_instant(at)) for name, port in plan.ports.items() if port.sla}
 
 
 def _folder(evidence: Path | None) -> Folder:

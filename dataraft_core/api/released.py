@@ -6,11 +6,11 @@ from typing import Any
 
 from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
+from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.sla import as_date
 from dataraft_core.errors import NoReleaseError, refuse
 from dataraft_core.execution.executor import Job, execute
 from dataraft_core.execution.result import Event, Result
@@ -36,7 +36,7 @@ def rollback(
     Args:
         product: The product. Its first port must keep releases, and all of its ports must replace.
         to: The release, or its id.
-        partitions: Those to roll back, which a partitioned product must name. Each date of a daily product is a run
+        partitions: Those to roll back, which a partitioned product must name. Each period is a run
             of its own, and all are checked before any is published.
         by: Who rolls back. It is stored with the new release.
         reason: Why.
@@ -55,8 +55,8 @@ def rollback(
     refuse(_rollback_problems(plan, to, named, by, reason))
     release = to if isinstance(to, Release) else plan.first_port.release(to)
     notes = {"rollback": {"to": release.id, "by": by, "reason": reason}}
-    groups: list[Any] = [[as_date(day)] for day in named] if product.daily else [list(named) or None]
-    jobs = [replayed(plan, release, group, options_for(evidence=evidence, notes=notes)) for group in groups]
+    groups: list[Any] = [[plan.business_date(day)] for day in named] if product.period else [list(named) or None]
+    jobs = [replayed(plan, release, group, options_for(plan, None, evidence, notes=notes)) for group in groups]
     return finish(execute(*jobs), stop_on_failure, progress=progress)
 
 
@@ -68,8 +68,8 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
     origins, contract, day = release.origins(partitions), plan.product.contract, None
     waivers = tuple(waiver for origin in origins for waiver in origin.provenance["waivers"])
     recorded = max((origin.provenance["business_date"] or "" for origin in origins), default="")
-    if recorded and (partitions or not plan.product.daily):
-        day = as_date(recorded)
+    if recorded and (partitions or not plan.product.period):
+        day = as_business_date(recorded)
     # A table keeps the columns of earlier contracts for its old partitions. They are no part of today's delivery.
     columns = contract.columns if contract and not contract.allow_extra else None
     plan = replace(plan, inputs={"input": ReleaseInput(release, partitions, columns=columns)}, transform=())

@@ -52,7 +52,7 @@ def retry_ports(
             f"Run {run_id} went to {choices(state.address for state in journal.ports.values())} instead of the ports "
             f"of {product.id}. Retry it with product.replace(outputs=...), naming that place."
         )
-    events = retry(plan, options_for(evidence=evidence, run_id=run_id), assume or {})
+    events = retry(plan, options_for(plan, None, evidence=evidence, run_id=run_id), assume or {})
     return finish(events, stop_on_failure, notify, progress)
 
 

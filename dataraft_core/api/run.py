@@ -44,7 +44,7 @@ def run(
         product: The product. Those that it reads run first.
         data: Takes the place of the one input, at the end of a chain of single-input products.
         sources: The same for several inputs, by their names or by the ids of upstream products.
-        business_date: The date that the delivery is for.
+        business_date: The date that the delivery is for, or its period: `2026-05`, `2026-W19`, `2026-05-04T13:00Z`.
         write: Whether to write anything. Without it, this is `check`.
         stop_on_failure: Whether a run that fails raises. Otherwise its result is returned.
         evidence: A folder for one JSON record of each run. The default is `DATARAFT_EVIDENCE`.
@@ -68,7 +68,7 @@ def run(
     plan, waivers = plan_for(product, execution, data, sources, lake), one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
-    options = options_for(business_date, evidence, write=write, cache=cache, waivers=waivers)
+    options = options_for(plan, business_date, evidence, write=write, cache=cache, waivers=waivers)
     return finish(execute((plan, options)), stop_on_failure, notify if write else None, progress)
 
 
@@ -125,7 +125,7 @@ def validate(
         DefinitionError: Its `problems` are the mistakes in the product and in all that it reads.
     """
     plan = plan_for(product, execution, data, sources, lake)
-    validation.validate(plan, options_for(business_date, cache=cache), about_to_run=False)
+    validation.validate(plan, options_for(plan, business_date, cache=cache), about_to_run=False)
 
 
 def last_failure(clear: bool = False) -> Result | None:

@@ -27,11 +27,12 @@ def gravest(codes: Iterable[Exit]) -> Exit:
 
 
 def code_of_result(result: "dr.Result") -> Exit:
+    from dataraft_core.api.backfill import status_of
+
     if result.ok:
         return Exit.OK
-    if any(run.unfinished for run in (result, *result.upstream.values())):
-        return Exit.PARTIAL
-    return {"blocked": Exit.BLOCKED, "missing": Exit.MISSING}.get(result.status, Exit.ERROR)
+    codes = {"partial": Exit.PARTIAL, "blocked": Exit.BLOCKED, "missing": Exit.MISSING}
+    return codes.get(status_of(result), Exit.ERROR)
 
 
 def code_of_error(error: Exception) -> Exit:

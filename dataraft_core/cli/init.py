@@ -20,6 +20,8 @@ _PREAMBLE = """\
 #   a column:  {type: int64, required: false, min: 0, max: 100, allowed: [1, 2], unique: true}
 #   a key:     key: [customer, day]
 #   rules, beside the contract:  rules: {no_refunds: "amount >= 0"}
+# In Dagster it runs whenever its file changes. It can also run with {schedule: "0 7 * * *"} or after_inputs.
+# To be told of blocked, late and missing data in Slack or Teams, add:  alerts: {webhook: "${ALERT_WEBHOOK}"}
 """
 _FOR_DAGSTER = {
     "definitions.py": f'''\
@@ -70,6 +72,7 @@ def init(
             shell.show("", "No contract can be drafted from the file as it is. Repair it, and try again.")
             return
         data = {"source": file_data(product.source), **product_data(product), "outputs": {"lake": "lake"}}
+        data["runs"] = "on_arrival"
         files = {DEFAULT_FILE: _PREAMBLE + project_text(product.id, data)}
         files |= {name: text for name, text in _FOR_DAGSTER.items() if not os.path.lexists(name)}
         for name, text in files.items():

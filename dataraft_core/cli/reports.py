@@ -8,8 +8,9 @@ from typer import Argument, Option
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit
 from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.dates import span_of
 from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_named
-from dataraft_core.cli.options import File, Json, LakePath, span_of
+from dataraft_core.cli.options import File, Json, LakePath
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import DefinitionError, choices
 
@@ -19,9 +20,12 @@ if TYPE_CHECKING:
 Name = Annotated[str, Argument(metavar="NAME", help="The report's name.")]
 Metrics = Annotated[list[str], Argument(metavar="METRIC", help="Metrics of the project.")]
 Period = Annotated[
-    str | None, Option("--date", "-d", metavar="DATE", help="A date, or a range: 2026-01-01..2026-03-31.")
+    str | None, Option("--date", "-d", metavar="DATE", help="A date, a month or a range: 2026-01..2026-03.")
 ]
-Groups = Annotated[list[str] | None, Option("--by", metavar="COLUMN", help="A figure for each value. Repeatable.")]
+Groups = Annotated[
+    list[str] | None,
+    Option("--by", metavar="COLUMN", help="A figure for each value, or each week, month, quarter or year."),
+]
 ReleaseName = Annotated[
     str | None, Option("--release", metavar="ID", help="A release id or version number. By default, the current one.")
 ]

@@ -1,20 +1,20 @@
 """The commands that take a delivery through the gate: check, run and rollback."""
 
 import functools
-from collections.abc import Callable, Sequence
-from datetime import date
 from typing import Annotated, Any
 
 from typer import Option
 
 import dataraft_core as dr
-from dataraft_core.cli.codes import Exit, gravest
-from dataraft_core.cli.console import Shell, option, shell_for
+from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.dates import days_of
+from dataraft_core.cli.every import run_all
 from dataraft_core.cli.finding import release_named
-from dataraft_core.cli.options import Data, Dates, File, Json, ProductId, days_of
-from dataraft_core.cli.outcome import Outcome, conclude, offer_waiver, summarize, tell
+from dataraft_core.cli.options import Data, Dates, File, Json, ProductId
+from dataraft_core.cli.outcome import conclude, offer_waiver
 from dataraft_core.cli.progress import working
-from dataraft_core.errors import DefinitionError, choices, refuse
+from dataraft_core.cli.ranges import deliver_each
+from dataraft_core.errors import DefinitionError, choices
 
 _WAIVER = "Waiver"
 
@@ -31,6 +31,7 @@ def run(
     product: ProductId = None,
     dates: Dates = None,
     data: Data = None,
+    every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
     cache: Annotated[bool, Option("--cache", help="Skip a delivery that the current release already holds.")] = False,
     waive: Annotated[
         list[str] | None, Option(metavar="CHECK", help="Let this check fail. Repeatable.", rich_help_panel=_WAIVER)
@@ -49,6 +50,11 @@ def run(
     """
     with shell_for(file, as_json) as shell:
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
+        if every:
+            if product or data or cache or any(given.values()):
+                raise DefinitionError("--all takes no product, --data, --cache or waiver.")
+            run_all(shell, dates or [])
+            return
         if any(given.values()) and (absent := [name for name, value in given.items() if not value]):
             raise DefinitionError(f"A waiver also needs {choices(absent)}. A blocked run shows the whole command.")
         if by == "WHO" or reason == "WHY":
@@ -73,7 +79,7 @@ def rollback(
     with shell_for(file, as_json) as shell:
         chosen = shell.project.product(product)
         release = release_named(chosen.primary, chosen.id, to) if chosen.keeps_releases else to
-        partitions = [*days_of(dates), *(partition or ())]
+        partitions = [*days_of(dates, chosen, any_date=True), *(partition or ())]
         with working(shell, chosen.id) as progress:
             options = {"by": by, "reason": reason, "progress": progress, **shell.run_options}
             result = dr.rollback(chosen, release, partitions=partitions, **options)
@@ -81,13 +87,12 @@ def rollback(
 
 
 def _deliver(shell: Shell, product: "dr.Product", dates: Dates, data: str | None, **options: Any) -> None:
-    days = days_of(dates)
-    _refuse_strays(product, days)
+    days = days_of(dates, product)
     if options["write"] and not data:
         _build_dbt(shell, product)
     attempt = functools.partial(dr.run, product, data, **options, **shell.run_options)
     if len(days) > 1:
-        _deliver_each(shell, product, days, data, attempt)
+        shell.answer(deliver_each(shell, product, days, data, attempt))
         return
     with working(shell, product.id) as progress:
         result = attempt(business_date=next(iter(days), None), progress=progress)
@@ -106,33 +111,3 @@ def _build_dbt(shell: Shell, product: "dr.Product") -> None:
         with working(shell, "dbt build"):
             build = shell.project.build_dbt()
         shell.show(repr(build), "")
-
-
-def _deliver_each(
-    shell: Shell, product: "dr.Product", days: Sequence[date], data: str | None, attempt: Callable[..., "dr.Result"]
-) -> None:
-    outcomes: list[Outcome] = []
-    with working(shell, product.id, len(days)) as progress:
-        for day in days:
-            result = attempt(business_date=day, progress=progress)
-            outcomes.append(Outcome.of(shell, result))
-            # A port that is down would fail for every later date too, and each would be left to retry.
-            if outcomes[-1].code is Exit.PARTIAL:
-                break
-    if outcomes[-1].code is Exit.PARTIAL:
-        tell(shell, result)
-        shell.show("")
-    shell.code = gravest(outcome.code for outcome in outcomes)
-    shell.answer({"runs": [outcome.record for outcome in outcomes], "not_run": days[len(outcomes) :]})
-    summarize(shell, outcomes, len(days) - len(outcomes))
-    if blocked := next((outcome for outcome in outcomes if outcome.code is Exit.BLOCKED), None):
-        words = ["check", product.id, *option("--date", blocked.record["business_date"]), *option("--data", data)]
-        shell.suggest("To see the rows that block a date, and whether it can be waived:", *words)
-
-
-def _refuse_strays(product: "dr.Product", days: Sequence[date]) -> None:
-    """Raise if a date is not the product's, so that a range does not stop half-way for that."""
-    from dataraft_core.api.planning import plan_for
-    from dataraft_core.plan.validation import run_problems
-
-    refuse(problem for day in [*days[:1], *days[-1:]] for problem in run_problems(plan_for(product), day))

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from rich.text import Text
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
-from dataraft_core.cli.options import AnyProductId, Dates, File, Json, days_of
+from dataraft_core.cli.dates import days_of
+from dataraft_core.cli.options import AnyProductId, Dates, File, Json
 from dataraft_core.display.text import clock, standing, status_text
 
-RECENT_DAYS = 7
+RECENT_PERIODS = 7
 
 
 def status(product: AnyProductId = None, dates: Dates = None, file: File = None, as_json: Json = False) -> None:
@@ -23,12 +23,11 @@ def status(product: AnyProductId = None, dates: Dates = None, file: File = None,
     It exits with 4 if a run is unfinished, else with 5 if a date is missing.
     """
     with shell_for(file, as_json) as shell:
-        days = days_of(dates)
         records: list[dict[str, Any]] = []
         for chosen in shell.products(product):
             if records:
                 shell.show("")
-            records.append(_describe(shell, chosen, days))
+            records.append(_describe(shell, chosen, _asked(chosen, dates, alone=bool(product))))
         shell.answer({"products": records})
 
 
@@ -66,24 +65,34 @@ def _headline(product: "dr.Product", release: "dr.Release | None") -> str:
     return "no release yet" if product.keeps_releases else "its first port keeps no releases"
 
 
+def _asked(product: "dr.Product", dates: Sequence[str] | None, alone: bool) -> list[date]:
+    """Return the dates of `--date`. Among several products, it names the period of each that holds the date."""
+    if dates and not alone:
+        dates = [text if ".." in text else f"{text}..{text}" for text in dates]
+    return days_of(dates, product, any_date=True)
+
+
 def _recent(product: "dr.Product") -> list[date]:
-    """The product's latest business dates, up to today where its SLA is kept."""
+    """Return the latest periods of a product with an SLA, up to the current one."""
+    from dataraft_core.api.due import periods_of, slas_of
     from dataraft_core.definition import sla
 
-    if not (zones := [output.sla.timezone for output in product.outputs.values() if output.sla]):
+    if not slas_of(product):
         return []
-    daily, last = product.daily, sla.now().astimezone(ZoneInfo(zones[0])).date()
-    if daily and daily.end:
-        last = min(last, daily.end)
-    days = [last - timedelta(back) for back in reversed(range(RECENT_DAYS))]
-    return [day for day in days if not daily or daily.covers(day)]
+    period = periods_of(product)
+    current = period.at(sla.now())
+    days = [min(current, period.end or current)]
+    while len(days) < RECENT_PERIODS:
+        days.insert(0, period.before(days[0]))
+    return list(filter(period.covers, days))
 
 
 def _sla_row(product: "dr.Product", port: str, verdict: "dr.SlaVerdict") -> list[Any]:
     promise = product.outputs[port].sla
     assert promise
     delivered = clock(verdict.delivered_at, promise.timezone) if verdict.delivered_at else ""
-    return [verdict.business_date, port, standing(verdict), clock(verdict.deadline, promise.timezone), delivered]
+    deadline = clock(verdict.deadline, promise.timezone)
+    return [product.label(verdict.business_date), port, standing(verdict), deadline, delivered]
 
 
 def _ports(ports: dict[str, str]) -> Text:

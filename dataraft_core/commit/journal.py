@@ -5,11 +5,12 @@ finished/<product>/<run id>.json                         afterwards
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any, Literal
 
+from dataraft_core.definition.period import partitioning
 from dataraft_core.definition.record import Record
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
@@ -142,10 +143,7 @@ class Journal:
             yield f"The contract {since}"
         if list(plan.ports) != self.port_order:
             yield f"The run has the ports {choices(self.port_order)}, in that order, not {choices(plan.ports)}."
-        column = self.record.partition_by
-        if isinstance(column, Mapping):
-            column = column["column"]
-        if column != plan.product.partition_column:
+        if partitioning(self.record.partition_by) != partitioning(describe(plan.product.partition_by)):
             yield f"The partitioning {since}"
 
     def is_twin_of(self, older: "Journal") -> bool:

@@ -11,6 +11,8 @@ from datetime import date, datetime
 from typing import Any
 
 from dataraft_core.commit.journal import read_sequence
+from dataraft_core.definition.dates import as_instant, file_name
+from dataraft_core.definition.sla import SlaVerdict, Terms
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.place import Place
@@ -34,6 +36,7 @@ class Head:
 
 class Ledger:
     def __init__(self, plan: Plan) -> None:
+        self._period = plan.period
         if state := plan.first_port.state_folder():
             self._folder = state / "ledger"
         else:
@@ -60,14 +63,26 @@ class Ledger:
             else:
                 self._of(port).delete(_head_file(slot))
 
-    def first_delivery(self, port: Port, day: date) -> datetime | None:
-        stored = self._of(port).read_record(f"first/{day}.json", FORMAT)
-        return datetime.fromisoformat(stored["at"]) if stored else None
+    def standing(self, port: Port, day: date, at: datetime | None = None) -> SlaVerdict:
+        """Judge a business date at a port with an SLA, by the terms that held when it was first delivered."""
+        assert port.sla
+        stored = self._of(port).read_record(_first_file(day), FORMAT) or {}
+        if "deadline" in stored:
+            terms = Terms(datetime.fromisoformat(stored["deadline"]), stored["is_due"])
+        else:
+            terms = Terms.of(port.sla, day, self._period)
+        return terms.judge(day, as_instant(stored.get("at")), at)
 
     def note_delivery(self, port: Port, day: date, at: datetime) -> None:
-        first = self.first_delivery(port, day)
-        if first is None or at < first:
-            self._of(port).write_record(f"first/{day}.json", {"at": at.isoformat()}, FORMAT)
+        """Store when a business date first reached a port, with what its SLA asked of it."""
+        stored = self._of(port).read_record(_first_file(day), FORMAT)
+        if stored and datetime.fromisoformat(stored["at"]) <= at:
+            return
+        record: dict[str, Any] = {}
+        if port.sla:
+            terms = Terms.of(port.sla, day, self._period)
+            record = {"deadline": terms.deadline.isoformat(), "is_due": terms.is_due}
+        self._of(port).write_record(_first_file(day), record | (stored or {}) | {"at": at.isoformat()}, FORMAT)
 
     def _of(self, port: Port) -> Folder:
         return self._folder / ("primary" if port.is_first else f"port-{port.name}")
@@ -84,4 +99,8 @@ def _in_workdir(plan: Plan) -> Folder:
 
 
 def _head_file(slot: Slot) -> str:
-    return f"heads/{slot if isinstance(slot, date) else digest_of(slot)[:32]}.json"
+    return f"heads/{file_name(slot) if isinstance(slot, date) else digest_of(slot)[:32]}.json"
+
+
+def _first_file(day: date) -> str:
+    return f"first/{file_name(day)}.json"

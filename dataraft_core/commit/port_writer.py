@@ -11,6 +11,7 @@ from dataraft_core.commit.order import Order, slots_of
 from dataraft_core.commit.preflight import ask_port
 from dataraft_core.commit.twins import appended_by_twin
 from dataraft_core.definition import sla
+from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import only_partitions
@@ -130,7 +131,7 @@ class PortWriter:
         state.details, state.committed_at = details, sla.now().isoformat()
         # A target may say when it committed. Anything but an instant stays one of its details.
         with contextlib.suppress(DefinitionError):
-            if said := sla.as_instant(details.get("committed_at")):
+            if said := as_instant(details.get("committed_at")):
                 state.committed_at = said.isoformat()
                 del details["committed_at"]
         state.status, state.in_doubt = "published", False

@@ -8,7 +8,7 @@ from typing import Any
 
 from dataraft_core.commit.journal import Journal, PortStatus
 from dataraft_core.commit.ledger import Ledger
-from dataraft_core.definition.sla import SlaVerdict, check_sla
+from dataraft_core.definition.sla import SlaVerdict, Terms
 from dataraft_core.plan.plan import Plan
 
 
@@ -46,10 +46,10 @@ def receipts_of(plan: Plan, journal: Journal) -> dict[str, Receipt]:
         port, standing = plan.ports[name], None
         committed_at = datetime.fromisoformat(state.committed_at) if state.committed_at else None
         if port.sla and day:
-            first = None
             with contextlib.suppress(OSError):
-                first = Ledger(plan).first_delivery(port, day)
-            standing = check_sla(port.sla, day, first or committed_at)
+                standing = Ledger(plan).standing(port, day)
+            if not (standing and standing.delivered_at):
+                standing = Terms.of(port.sla, day, plan.period).judge(day, committed_at)
         receipts[name] = Receipt(
             name, state.status, committed_at, standing, state.address, state.details, state.message
         )

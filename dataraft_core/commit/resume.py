@@ -53,13 +53,13 @@ def recall(plan: Plan, journal: Journal) -> Checked:
     """Return a run as it left the gate, with its rows if they are still kept. Only under the run's lock."""
     refuse(journal.changes(plan))
     checked = without_rows(plan, journal)
-    if not journal.retained:
-        partitions = None if journal.partitions is None else tuple(journal.partitions)
-        return replace(checked, context=replace(checked.context, partitions=partitions))
-    delivery, context = journal.delivery(checked.context.scratch), checked.context
-    if journal.partitions is not None:
-        values = pa.array(journal.partitions).cast(delivery.schema.field(context.partition_by).type)
-        context = replace(context, partitions=tuple(values.to_pylist()))
+    delivery = journal.delivery(checked.context.scratch) if journal.retained else None
+    partitions = journal.partitions
+    if plan.product.period:
+        partitions = [checked.context.business_date]
+    elif delivery and partitions is not None:
+        partitions = pa.array(partitions).cast(delivery.schema.field(checked.context.partition_by).type).to_pylist()
+    context = replace(checked.context, partitions=None if partitions is None else tuple(partitions))
     return replace(checked, context=context, delivery=delivery)
 
 
@@ -88,10 +88,10 @@ def assumption_problems(journal: Journal, assume: Mapping[str, str]) -> Iterator
 def forward(plan: Plan, release: Release, day: date | None, ports: Collection[str]) -> tuple[str, Release]:
     """Make later ports owed what a release holds for a date. Returns the run to resume, and its release."""
     product, store = plan.product, Store(plan)
-    partitions = [day] if product.daily and day else None
+    partitions = [day] if product.period and day else None
     origin = release.origin(day) if partitions else release
     if origin is None:
-        raise MissingSourceError(f"{plan.id} has not published {day}, so there is nothing to send.")
+        raise MissingSourceError(f"{plan.title(day)} has not been published, so there is nothing to send.")
     # A table that is partitioned by a column is made of many deliveries, so all of it goes as a new one.
     whole = bool(product.partition_by) and not partitions
     run_id = f"{origin.run_id}.all" if whole else origin.run_id

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from dataraft_core.config.python import names_in_file, names_in_module
 from dataraft_core.config.reader import Reader
 from dataraft_core.dbt.project import DbtModel, DbtProject
 from dataraft_core.definition.address import canonical
+from dataraft_core.definition.automation import Trigger
 from dataraft_core.definition.compatibility import ContractDiff
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.port import ExecutionConfig, Output
@@ -39,6 +40,8 @@ class Project:
         evidence: A folder for one JSON record of each run.
         environment: The variables that the file uses, so that their values can be redacted.
         resource: A Python project's `DataRaftResource`, which then says where its products run.
+        triggers: When Dagster starts each product, by its id.
+        alerts: What Dagster calls with each alert.
     """
 
     products: Mapping[str, Product]
@@ -50,6 +53,8 @@ class Project:
     evidence: str | None = None
     environment: Environment = field(default_factory=Environment, repr=False, compare=False)
     resource: Any = field(default=None, repr=False, compare=False)
+    triggers: Mapping[str, Sequence[Trigger]] = field(default_factory=FrozenDict)
+    alerts: Sequence[Callable[..., object]] = ()
 
     def product(self, id: str | None = None) -> Product:
         """Return a product with the project's places, and with at least one port.
@@ -159,6 +164,8 @@ def _from_yaml(reader: Reader) -> Project:
         reader.workdir,
         declared.get("evidence"),
         reader.environment,
+        triggers=FrozenDict(reader.triggers),
+        alerts=declared.get("alerts", ()),
     )
 
 

@@ -1,7 +1,7 @@
 """The state of reading one project file: where it is, what has been built from it, and what is wrong with it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from dataraft_core.adapters.yamltext import Document, Keys
 from dataraft_core.config.environment import Environment
 from dataraft_core.config.forms import explained, keys_of
 from dataraft_core.definition.address import canonical, is_url
+from dataraft_core.definition.automation import Trigger
 from dataraft_core.errors import DefinitionError, choices, refuse
 
 DEEPEST = 64
@@ -26,6 +27,8 @@ class Reader:
     file: Path
     environment: Environment = field(default_factory=Environment)
     building: list[Keys] = field(default_factory=list)
+    triggers: dict[str, Sequence[Trigger]] = field(default_factory=dict)
+    """The `runs` of each product, which are no part of its definition."""
     _built: dict[Keys, Any] = field(default_factory=dict)
     _sources: dict[str, Any] = field(default_factory=dict)
     _problems: list[tuple[Keys, str]] = field(default_factory=list)

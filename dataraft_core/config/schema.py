@@ -11,20 +11,24 @@ from dataraft_core.adapters.catalogs.openlineage import OpenLineage
 from dataraft_core.adapters.catalogs.openmetadata import OpenMetadata
 from dataraft_core.adapters.database.database import Database
 from dataraft_core.adapters.rds.rds import Rds
+from dataraft_core.adapters.webhook import Webhook
 from dataraft_core.api.shorthand import FORMATS, as_source, as_target
 from dataraft_core.config.forms import Form, named, one_of, or_text, several
 from dataraft_core.config.python import named_object
 from dataraft_core.config.reader import Reader
+from dataraft_core.config.triggers import TRIGGER, trigger_problems
 from dataraft_core.dbt.project import DbtProject
 from dataraft_core.definition import sql
+from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Text
-from dataraft_core.definition.port import Daily, ExecutionConfig, Output
+from dataraft_core.definition.period import Period, period_of
+from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Name, Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.types import declared_type
-from dataraft_core.errors import DefinitionError
+from dataraft_core.errors import DefinitionError, refuse
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics.metric import Metric
 
@@ -100,7 +104,9 @@ def _build_product(values: dict[str, Any], reader: Reader) -> Product:
         raise DefinitionError("give source for one input, or inputs for several, but not both.")
     keys, execution = reader.building[-1], values.pop("execution", ExecutionConfig())
     execution = execution.replace(workdir=execution.workdir or reader.workdir)
+    triggers = reader.triggers[str(keys[-1])] = values.pop("runs", ())
     product = Product(keys[-1], values.pop("inputs", values.pop("source", None)), execution=execution, **values)
+    refuse(trigger_problems(product, triggers))
     vars(product)["_defined_at"] = (str(reader.file), reader.document.line(keys))
     return product
 
@@ -129,7 +135,11 @@ def _each(section: str, adapter: TypeAdapter[Any]) -> Any:
 
 _Path = _text(lambda text, reader: reader.path(text))
 _ProductId = _text(_product)
-_SLA = Form.of(SLA).type
+_CALENDAR = Form.of(Calendar, holidays=several(Text)).type
+_SLA = Form.of(SLA, calendar=_CALENDAR, within=Text).type
+_PERIOD = Form.of(Period, start=Text, end=Text, calendar=_CALENDAR).building(
+    lambda values, _: period_of(values), every=Literal["hour", "day", "week", "month"]
+)
 _PYTHON = Form(
     "Python",
     "A Python object, as `module:name`. A class, or a function with `options`, is called to make it.",
@@ -178,11 +188,13 @@ _PRODUCT_FIELDS = Form.of(
     contract=Form.of(Contract, columns=named(_Column)).type,
     rules=named(_Rule),
     outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
-    partition_by=or_text(Form.of(Daily).type, Text, "a column's name, or a mapping with the key column"),
+    partition_by=or_text(_PERIOD.type, Text, "a column's name, or a mapping with the key column"),
     catalogs=several(_Catalog),
     execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
 )
-_PRODUCT: TypeAdapter[Product] = TypeAdapter(_PRODUCT_FIELDS.building(_build_product, inputs=named(_Source)).type)
+_PRODUCT: TypeAdapter[Product] = TypeAdapter(
+    _PRODUCT_FIELDS.building(_build_product, inputs=named(_Source), runs=several(TRIGGER)).type
+)
 _METRIC_FIELDS = Form.of(Metric, without=["name"], product=_ProductId)
 _MetricForm = _METRIC_FIELDS.building(lambda values, reader: Metric(reader.building[-1][-1], **values)).type
 _DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path)
@@ -197,6 +209,7 @@ _FILE = Form(
         "workdir": NotRequired[_Path],
         "evidence": NotRequired[_Path],
         "lake": NotRequired[_Path],
+        "alerts": NotRequired[several(one_of(Form.of(Webhook, "webhook"), _PYTHON))],
         "products": _each("products", _PRODUCT),
         "metrics": NotRequired[_each("metrics", TypeAdapter(_MetricForm))],
         "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],

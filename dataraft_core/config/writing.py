@@ -6,7 +6,6 @@ from typing import Any
 from dataraft_core.adapters.file import File
 from dataraft_core.adapters.yamltext import dump_yaml
 from dataraft_core.config.environment import escaped
-from dataraft_core.definition.address import scrub
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition
 from dataraft_core.definition.product import Product
@@ -33,8 +32,10 @@ def product_data(product: Product) -> dict[str, Any]:
         "rules": {name: _rule_data(rule) for name, rule in product.rules.items()},
         "partition_by": product.partition_by,
     }
-    if product.daily:
-        data["partition_by"] = scrub(_declared(product.daily))
+    if product.period:
+        data["partition_by"] = {name: value for name, value in product.period.describe().items() if value}
+        if product.period.timezone == "UTC":
+            del data["partition_by"]["timezone"]
     return {name: value for name, value in data.items() if value}
 
 

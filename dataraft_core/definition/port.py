@@ -1,8 +1,6 @@
-"""Where a product goes, how it is partitioned, and how it is run."""
+"""Where a product goes, and how it is run."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY
-from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -10,7 +8,7 @@ from pydantic import BeforeValidator
 from dataraft_core.definition.address import Address
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import is_path
-from dataraft_core.definition.sla import SLA, Date, Zone
+from dataraft_core.definition.sla import SLA
 from dataraft_core.errors import DefinitionError
 
 
@@ -33,31 +31,6 @@ class Output(Definition):
 
     target: Annotated[Any, BeforeValidator(_target)]
     sla: SLA | None = None
-
-
-@definition
-class Daily(Definition):
-    """One partition for each business date.
-
-    Args:
-        column: The date column, in which every row must hold its run's business date.
-        start: The first date. Dagster needs one.
-        end: The last date.
-        timezone: Where the dates begin and end, for Dagster's partitions.
-    """
-
-    column: Text
-    start: Date | None = None
-    end: Date | None = None
-    timezone: Zone = "UTC"
-
-    def covers(self, day: date) -> bool:
-        """Return whether the day lies between `start` and `end`."""
-        return (self.start or day) <= day <= (self.end or day)
-
-    def problems(self) -> Iterator[str]:
-        if self.start and self.end and self.start > self.end:
-            yield f"start {self.start} is after end {self.end}."
 
 
 @definition

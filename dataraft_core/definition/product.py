@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY
+from datetime import date
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -13,7 +14,8 @@ from pydantic import AfterValidator, BeforeValidator
 from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
-from dataraft_core.definition.port import Daily, ExecutionConfig, Output
+from dataraft_core.definition.period import Daily, Period
+from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.errors import DefinitionError, choices
@@ -104,7 +106,8 @@ class Product(Definition):
         contract: The columns, types and key that every delivery must have.
         rules: Further checks by name: a `Rule`, a `Reference`, or what `Rule` takes.
         outputs: One port, or a dict of named ones in the order of their commits: an `Output`, a target or a path.
-        partition_by: `Daily(...)`, or a column. A delivery then replaces only its own partitions.
+        partition_by: `Hourly`, `Daily`, `Weekly` or `Monthly`, or a column. A delivery then replaces only its own
+            partitions.
         catalogs: Those that are told of each run.
         code_version: Stands for the Python code, which `cache=True` cannot see.
         execution: Where and on which engine it runs.
@@ -128,7 +131,7 @@ class Product(Definition):
     outputs: Annotated[Mapping[Name, Annotated[Output, BeforeValidator(_port)]], BeforeValidator(_ports), Frozen] = (
         FrozenDict()
     )
-    partition_by: Daily | Text | None = None
+    partition_by: Period | Text | None = None
     catalogs: Annotated[tuple[Any, ...], BeforeValidator(one_or_many)] = ()
     code_version: Text | None = None
     execution: ExecutionConfig | None = None
@@ -195,14 +198,23 @@ class Product(Definition):
         return capabilities_of(self.primary).immutable
 
     @property
-    def daily(self) -> Daily | None:
+    def period(self) -> Period | None:
         """The partitioning, if it is by business date."""
+        return self.partition_by if isinstance(self.partition_by, Period) else None
+
+    @property
+    def daily(self) -> Daily | None:
+        """The partitioning, if it is by day."""
         return self.partition_by if isinstance(self.partition_by, Daily) else None
 
     @property
     def partition_column(self) -> str | None:
         """The column whose values name the partitions, if there are any."""
-        return self.partition_by.column if isinstance(self.partition_by, Daily) else self.partition_by
+        return self.partition_by.column if isinstance(self.partition_by, Period) else self.partition_by
+
+    def label(self, business_date: date) -> str:
+        """Return a business date's name for people, such as `2026-05` for a month."""
+        return self.period.label(business_date) if self.period else str(business_date)
 
     def problems(self) -> Iterator[str]:
         found = [*self._flow_problems(), *self._rule_problems(), *self._partition_problems(), *self._port_problems()]
@@ -242,12 +254,18 @@ class Product(Definition):
         column = self.contract.columns.get(self.partition_column)
         if column is None:
             yield from _unknown_columns("partition_by", [self.partition_column], self.contract)
-        elif self.daily and column.type != "date":
-            yield f"Daily needs a date column, but {self.partition_column} is {column.type}."
+        elif self.period:
+            if not self.period.fits(column.arrow_type):
+                kind = type(self.period).__name__
+                yield f"{kind} needs a {self.period.column_types} column, but {self.partition_column} is {column.type}."
         elif not can_partition(column.arrow_type):
             yield f"partition_by needs a string, integer, bool or date column, not {column.type}."
 
     def _port_problems(self) -> Iterator[str]:
+        if self.period and self.period.unit in ("week", "month"):
+            for name, output in self.outputs.items():
+                if output.sla and output.sla.weekdays:
+                    yield f"the SLA of {name} cannot leave out weekdays, since each {self.period.unit} is due once."
         for name, output in list(self.outputs.items())[1:]:
             if hasattr(output.target, "execute") and not hasattr(output.target, "write"):
                 yield f"the port {name} owns its transaction, so it must be the first port."

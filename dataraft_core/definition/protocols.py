@@ -5,7 +5,7 @@ The optional members, and what stands in for each where it is absent, are those 
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, Protocol, runtime_checkable
@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition
+from dataraft_core.definition.period import Period
 from dataraft_core.errors import DefinitionError
 
 
@@ -35,10 +36,12 @@ class Capabilities:
     """It replaces only `context.partitions`."""
     appends: bool = False
     """It adds rows to those it has, so every delivery must land, even one that a later delivery has overtaken."""
+    periods: bool = False
+    """It replaces all rows inside `context.bounds(...)`, so it takes any period, and not only days in a date column."""
 
     @property
     def replaces(self) -> bool:
-        return (self.idempotent or self.partitions) and not self.appends
+        return (self.idempotent or self.partitions or self.periods) and not self.appends
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Context:
     business_date: date | None = None
     partition_by: str | None = None
     partitions: tuple[Any, ...] | None = None
-    """The values of the column `partition_by` that this delivery replaces; None for the whole table."""
+    """The values of the column `partition_by` that this delivery replaces, or its period's start. None for all rows."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The checks, inputs and waivers behind the delivery, as JSON-ready data to store with it."""
     overtaken: bool = False
@@ -64,11 +67,50 @@ class Context:
     """The target is the product's first port."""
     strict_ports_follow: bool = False
     """The target is the first port, and a later one takes deliveries strictly in order."""
+    period: Period | None = None
+    """The product's periods. `business_date` is the start of one."""
+    period_type: pa.DataType | None = None
+    """The type that the product's contract gives their column."""
 
     @property
     def columns(self) -> Mapping[str, Column]:
         """The contract's columns. Empty without a contract."""
         return self.contract.columns if self.contract else {}
+
+    @property
+    def unit(self) -> str:
+        """What a business date stands for: an `hour`, a `day`, a `week` or a `month`."""
+        if self.period:
+            return self.period.unit
+        return "hour" if isinstance(self.business_date, datetime) else "day"
+
+    def bounds(self, arrow: pa.DataType | None = None) -> tuple[date, date]:
+        """Return the start of the run's period, and that of the next one.
+
+        Args:
+            arrow: The type of the column with which they are compared. The default is that of the product's own.
+
+        Raises:
+            DefinitionError: The product has no periods, or the run no business date.
+        """
+        if not self.period:
+            raise DefinitionError(f"{self.product} has no period_start or period_end, since it has no periods.")
+        if not self.business_date:
+            raise DefinitionError("period_start and period_end need a business_date.")
+        arrow = arrow or self.period_type
+        if arrow is None and self.period.unit != "hour" and self.period.timezone != "UTC":
+            raise DefinitionError(
+                f"In {self.period.timezone}, period_start and period_end depend on the type of {self.period.column}. "
+                "Declare it in a contract."
+            )
+        return self.period.bounds(self.business_date, arrow or pa.date32())
+
+    def parameters(self, names: Collection[str]) -> dict[str, Any]:
+        """Return the values of those `PARAMETERS` that a query or a function names."""
+        values: dict[str, Any] = {"business_date": self.business_date}
+        if "period_start" in names or "period_end" in names:
+            values["period_start"], values["period_end"] = self.bounds()
+        return {name: value for name, value in values.items() if name in names}
 
 
 @dataclass(frozen=True)

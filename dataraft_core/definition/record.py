@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any, Literal
 
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.sla import as_date
+from dataraft_core.definition.dates import as_business_date
 
 Validation = Literal["passed", "warning", "failed", "unvalidated"]
 
@@ -52,7 +52,7 @@ class Record:
         """Read the record that a journal or a release has stored."""
         day = provenance["business_date"]
         return cls(
-            business_date=as_date(day) if day else None,
+            business_date=as_business_date(day) if day else None,
             identity=Identity(functools.partial(str, provenance["digest"])),
             checks={check["name"]: Check(**check) for check in provenance["checks"]},
             waivers=tuple(provenance["waivers"]),

@@ -1,14 +1,20 @@
 """A release: a whole table as it stood at one commit."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.definition.dates import as_business_date
+from dataraft_core.definition.period import Period, period_of
 from dataraft_core.definition.protocols import Context, Rows
+from dataraft_core.errors import DefinitionError, NoReleaseError, choices
+
+_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,14 @@ class Release(ABC):
     def delivery(self, partitions: Sequence[Any] | None = None) -> Rows:
         """Return the rows, or only those of some partitions."""
 
+    def partitions(self) -> list[Any]:
+        """Return the partitions that it holds, in order: the values of their column, or the starts of their periods."""
+        column = self.provenance["partition_by"]
+        if self.period:
+            days = (origin.provenance["business_date"] for origin in self.origins())
+            return sorted(set(map(as_business_date, days)))
+        return sorted(self.collect([column])[column].unique().to_pylist())
+
     def origin(self, partition: Any) -> "Release | None":
         """Return the release that delivered the rows which this one holds for `partition`, if it holds any."""
         return self
@@ -46,6 +60,42 @@ class Release(ABC):
     def origins(self, partitions: Sequence[Any] | None = None) -> Sequence["Release"]:
         """Return the releases that delivered the rows of this one, or of some of its partitions."""
         return [self]
+
+    @functools.cached_property
+    def period(self) -> Period | None:
+        """The periods into which it is partitioned, with the calendar that they had then."""
+        described = self.provenance.get("partition_by")
+        return period_of(described) if isinstance(described, Mapping) else None
+
+    def periods_for(self, consumer: Period, start: date) -> list[date]:
+        """Return those of its periods that overlap one of a consumer. A closed one that it lacks is left out.
+
+        Raises:
+            NoReleaseError: An expected one is not published.
+        """
+        assert self.period
+        if self.period.unit == consumer.unit:
+            return self.require([start])
+        overlapping = self.period.each(*self.period.overlapping(consumer, start))
+        return self.require([day for day in overlapping if self.period.covers(day) or self.holds(day)])
+
+    def holds(self, partition: Any) -> bool:
+        """Return whether a partition has been published, even with no rows."""
+        return self.origin(partition) is not None
+
+    def require(self, days: Sequence[date]) -> list[date]:
+        """Return these periods. Raises `NoReleaseError` unless it holds them all."""
+        assert self.period
+        if missing := [self.period.label(day) for day in days if not self.holds(day)]:
+            named = choices(missing[:_NAMED])
+            if len(missing) > _NAMED:
+                named += f" and {len(missing) - _NAMED:,} more"
+            raise NoReleaseError(f"{self.product} has not published {named}.")
+        return list(days)
+
+    def only(self, partitions: Sequence[Any]) -> "Release":
+        """Return a view of the release that has only some of its partitions."""
+        raise DefinitionError(f"The releases of {self.product} cannot be cut down to some partitions. Ask for a table.")
 
     def read(self, context: Context) -> Rows:
         return self.delivery()

@@ -22,6 +22,7 @@ _NEVER_BOOLEAN = (
     *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg, exp.Pow, exp.DPipe, exp.Literal),
     *(exp.Count, exp.Sum, exp.Avg, exp.Abs, exp.Length, exp.Round, exp.Upper, exp.Lower, exp.Tuple),
 )
+PARAMETERS = ("business_date", "period_start", "period_end")
 _GENERATORS = ("range", "generate_series", "unnest")
 
 
@@ -35,8 +36,12 @@ class Sql:
     names: frozenset[str] | None
     """Every name that could be a column, case-folded; None if the SQL can use any column."""
     tables: frozenset[str]
-    dated: bool
+    parameters: frozenset[str]
     volatile: bool
+
+    @property
+    def dated(self) -> bool:
+        return bool(self.parameters)
 
     def columns(self, available: Collection[str]) -> list[str]:
         return [name for name in available if self.names is None or name.casefold() in self.names]
@@ -107,8 +112,10 @@ def _parse(text: str) -> exp.Expr:
 def _summarize(text: str, tree: exp.Expr) -> Sql:
     nodes = list(tree.walk())
     parameters = {node.name for node in nodes if isinstance(node, exp.Placeholder)}
-    if parameters - {"business_date"}:
-        raise DefinitionError(f"{text!r} has an unknown parameter. The only one is $business_date.")
+    if parameters - set(PARAMETERS):
+        raise DefinitionError(
+            f"{text!r} has an unknown parameter. There are $business_date, $period_start and $period_end."
+        )
     tables = set()
     for node in nodes:
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
@@ -121,7 +128,7 @@ def _summarize(text: str, tree: exp.Expr) -> Sql:
         scope=_scope(nodes),
         names=None if any(map(_uses_any_column, nodes)) else names,
         tables=frozenset(tables),
-        dated=bool(parameters),
+        parameters=frozenset(parameters),
         volatile=any(map(_is_volatile, nodes)),
     )
 

@@ -9,14 +9,18 @@ from dataraft_core.errors import DefinitionError, choices
 
 
 def call(function: Callable[..., Any], context: Context, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function, adding `context` and `business_date` if it has parameters of those names."""
+    """Call a function, adding `context`, `business_date`, `period_start` and `period_end` if it has such parameters."""
     try:
         wanted = list(inspect.signature(function).parameters)[len(args) :]
         signature = inspect.signature(function, follow_wrapped=False)
     except ValueError:
         return function(*args, **kwargs)
-    offered = {"context": context, "business_date": context.business_date}
-    kwargs = {name: value for name, value in offered.items() if name in wanted} | kwargs
+    wanted = [name for name in wanted if name not in kwargs]
+    if not context.period:
+        wanted = [name for name in wanted if name not in ("period_start", "period_end")]
+    kwargs |= context.parameters(wanted)
+    if "context" in wanted:
+        kwargs["context"] = context
     try:
         signature.bind(*args, **kwargs)
     except TypeError:

@@ -24,7 +24,7 @@ def reuse(run: Run) -> bool:
     run.take(replace(run.checked, record=replace(record, notes={**record.notes, "cache_key": key})))
     if not run.options.cache or not (release := plan.first_port.current_release()):
         return False
-    origin = release.origin(record.business_date) if plan.product.daily else release
+    origin = release.origin(record.business_date) if plan.product.period else release
     if not origin or origin.provenance.get("cache_key") != key:
         return False
     if Store(plan).unfinished():

@@ -32,7 +32,7 @@ from dataraft_core.storage.scratch import Scratch
 Job = tuple[Plan, Options]
 
 
-def execute(*jobs: Job) -> Iterator[Event]:
+def execute(*jobs: Job) -> Generator[Event]:
     """Run plans: all are checked before any is published. A mistake in a definition raises; all else is a result."""
     for plan, options in jobs:
         validation.validate(plan, options)
@@ -54,7 +54,7 @@ def execute(*jobs: Job) -> Iterator[Event]:
             unfinished.close()
 
 
-def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Release | None = None) -> Iterator[Event]:
+def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Release | None = None) -> Generator[Event]:
     """Write the unfinished ports of the run `options.run_id`.
 
     `assume` settles those whose outcome is unknown, and `release` is the run's own if its journal does not name it.

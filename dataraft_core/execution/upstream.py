@@ -8,7 +8,6 @@ import pyarrow as pa
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.partitions import only_partitions, partition_values
 from dataraft_core.errors import BlockedError, DataRaftError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution.result import Result
 from dataraft_core.plan.inputs import DerivedInput, Input, ReleaseInput, ResultInput
@@ -62,12 +61,11 @@ def _as_if_published(result: Result) -> Delivery:
     plan, new = result.plan, result.checked()
     if not (release := plan.first_port.current_release()):
         return new
-    old, column = Delivery.of(release.delivery()), str(plan.product.partition_column)
     replaced = partitions_of(plan, plan.context(business_date=result.business_date), new) or ()
-    kept = only_partitions(old, column, set(partition_values(old, column)) - set(replaced))
+    kept = Delivery.of(release.delivery([value for value in release.partitions() if value not in replaced]))
     if not kept.rows:
         return new
     # The lake has been asked, so each of the new types is the old one or wider.
-    schema = pa.schema({field.name: field.type for field in (*old.schema, *new.schema)})
+    schema = pa.schema({field.name: field.type for field in (*kept.schema, *new.schema)})
     pieces = (ConvertedPiece(piece, rows.schema, schema) for rows in (kept, new) for piece in rows.pieces)
     return Delivery(schema, tuple(pieces))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date
 from typing import Any
 
 import numpy as np
@@ -85,7 +84,7 @@ class Inspection:
 
     tests: Mapping[str, RowTest]
     rules: Mapping[str, Rule]
-    business_date: date | None
+    parameters: Mapping[str, Any]
     sieve: Sieve
     observers: Mapping[str, Callable[[pa.Table], Any]]
     untrusted: bool
@@ -114,7 +113,7 @@ class Inspection:
 
     def _apply_rules(self, sieving: bool, table: pa.Table, tally: Tally, start: int, caught: Positions) -> None:
         rules = {name: rule for name, rule in self.rules.items() if (name in self.sieve.checks) == sieving}
-        for name, outcome in row_failures(rules, table, self.business_date).items():
+        for name, outcome in row_failures(rules, table, self.parameters).items():
             if isinstance(outcome, Exception):
                 tally.errors[name] = outcome
             else:

@@ -5,6 +5,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.types import SCALARS, arrow_type, is_number, storable
 from dataraft_core.delivery.convert import ConvertedPiece, conversion_problems, convert, lossless
 from dataraft_core.delivery.delivery import Delivery
@@ -69,6 +70,24 @@ def with_types(read: Delivery, typed: Delivery, types: Mapping[str, str]) -> pa.
         if stays_text or _keeps_values(typed, name, wanted):
             schema = schema.set(index, pa.field(name, wanted))
     return schema
+
+
+def period_type(read: Delivery, period: Period, released: str | None) -> pa.DataType:
+    """Return the type of a period's column that no contract declares: as released, else dates unless it has times."""
+    if released:
+        return arrow_type(released)
+    rows = read.select([period.column])
+    found = target_schema(rows, {}).types[0]
+    if not pa.types.is_timestamp(found):
+        return SCALARS["timestamptz" if period.unit == "hour" else "date"]
+    if period.unit == "hour" or found.tz:
+        return found
+
+    def holds_dates(_: int, table: pa.Table) -> bool:
+        return convert(table.column(0), pa.date32(), read.origin.notation or Notation())[1] is None
+
+    # pandas has only midnights for dates.
+    return pa.date32() if all(rows.map(holds_dates)) else found
 
 
 def _keeps_values(rows: Delivery, name: str, wanted: pa.DataType) -> bool:

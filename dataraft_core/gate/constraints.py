@@ -62,11 +62,18 @@ def column_tests(name: str, column: Column) -> Iterator[tuple[str, RowTest]]:
         yield f"length:{name}", ValueTest(name, functools.partial(_length, column.min_length, column.max_length))
 
 
-def partition_test(column: str, business_date: date | None) -> RowTest:
-    """Test that every row carries the business date or, if there is none, a value that can name a partition."""
-    if business_date:
-        return ValueTest(column, functools.partial(pc.equal, pa.scalar(business_date)), nulls_fail=True)
+def partition_test(column: str) -> RowTest:
+    """Test that every row has a value that can name a partition."""
     return ValueTest(column, _not_empty, nulls_fail=True)
+
+
+def period_test(column: str, arrow: pa.DataType, bounds: tuple[date, date]) -> RowTest:
+    """Test that every row falls inside a period."""
+    return ValueTest(column, functools.partial(_inside, *pa.array(bounds, arrow)), nulls_fail=True)
+
+
+def _inside(start: pa.Scalar, end: pa.Scalar, values: pa.Array) -> pa.Array:
+    return pc.and_(pc.greater_equal(values, start), pc.less(values, end))
 
 
 def among(allowed: pa.Array, values: pa.Array) -> pa.Array:

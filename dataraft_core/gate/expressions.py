@@ -1,7 +1,6 @@
 """SQL rules that need one row at a time, evaluated together on each batch."""
 
-from collections.abc import Iterable, Mapping
-from datetime import date
+from collections.abc import Mapping
 from typing import Any
 
 import duckdb
@@ -16,8 +15,8 @@ from dataraft_core.delivery.sql import fetch_again
 from dataraft_core.errors import DataRaftError
 
 
-def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date | None) -> dict[str, Mask | Exception]:
-    """The failing rows of each rule, or what it raised."""
+def row_failures(rules: Mapping[str, Rule], table: pa.Table, values: Mapping[str, Any]) -> dict[str, Mask | Exception]:
+    """The failing rows of each rule, or what it raised. `values` are those of the rules' parameters."""
     if not rules:
         return {}
     parsed = [condition(rule.check) for rule in rules.values()]
@@ -25,7 +24,8 @@ def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date
     selected = ", ".join(f'{enclosed(sql)} AS " rule {number}"' for number, sql in enumerate(parsed))
     try:
         rows = table.select(list(columns) or table.column_names[:1])
-        verdicts = fetch_again(f"SELECT {selected} FROM input", rows, parameters(parsed, business_date))
+        used = {name: values[name] for sql in parsed for name in sorted(sql.parameters)}
+        verdicts = fetch_again(f"SELECT {selected} FROM input", rows, used)
         if verdicts.num_rows != table.num_rows:
             raise DataRaftError("it does not give one verdict for each row.")
         return {name: failing(verdicts.column(number), rule) for number, (name, rule) in enumerate(rules.items())}
@@ -33,7 +33,7 @@ def row_failures(rules: Mapping[str, Rule], table: pa.Table, business_date: date
         if len(rules) == 1:
             return dict.fromkeys(rules, error)
     # Each is run alone, to find out which one raised.
-    return {name: row_failures({name: rule}, table, business_date)[name] for name, rule in rules.items()}
+    return {name: row_failures({name: rule}, table, values)[name] for name, rule in rules.items()}
 
 
 def failing(verdicts: pa.ChunkedArray | pa.Array, rule: Rule) -> Mask:
@@ -47,7 +47,3 @@ def failing(verdicts: pa.ChunkedArray | pa.Array, rule: Rule) -> Mask:
 def enclosed(sql: Sql) -> str:
     """Put an expression in parentheses. The line break ends a trailing comment."""
     return f"({sql.text.rstrip().removesuffix(';')}\n)"
-
-
-def parameters(parsed: Iterable[Sql], business_date: date | None) -> dict[str, Any]:
-    return {"business_date": business_date} if any(sql.dated for sql in parsed) else {}

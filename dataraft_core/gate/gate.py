@@ -17,8 +17,8 @@ from dataraft_core.delivery.sql import diagnose
 from dataraft_core.errors import DataRaftError, choices, explain
 from dataraft_core.gate import table_rules
 from dataraft_core.gate.batch_checks import Inspection, RowTest, Sieve, Tally
-from dataraft_core.gate.conform import conform, target_schema, with_types
-from dataraft_core.gate.constraints import column_tests, partition_test
+from dataraft_core.gate.conform import conform, period_type, target_schema, with_types
+from dataraft_core.gate.constraints import column_tests, partition_test, period_test
 from dataraft_core.gate.engine import DuplicateFinder, Engine
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.promises import judge, promises
@@ -102,9 +102,11 @@ class _Gate:
             if name in present or not (column.required or name.casefold() in folded):
                 declared[name] = column.arrow_type
         hinted = {name: arrow_type(kind) for name, kind in self.read.origin.types.items()}
-        if self.product.daily:
-            hinted[self.product.daily.column] = pa.date32()
         declared |= {name: arrow for name, arrow in hinted.items() if name in present and name not in declared}
+
+        period = self.product.period
+        if period and period.column in present and period.column not in declared:
+            declared[period.column] = period_type(self.read, period, self.released_types.get(period.column))
 
         schema = target_schema(self.read, declared)
         if not self.product.contract:
@@ -144,7 +146,8 @@ class _Gate:
         observers = {name: finder.observe for name, finder in finders.items()}
         sieve = Sieve(sieves, positions_of(self.set_aside), scratch)
         untrusted = bool(self.read.origin.blobs) and not self.read.origin.notation
-        inspection = Inspection(tests, by_sql, self.context.business_date, sieve, observers, untrusted)
+        names = {name for rule in by_sql.values() if rule.sql for name in rule.sql.parameters}
+        inspection = Inspection(tests, by_sql, self.context.parameters(names), sieve, observers, untrusted)
         try:
             tally, files = self.engine.inspect(typed, inspection, scratch, writing)
         except (OSError, pa.ArrowException):
@@ -180,20 +183,23 @@ class _Gate:
 
     def _contract_tests(self, rows: Delivery) -> dict[str, RowTest]:
         tests: dict[str, RowTest] = {}
-        for name, column in self.product.columns.items():
+        for name, declared in self.product.columns.items():
             if name in rows.schema.names:
-                tests.update(column_tests(name, column))
-        partition = self.product.partition_column
-        if not partition:
+                tests.update(column_tests(name, declared))
+        column, period = self.product.partition_column, self.product.period
+        if not column:
             return tests
-        if partition not in rows.schema.names or not can_partition(rows.schema.field(partition).type):
+        fits, kinds = can_partition, "string, integer, bool or date"
+        if period:
+            fits, kinds = period.fits, period.column_types
+        if column not in rows.schema.names or not fits(rows.schema.field(column).type):
             if "schema" not in self.checks or not self.checks["schema"].blocks:
-                error = DataRaftError(f"there is no string, integer, bool or date column {partition}.")
-                self._record_error("partition", error)
-        elif not self.product.daily:
-            tests["partition"] = partition_test(partition, None)
+                self._record_error("partition", DataRaftError(f"there is no {kinds} column {column}."))
+        elif not period:
+            tests["partition"] = partition_test(column)
         elif self.context.business_date:
-            tests["partition"] = partition_test(partition, self.context.business_date)
+            arrow = rows.schema.field(column).type
+            tests["partition"] = period_test(column, arrow, self.context.bounds(arrow))
         else:
             self.checks["partition"] = Check("partition", "skipped", message="needs a business date")
         return tests

@@ -39,8 +39,10 @@ def promises(product: Product) -> dict[str, str]:
         found["nonempty"] = "may be empty" if contract.allow_empty else "must have at least one row"
         if contract.key:
             found["unique_key"] = f"no two rows may share ({', '.join(contract.key)})"
-    if product.daily:
-        found["partition"] = f"{product.partition_column} must be the business date"
+    if product.period:
+        found["partition"] = f"{product.partition_column} must fall inside the {product.period.unit}"
+        if product.period.unit == "day":
+            found["partition"] = f"{product.partition_column} must be the business date"
     elif product.partition_column:
         found["partition"] = f"{product.partition_column} must not be null or empty"
     for name, column in product.columns.items():

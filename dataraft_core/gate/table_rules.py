@@ -19,7 +19,7 @@ from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.gate.batch_checks import without_nan
-from dataraft_core.gate.expressions import enclosed, failing, parameters
+from dataraft_core.gate.expressions import enclosed, failing
 from dataraft_core.gate.rows import POSITION, numbered
 
 
@@ -55,7 +55,7 @@ def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
 
 def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:
     rows = seen.select(sql.columns(seen.schema.names) or seen.schema.names[:1])
-    values = parameters([sql], context.business_date)
+    values = context.parameters(sql.parameters)
     if sql.scope == "table":
         return _on_table(fetch(f"SELECT {enclosed(sql)} FROM input", {"input": rows}, values).column(0), rule)
     if sql.tables:

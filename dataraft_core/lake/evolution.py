@@ -1,20 +1,51 @@
 """What may change from one release to the next."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.definition.period import partitioning
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import arrow_type, type_name, widens
 from dataraft_core.errors import DefinitionError, UnfitForLakeError, choices
 
 
-def refuse_other_partitioning(used: str | None, context: Context) -> None:
-    if used != context.partition_by:
-        was = f"partitioned by {used}" if used else "not partitioned"
-        raise UnfitForLakeError(
-            f"{context.product} is {was} in the lake, and that cannot change. Publish under a new id."
-        )
+def delta_column(schema: pa.Schema, context: Context) -> str | None:
+    """Return the column by which Delta partitions the table.
+
+    It can do so only where a partition is one value. For other periods it sees no partitions, and so needs no column
+    that is not the product's.
+    """
+    period = context.period
+    if period and not period.is_one_value(schema.field(period.column).type):
+        return None
+    return context.partition_by
+
+
+def refuse_other_partitioning(previous: Mapping[str, Any], schema: pa.Schema, context: Context) -> None:
+    """Raise unless a delivery is cut into partitions as the previous release was."""
+    column, stored, period = previous["partition_column"], previous.get("partition_by"), context.period
+    unit = partitioning(stored)[1]
+    was = f"partitioned by {column}" if column else "not partitioned"
+    is_same = (column, unit) == (context.partition_by, period.unit if period else "day")
+    if isinstance(stored, Mapping):
+        was = f"partitioned by each {unit} of {column}"
+    if is_same and column:
+        # Days of dates and days of timestamps are kept in different ways, and days of instants begin by their zone.
+        old, new = arrow_type(previous["columns"][column]), schema.field(column).type
+        if pa.types.is_timestamp(old) or pa.types.is_timestamp(new):
+            was += f", of type {type_name(old)}"
+            is_same = old == new
+        if is_same and period and isinstance(stored, Mapping) and unit != "hour" and getattr(old, "tz", None):
+            was += f", in {stored['timezone']}"
+            is_same = stored["timezone"] == period.timezone
+    if not is_same:
+        raise other_partitioning(context.product, was)
+
+
+def other_partitioning(product: str, was: str) -> UnfitForLakeError:
+    return UnfitForLakeError(f"{product} is {was} in the lake, and that cannot change. Publish under a new id.")
 
 
 def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) -> dict[str, str]:

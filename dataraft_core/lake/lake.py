@@ -41,7 +41,14 @@ class Lake(Definition):
     storage_options: Annotated[Mapping[str, str], Frozen] | None = field(default=None, repr=False)
 
     capabilities: ClassVar = Capabilities(
-        read=True, write=True, lazy=True, transactions=True, immutable=True, idempotent=True, partitions=True
+        read=True,
+        write=True,
+        lazy=True,
+        transactions=True,
+        immutable=True,
+        idempotent=True,
+        partitions=True,
+        periods=True,
     )
     is_lake: ClassVar = True
 
@@ -171,7 +178,7 @@ class Lake(Definition):
             return
         release, replaced = LakeRelease.of(table, record), context.partitions
         contract_versions(record["contracts"], context, UnfitForLakeError)
-        evolution.refuse_other_partitioning(release.partition_column, context)
+        evolution.refuse_other_partitioning(record, delivery.schema, context)
         refuse_suspect(delivery, context, record["columns"], lambda: release.delivery(replaced).rows > 0)
         if replaced is not None:
             try:

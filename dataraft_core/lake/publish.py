@@ -3,12 +3,14 @@
 import contextlib
 import json
 import re
+import time
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError
+from deltalake.transaction import AddAction, RemoveAction
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
@@ -20,7 +22,15 @@ from dataraft_core.lake import evolution, pins, uniqueness
 from dataraft_core.lake.foreign import foreign_change
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.staging import Staged, partition_text, stage_delivery, stage_widened
-from dataraft_core.lake.table import CHECKPOINT_INTERVAL, FORMAT, SETTINGS, Table, count_rows, live_files
+from dataraft_core.lake.table import (
+    CHECKPOINT_INTERVAL,
+    FORMAT,
+    SETTINGS,
+    Table,
+    count_rows,
+    live_files,
+    partition_values,
+)
 from dataraft_core.storage.lease import confirm_locks
 
 ATTEMPTS = 200
@@ -65,7 +75,7 @@ def _created(table: Table, columns: dict[str, str], context: Context) -> DeltaTa
     with table.explained(), table.delta_arguments() as arguments:
         delta = DeltaTable.create(
             schema=evolution.schema_of(columns),
-            partition_by=context.partition_by,
+            partition_by=evolution.delta_column(evolution.schema_of(columns), context),
             name=table.product,
             configuration={**SETTINGS, "delta.checkpointInterval": str(CHECKPOINT_INTERVAL)},
             commit_properties=CommitProperties({"dataraft_table": table.product}, max_commit_retries=0),
@@ -85,10 +95,14 @@ def _commit(
     previous, column = table.latest_record(delta.version()), context.partition_by
     if change := foreign_change(table, delta, previous):
         raise LakeError(change)
-    evolution.refuse_other_partitioning(next(iter(delta.metadata().partition_columns), None), context)
+    if previous:
+        evolution.refuse_other_partitioning(previous, delivery.schema, context)
+    delta_column = evolution.delta_column(delivery.schema, context)
+    if (used_column := next(iter(delta.metadata().partition_columns), None)) != delta_column:
+        raise evolution.other_partitioning(table.product, f"partitioned by {used_column or 'no one value'}")
     used = previous["contracts"] if previous else {}
     contracts = contract_versions(used, context, UnfitForLakeError)
-    kept = _kept_files(table, delta, previous, context)
+    kept, replaced = _split_files(table, delta, previous, context)
     kept_columns = previous["columns"] if previous and kept.num_rows else {}
     columns = evolution.table_columns(delivery.schema, context, kept_columns)
     keys, ranges = uniqueness.spanning_keys(context), {}
@@ -102,12 +116,14 @@ def _commit(
         return None
 
     table_rows = count_rows(kept) + sum(file.rows for file in staged)
-    replaced, rewritten = context.partitions, []
-    if previous and any(columns[name] != kind for name, kind in kept_columns.items()):
+    rewritten = []
+    is_widened = any(columns[name] != kind for name, kind in kept_columns.items())
+    # deltalake changes a table's columns only while it overwrites, and without partitions that means all files.
+    if previous and kept_columns and (is_widened or (columns != kept_columns and not delta_column)):
         release = LakeRelease.of(table, previous)
-        others = [value for value in release.partitions() if value not in (replaced or ())]
+        others = [value for value in release.partitions() if value not in (context.partitions or ())]
         rewritten = stage_widened(release, others, evolution.schema_of(columns), context, len(staged))
-        staged, replaced, ranges = [*staged, *(file for file, _ in rewritten)], None, {}
+        staged, ranges = [*staged, *(file for file, _ in rewritten)], {}
 
     version = delta.version() + 1
     record = {
@@ -127,18 +143,21 @@ def _commit(
         "rewritten": {file.action.path: run_id for file, run_id in rewritten},
     }
     text = json.dumps(record, default=str)
-    filters = None
-    if column and replaced:
-        filters = [(column, "in", list(map(partition_text, replaced)))]
-    mode = "append" if column and not replaced and not rewritten else "overwrite"
+    actions: list[AddAction | RemoveAction] = [file.action for file in staged]
+    mode, filters = "overwrite", None
+    if kept.num_rows and not rewritten:
+        if delta_column and context.partitions:
+            filters = [(delta_column, "in", list(map(partition_text, context.partitions)))]
+        else:
+            mode, actions = "append", [*actions, *_removals(replaced)]
     # The version is fixed before the locks are confirmed, so whoever takes them later also commits later.
     confirm_locks()
     with table.explained():
         delta.create_write_transaction(
-            [file.action for file in staged],
+            actions,
             mode,
             evolution.schema_of(columns),
-            partition_by=column,
+            partition_by=delta_column,
             partition_filters=filters,
             commit_properties=CommitProperties({"dataraft": text}, 0, [Transaction(context.run_id, version)]),
             post_commithook_properties=_KEEP_THE_LOG,
@@ -150,19 +169,30 @@ def _commit(
     return json.loads(text)
 
 
-def _kept_files(table: Table, delta: DeltaTable, previous: dict[str, Any] | None, context: Context) -> pa.Table:
-    """The files of the partitions that the delivery does not replace."""
+def _split_files(
+    table: Table, delta: DeltaTable, previous: dict[str, Any] | None, context: Context
+) -> tuple[pa.Table, pa.Table]:
+    """Return the files of the partitions that stay, and of those that the delivery replaces."""
     if not context.partition_by or not previous:
-        return pa.table({"num_records": pa.array([], pa.int64())})
+        nothing = pa.table({"num_records": pa.array([], pa.int64())})
+        return nothing, nothing
     with table.explained():
         files = live_files(delta)
     if count_rows(files) != previous["table_rows"]:
         raise table.damaged(f"no longer gives release {previous['id']} the rows that it had")
-    values = files[f"partition.{context.partition_by}"]
+    if not files.num_rows:
+        return files, files
+    values = partition_values(files, context.partition_by)
     if pa.types.is_integer(values.type):
         # The delivery may widen the column.
         values = values.cast(pa.int64())
-    return files.filter(pc.invert(pc.is_in(values, pa.array(context.partitions or (), values.type))))
+    is_replaced = pc.is_in(values, pa.array(context.partitions or (), values.type))
+    return files.filter(pc.invert(is_replaced)), files.filter(is_replaced)
+
+
+def _removals(files: pa.Table) -> list[RemoveAction]:
+    now = time.time_ns() // 1_000_000
+    return [RemoveAction(file["path"], True, now, file["size_bytes"], {}) for file in files.to_pylist()]
 
 
 def _needs_naive_timestamps(delta: DeltaTable, columns: dict[str, str]) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
 from dataraft_core.lake.evolution import schema_of
-from dataraft_core.lake.table import Table, count_rows, live_files, run_of
+from dataraft_core.lake.table import Table, count_rows, live_files, partition_values, run_of
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -30,9 +30,11 @@ class LakeRelease(Release):
 
     Attributes:
         table: The Delta table of which it is a version.
+        selected: The partitions that it has, if it is a view made by `only`.
     """
 
     table: Table = field(repr=False, compare=False)
+    selected: tuple[Any, ...] | None = None
 
     @classmethod
     def of(cls, table: Table, record: Mapping[str, Any]) -> "LakeRelease":
@@ -52,18 +54,27 @@ class LakeRelease(Release):
         return self.provenance["partition_column"]
 
     def partitions(self) -> list[Any]:
-        """Return the values of the partition column that the release holds, in order.
+        """Return the partitions that it holds, in order: the values of their column, or the starts of their periods.
 
         Raises:
             DefinitionError: The product has no partitions.
         """
-        return sorted(set(self._partition_values().to_pylist()))
+        return sorted(self._held)
+
+    def holds(self, partition: Any) -> bool:
+        """Return whether a partition has been published, even with no rows."""
+        return self._typed([partition])[0].as_py() in self._held
+
+    def only(self, partitions: Sequence[Any]) -> "LakeRelease":
+        """Return a view of the release that has only some of its partitions. Its `rows` counts those."""
+        files = self._listing.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
+        return replace(self, selected=tuple(files["partition"].unique().to_pylist()), rows=count_rows(files))
 
     def files(self, partitions: Sequence[Any] | None = None) -> list[str]:
         """Return the names of the Parquet files, which are in the folder `uri`, in the order of their rows.
 
         Args:
-            partitions: Values of the partition column. By default, all of them.
+            partitions: Values of the partition column, or business dates. By default, all of them.
 
         Raises:
             DefinitionError: The product has no partitions, or these are not of its column's type.
@@ -72,20 +83,14 @@ class LakeRelease(Release):
         self._require_kept()
         listed = self._listing
         if partitions is not None:
-            values = self._partition_values()
-            try:
-                wanted = pa.array(partitions).cast(values.type)
-            except pa.ArrowException:
-                kind = self.provenance["columns"][self.partition_column]
-                raise DefinitionError(f"Name the partitions of {self.product} in a list of {kind} values.") from None
-            listed = listed.filter(pc.is_in(values, wanted))
+            listed = listed.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
         return listed["path"].to_pylist()
 
     def delivery(self, partitions: Sequence[Any] | None = None) -> Delivery:
         """Return the rows, without loading them.
 
         Args:
-            partitions: Values of the partition column. By default, all of them.
+            partitions: Values of the partition column, or business dates. By default, all of them.
 
         Raises:
             LakeError: A file is missing or damaged, or the release has been cleaned away.
@@ -167,20 +172,39 @@ class LakeRelease(Release):
 
     @functools.cached_property
     def _listing(self) -> pa.Table:
-        order = ["path"]
-        if self.partition_column:
-            order.insert(0, f"partition.{self.partition_column}")
+        """The `path` and `num_records` of each file, after its `partition` if there are any, in order."""
         with self.table.explained():
-            listed = live_files(self._delta)
-        if count_rows(listed) != self.rows:
+            files = live_files(self._delta)
+        if count_rows(files) != self.provenance["table_rows"]:
             raise self.table.damaged(f"no longer gives release {self.id} the rows that it had")
-        listed = listed.select(order)
-        return listed.take(pc.sort_indices(listed, [(pc.field(name), "ascending") for name in order]))
+        listed = files.select(["path", "num_records"])
+        if self.partition_column:
+            values = partition_values(files, self.partition_column)
+            if not self.period:
+                values = values.cast(self.schema.field(self.partition_column).type)
+            listed = listed.add_column(0, "partition", values)
+            if self.selected is not None:
+                listed = listed.filter(pc.is_in(values, pa.array(self.selected, values.type)))
+        return listed.sort_by([(name, "ascending") for name in listed.column_names])
+
+    @functools.cached_property
+    def _held(self) -> set[Any]:
+        return set(self._partition_values().to_pylist())
 
     def _partition_values(self) -> pa.ChunkedArray:
         if not self.partition_column:
             raise DefinitionError(f"{self.product} has no partitions.")
-        return self._listing.column(0).cast(self.schema.field(self.partition_column).type)
+        return self._listing["partition"]
+
+    def _typed(self, partitions: Sequence[Any]) -> pa.Array:
+        """Return the names of some partitions as values like those of the listing."""
+        if self.period:
+            partitions = [self.period.named(value) for value in partitions]
+        try:
+            return pa.array(partitions).cast(self._partition_values().type)
+        except pa.ArrowException:
+            kind = self.provenance["columns"][self.partition_column]
+            raise DefinitionError(f"Name the partitions of {self.product} in a list of {kind} values.") from None
 
     @functools.cached_property
     def _records(self) -> dict[str | None, Mapping[str, Any]]:
@@ -200,7 +224,9 @@ class LakeRelease(Release):
             raise NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_delta", "_listing", "_records")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_delta", "_listing", "_records", "_held")
+        }
 
 
 def file_damage(table: Table, digests: Mapping[str, str]) -> list[str]:

@@ -17,6 +17,7 @@ from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.delivery.partitions import split_partitions
 from dataraft_core.errors import LakeError
 from dataraft_core.lake import uniqueness
+from dataraft_core.lake.evolution import delta_column
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.table import Table, data_file
 from dataraft_core.storage.blob import Blob
@@ -69,9 +70,13 @@ def partition_text(value: Any) -> str:
 
 
 def _stage(table: Table, context: Context, number: int, value: Any, blob: Blob) -> Staged:
-    name, content = data_file(context.run_id, number, blob.sha256), read_parquet([blob])
+    content, values, period = read_parquet([blob]), {}, None
+    if column := delta_column(content.schema, context):
+        values = {column: partition_text(value)}
+    elif context.period:
+        period = value
+    name = data_file(context.run_id, number, blob.sha256, period)
     blob.store(table.folder, name)
-    values = {context.partition_by: partition_text(value)} if context.partition_by else {}
     statistics = json.dumps({"numRecords": content.rows})
     action = AddAction(name, blob.size, values, time.time_ns() // 1_000_000, True, statistics)
     return Staged(action, blob.sha256, content.rows, uniqueness.key_ranges(content, uniqueness.spanning_keys(context)))

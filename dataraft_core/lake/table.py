@@ -5,12 +5,14 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.definition.dates import file_name
 from dataraft_core.errors import DataRaftError, LakeError, UnfitForLakeError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.failures import is_store_failure, store_error
@@ -30,7 +32,8 @@ SETTINGS = {
 }
 CHECKPOINT_INTERVAL = 20
 
-_DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?\.parquet")
+_DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?(\.p[\dT-]+)?\.parquet")
+_PERIOD_OF_FILE = r"\.p(?P<period>[\dT-]+)\.parquet$"
 _LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
 _LATEST = "latest.json"
 """Names the version of the latest release, so that a log which has lost its end is noticed."""
@@ -221,12 +224,24 @@ def count_rows(files: pa.Table) -> int:
     return pc.sum(files["num_records"]).as_py() or 0
 
 
-def data_file(run_id: str, number: int, sha256: str) -> str:
+def partition_values(files: pa.Table, column: str) -> pa.ChunkedArray:
+    """Return the partition of each of the `live_files`: its value in the log, or else the period in its name."""
+    if f"partition.{column}" in files.column_names:
+        return files[f"partition.{column}"]
+    names = pc.struct_field(pc.extract_regex(files["path"].cast(pa.string()), _PERIOD_OF_FILE), "period")
+    if pc.any(pc.match_substring(names, "T")).as_py():
+        return names.cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
+    return names.cast(pa.date32())
+
+
+def data_file(run_id: str, number: int, sha256: str, period: date | None = None) -> str:
     """Return a data file's name.
 
     The name says what the file holds, so no attempt of a run can write over the rows of another.
+    It also holds the file's period, where the log cannot.
     """
-    return f"part-{run_id}-{number:05}.{sha256[:16]}.parquet"
+    ending = f".p{file_name(period)}.parquet" if period else ".parquet"
+    return f"part-{run_id}-{number:05}.{sha256[:16]}{ending}"
 
 
 def run_of(file: str) -> str | None:

@@ -1,50 +1,50 @@
-"""The business dates of a period for which a daily product's release has no rows."""
+"""The expected periods for which a release has no delivery."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import date
-from itertools import pairwise
 
-from dataraft_core.definition.port import Daily
+from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.release import Release
-from dataraft_core.lake.release import LakeRelease
+from dataraft_core.metrics.metric import Metric
+from dataraft_core.metrics.selection import Selection
 
 Span = tuple[date, date]
-"""A first and a last date."""
+"""A first and a last business date."""
 
 
-def missing_spans(release: Release | None, period: Span | None) -> tuple[Span, ...]:
-    """Return the period's missing dates. Only the release is asked, so a copy of the lake gives the same answer."""
-    daily = release and release.provenance.get("partition_by")
-    if not (period and isinstance(release, LakeRelease) and isinstance(daily, dict)):
+def missing_spans(release: Release | None, metric: Metric, selection: Selection) -> tuple[Span, ...]:
+    """Return the runs of missing periods. Only the release is asked, so a copy of the lake gives the same answer."""
+    if not (release and release.period and selection.span):
         return ()
-    dates = Daily(**daily)
-    first = max(period[0], dates.start or date.min).toordinal()
-    last = min(period[1], dates.end or date.max).toordinal()
-    held = [day for day in map(date.toordinal, release.partitions()) if first <= day <= last]
-    return tuple(
-        (date.fromordinal(before + 1), date.fromordinal(after - 1))
-        for before, after in pairwise([first - 1, *held, last + 1])
-        if after - before > 1
-    )
+    period = release.period
+    if selection.at and period.unit == "day":
+        # With no rows for its one date, there is no figure.
+        return ()
+    first, last = periods_touched(period, selection.span, str(metric.timezone))
+    first, last = max(first, period.start or first), min(last, period.end or last)
+    held = [day for day in release.partitions() if first <= day <= last]
+    starts = [first, *map(period.after, held)]
+    ends = [*map(period.before, held), last]
+    spans = []
+    for start, end in zip(starts, ends, strict=True):
+        if expected := next(period.expected(start, end), None):
+            while not period.is_open(end):
+                end = period.before(end)
+            spans.append((expected, end))
+    return tuple(spans)
 
 
-def has_holes(release: Release | None, period: Span | None, missing: Sequence[Span]) -> bool:
-    """Whether rows were clearly due: the release has most of the period, and other dates of a missing one's weekday.
-
-    So a period that only bounds a few deliveries has no holes, nor has a product that rests at weekends.
-    """
-    if not (missing and period and isinstance(release, LakeRelease)):
-        return False
-    held = release.partitions()
-    if sum(period[0] <= day <= period[1] for day in held) <= count_days(missing):
-        return False
-    return not {day.weekday() for day in held}.isdisjoint(day.weekday() for day in each_day(missing))
+def periods_touched(period: Period, days: Span, timezone: str) -> Span:
+    """Return the first and the last period that some days in a time zone touch."""
+    first, last = days
+    if period.unit == "hour":
+        # An open-ended range is often written with the least or the greatest date, whose hours cannot be worked out.
+        first, last = max(first, date(1900, 1, 1)), min(last, date(9000, 1, 1))
+        local = plain_days(timezone)
+        return period.overlapping(local, first)[0], period.overlapping(local, last)[1]
+    return period.containing(first), period.containing(last)
 
 
-def count_days(spans: Sequence[Span]) -> int:
-    return sum((last - first).days + 1 for first, last in spans)
-
-
-def each_day(spans: Sequence[Span]) -> Iterator[date]:
+def each_missing(period: Period, spans: Iterable[Span]) -> Iterator[date]:
     for first, last in spans:
-        yield from map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1))
+        yield from period.expected(first, last)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 import duckdb
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition import sql
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.types import is_number, type_name
 from dataraft_core.delivery.delivery import Delivery
@@ -18,10 +19,10 @@ from dataraft_core.delivery.sql import diagnose, fetch
 from dataraft_core.errors import MetricError, explain
 from dataraft_core.execution.result import Result
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.metrics.gaps import missing_spans
+from dataraft_core.metrics.gaps import missing_spans, periods_touched
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.metric import VALUE, Metric
-from dataraft_core.metrics.selection import Selection, Slice
+from dataraft_core.metrics.selection import Selection, Slice, is_grain
 
 
 def measure(
@@ -38,10 +39,10 @@ def measure(
     Args:
         metric: The metric.
         release: A release, or a successful result. That stands for its release or, if it has none, its checked rows.
-        by: The dimensions to group by.
+        by: The dimensions to group by. `week`, `month`, `quarter` and `year` group the time column by their first days.
         where: For some dimensions, the value or the list of values to keep.
-        at: The one date to measure.
-        between: The first and the last date to measure, both included.
+        at: The one date to measure, or a month such as `2026-05`.
+        between: The first and the last date or month to measure, both included.
 
     Returns:
         The figure, or one for each group.
@@ -68,7 +69,7 @@ def measure_selection(metric: Metric, source: Release | Result, selection: Selec
     if not (count := pc.sum(counts).as_py()):
         raise MetricError(f"{metric.name}: no row of {source.product} matches, so there is no figure.")
     table = pa.table([*keys, _figures(metric, values)], names=[*selection.by, VALUE])
-    return Measurement(metric, selection, release, count, table, missing_spans(release, selection.between))
+    return Measurement(metric, selection, release, count, table, missing_spans(release, metric, selection))
 
 
 def latest_date(metric: Metric, release: Release) -> date:
@@ -88,9 +89,23 @@ def partitions_read(metric: Metric, release: LakeRelease, selection: Selection) 
     chosen, column = Slice(metric, selection, release.schema), release.partition_column
     if column not in chosen.keys:
         return None
+    arrow = release.schema.field(column).type
+    if release.period and not release.period.is_one_value(arrow):
+        return _periods_read(metric, release, release.period, selection)
     clause, parameters = chosen.rows([column], only=column)
-    held = pa.table({column: pa.array(release.partitions(), release.schema.field(column).type)})
+    held = pa.table({column: pa.array(release.partitions(), arrow)})
     return fetch(f"{clause} SELECT * FROM input", {"released": held}, parameters).column(0).to_pylist()
+
+
+def _periods_read(metric: Metric, release: LakeRelease, period: Period, selection: Selection) -> list[date] | None:
+    if metric.time != period.column or not selection.span:
+        return None
+    zone, (first, last) = period.timezone, selection.span
+    if getattr(release.schema.field(period.column).type, "tz", None) and metric.timezone != zone:
+        # The metric's days may begin up to 26 hours before or after the product's.
+        first, last = max(first, date(1900, 1, 1)) - timedelta(2), min(last, date(9000, 1, 1)) + timedelta(2)
+    first, last = periods_touched(period, (first, last), zone)
+    return [start for start in release.partitions() if first <= start <= last]
 
 
 def _release_of(metric: Metric, source: Any) -> Release | None:
@@ -125,8 +140,10 @@ def _select(chosen: Slice, rows: Delivery, outputs: list[str], by: Sequence[str]
 
 def _require_one_date(chosen: Slice, rows: Delivery) -> None:
     name, time = chosen.metric.name, str(chosen.metric.time)
-    ungrouped = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=()))
-    if (dates := _select(ungrouped, rows, [f"DISTINCT {chosen.key(time)}"]).num_rows) > 1:
+    grains = tuple(group for group in chosen.selection.by if is_grain(chosen.metric, group))
+    by_time = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=grains))
+    counts = _select(by_time, rows, [f"count(DISTINCT {chosen.key(time)})"], list(map(chosen.key, grains)))
+    if (dates := pc.max(counts.columns[-1]).as_py() or 0) > 1:
         raise MetricError(
             f"{name} is a stock, so it cannot be taken over {dates:,} dates at once. Give at=, or by={time!r}."
         )

@@ -10,17 +10,18 @@ import pyarrow as pa
 from rich.console import Group, RenderableType
 
 from dataraft_core.definition.contract import Column
+from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.sla import as_date
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.display.printed import Printed
 from dataraft_core.display.text import SHOWN_ROWS, grid, plain
 from dataraft_core.errors import MetricError, choices
-from dataraft_core.metrics.gaps import Span, count_days, each_day, missing_spans
+from dataraft_core.metrics.gaps import Span, each_missing, missing_spans
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.selection import Selection, spelled
 
+_COUNTED = 10_000
 TOLERANCE = 1e-12
 """On one machine a figure comes out the same to the bit. Another's mathematics library may round differently."""
 
@@ -35,7 +36,7 @@ class Measurement(Printed):
         release: The release that was measured. None if the rows were never published.
         rows: How many rows the figures cover.
         table: The `by` columns and `value`.
-        missing: The business dates in `between` for which the release has no rows, as `(first, last)` pairs.
+        missing: The expected periods in `between` for which the release has no delivery, as `(first, last)` pairs.
     """
 
     metric: Metric
@@ -66,11 +67,15 @@ class Measurement(Printed):
     @property
     def gaps(self) -> str | None:
         """`missing` as a sentence, if there is any."""
-        if not (self.missing and self.release):
+        if not (self.missing and self.release and self.release.period):
             return None
-        named, count = choices(islice(each_day(self.missing), 5)), count_days(self.missing)
-        if count > 5:
-            named += f" and {count - 5:,} more dates"
+        period = self.release.period
+        days = list(islice(each_missing(period, self.missing), _COUNTED + 6))
+        named = choices(map(period.label, days[:5]))
+        if len(days) > _COUNTED + 5:
+            named += f" and over {_COUNTED:,} more"
+        elif len(days) > 5:
+            named += f" and {len(days) - 5:,} more dates"
         return f"{self.title} is incomplete: {self.release.product} has no rows for {named}."
 
     def collect(self) -> pa.Table:
@@ -105,9 +110,9 @@ class Measurement(Printed):
             cells = [None if row[name] is None else column.value(row[name]) for row in described["values"]]
             columns[name] = pa.array(cells, column.arrow_type)
         if "missing" in described:
-            missing = tuple((as_date(first), as_date(last)) for first, last in described["missing"])
+            missing = tuple((as_business_date(first), as_business_date(last)) for first, last in described["missing"])
         else:
-            missing = missing_spans(release, selection.between)
+            missing = missing_spans(release, metric, selection)
         return cls(metric, selection, release, described["rows"], pa.table(columns), missing)
 
     def agrees_with(self, other: "Measurement") -> bool:

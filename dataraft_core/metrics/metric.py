@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, fields
 from typing import Any, Literal
 
 from dataraft_core.definition import sql
+from dataraft_core.definition.dates import Zone
 from dataraft_core.definition.frozen import Definition, Names, Text, definition
 from dataraft_core.definition.product import Name, Product
-from dataraft_core.definition.sla import Zone
 from dataraft_core.errors import choices
 
 VALUE = "value"
@@ -26,7 +26,7 @@ class Metric(Definition):
         time: A column of dates, timestamps or ISO text. It is filtered and grouped by day.
         kind: Required with `time`. A `flow` adds up over dates, as sales do. A `stock`, such as a balance, holds for
             one date at a time.
-        timezone: Where a day begins, if the time column holds instants. By default that of the product's `Daily`,
+        timezone: Where a day begins, if the time column holds instants. By default that of the product's periods,
             else UTC.
         approved_by: Who approved the definition. Only an approved metric can be frozen.
         description: What it means.
@@ -48,8 +48,8 @@ class Metric(Definition):
 
     def __post_init__(self) -> None:
         default = "UTC"
-        if isinstance(self.product, Product) and self.product.daily:
-            default = self.product.daily.timezone
+        if isinstance(self.product, Product) and self.product.period:
+            default = self.product.period.timezone
         object.__setattr__(self, "timezone", self.timezone or default)
         super().__post_init__()
 
@@ -77,7 +77,7 @@ class Metric(Definition):
         if parsed.scope != "table":
             yield f"{self.expression!r} must aggregate the rows, as 'sum(amount)' does."
         if parsed.volatile or parsed.dated:
-            yield "the expression depends on the clock, on chance or on $business_date, so it could not be recomputed."
+            yield "the expression depends on the clock, on chance or on the run's date, so it could not be recomputed."
         if self.time and not self.kind:
             yield "time= needs kind='flow' (it adds up over dates) or kind='stock' (one date at a time)."
         if self.kind == "stock" and not self.time:

@@ -1,7 +1,6 @@
 """Reports: figures that are frozen in the lake, together with the releases that they were measured on."""
 
 import json
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +16,6 @@ from dataraft_core.errors import ConflictError, LakeError, MetricError, MissingS
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics import record
-from dataraft_core.metrics.gaps import has_holes
 from dataraft_core.metrics.measure import measure_selection
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.record import list_reports
@@ -76,7 +74,7 @@ class Report(Printed):
 
 
 def freeze_report(
-    lake: Lake, name: str, measurements: Measurement | Iterable[Measurement], *, allow_gaps: bool | None = None
+    lake: Lake, name: str, measurements: Measurement | Iterable[Measurement], *, allow_gaps: bool = False
 ) -> Report:
     """Store figures for good, and pin their releases. The files are checked and the figures measured again first.
 
@@ -84,8 +82,7 @@ def freeze_report(
         lake: The lake that holds the releases.
         name: The report's name.
         measurements: What `measure` returned for approved metrics.
-        allow_gaps: True accepts every missing date, and False none. By default a period with holes is refused, and
-            other gaps warn.
+        allow_gaps: Whether an expected delivery may be missing. The report then records that.
 
     Returns:
         The stored report. Freezing the same figures again returns it too.
@@ -106,7 +103,7 @@ def freeze_report(
     with locked(folder, "freeze"):
         if not folder.file(file):
             if not allow_gaps:
-                _object_to_gaps(name, given, strict=allow_gaps is False)
+                _refuse_gaps(name, given)
             releases = [_vouched_for(release, measured) for release, measured in by_release.items()]
             for release in by_release:
                 release.pin(f"report-{name[:90]}-{release.id}")
@@ -142,20 +139,18 @@ def _freezable(lake: Lake, measurement: Measurement) -> LakeRelease:
         raise MetricError(f"{name} is not approved, so it cannot be frozen. Give the metric approved_by=.")
     if not isinstance(release, LakeRelease):
         raise MetricError(f"{name} was measured on data that is not published in a lake, so it cannot be frozen.")
+    if release.selected is not None:
+        raise MetricError(f"{name} was measured on only some partitions. Measure the whole release, with between=.")
     try:
         return lake.replace(layer=record.layer_of(release)).release(release.product, release.id)
     except NoReleaseError as error:
         raise wrap(MetricError, f"{name} cannot be frozen in a lake that lacks its release", error) from error
 
 
-def _object_to_gaps(name: str, measurements: Sequence[Measurement], strict: bool) -> None:
-    incomplete = [each for each in measurements if each.missing]
-    for each in incomplete:
-        if strict or has_holes(each.release, each.selection.between, each.missing):
-            advice = "A report never changes, so publish them first, or pass allow_gaps=True."
-            raise wrap(MetricError, f"The report {name} is not frozen", MissingSourceError(f"{each.gaps} {advice}"))
-    for each in incomplete:
-        warnings.warn(f"{each.gaps} The report {name} records that.", stacklevel=3)
+def _refuse_gaps(name: str, measurements: Sequence[Measurement]) -> None:
+    if gaps := [each.gaps for each in measurements if each.gaps]:
+        advice = "A report never changes, so publish them first, or pass allow_gaps=True."
+        raise wrap(MetricError, f"The report {name} is not frozen", MissingSourceError(f"{gaps[0]} {advice}"))
 
 
 def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[str, Any]:

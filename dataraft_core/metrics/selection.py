@@ -8,12 +8,15 @@ from typing import Any
 import pyarrow as pa
 
 from dataraft_core.definition.contract import Column
+from dataraft_core.definition.dates import as_span
 from dataraft_core.definition.frozen import one_or_many
-from dataraft_core.definition.sla import as_date
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import type_name
 from dataraft_core.errors import MetricError, choices
 from dataraft_core.metrics.metric import Metric
+
+GRAINS = ("week", "month", "quarter", "year")
+"""What the time column can be grouped by, besides its own name for days."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Selection:
     """Which rows a figure covers, and how they are grouped.
 
     Attributes:
-        by: The dimensions to group by.
+        by: The dimensions to group by, or one of the `GRAINS`.
         where: The values to keep, by dimension.
         at: The one date, if one was given.
         between: The first and the last date, if they were given.
@@ -39,7 +42,8 @@ class Selection:
             raise MetricError(f"{metric.name}: where= maps dimensions to values, as in {{'carrier': ['AA', 'UA']}}.")
         groups = tuple(dict.fromkeys(one_or_many(by)))
         filters = {name: _several(wanted) for name, wanted in (where or {}).items()}
-        if unknown := [name for name in (*groups, *filters) if name not in metric.permitted]:
+        dimensions = [name for name in groups if not is_grain(metric, name)]
+        if unknown := [name for name in (*dimensions, *filters) if name not in metric.permitted]:
             raise MetricError(f"{metric.name} has no dimension {unknown[0]!r}. It has: {choices(metric.permitted)}.")
         if at is None and between is None:
             return cls(groups, filters, None, None)
@@ -49,8 +53,12 @@ class Selection:
             raise MetricError(f"{metric.name}: give at= or between=, not both.")
         try:
             if between is None:
-                return cls(groups, filters, as_date(at), None)
-            first, last = map(as_date, between)
+                first, last = as_span(at)
+                if first == last:
+                    return cls(groups, filters, first, None)
+            else:
+                first_named, last_named = between
+                first, last = as_span(first_named)[0], as_span(last_named)[1]
         except (ValueError, TypeError):
             raise MetricError(
                 f"{metric.name}: at= takes a date, and between= a first and a last date, such as '2013-01-31'."
@@ -107,12 +115,15 @@ class Slice:
     def keys(self) -> list[str]:
         """The columns that choose and group the rows."""
         columns = [*self.selection.by, *self.selection.where]
+        columns = [str(self.metric.time) if is_grain(self.metric, name) else name for name in columns]
         if self.selection.span or self.metric.kind == "stock":
             columns.append(str(self.metric.time))
         return list(dict.fromkeys(columns))
 
     def key(self, column: str) -> str:
         """SQL for what a column is filtered and grouped by. Time counts in days."""
+        if is_grain(self.metric, column):
+            return f"CAST(date_trunc('{column}', {self.key(str(self.metric.time))}) AS DATE)"
         if column != self.metric.time:
             return quote(column)
         if getattr(self.schema.field(column).type, "tz", None):
@@ -154,6 +165,11 @@ class Slice:
             return declared.value(value)
         except (ValueError, TypeError, ArithmeticError):
             raise MetricError(f"{self.metric.name}: a filter on {column} is not of type {declared.type}.") from None
+
+
+def is_grain(metric: Metric, name: str) -> bool:
+    """Return whether a name in `by` groups the time column. A dimension of that name comes first."""
+    return bool(metric.time) and name in GRAINS and name not in metric.permitted
 
 
 def spelled(value: Any) -> Any:

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.dated_path import DATE_MARK
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.succession import refuse_suspect
-from dataraft_core.errors import DefinitionError, MissingSourceError, wrap
+from dataraft_core.errors import DefinitionError, MissingSourceError, UnfitError, wrap
 from dataraft_core.plan.place import Place
 from dataraft_core.storage.folder import Folder
 
@@ -119,12 +122,27 @@ class Port(Adapter):
         elif self.capabilities.read and not self.capabilities.write:
             yield f"The target of {self} can only be read."
 
+    def period_problem(self, period: Period, arrow: pa.DataType) -> str | None:
+        """Return why it would leave old rows of a period whose column has this type."""
+        if self.mode != "replace" or self.capabilities.periods or period.is_one_value(arrow):
+            return None
+        # An address that is made of the date keeps periods apart, but another's may know nothing of hours.
+        if self.dated and (self.is_built_in or period.unit != "hour"):
+            return None
+        return (
+            f"it replaces rows by one value, and a {period.unit} of {period.column} has many. A target that replaces "
+            "all rows inside context.bounds() says so with Capabilities(periods=True)."
+        )
+
     def shared_table(self, other: Adapter) -> str | None:
         """Return the name of its table, if the other adapter reaches that too. This may connect."""
         return self._call("shared_table", other.raw)
 
     def preflight(self, delivery: Rows, context: Context) -> None:
         """Raise `UnfitError` if it could never take the delivery."""
+        period = context.period
+        if period and (problem := self.period_problem(period, delivery.schema.field(period.column).type)):
+            raise UnfitError(problem)
         if self.has("preflight"):
             self.raw.preflight(delivery, context)
         elif self.mode == "replace":

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from dataraft_core.definition.address import scrub
+from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.contract import Contract
-from dataraft_core.definition.port import Daily, ExecutionConfig, Output
+from dataraft_core.definition.period import Period, plain_days
+from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, is_path
 from dataraft_core.definition.rule import Reference, Rule, Waiver
@@ -14,7 +16,7 @@ from dataraft_core.definition.sla import SLA
 from dataraft_core.plan.inputs import SourceInput, input_of
 
 Redact = Callable[[Any], Any]
-_BY_FIELD = (Rule, Reference, Output, Daily, SLA, ExecutionConfig)
+_BY_FIELD = (Rule, Reference, Output, SLA, ExecutionConfig)
 
 
 def describe(subject: Any, redact: Redact = scrub) -> Any:
@@ -23,7 +25,7 @@ def describe(subject: Any, redact: Redact = scrub) -> Any:
         return subject
     if isinstance(subject, Product):
         return _product(subject, redact)
-    if isinstance(subject, Contract | Waiver):
+    if isinstance(subject, Contract | Waiver | Period):
         return subject.describe()
     if isinstance(subject, _BY_FIELD):
         return {field.name: _field(subject, field.name, redact) for field in dataclasses.fields(subject)}
@@ -66,6 +68,8 @@ def _field(subject: Any, name: str, redact: Redact) -> Any:
     value = getattr(subject, name)
     if name in ("check", "sla"):
         return describe(value, redact)
+    if isinstance(value, Calendar):
+        return value.describe(plain_days().years)
     if name in ("to", "target", "lake") and value is not None and (name == "to" or not is_path(value)):
         return describe_part(value, redact)
     return redact(value)

@@ -8,7 +8,6 @@ from dataraft_core.definition.protocols import Context, EarlierRun, is_table
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.functions import call
-from dataraft_core.errors import MissingSourceError
 from dataraft_core.plan.adapter import Adapter
 
 
@@ -78,7 +77,7 @@ class ReleaseInput(Input):
     release: Release
     partitions: Sequence[Any] | None = None
     by_date: bool = False
-    """Of a daily release, only the run's business date is read."""
+    """Of a release with periods, only those that overlap the run's own are read."""
     columns: Collection[str] | None = None
 
     def read(self, context: Context) -> Delivery:
@@ -92,11 +91,20 @@ class ReleaseInput(Input):
 
     def _partitions(self, context: Context) -> Sequence[Any] | None:
         day = context.business_date
-        if not (self.by_date and day and isinstance(self.release.provenance.get("partition_by"), dict)):
+        if not (self.by_date and day and context.period and self.release.period):
             return self.partitions
-        if self.release.origin(day) is None:
-            raise MissingSourceError(f"{self.release.product} has not published {day}.")
-        return [day]
+        return self.release.periods_for(context.period, day)
+
+
+@dataclass(frozen=True, eq=False)
+class PublishedInput(Input):
+    """A product that does not run. Its release is looked up when it is read, so that having none is `missing`."""
+
+    release: Callable[[], Release]
+    by_date: bool = True
+
+    def current(self) -> ReleaseInput:
+        return ReleaseInput(self.release(), by_date=self.by_date)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +136,8 @@ class DerivedInput(Input):
 
 def input_of(value: Any, by_date: bool = False) -> Input:
     """Wrap what a user gave as an input, other than a path or a product."""
+    if isinstance(value, PublishedInput):
+        return PublishedInput(value.release, by_date)
     if isinstance(value, Input):
         return value
     if is_table(value) or isinstance(value, Delivery):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.product import Product, check_input
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.plan.graph import graph
@@ -28,7 +29,7 @@ def replaced_inputs(
     if not sources:
         return {}
 
-    products = graph(root)
+    products = graph(root, needs=_run_first)
     names = dict.fromkeys([*root.inputs, *(name for name in products if name != root.id)])
     unknown = [name for name in sources if name not in names]
     refuse(f"sources= has no {name!r} to replace. The names are: {choices(names)}." for name in unknown)
@@ -38,17 +39,28 @@ def replaced_inputs(
         if name in root.inputs and name in products and root.inputs[name] is not products[name]:
             raise DefinitionError(f"sources= is ambiguous: {name!r} is both an input and the id of another product.")
         current = {**products, **root.inputs}[name]
-        slot = _leaf(current, f"sources[{name!r}]") if isinstance(current, Product) else (root.id, name)
+        slot = (root.id, name)
+        if isinstance(current, Product) and current.id in products:
+            slot = _leaf(current, f"sources[{name!r}]")
         if slots.setdefault(slot, value) is not value:
             raise DefinitionError(f"sources= replaces the input of {slot[0]} twice.")
     return slots
+
+
+def has_other_periods(upstream: Product, period: Period | None) -> bool:
+    """Return whether an input's periods are longer or shorter than its consumer's. It is then read as published."""
+    return bool(period and upstream.period and period.unit != upstream.period.unit)
+
+
+def _run_first(product: Product) -> list[Product]:
+    return [upstream for upstream in product.upstream if not has_other_periods(upstream, product.period)]
 
 
 def _leaf(product: Product, option: str, follow_products: bool = True) -> Slot:
     """Return the input at the end of a chain of single inputs. Replacing there keeps every gate on the way."""
     while len(product.inputs) <= 1:
         name, value = next(iter(product.inputs.items()), ("input", None))
-        if not (follow_products and isinstance(value, Product)):
+        if not (follow_products and isinstance(value, Product)) or has_other_periods(value, product.period):
             return product.id, name
         product = value
     raise DefinitionError(

@@ -1,5 +1,6 @@
 """A plan says what a product reads and where it writes. Options say what one run of it is asked to do."""
 
+import functools
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,11 +8,14 @@ from datetime import date
 from typing import Any
 
 from dataraft_core.definition import sla
+from dataraft_core.definition.dates import as_date
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.plan.adapter import Adapter, Port
+from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import Input, SourceInput
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.workdir import Workdir
@@ -57,7 +61,21 @@ class Plan:
 
     def context(self, run_id: str = "", business_date: date | None = None, **more: Any) -> Context:
         """Return what adapters are told about a run of this plan."""
-        return Context(run_id, self.id, self.product.contract, business_date, self.product.partition_column, **more)
+        product, column = self.product, self.product.partition_column
+        if product.period and (declared := product.columns.get(product.period.column)):
+            more["period_type"] = declared.arrow_type
+        return Context(run_id, self.id, product.contract, business_date, column, period=product.period, **more)
+
+    @functools.cached_property
+    def period(self) -> Period | None:
+        """The periods that its business dates name: its own, else those of the first upstream product that has any."""
+        if self.product.period:
+            return self.product.period
+        return next((plan.product.period for plan in walk([self]) if plan.product.period), None)
+
+    def business_date(self, value: Any) -> date:
+        """Read a business date as a user gave it. Raises `DefinitionError` unless it names one period."""
+        return self.period.named(value) if self.period else as_date(value)
 
     def at_port(self, context: Context, port: Port) -> Context:
         """Return a run's context as one of its ports gets it."""
@@ -66,7 +84,7 @@ class Plan:
 
     def title(self, business_date: date | None) -> str:
         """Name a run in a message."""
-        return f"{self.id} for {business_date}" if business_date else self.id
+        return f"{self.id} for {self.product.label(business_date)}" if business_date else self.id
 
     def _reads(self) -> list[Input]:
         return [*self.inputs.values(), *self.references.values()]
@@ -102,5 +120,7 @@ class Options:
     """The ports that are left pending on purpose."""
     carried: tuple[Mapping[str, Any], ...] = ()
     """Waivers recorded with the released rows that this run reads again. They hold whatever the digest."""
+    earlier_waivers: tuple[Mapping[str, Any], ...] = ()
+    """Those of the release that stands. They hold again only if this is the very delivery that they name."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """Stored in the run's record."""

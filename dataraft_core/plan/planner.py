@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.errors import DefinitionError, refuse
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.graph import graph
-from dataraft_core.plan.inputs import Input, input_of
-from dataraft_core.plan.overrides import Slot
+from dataraft_core.plan.inputs import Input, PublishedInput, input_of
+from dataraft_core.plan.overrides import Slot, has_other_periods
 from dataraft_core.plan.plan import Plan, ProductInput, ports_key
-from dataraft_core.plan.validation import wiring_problems
+from dataraft_core.plan.validation import needs_releases, wiring_problems
 from dataraft_core.storage.workdir import Workdir
 
 
@@ -69,21 +70,25 @@ class Planner:
 
     def _plan_one(self, product: Product, is_root: bool) -> Plan:
         inputs = {
-            name: self._input(value, by_date=bool(product.daily), declared=product.inputs.get(name))
+            name: self._input(value, product.period, declared=product.inputs.get(name))
             for name, value in self._given(product).items()
         }
-        references = {name: self._input(rule.to, False, rule.to) for name, rule in product.references.items()}
+        references = {name: self._input(rule.to, None, rule.to) for name, rule in product.references.items()}
         engine = self.execution.engine or "local"
         if not is_root and product.execution and product.execution.engine:
             engine = product.execution.engine
         ports = self.ports(product.id, product.outputs)
         return Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
 
-    def _input(self, value: Any, by_date: bool, declared: Any) -> Input:
+    def _input(self, value: Any, period: Period | None, declared: Any) -> Input:
+        """Return what reads a value for a consumer with these periods."""
+        by_date = period is not None
         if isinstance(value, Product):
             if self.published:
                 return input_of(self.published(value), by_date)
-            return ProductInput(self._plans[value.id], whole=not (by_date and value.daily))
+            if has_other_periods(value, period):
+                return self._published_input(self._plans[value.id])
+            return ProductInput(self._plans[value.id], whole=not (by_date and value.period))
         if not is_path(value):
             return input_of(value, by_date)
         try:
@@ -94,6 +99,12 @@ class Planner:
         except DefinitionError as error:
             self._problems += error.problems
             return Input()
+
+    def _published_input(self, upstream: Plan) -> Input:
+        if not upstream.keeps_releases:
+            self._problems.append(needs_releases(upstream.id, "Giving its periods to a product with others"))
+            return Input()
+        return PublishedInput(upstream.first_port.release)
 
     def ports(self, product: str, outputs: Mapping[str, Any]) -> dict[str, Port]:
         ports = {}

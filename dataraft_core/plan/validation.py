@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
-from dataraft_core.definition import sql
+import pyarrow as pa
+
+from dataraft_core.definition import sla, sql
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.rule import Rule
-from dataraft_core.errors import choices, refuse
+from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.gate.promises import waivable
 from dataraft_core.plan.adapter import Adapter, Port
 from dataraft_core.plan.graph import walk
@@ -40,9 +43,8 @@ def missing_options(plan: Plan, options: Options) -> Iterator[str]:
 
 def run_problems(plan: Plan, day: date | None) -> Iterator[str]:
     """Yield what keeps the plan from running for a business date."""
-    daily = plan.product.daily
-    if day and daily and not daily.covers(day):
-        yield f"{day} is outside the dates of {plan.id}: {daily.start or 'any'} to {daily.end or 'any'}."
+    if day and plan.product.period:
+        yield from date_problems(plan.id, plan.product.period, day)
     if plan.inputs and plan.transform and not plan.product.inputs:
         yield from (f"Product {plan.id}: {problem}" for problem in plan.product.unknown_tables(plan.inputs))
     for source in plan.inputs.values():
@@ -50,6 +52,20 @@ def run_problems(plan: Plan, day: date | None) -> Iterator[str]:
             upstream = source.plan
             if upstream.product.partition_by and upstream.ports and not upstream.keeps_releases:
                 yield needs_releases(upstream.id, f"Giving all partitions to {plan.id}")
+
+
+def date_problems(product: str, period: Period, day: date) -> Iterator[str]:
+    """Yield why a business date is none of a product's periods."""
+    try:
+        period.named(day)
+    except DefinitionError as error:
+        yield f"The business date does not suit {product}: {error}"
+        return
+    if not period.is_open(day):
+        yield f"{period.label(day)} is closed in the calendar of {product}, so it has no delivery."
+    elif not period.covers(day):
+        first, last = (period.label(bound) if bound else "any" for bound in (period.start, period.end))
+        yield f"{period.label(day)} is outside the dates of {product}: {first} to {last}."
 
 
 def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: bool = True) -> Iterator[str]:
@@ -62,6 +78,7 @@ def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: 
             adapters += [*plan.ports.values(), *map(Adapter, plan.product.catalogs)]
         for adapter in adapters:
             yield from (f"{plan.id}: {problem}" for problem in adapter.problems())
+        yield from _parameter_problems(plan)
         if not (with_ports and plan.ports):
             continue
         context = plan.context(business_date=day)
@@ -88,8 +105,8 @@ def date_users(plan: Plan, write: bool) -> Iterator[str]:
         yield "its transform"
     if not write:
         return
-    if plan.product.daily:
-        yield "its daily partitions"
+    if plan.product.period:
+        yield f"its {type(plan.product.period).__name__.lower()} partitions"
     for name, port in plan.ports.items():
         if port.sla or port.dated:
             yield f"the port {name}"
@@ -125,10 +142,25 @@ def _partition_problems(plan: Plan, port: Port) -> Iterator[str]:
     if not product.partition_by or port.mode != "replace":
         return
     erases = f"Each delivery to {port} would erase the other partitions."
-    if product.daily and not port.capabilities.partitions:
+    if not product.period:
+        if port.dated or not port.capabilities.partitions:
+            yield f"{erases} Use a lake or a database."
+    elif not (port.capabilities.partitions or port.capabilities.periods):
         yield f"{erases} Put {{business_date}} in its path, or use a lake or a database."
-    elif not product.daily and (port.dated or not port.capabilities.partitions):
-        yield f"{erases} Use a lake or a database."
+    elif problem := port.period_problem(product.period, plan.context().period_type or pa.date32()):
+        yield f"{plan.id} cannot have the port {port.name}: {problem}"
+
+
+def _parameter_problems(plan: Plan) -> Iterator[str]:
+    queries = [sql.query(step) for step in plan.transform if isinstance(step, str)]
+    queries += [rule.sql for rule in plan.product.rules.values() if isinstance(rule, Rule) and rule.sql]
+    names = {name for query in queries for name in query.parameters}
+    if names - {"business_date"}:
+        period = plan.product.period
+        try:
+            plan.context(business_date=period.at(sla.now()) if period else None).bounds()
+        except DefinitionError as error:
+            yield from error.problems
 
 
 def _shared_table_problems(plans: Sequence[Plan]) -> Iterator[str]:
@@ -154,7 +186,7 @@ def _spark_problems(plan: Plan) -> Iterator[str]:
     for name, rule in product.rules.items():
         if isinstance(rule, Rule) and not (rule.sql and rule.sql.scope == "row"):
             parts.append(f"the rule {name}, which needs the whole delivery")
-    if product.partition_by and not product.daily:
+    if product.partition_by and not product.period:
         parts.append(f"the partitions by {product.partition_by}")
     parts += [f"the port {name}" for name, port in plan.ports.items() if not port.is_lake]
     yield from (f"Spark cannot distribute this part of {plan.id}: {part}." for part in parts)

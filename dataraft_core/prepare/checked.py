@@ -44,7 +44,7 @@ class Checked:
 
 def partitions_of(plan: Plan, context: Context, delivery: Delivery) -> tuple[Any, ...] | None:
     """Return the partitions that a delivery replaces, or None for the whole table."""
-    if plan.product.daily and context.business_date:
+    if plan.product.period and context.business_date:
         return (context.business_date,)
     if context.partition_by:
         return partition_values(delivery, context.partition_by)

@@ -64,6 +64,7 @@ def _waived(unchecked: Checked, findings: Findings, options: Options) -> Checked
     """Apply the waivers, and record those that changed a verdict."""
     record, used = unchecked.record, []
     carried = [Waiver(**{**waiver, "digest": record.digest}) for waiver in options.carried]
+    carried += [Waiver(**waiver) for waiver in options.earlier_waivers if waiver["digest"] == record.digest]
     for waiver in (*options.waivers, *carried):
         before, findings = findings, findings.waive(waiver, str(record.digest))
         if any(findings.checks[name].status != check.status for name, check in before.checks.items()):

@@ -16,7 +16,7 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest, delivery_digest
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import MissingSourceError, SourceError, wrap
-from dataraft_core.plan.inputs import Input
+from dataraft_core.plan.inputs import Input, PublishedInput
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.stop import RunStoppedError
 
@@ -60,6 +60,8 @@ class Reader:
 
     def _read(self, label: str, source: Input, context: Context) -> Delivery:
         with self.reading(label):
+            if isinstance(source, PublishedInput):
+                source = source.current()
             self.described[label] = scrub(source.describe(context))
             delivery = self._snapshot(source, context)
         self.described[label] |= {**delivery.origin.about, "rows": delivery.rows}
@@ -69,7 +71,7 @@ class Reader:
 
     def _snapshot(self, source: Input, context: Context) -> Delivery:
         shared = source.shared_as()
-        key: tuple[Any, ...] = (id(shared), context.business_date)
+        key: tuple[Any, ...] = (id(shared), context.business_date, context.unit)
         # How text is read depends on the contract.
         text_key = (*key, id(context.contract))
         if known := self.snapshots.get(key) or self.snapshots.get(text_key):

@@ -33,8 +33,7 @@ def transformed(plan: Plan, inputs: Mapping[str, Delivery], context: Context) ->
 def _query(query: str, visible: Mapping[str, Delivery], context: Context) -> Delivery:
     parsed = sql.query(query)
     tables = {name: rows for name, rows in visible.items() if name.casefold() in parsed.tables}
-    parameters = {"business_date": context.business_date} if parsed.dated else None
-    return derive(query, tables, parameters, context.scratch)
+    return derive(query, tables, context.parameters(parsed.parameters), context.scratch)
 
 
 def _apply(step: Any, inputs: Mapping[str, Delivery], context: Context, by_name: bool) -> Any:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.api.run import check
+from dataraft_core.definition.period import Daily, Monthly
 from dataraft_core.definition.product import Product
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_stream, as_table
@@ -118,12 +119,23 @@ def idempotent(trial: Trial) -> None:
 def partitions(trial: Trial) -> None:
     other = DAY + timedelta(days=1)
     kept = sample([20, 21], other)
-    trial.publish(FIRST, daily=True)
-    trial.publish(kept, other, daily=True)
+    trial.publish(FIRST, period=Daily("day"))
+    trial.publish(kept, other, period=Daily("day"))
     for rows in (SECOND, sample([])):
-        trial.publish(rows, daily=True)
+        trial.publish(rows, period=Daily("day"))
         for day, wanted, when in ((DAY, rows, "in a replaced partition"), (other, kept, "in another partition")):
             expect_rows(trial.held(day).filter(pc.field("day") == day), wanted, when)
+
+
+def periods(trial: Trial) -> None:
+    month, first = Monthly("day"), DAY.replace(day=1)
+    following = month.after(first)
+    kept = sample([20, 21], following)
+    trial.publish(sample([30, 31], following - timedelta(days=1)), first, month)
+    trial.publish(kept, following, month)
+    trial.publish(SECOND, first, month)
+    expect_rows(trial.held(first).filter(pc.field("day") < following), SECOND, "in a replaced month")
+    expect_rows(trial.held(following).filter(pc.field("day") >= following), kept, "in the next month")
 
 
 def appends(trial: Trial) -> None:

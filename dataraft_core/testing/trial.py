@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from dataraft_core.api.run import run
 from dataraft_core.definition.contract import Column, Contract
-from dataraft_core.definition.port import Daily, ExecutionConfig
+from dataraft_core.definition.period import Period
+from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Capabilities, Context, capabilities_of
 from dataraft_core.delivery.delivery import Delivery
@@ -77,11 +78,9 @@ class Trial:
     def context(self, run_id: str | None = None, day: date = DAY) -> Context:
         return Context(run_id or uuid.uuid4().hex, PRODUCT, CONTRACT, day)
 
-    def publish(self, rows: pa.Table, day: date = DAY, daily: bool = False, strict: bool = True) -> Result:
+    def publish(self, rows: pa.Table, day: date = DAY, period: Period | None = None, strict: bool = True) -> Result:
         """A whole run, with the adapter as its port."""
-        product = Product(
-            PRODUCT, rows, contract=CONTRACT, outputs=self.adapter, partition_by=Daily("day") if daily else None
-        )
+        product = Product(PRODUCT, rows, contract=CONTRACT, outputs=self.adapter, partition_by=period)
         # Both places are given, so that nothing reaches those that the environment names.
         execution, evidence = ExecutionConfig(workdir=f"{self.folder}-workdir"), f"{self.folder}-evidence"
         result = run(product, business_date=day, execution=execution, evidence=evidence, stop_on_failure=False)

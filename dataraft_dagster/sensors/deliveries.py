@@ -2,17 +2,23 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import ExecutionConfig, Product, SourceError
-from dataraft_core.api.orchestration import ArrivedFile, Inbox, digest_of
+from dataraft_core.api.orchestration import ArrivedFile, Inbox, digest_of, file_name, sla, targets_of
+from dataraft_dagster import internals
+from dataraft_dagster.sensors.jobs import has_partition, job_of, latest_materialization, run_request
 from dataraft_dagster.specs.names import plain_name
-from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.failures import redacting
-from dataraft_dagster.step.request import DATE_TAG, FILE_TAG
+from dataraft_dagster.step.request import FILE_TAG
+
+WAITS_FOR_REFERENCES = 7 * 24 * 3600
+"""For so many seconds after it arrived, a file that only references blocked is tried again when they have more."""
 
 
 @dataclass
@@ -25,6 +31,8 @@ class _Seen:
     settled: bool = False
     sha256: str | None = None
     """Of the bytes for which a run was last requested."""
+    tried: tuple[str, int] | None = None
+    """The key of that run and the referenced products' latest materialization then, while it may be tried again."""
 
 
 def delivery_sensor(
@@ -39,6 +47,8 @@ def delivery_sensor(
 ) -> dg.SensorDefinition:
     """Return a sensor that starts one run for each new file, and none for the same bytes again.
 
+    A file that came before the rows that it refers to is tried again once their product has been published.
+
     Args:
         product: A product with one file source.
         job: What to run. The default is all of the product's ports.
@@ -49,51 +59,49 @@ def delivery_sensor(
         **options: Those of `dagster.sensor`.
 
     Raises:
-        DefinitionError: The product has another source, or is daily without `{business_date}` in its path.
+        DefinitionError: The product has another source, or has periods without `{business_date}` in its path.
     """
     # This refuses a product without such a source while the definitions load.
     Inbox(product)
     keys = translator or DagsterDataRaftTranslator()
     name = name or plain_name(f"{product.id}_deliveries")
-    assets = [keys.key_of(product, port) for port in ports_of(product)]
-    target = job or dg.define_asset_job(f"{name}_job", assets, description=f"Checks and publishes {product.id}.")
-    partitions = keys.spec_of(product).partitions_def
-    description = f"Runs {product.id} for each new file, once it has arrived whole."
+    spec = keys.spec_of(product)
+    referred = [keys.spec_of(other) for other in product.upstream]
+    options.setdefault("description", f"Runs {product.id} for each new file, once it has arrived whole.")
 
     def is_whole(file: ArrivedFile, old: _Seen | None) -> bool:
         if marker:
             return file.is_marked(marker)
         return old is not None and _seen(file, old) is old and time.time() - old.since >= quiet_seconds
 
-    @dg.sensor(name=name, target=target, **{"description": description, **options})
+    @dg.sensor(name=name, target=job or job_of(product, name, keys), **options)
     @redacting(product.id, (product.execution or ExecutionConfig()).workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
-        inbox, now, runs = Inbox(product), dict[str, _Seen](), []
+        inbox, now, runs, reason = Inbox(product), dict[str, _Seen](), [], "No new file has arrived whole."
+        newest = max((latest_materialization(context.instance, other) for other in referred), default=0)
         for files in inbox.deliveries(marker):
             day, known = files[0].day, [_seen(file, before.get(file.address)) for file in files]
             now |= {file.address: seen for file, seen in zip(files, known, strict=True)}
-            if day and partitions and not partitions.has_partition_key(str(day)):
+            if all(seen.settled for seen in known):
+                key = _key_to_try_again(context, product, spec, known[0], newest)
+                # Someone may have published it meanwhile, as with a waiver.
+                if key and inbox.was_published(files, [str(seen.sha256) for seen in known], ever=True):
+                    continue
+            elif not has_partition(spec, day):
+                if day and product.period and day == product.period.at(sla.now()) and product.period.covers(day):
+                    reason = f"The file for {product.label(day)} waits until its {product.period.unit} is over."
                 continue
-            if all(seen.settled for seen in known) or not all(
-                is_whole(file, before.get(file.address)) for file in files
-            ):
+            elif all(is_whole(file, before.get(file.address)) for file in files):
+                key = _key_if_new(inbox, files, known)
+            else:
                 continue
-            try:
-                hashes = [file.sha256() for file in files]
-            except SourceError:
-                continue
-            is_first = not any(seen.sha256 for seen in known)
-            if hashes != [seen.sha256 for seen in known] and not inbox.was_published(files, hashes, ever=is_first):
-                key = f"{day or ''}:{digest_of(hashes)}"
-                if not is_first:
-                    # Dagster runs no key twice, but a file may go back to bytes that it had before.
-                    key += f":{max(file.mtime_ns for file in files)}"
-                runs.append(_request(product, files[0], key, partitions is not None))
-            for seen, sha256 in zip(known, hashes, strict=True):
-                seen.settled, seen.sha256 = True, sha256
+            if key:
+                known[0].tried = (key, newest) if referred else None
+                tags = {} if product.period else {FILE_TAG: f"{product.id}:{files[0].address}"}
+                runs.append(run_request(spec, day, key, **tags))
         cursor = json.dumps({address: asdict(seen) for address, seen in now.items()})
-        return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else "No new file has arrived whole.")
+        return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else reason)
 
     return sensor
 
@@ -102,15 +110,50 @@ def _seen(file: ArrivedFile, old: _Seen | None) -> _Seen:
     stamp = [file.size, file.mtime_ns]
     if old is None:
         return _Seen(stamp, time.time())
-    return old if old.stamp == stamp else _Seen(stamp, time.time(), sha256=old.sha256)
+    return old if old.stamp == stamp else _Seen(stamp, time.time(), sha256=old.sha256, tried=old.tried)
 
 
-def _request(product: Product, file: ArrivedFile, key: str, partitioned: bool) -> dg.RunRequest:
-    tags = {}
-    if not product.daily:
-        tags[FILE_TAG] = f"{product.id}:{file.address}"
-    if partitioned:
-        return dg.RunRequest(key, tags=tags, partition_key=str(file.day))
-    if file.day:
-        tags[DATE_TAG] = str(file.day)
-    return dg.RunRequest(key, tags=tags)
+def _key_if_new(inbox: Inbox, files: Sequence[ArrivedFile], known: Sequence[_Seen]) -> str | None:
+    """Note the bytes of a delivery that has arrived whole, and return a run key unless they have had their run."""
+    try:
+        hashes = [file.sha256() for file in files]
+    except SourceError:
+        return None
+    is_first, key = not any(seen.sha256 for seen in known), None
+    if hashes != [seen.sha256 for seen in known] and not inbox.was_published(files, hashes, ever=is_first):
+        key = f"{file_name(files[0].day) if files[0].day else ''}:{digest_of(hashes)}"
+        if not is_first:
+            # Dagster runs no key twice, but a file may go back to bytes that it had before.
+            key += f":{max(file.mtime_ns for file in files)}"
+    for seen, sha256 in zip(known, hashes, strict=True):
+        seen.settled, seen.sha256 = True, sha256
+    return key
+
+
+def _key_to_try_again(
+    context: dg.SensorEvaluationContext, product: Product, spec: dg.AssetSpec, seen: _Seen, newest: int
+) -> str | None:
+    """Return a run key if only references kept the file out, and their products have been published since."""
+    if not seen.tried or seen.tried[1] >= newest:
+        return None
+    key, tried_at = seen.tried
+    run = internals.run_with_key(context, key)
+    if run and not run.is_finished:
+        return None
+    seen.tried = None
+    if not run or not run.is_failure or time.time() - seen.since > WAITS_FOR_REFERENCES:
+        return None
+    if any(internals.materializations(run.run_id, context.instance)):
+        return None
+    replaces = not product.outputs or any(port.mode != "append" for port in targets_of(product).values())
+    if replaces and not product.period and latest_materialization(context.instance, spec) > tried_at:
+        # It could undo a later file.
+        return None
+    failed = {
+        check.check_name
+        for check in internals.check_evaluations(run.run_id, context.instance)
+        if check.blocking and not check.passed and check.severity == dg.AssetCheckSeverity.ERROR
+    }
+    if not failed <= set(map(plain_name, product.references)):
+        return None
+    return f"{key.partition(' ')[0]} {newest}"

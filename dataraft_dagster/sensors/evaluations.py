@@ -25,7 +25,7 @@ class Evaluations:
         key = dg.AssetCheckKey(asset, outcome["check_name"])
         is_taken = (key, day) in self._taken or may_have_runless_result(self._context, key, day)
         self._taken.add((key, day))
-        dated = {**outcome, "metadata": {**outcome["metadata"], "business_date": day}}
+        dated = {**outcome, "metadata": {"business_date": day, **outcome["metadata"]}}
         return dg.AssetCheckEvaluation(asset, partition=None if is_taken else day, **dated)
 
     def latest(self, key: dg.AssetCheckKey) -> tuple[int, dg.AssetCheckEvaluation] | None:

@@ -1,15 +1,17 @@
 """Releases that Dagster did not make, such as a rollback, as the events that a step would have reported."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import Product, Release
-from dataraft_core.api.orchestration import Hosted, Record
-from dataraft_dagster.internals import data_version_tags
+from dataraft_core.api.orchestration import Hosted, Record, comes_early
+from dataraft_dagster.internals import materialization_tags
 from dataraft_dagster.sensors.evaluations import Evaluations
 from dataraft_dagster.specs.checks import check_groups
+from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.ancestry import DAGSTER_RUN
 from dataraft_dagster.step.metadata import recorded, release_metadata
@@ -49,11 +51,17 @@ def made_outside(
                 yield _materialization(keys.key_of(product, port), details, _partition(product, found.record))
 
 
+def is_early(product: Product, release: Release) -> bool:
+    """Return whether a release is of a period that has no partition yet. Dagster would forget its materialization."""
+    day = Record.of(release.provenance).business_date
+    return bool(product.period and day and not comes_early(product) and day == product.period.at(datetime.now(UTC)))
+
+
 def _partition(product: Product, record: Record) -> str | None:
-    return str(record.business_date) if product.daily else None
+    return partition_key(record.business_date) if product.period and record.business_date else None
 
 
 def _materialization(key: dg.AssetKey, details: dict[str, Any], day: str | None) -> dg.AssetMaterialization:
     return dg.AssetMaterialization(
-        key, "Published outside Dagster.", details, day, data_version_tags(details["release"])
+        key, "Published outside Dagster.", details, day, materialization_tags(details["release"])
     )

@@ -1,5 +1,6 @@
 """A sensor over the lake itself, so it sees every release, whoever published it."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -7,12 +8,13 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Product, Release
-from dataraft_core.api.orchestration import Hosted, frozen
+from dataraft_core import NoReleaseError, Product, Release
+from dataraft_core.api.orchestration import Hosted, Record, frozen
 from dataraft_dagster.internals import has_queued_run
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.outside import Unfinished, made_outside
+from dataraft_dagster.sensors.outside import Unfinished, is_early, made_outside
 from dataraft_dagster.specs.names import plain_name
+from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.ancestry import release_tag
 
@@ -26,6 +28,8 @@ class _State:
     seen: dict[str, tuple[int, str]] = field(default_factory=dict)
     """The version and id of each product's latest release that was handled."""
     unfinished: Unfinished = field(default_factory=dict)
+    early: dict[str, list[str]] = field(default_factory=dict)
+    """The ids of each product's releases that wait for their partition to appear."""
 
 
 def release_sensor(
@@ -69,8 +73,10 @@ def release_sensor(
                 found = _releases_after(hosted, state.seen.get(product.id))
                 found = found[-1:] if latest_only else found[: max(RELEASES_A_TICK - len(new), 0)]
                 if found:
-                    new += found
                     state.seen[product.id] = (found[-1].version, found[-1].id)
+                if job is None or (not latest_only and _is_partitioned(context, sensor)):
+                    found = _with_partitions(hosted, found, state)
+                new += found
                 if job is None:
                     events += made_outside(context, hosted, found, state.unfinished, keys)
         cursor = json.dumps(asdict(state))
@@ -95,8 +101,26 @@ def _releases_after(hosted: Hosted, seen: tuple[int, str] | None) -> Sequence[Re
     return hosted.releases()
 
 
+def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) -> list[Release]:
+    """Return the new and the waiting releases whose partitions exist by now, and let the others wait."""
+    product, waiting = hosted.product, []
+    for release_id in state.early.pop(product.id, []):
+        with contextlib.suppress(NoReleaseError):
+            waiting.append(hosted.plan.first_port.release(release_id))
+    ready, early = [], {}
+    for release in [*waiting, *found]:
+        if is_early(product, release):
+            early[release.provenance["business_date"]] = release.id
+        else:
+            ready.append(release)
+    if early:
+        state.early[product.id] = list(early.values())
+    return ready
+
+
 def _request(release: Release, dated: bool) -> dg.RunRequest:
-    partition = release.provenance["business_date"] if dated else None
+    day = Record.of(release.provenance).business_date
+    partition = partition_key(day) if day and dated else None
     return dg.RunRequest(
         f"{release.product}:{release.id}", tags={release_tag(release.product): release.id}, partition_key=partition
     )

@@ -1,18 +1,20 @@
 """A sensor that notices what no run can: a business date that never arrived. It also raises every alert, once."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal
 
 import dagster as dg
 
 from dataraft_core import Product
-from dataraft_core.api.orchestration import explain, frozen, sla
+from dataraft_core.api.orchestration import as_business_date, explain, frozen, periods_of, sla
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.evaluations import Evaluations
 from dataraft_dagster.specs.checks import SLA
+from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.metadata import RUN, STATUS
 from dataraft_dagster.step.outcomes import sla_outcome
@@ -20,6 +22,9 @@ from dataraft_dagster.step.outcomes import sla_outcome
 FOLLOWED_FOR = timedelta(days=90)
 """How long a missing date is watched for a late arrival."""
 _REMEMBERED = 200
+_MOST_UNSENT = 1000
+_SENDING_SECONDS = 30
+"""Dagster ends a tick after 60 seconds, and all of its alerts would then be sent again."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Alert:
     """What `on_alert` is called with.
 
     Attributes:
-        kind: `blocked` or `partial` for a run, and `late` or `missing` for a business date.
+        kind: `blocked`, `partial` or `error` for a run, and `late` or `missing` for a business date.
         product: The product's id.
         business_date: The date, if there is one.
         message: What happened. It holds no cell value.
@@ -35,12 +40,15 @@ class Alert:
         run_id: Dagster's, for an alert about a run.
     """
 
-    kind: Literal["blocked", "partial", "late", "missing"]
+    kind: Literal["blocked", "partial", "error", "late", "missing"]
     product: str
     business_date: str | None
     message: str
     port: str | None = None
     run_id: str | None = None
+
+
+OnAlert = Callable[[Alert], object] | Sequence[Callable[[Alert], object]] | None
 
 
 @dataclass
@@ -59,7 +67,7 @@ class _State:
 
 def sla_sensor(
     products: Product | Sequence[Product],
-    on_alert: Callable[[Alert], object] | None = None,
+    on_alert: OnAlert = None,
     *,
     name: str = "dataraft_sla",
     translator: DagsterDataRaftTranslator | None = None,
@@ -69,7 +77,8 @@ def sla_sensor(
 
     Args:
         products: One product or several. Only deadlines that pass after the sensor was first started count.
-        on_alert: Called once for each blocked or partial run and each late or missing date, and again if it raises.
+        on_alert: A function or a `Webhook`, or a list of them. Each is called once for each failed run and each late
+            or missing date, and again if it raises.
         name: The sensor's name.
         translator: That of the products' assets.
         **options: Those of `dagster.sensor`.
@@ -88,7 +97,7 @@ def sla_sensor(
             with dataraft.redacting(product):
                 tick.watch_deadlines(product)
         state.judged_until, state.alerted = now.timestamp(), state.alerted[-_REMEMBERED:]
-        state.unsent = [alert for alert in state.unsent if on_alert and not _sent(on_alert, Alert(**alert), context)]
+        state.unsent = _send(state.unsent, frozen.one_or_many(on_alert), context)
         return dg.SensorResult(asset_events=list(tick.shown), cursor=json.dumps(asdict(state)))
 
     return sensor
@@ -116,7 +125,7 @@ class _Tick:
                 continue
             told: dict[str, Any] = {name: value.value for name, value in seen.metadata.items()}
             identity = f"{told.get(STATUS)} {told.get(RUN)}"
-            if told.get(STATUS) in ("blocked", "partial") and identity not in self.state.alerted:
+            if told.get(STATUS) in ("blocked", "partial", "error") and identity not in self.state.alerted:
                 self.state.alerted.append(identity)
                 alert = Alert(
                     told[STATUS], product.id, told.get("business_date"), seen.description or "", run_id=record.run_id
@@ -127,40 +136,50 @@ class _Tick:
         for port, output in product.outputs.items():
             if output.sla:
                 prefix = f"{product.id} {port} "
-                followed = [
-                    sla.as_date(slot.removeprefix(prefix)) for slot in self.state.missing if slot.startswith(prefix)
-                ]
+                slots = (slot for slot in self.state.missing if slot.startswith(prefix))
+                followed = [as_business_date(slot.removeprefix(prefix)) for slot in slots]
                 for day in [*followed, *self._newly_due(product, output.sla)]:
                     self._judge(product, port, day, f"{prefix}{day}")
 
     def _newly_due(self, product: Product, due: sla.SLA) -> Iterator[date]:
-        first = datetime.fromtimestamp(self.state.judged_until, self.now.tzinfo).date() - timedelta(due.days_after + 1)
-        for day in (first + timedelta(days) for days in range((self.now.date() - first).days + 2)):
-            expected = due.covers(day) and (not product.daily or product.daily.covers(day))
-            if expected and self.state.judged_until < due.deadline(day).timestamp() <= self.now.timestamp():
-                yield day
+        period, judged = periods_of(product), datetime.fromtimestamp(self.state.judged_until, UTC)
+        first, last = period.after(due.latest_due(judged, product.period)), due.latest_due(self.now, product.period)
+        return (day for day in period.expected(first, last) if due.covers(day, product.period))
 
     def _judge(self, product: Product, port: str, day: date, slot: str) -> None:
         verdict = self.resource.hosted(product).standing(day)[port]
         spec, seen = self.keys.spec_of(product, port), self.state.missing.pop(slot, None)
-        missing, outcome = verdict.status == "missing", sla_outcome(verdict)
+        missing, outcome = verdict.status == "missing", sla_outcome(product, verdict)
         # A run reports its own date's standing, so a date that is still missing is shown again after it.
         newest, latest = self.evaluations.latest(dg.AssetCheckKey(spec.key, SLA)) or (seen or 0, None)
         hidden = latest and newest != seen and (latest.passed or latest.severity != dg.AssetCheckSeverity.ERROR)
         if missing and self.now - verdict.deadline < FOLLOWED_FOR:
             self.state.missing[slot] = newest
         if not missing or seen is None or hidden:
-            self.shown.append(self.evaluations.new(spec.key, str(day) if spec.partitions_def else None, outcome))
+            self.shown.append(
+                self.evaluations.new(spec.key, partition_key(day) if spec.partitions_def else None, outcome)
+            )
         if verdict.status == "late" or (missing and seen is None):
             message = f"{product.id} at {port}, {outcome['description']}"
-            alert = Alert("missing" if missing else "late", product.id, str(day), message, port)
+            alert = Alert("missing" if missing else "late", product.id, product.label(day), message, port)
             self.state.unsent.append(asdict(alert))
 
 
-def _sent(on_alert: Callable[[Alert], object], alert: Alert, context: dg.SensorEvaluationContext) -> bool:
-    try:
-        on_alert(alert)
-    except Exception as error:
-        context.log.warning(f"on_alert failed, and gets the alert again at the next tick: {explain(error)}")
-        return False
-    return True
+def _send(
+    unsent: list[dict[str, Any]], receivers: Sequence[Callable[[Alert], object]], context: dg.SensorEvaluationContext
+) -> list[dict[str, Any]]:
+    """Give each receiver the alerts that it lacks. Returns those that one still lacks, with who has them."""
+    give_up, left = time.monotonic() + _SENDING_SECONDS, []
+    for entry in unsent:
+        received = set(entry.pop("received", ()))
+        for number, receiver in enumerate(receivers):
+            if number in received or time.monotonic() > give_up:
+                continue
+            try:
+                receiver(Alert(**entry))
+                received.add(number)
+            except Exception as error:
+                context.log.warning(f"on_alert failed, and gets the alert again at the next tick: {explain(error)}")
+        if not received >= set(range(len(receivers))):
+            left.append({**entry, "received": sorted(received)})
+    return left[-_MOST_UNSENT:]

@@ -1,4 +1,4 @@
-"""Showing the consumers of a daily product as out of date.
+"""Showing the consumers of a product with periods as out of date.
 
 Dagster stops comparing data versions across a dependency of 100 partitions or more, and the consumer then looks current
 for ever. It does look through a virtual asset, so each such consumer also depends on one that stands for all dates.
@@ -6,6 +6,7 @@ for ever. It does look through a virtual asset, so each such consumer also depen
 
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import dagster as dg
 
@@ -37,9 +38,9 @@ def with_staleness(
 
 
 def _has_many_dates(product: Product) -> bool:
-    if not (daily := product.daily):
+    if not (period := product.period):
         return False
-    return not (daily.start and daily.end) or (daily.end - daily.start).days + 1 >= _TOO_MANY
+    return not period.end or len(list(islice(period.expected(period.start, period.end), _TOO_MANY))) == _TOO_MANY
 
 
 def _all_dates(product: dg.AssetKey) -> dg.AssetSpec:

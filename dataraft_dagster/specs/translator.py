@@ -3,17 +3,17 @@
 import functools
 import re
 import warnings
-from datetime import timedelta
 from typing import Any
 
 import dagster as dg
 
-from dataraft_core import SLA, Context, Daily, DefinitionError, Product
+from dataraft_core import Context, Product
 from dataraft_core.api.orchestration import Port, column_lineage, graph, targets_of
 from dataraft_dagster.specs.checks import CheckGroup
 from dataraft_dagster.specs.columns import declared_columns, table_lineage
 from dataraft_dagster.specs.dbt import model_key
 from dataraft_dagster.specs.names import unreserved
+from dataraft_dagster.specs.partitions import freshness_of, mapping_between, partitions_of
 
 _KINDS = {"jsonlines": "json", "rds": "r", "postgresql": "postgres"}
 
@@ -51,8 +51,8 @@ class DagsterDataRaftTranslator:
             owners=_owners(product),
             kinds={_kind(targets_of(product).get(port))},
             code_version=product.code_version,
-            partitions_def=_partitions(product.daily, product.id) if product.daily else None,
-            freshness_policy=_freshness(output.sla) if output and output.sla else None,
+            partitions_def=partitions_of(product),
+            freshness_policy=freshness_of(product, output.sla) if output and output.sla else None,
         )
 
     def get_check_spec(self, product: Product, group: CheckGroup, asset: dg.AssetSpec) -> dg.AssetCheckSpec:
@@ -104,12 +104,12 @@ class DagsterDataRaftTranslator:
         deps = {}
         for part in (reference.to for reference in product.references.values()):
             if key := self._asset_behind(part):
-                whole = isinstance(part, Product) and part.daily
+                whole = isinstance(part, Product) and part.period
                 deps[key] = dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if whole else None)
         for part in product.inputs.values():
             if key := self._asset_behind(part):
-                same_date = isinstance(part, Product) and part.daily and product.daily
-                deps[key] = dg.AssetDep(key, partition_mapping=dg.IdentityPartitionMapping() if same_date else None)
+                mapping = mapping_between(part, product) if isinstance(part, Product) else None
+                deps[key] = dg.AssetDep(key, partition_mapping=mapping)
         return list(deps.values())
 
 
@@ -140,19 +140,3 @@ def _kind(port: Port | None) -> str:
     if name == "database":
         name = (port.place(Context("", "")).address or name).partition(":")[0]
     return _KINDS.get(name, name) if re.fullmatch(r"\w{1,40}", name, re.ASCII) else "table"
-
-
-def _partitions(daily: Daily, product: str) -> dg.DailyPartitionsDefinition:
-    if daily.start is None:
-        raise DefinitionError(f"In Dagster, the Daily partitions of {product} need a start date.")
-    end = str(daily.end + timedelta(days=1)) if daily.end else None
-    # With the offset, a date's partition exists on that date, and not only once it is over.
-    return dg.DailyPartitionsDefinition(str(daily.start), end_date=end, timezone=daily.timezone, end_offset=1)
-
-
-def _freshness(sla: SLA) -> dg.FreshnessPolicy:
-    hour, minute = map(int, sla.available_by.split(":"))
-    days = sorted({(weekday + sla.days_after + 1) % 7 for weekday in sla.weekdays or ()})
-    return dg.FreshnessPolicy.cron(
-        f"{minute} {hour} * * {','.join(map(str, days)) or '*'}", timedelta(hours=24), sla.timezone
-    )

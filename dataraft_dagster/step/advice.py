@@ -1,33 +1,74 @@
 """What an operator can do about a failed step. It comes first in the failure, before the cause."""
 
 import json
+from dataclasses import dataclass, field
+from datetime import date
+
+import dagster as dg
 
 from dataraft_core import ConflictError, Result, UnfitError
-from dataraft_core.api.orchestration import checks_to_waive
+from dataraft_core.api.orchestration import Backfill, checks_to_waive
 from dataraft_dagster.step.ancestry import DAGSTER_RUN
-from dataraft_dagster.step.request import Request
+from dataraft_dagster.step.request import Request, Step
+
+_PERIODS_TOLD = 10
 
 
 def advice(request: Request, result: Result) -> list[str]:
-    if result.unfinished and not isinstance(result.error, UnfitError | ConflictError):
+    step = request.step
+    if result.unfinished:
+        if isinstance(result.error, UnfitError | ConflictError):
+            return ["Re-executing will not help until what is described below is settled."]
         return ["After the repair, re-execute from failure: only the unfinished ports are written."]
-    if result.ports or not request.selected_ports:
-        return []
+    if result.ports:
+        return ["Materialize it again after the repair."]
+    if not step.selected_ports:
+        return ["What is published fails today's checks. Materialize corrected data, or roll back."]
     lines = []
     if result.status == "missing":
-        for record in (publication.record for publication in request.hosted.unfinished()):
+        for record in (publication.record for publication in step.hosted.unfinished()):
             if record.business_date == result.business_date and (run := record.notes.get(DAGSTER_RUN)):
                 lines.append(
                     f"Run {run[:8]} is unfinished and has kept its rows. Open it, and re-execute from failure."
                 )
-    if result.status == "blocked":
+        lines = lines or ["Materialize it again once its data has arrived."]
+    elif result.status == "blocked":
         lines.append("Materialize it again once the data is corrected.")
         if names := checks_to_waive(result.definition, result.checks):
             waiver = {"checks": names, "digest": result.digest, "by": "WHO", "reason": "WHY"}
-            config = {**request.config.model_dump(exclude_defaults=True), "waiver": waiver}
+            config = {**step.config.model_dump(exclude_defaults=True), "waiver": waiver}
             config.pop("dry_run", None)
-            run_config = json.dumps({"ops": {request.context.op_def.name: {"config": config}}})
+            run_config = json.dumps({"ops": {step.context.op_def.name: {"config": config}}})
             lines.append(f"If it is right as it is, use this run config, with your name and reason: {run_config}")
-    if release := request.hosted.published_release(result.business_date):
+    else:
+        lines.append("Materialize it again after the repair. No port was written.")
+    if release := request.standing_release:
         lines.append(f"Release {release.id} stands, and consumers still get its rows.")
     return lines
+
+
+@dataclass
+class RangeFailure:
+    """The periods of a range that failed, gathered for the one failure of its step."""
+
+    step: Step
+    days: dict[date, str] = field(default_factory=dict)
+    can_retry: bool = False
+    """Whether any of them could succeed without new data."""
+
+    def add(self, day: date, description: str, can_retry: bool) -> None:
+        self.days[day] = description
+        self.can_retry |= can_retry
+
+    def failure(self, backfill: Backfill) -> dg.Failure:
+        label = self.step.product.label
+        lines = [
+            "After the repair, re-execute from failure: only the unfinished periods and ports are written.",
+            f"{self.step.product.id}: {backfill.summary()}.",
+        ]
+        lines += [f"\n{label(day)}: {text}" for day, text in list(self.days.items())[:_PERIODS_TOLD]]
+        if len(self.days) > _PERIODS_TOLD:
+            lines.append(f"\nEach of the other {len(self.days) - _PERIODS_TOLD:,} says why on its partition's page.")
+        failed = {label(day): backfill.statuses[day] for day in self.days}
+        failed |= dict.fromkeys(map(label, backfill.not_run), "not run")
+        return dg.Failure("\n".join(lines), {"periods": dg.MetadataValue.json(failed)}, allow_retries=self.can_retry)

@@ -1,11 +1,16 @@
 """What a Dagster run means for DataRaft: whose delivery it resumes, and which releases it reads."""
 
+import functools
+from dataclasses import dataclass
+from datetime import date
+
 import dagster as dg
 
 from dataraft_core import PublishError, Release
-from dataraft_core.api.orchestration import Hosted, Publication, digest_of
+from dataraft_core.api.orchestration import Hosted, Publication, digest_of, file_name
 from dataraft_dagster import internals
 from dataraft_dagster.internals import FROM_ASSET_FAILURE
+from dataraft_dagster.step.metadata import RUN
 
 DAGSTER_RUN = "dagster_run_id"
 """The note in a publication's record that names the run which began it."""
@@ -23,9 +28,10 @@ def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
     return found
 
 
-def run_id_for(dagster_run_id: str, product: str) -> str:
-    """Any process can work out the id of a product's run from Dagster's."""
-    return f"{dagster_run_id}-{digest_of(product)[:6]}"
+def run_id_for(dagster_run_id: str, product: str, day_of_range: date | None = None) -> str:
+    """Any process can work out the id of a product's run from Dagster's. In a range, each period has its own."""
+    run_id = f"{dagster_run_id}-{digest_of(product)[:6]}"
+    return f"{run_id}-{file_name(day_of_range)}" if day_of_range else run_id
 
 
 def release_tag(product: str) -> str:
@@ -38,40 +44,75 @@ def beginning(run_id: str) -> str:
     return f"DataRaft begins to write the ports of run {run_id}."
 
 
-def run_to_continue(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> tuple[str, Publication | None]:
-    """Return the id under which a step publishes, and what it or a run that it resumes has begun to publish.
+@dataclass(frozen=True)
+class EarlierAttempts:
+    """What a step's run, and those that it resumes, had logged when it first asked. Each log is read once."""
 
-    A blocked delivery leaves nothing to resume. An attempt that never reached its lake may wait on another machine. It
-    is begun again under its own id, so that it cannot be delivered a second time from there.
+    run: dg.DagsterRun
+    instance: dg.DagsterInstance
 
-    Raises:
-        PublishError: An attempt may have written a port, but its journal is not here.
-    """
-    own_id = run_id_for(run.run_id, hosted.product.id)
-    for dagster_run_id in ancestry(run, instance):
-        run_id = run_id_for(dagster_run_id, hosted.product.id)
-        if found := hosted.publication(run_id):
-            if found.unfinished or {"published", "superseded"} & set(found.ports.values()):
-                return run_id, found
-        elif internals.has_note(dagster_run_id, instance, beginning(run_id)):
-            if not hosted.may_have_published(run_id):
-                own_id = run_id
-                continue
-            raise PublishError(
-                f"Run {run_id} began to write the ports of {hosted.product.id}, but its journal is not in the workdir "
-                f"{hosted.plan.workdir.root.address}. Starting afresh could deliver its rows twice, so nothing was "
-                "written. Retry where its workdir is. To let any machine finish a run, give all of them one "
-                "workdir, or make a lake the first port."
-            )
-    return own_id, None
+    @functools.cached_property
+    def runs(self) -> list[str]:
+        return ancestry(self.run, self.instance)
+
+    @functools.cached_property
+    def notes(self) -> dict[str, set[str | None]]:
+        return {run_id: internals.notes(run_id, self.instance) for run_id in self.runs}
+
+    def reported(self, key: dg.AssetKey, run_id: str, by_ancestors: bool) -> bool:
+        """Return whether an asset has a materialization for one of DataRaft's runs."""
+        runs = self.runs if by_ancestors else self.runs[:1]
+        return any((key, run_id) in self._materialized[each] for each in runs)
+
+    def run_to_continue(self, hosted: Hosted, day_of_range: date | None) -> tuple[str, Publication | None]:
+        """Return the id under which a step publishes, and what it or a run that it resumes has begun to publish.
+
+        A blocked delivery leaves nothing to resume. An attempt that never reached its lake may wait on another
+        machine. It is begun again under its own id, so that it cannot be delivered a second time from there.
+
+        Raises:
+            PublishError: An attempt may have written a port, but its journal is not here.
+        """
+        product = hosted.product.id
+        own_id = run_id_for(self.run.run_id, product, day_of_range)
+        for dagster_run_id in self.runs:
+            run_id = run_id_for(dagster_run_id, product, day_of_range)
+            if found := hosted.publication(run_id):
+                if found.unfinished or {"published", "superseded"} & set(found.ports.values()):
+                    return run_id, found
+            elif beginning(run_id) in self.notes[dagster_run_id]:
+                if not hosted.may_have_published(run_id):
+                    own_id = run_id
+                    continue
+                raise PublishError(
+                    f"Run {run_id} began to write the ports of {product}, but its journal is not in the workdir "
+                    f"{hosted.plan.workdir.root.address}. Starting afresh could deliver its rows twice, so nothing "
+                    "was written. Retry where its workdir is. To let any machine finish a run, give all of them one "
+                    "workdir, or make a lake the first port."
+                )
+        return own_id, None
+
+    @functools.cached_property
+    def _materialized(self) -> dict[str, set[tuple[dg.AssetKey, str]]]:
+        found = {}
+        for run_id in self.runs:
+            events = internals.materializations(run_id, self.instance)
+            found[run_id] = {(each.asset_key, str(each.metadata[RUN].value)) for each in events if RUN in each.metadata}
+        return found
 
 
 def bound_release(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> Release:
     """Return the release that the run made; else the one that its tag names; else the one current when it asked."""
-    runs, product = ancestry(run, instance), hosted.product.id
-    publications = (hosted.publication(run_id_for(run_id, product)) for run_id in runs)
-    made = next((found.release_id for found in publications if found and found.release_id), None)
-    return hosted.bound_release(runs[-1], made or run.tags.get(release_tag(product)))
+    earlier, product = EarlierAttempts(run, instance), hosted.product.id
+    for run_id in earlier.runs:
+        if (found := hosted.publication(run_id_for(run_id, product))) and found.release_id:
+            return hosted.bound_release(run_id, found.release_id)
+        if internals.is_range(run):
+            of_a_period = beginning(f"{run_id_for(run_id, product)}-").removesuffix(".")
+            if any(note and note.startswith(of_a_period) for note in earlier.notes[run_id]):
+                # It made a release for each period, and the current one holds them all.
+                return hosted.bound_release(run_id, None)
+    return hosted.bound_release(earlier.runs[-1], run.tags.get(release_tag(product)))
 
 
 def claim_resume(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:

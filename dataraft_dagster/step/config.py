@@ -22,6 +22,4 @@ class ProductConfig(dg.Config):
     hold_back: list[str] = Field(
         default=[], description="Later ports that are not written now. They stay pending until they are materialized."
     )
-    business_date: str | None = Field(
-        default=None, description="For a product with no daily partitions, such as 2026-05-04."
-    )
+    business_date: str | None = Field(default=None, description="For a product with no partitions, such as 2026-05-04.")

@@ -21,6 +21,8 @@ def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.
     if result.delivery and set(result.delivery.schema.names) != set(product.columns):
         columns = [dg.TableColumn(field.name, type_name(field.type)) for field in result.delivery.schema]
         found["dagster/column_schema"] = dg.TableSchema(columns)
+    if result.waivers:
+        found["waivers"] = dg.MetadataValue.json([dict(waiver) for waiver in result.waivers])
     if receipt.port == result.plan.first_port.name:
         found["inputs"] = dg.MetadataValue.json(dict(result.inputs))
         if result.release:
@@ -66,5 +68,5 @@ def outcome_metadata(result: Result, status: str) -> dict[str, Any]:
     details = {name: dg.MetadataValue.json(value) for name, value in (("checks", checks), ("ports", ports)) if value}
     found = {STATUS: status, **run_metadata(result), **details}
     if result.business_date:
-        found["business_date"] = str(result.business_date)
+        found["business_date"] = result.definition.label(result.business_date)
     return found

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Check, Result, SlaVerdict
+from dataraft_core import Check, Product, Result, SlaVerdict
 from dataraft_core.api.orchestration import standing
 from dataraft_dagster.specs.checks import SLA, CheckGroup
 
@@ -41,10 +41,10 @@ def gate_outcome(
     }
 
 
-def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
+def sla_outcome(product: Product, verdict: SlaVerdict) -> dict[str, Any]:
     metadata = {
         "status": verdict.status,
-        "business_date": str(verdict.business_date),
+        "business_date": product.label(verdict.business_date),
         "deadline": verdict.deadline.isoformat(),
     }
     due = f"{verdict.deadline:%Y-%m-%d %H:%M} UTC"
@@ -54,7 +54,7 @@ def sla_outcome(verdict: SlaVerdict) -> dict[str, Any]:
         "check_name": SLA,
         "passed": verdict.status in ("met", "not_due"),
         "severity": _ERROR if verdict.status == "missing" else _WARN,
-        "description": f"{verdict.business_date}: {standing(verdict).plain}. Due at {due}.",
+        "description": f"{metadata['business_date']}: {standing(verdict).plain}. Due at {due}.",
         "metadata": {name: dg.MetadataValue.text(value) for name, value in metadata.items()},
     }
 

@@ -1,20 +1,21 @@
-"""What a Dagster run asks of one product: which ports, which checks and which business date."""
+"""What a Dagster run asks of one product: which ports, which checks and which business dates."""
 
 import contextlib
 import functools
-import zoneinfo
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
 import dagster as dg
 
-from dataraft_core import DefinitionError, Product, Waiver
-from dataraft_core.api.orchestration import Hosted, Options, choices, sla
+from dataraft_core import DefinitionError, Product, Release, Waiver
+from dataraft_core.api.orchestration import Hosted, Options, PublishedInput, choices, due_date, sla
+from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA
 from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
-from dataraft_dagster.step.ancestry import DAGSTER_RUN, bound_release, run_id_for
+from dataraft_dagster.specs.partitions import partition_key
+from dataraft_dagster.step.ancestry import DAGSTER_RUN, EarlierAttempts, bound_release, run_id_for
 from dataraft_dagster.step.config import ProductConfig
 
 FILE_TAG = "dataraft/file"
@@ -23,12 +24,15 @@ DATE_TAG = "dataraft/business_date"
 
 
 @dataclass(frozen=True)
-class Request:
+class Step:
+    """What holds for all business dates of a step."""
+
     context: dg.AssetExecutionContext
     config: ProductConfig
     host: Callable[[Product], Hosted]
     """Gives a product the resource's places."""
     show_values: bool
+    _releases: dict[str, Release] = field(default_factory=dict)
 
     @property
     def label(self) -> ProductId:
@@ -43,6 +47,10 @@ class Request:
         return self.host(self.product)
 
     @functools.cached_property
+    def earlier(self) -> EarlierAttempts:
+        return EarlierAttempts(self.context.run, self.context.instance)
+
+    @functools.cached_property
     def keys(self) -> dict[str, dg.AssetKey]:
         """The asset of each port."""
         return {spec.metadata[PORT]: spec.key for spec in self._specs}
@@ -51,53 +59,78 @@ class Request:
     def first_port(self) -> str:
         return self.hosted.plan.first_port.name
 
-    @property
+    @functools.cached_property
     def selected_ports(self) -> list[str]:
         return [port for port in self.hosted.plan.ports if self.keys.get(port) in self.context.selected_asset_keys]
 
     @property
     def wants_gate_checks(self) -> bool:
-        return any(key.name != SLA for key in self.context.selected_asset_check_keys)
+        return any(key.name != SLA for key in self._selected_checks)
 
     def wants_check(self, port: str, name: str) -> bool:
-        return dg.AssetCheckKey(self.keys[port], name) in self.context.selected_asset_check_keys
+        return dg.AssetCheckKey(self.keys[port], name) in self._selected_checks
+
+    def release_of(self, product: Product) -> Release:
+        """Return the one release of a product that the whole run reads."""
+        if product.id not in self._releases:
+            self._releases[product.id] = bound_release(self.host(product), self.context.run, self.context.instance)
+        return self._releases[product.id]
 
     def published(self, upstream: Product) -> Any:
         """Return an upstream product as an input: its release, or whatever else its first port holds."""
         hosted = self.host(upstream)
         if hosted.plan.keeps_releases:
-            return bound_release(hosted, self.context.run, self.context.instance)
+            return PublishedInput(functools.partial(self.release_of, upstream))
         return hosted.first_port_input()
 
     @property
     def is_partitioned(self) -> bool:
         return self._specs[0].partitions_def is not None
 
-    @property
-    def partition(self) -> str | None:
-        if self.is_partitioned and self.context.has_partition_key:
-            return self.context.partition_key
-        return None
+    @functools.cached_property
+    def is_range(self) -> bool:
+        return self.is_partitioned and internals.is_range(self.context.run)
+
+    @functools.cached_property
+    def has_one_partition(self) -> bool:
+        """Whether Dagster itself knows the partition of what the step yields."""
+        return self.is_partitioned and self.context.has_partition_key
 
     @property
     def sensed_file(self) -> str | None:
         owner, _, path = self.context.run.tags.get(FILE_TAG, "").partition(":")
         return path if owner == self.product.id else None
 
+    def days(self) -> list[date]:
+        """Return the business dates of a range."""
+        return list(map(self.hosted.plan.business_date, self.context.partition_keys))
+
+    def only_day(self) -> date | None:
+        """Return the business date of a step that is not for a range."""
+        product, tags, read = self.product, self.context.run.tags, self.hosted.plan.business_date
+        if self.has_one_partition:
+            return read(self.context.partition_key)
+        if self.is_partitioned:
+            # The button that executes all checks names no partition.
+            if not self.selected_ports and (latest := self.hosted.latest_date()):
+                return latest
+            if not self.selected_ports:
+                raise DefinitionError(f"Materialize a partition of {product.id} first: it has none to check.")
+            raise DefinitionError(f"Select a partition of {product.id}, or launch a backfill. This run has none.")
+        if given := self.config.business_date or tags.get(DATE_TAG):
+            return read(given)
+        if not self.hosted.needs_date:
+            return None
+        if internals.is_range(self.context.run):
+            raise DefinitionError(f"Materialize {product.id} by itself. It takes one date, and this run has a range.")
+        # As in Python, a run has one business date, even for those of its products that have no partitions.
+        with contextlib.suppress(ValueError):
+            return date.fromisoformat(tags.get("dagster/partition", ""))
+        return due_date(product, sla.now())
+
     @functools.cached_property
-    def options(self) -> Options:
-        run_id, waiver, later = self.context.run.run_id, self.config.waiver, list(self.hosted.plan.ports)[1:]
-        if waiver and (waiver.by == "WHO" or waiver.reason == "WHY"):
-            raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
-        if not set(self.config.hold_back) <= set(later):
-            raise DefinitionError(f"hold_back takes the ports of {self.product.id} after its first: {choices(later)}.")
-        return self.hosted.options(
-            self._business_date(),
-            run_id=run_id_for(run_id, self.product.id),
-            held=self.config.hold_back,
-            waivers=(Waiver(**waiver.model_dump()),) if waiver else (),
-            notes={DAGSTER_RUN: run_id},
-        )
+    def _selected_checks(self) -> set[dg.AssetCheckKey]:
+        return set(self.context.selected_asset_check_keys)
 
     @functools.cached_property
     def _specs(self) -> list[dg.AssetSpec]:
@@ -105,21 +138,44 @@ class Request:
             return specs
         raise DefinitionError("dataraft.run(context) belongs in a function that is decorated with @dataraft_assets.")
 
-    def _business_date(self) -> date | None:
-        product, tags = self.product, self.context.run.tags
-        if self.partition:
-            return sla.as_date(self.partition)
-        if self.is_partitioned:
-            # The button that executes all checks names no partition.
-            if not self.selected_ports and (latest := self.hosted.latest_date()):
-                return latest
-            raise DefinitionError(f"{product.id} needs one partition for each run. Select one, or launch a backfill.")
-        if given := self.config.business_date or tags.get(DATE_TAG):
-            return sla.as_date(given)
-        if not self.hosted.needs_date:
-            return None
-        # As in Python, a run has one business date, even for those of its products that have no partitions.
-        with contextlib.suppress(ValueError):
-            return date.fromisoformat(tags.get("dagster/partition", ""))
-        due = next((output.sla for output in product.outputs.values() if output.sla), sla.SLA("00:00"))
-        return sla.now().astimezone(zoneinfo.ZoneInfo(due.timezone)).date() - timedelta(due.days_after)
+
+@dataclass(frozen=True)
+class Request:
+    """A step's work on one business date."""
+
+    step: Step
+    day: date | None
+
+    @property
+    def day_of_range(self) -> date | None:
+        return self.day if self.step.is_range else None
+
+    @property
+    def partition(self) -> str | None:
+        return partition_key(self.day) if self.day and self.step.is_partitioned else None
+
+    @functools.cached_property
+    def standing_release(self) -> Release | None:
+        """The release that delivered what was published for the date before this step."""
+        return self.step.hosted.published_release(self.day)
+
+    @functools.cached_property
+    def options(self) -> Options:
+        step = self.step
+        run_id, later = step.context.run.run_id, list(step.hosted.plan.ports)[1:]
+        if not set(step.config.hold_back) <= set(later):
+            raise DefinitionError(f"hold_back takes the ports of {step.product.id} after its first: {choices(later)}.")
+        return step.hosted.options(
+            self.day,
+            run_id=run_id_for(run_id, step.product.id, self.day_of_range),
+            held=step.config.hold_back,
+            waivers=self._waivers(),
+            earlier_waivers=tuple(self.standing_release.provenance["waivers"]) if self.standing_release else (),
+            notes={DAGSTER_RUN: run_id},
+        )
+
+    def _waivers(self) -> tuple[Waiver, ...]:
+        waiver = self.step.config.waiver
+        if waiver and (waiver.by == "WHO" or waiver.reason == "WHY"):
+            raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
+        return (Waiver(**waiver.model_dump()),) if waiver else ()

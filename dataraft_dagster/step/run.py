@@ -1,62 +1,101 @@
-"""One product's step: what was selected decides what the executor is asked."""
+"""One product's step: what was selected decides what the executor is asked, for one business date or for each."""
 
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dataraft_core import DefinitionError, Result
-from dataraft_dagster.step.ancestry import bound_release, run_to_continue
+from dataraft_core import DefinitionError, MissingSourceError, Result
+from dataraft_core.api.orchestration import Backfill
+from dataraft_dagster import internals
+from dataraft_dagster.step.advice import RangeFailure
 from dataraft_dagster.step.failures import redacting, refuse_unsafe_executor
 from dataraft_dagster.step.reporter import Reporter, Reports
-from dataraft_dagster.step.request import Request
+from dataraft_dagster.step.request import Request, Step
 
 
-def run_step(request: Request, data: Any) -> Iterator[Any]:
-    report = Reporter(request)
-    with redacting(request.product.id, request.hosted.execution.workdir, request.show_values):
-        refuse_unsafe_executor(request.context.job_def.executor_def)
-        if request.config.data:
-            data = request.config.data
+def run_step(step: Step, data: Any) -> Iterator[Any]:
+    with redacting(step.product.id, step.hosted.execution.workdir, step.show_values):
+        refuse_unsafe_executor(step.context.job_def.executor_def)
+        if step.config.data:
+            data = step.config.data
         elif data is None:
-            data = request.sensed_file
-        result = yield from _selected(request, report, data)
-        if result and not result.ok:
-            raise report.failure(result)
+            data = step.sensed_file
+        if step.is_range:
+            yield from _run_range(step, data)
+            return
+        report = Reporter(Request(step, step.only_day()))
+        result = yield from _selected(report, data)
+        if result and report.fails(result):
+            failure = report.failure(result)
+            if not failure.allow_retries:
+                internals.forbid_run_retries(step.context)
+            raise failure
 
 
-def _selected(request: Request, report: Reporter, data: Any) -> Reports:
-    hosted, options, ports, context = request.hosted, request.options, request.selected_ports, request.context
-    if request.config.dry_run:
-        # It is an observation, since check results would stand beside a release that they are not about.
-        *_, last = hosted.deliver(replace(options, write=False), request.published, data)
+def _run_range(step: Step, data: Any) -> Iterator[Any]:
+    """Run each period by itself. The step fails at the end, and Dagster then shows the unpublished ones in red."""
+    backfill, failed = Backfill(step.days()), RangeFailure(step)
+    written = set(step.selected_ports)
+    for number, day in enumerate(backfill, 1):
+        report = Reporter(Request(step, day))
+        try:
+            result = yield from _selected(report, data)
+        except MissingSourceError as error:
+            # Only checks or later ports were selected, and the period has no release.
+            backfill.statuses[day] = "missing"
+            failed.add(day, str(error), can_retry=True)
+        else:
+            backfill.note(day, result)
+            if result and report.fails(result):
+                failure = report.failure(result)
+                failed.add(day, str(failure.description), failure.allow_retries)
+        written &= report.materialized
+        label = step.product.label(day)
+        step.context.log.info(f"{number:,} of {len(backfill.days):,}, {label}: {backfill.statuses[day]}")
+    if failed.days:
+        if not failed.can_retry:
+            internals.forbid_run_retries(step.context)
+        raise failed.failure(backfill)
+    step.context.log.info(backfill.summary())
+    yield from (internals.silent_output(step.keys[port]) for port in step.selected_ports if port in written)
+
+
+def _selected(report: Reporter, data: Any) -> Reports:
+    request, step = report.request, report.step
+    hosted, options, ports = step.hosted, request.options, step.selected_ports
+    if step.config.dry_run:
+        # It is an observation, since its check results would stand beside a release that they are not about.
+        *_, last = hosted.deliver(replace(options, write=False), step.published, data)
         report.observe(last.result, f"dry run: {last.result.status}")
+        if request.standing_release:
+            yield from report.unchecked()
         return last.result
 
     if ports:
-        run_id, begun = run_to_continue(hosted, context.run, context.instance)
+        run_id, begun = step.earlier.run_to_continue(hosted, request.day_of_range)
         if begun and set(ports) <= begun.ports.keys():
             return (yield from report.publication(hosted.resume(replace(options, run_id=run_id)), run_id))
-        if request.first_port in ports:
+        if step.first_port in ports:
             # A run of format 1 may have had only some of the ports, and is over for the others.
             options = options if begun else replace(options, run_id=run_id)
-            return (yield from report.publication(hosted.deliver(options, request.published, data), options.run_id))
-    if request.config.data and not context.run.parent_run_id:
+            return (yield from report.publication(hosted.deliver(options, step.published, data), options.run_id))
+    if step.config.data and not step.context.run.parent_run_id:
         raise DefinitionError(
-            f"Without the first port of {request.product.id}, this run would use the current release and not the file "
+            f"Without the first port of {step.product.id}, this run would use the current release and not the file "
             "in `data`. Select that port too, or set `dry_run` to check the file."
         )
-    return (yield from _from_release(request, report))
+    return (yield from _from_release(report))
 
 
-def _from_release(request: Request, report: Reporter) -> Reports:
+def _from_release(report: Reporter) -> Reports:
     """Run the selected checks on what is already published, and then send that to the selected ports."""
-    hosted, options, context = request.hosted, request.options, request.context
-    ports = [port for port in request.selected_ports if port not in options.held]
-    release = functools.partial(bound_release, hosted, context.run, context.instance)
+    step, options = report.step, report.request.options
+    hosted, ports = step.hosted, [port for port in step.selected_ports if port not in options.held]
+    release = functools.partial(step.release_of, step.product)
     result: Result | None = None
-    if request.wants_gate_checks:
-        result = hosted.recheck(release(), options, request.published)
+    if step.wants_gate_checks:
+        result = hosted.recheck(release(), options, step.published)
         if result.checks:
             yield from report.gate(result)
     yield from report.standing(hosted.plan.ports.keys() - ports)

@@ -1,54 +1,67 @@
-"""Materializes 5 to 11 February 2013 through Dagster. A blizzard cancelled half of the flights on two of those days."""
+"""Backfills the days from 5 February 2013 on through Dagster, under dates that end yesterday.
+
+A blizzard cancelled half of the flights on two of those days.
+"""
 
 import shutil
+from datetime import date
 from typing import Any
 
 import dagster as dg
 from rich.console import Console
 from rich.table import Table
 
-from .definitions import defs
-from .products import HERE, HOME, lake
+from .home import HERE, HOME, move_to_recent_dates, shift, yesterday
 from .vendor import deliver
 
+FIRST, LAST = date(2013, 2, 5), date(2013, 2, 11)
 PORTS = ["flights", "flights_warehouse", "flights_partner"]
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def materialize(instance: dg.DagsterInstance, keys: list[str], day: str | None = None) -> dg.ExecuteInProcessResult:
-    assets = [dg.AssetKey(key) for key in keys]
-    job = defs.resolve_implicit_global_asset_job_def()
-    return job.execute_in_process(QUIET, instance, day, raise_on_error=False, asset_selection=assets)
-
-
-def summary(run: dg.ExecuteInProcessResult) -> list[str]:
+def summary(run: dg.ExecuteInProcessResult, day: str) -> list[str]:
     """One day's row of the table, from what Dagster recorded."""
-    written = [event.materialization for event in run.get_asset_materialization_events()]
-    notes = []
+    events = (event.materialization for event in run.get_asset_materialization_events())
+    written = [event for event in events if event.partition == day]
+    status, slas, notes = "[red]error", [], []
     for check in run.get_asset_check_evaluations():
         facts: dict[str, Any] = {name: value.value for name, value in check.metadata.items()}
-        if not check.passed and "failed" in facts:
-            colour = "red" if check.severity == dg.AssetCheckSeverity.ERROR else "yellow"
+        if check.partition == day and check.check_name == "sla":
+            slas.append(facts["status"])
+        elif check.partition == day and not check.passed and "failed" in facts:
+            colour = "yellow"
+            if check.severity == dg.AssetCheckSeverity.ERROR:
+                colour, status = "red", "[red]blocked"
             notes.append(f"[{colour}]{check.check_name} {facts['status']}[/] ({facts['failed']} of {facts['total']})")
-    blocked = any("[red]" in note for note in notes)
-    status = "[green]published" if run.success else "[red]blocked" if blocked else "[red]error"
-    rows = written[0].metadata["dagster/partition_row_count"].value if written else 0
-    return [status, f"{rows:,}", f"{len(written)} of {len(PORTS)}", "\n".join(notes)]
+    rows = 0
+    if len(written) == len(PORTS):
+        status, rows = "[green]published", written[0].metadata["dagster/partition_row_count"].value
+    return [day, status, f"{rows:,}", ", ".join(slas), "\n".join(notes)]
 
 
 def main() -> None:
-    days = deliver(HOME / "inbox", "2013-02-05", "2013-02-11")
+    move_to_recent_dates(LAST)
+    # The products take their first and last date from the shift.
+    from .definitions import defs
+    from .products import lake
+
+    last = yesterday() if shift() else LAST
+    days = deliver(HOME / "inbox", str(FIRST + shift()), str(last), shift())
     (HOME / "dagster").mkdir(exist_ok=True)
     shutil.copyfile(HERE / "dagster.yaml", HOME / "dagster/dagster.yaml")
-    console, table = (
-        Console(highlight=False),
-        Table("date", "flights", "rows", "ports", "checks that are not green", box=None),
-    )
+    console, job = Console(highlight=False), defs.resolve_implicit_global_asset_job_def()
+    in_range = {"dagster/asset_partition_range_start": days[0], "dagster/asset_partition_range_end": days[-1]}
     with dg.DagsterInstance.from_config(str(HOME / "dagster")) as instance, console.status("Running through Dagster"):
-        materialize(instance, ["airports"])
-        for day in days:
-            table.add_row(day, *summary(materialize(instance, PORTS, day)))
+        job.execute_in_process(QUIET, instance, asset_selection=[dg.AssetKey("airports")])
+        ports = list(map(dg.AssetKey, PORTS))
+        backfill = job.execute_in_process(QUIET, instance, raise_on_error=False, asset_selection=ports, tags=in_range)
         analytics = defs.resolve_job_def("analytics").execute_in_process(QUIET, instance)
+
+    if shift():
+        console.print(f"These are the real flights from 5 February 2013 on, dated {shift().days // 7} weeks later.")
+    table = Table("date", "flights", "rows", "SLAs", "other checks, if not green", box=None)
+    for day in days:
+        table.add_row(*summary(backfill, day))
     console.print(table)
     for product in ("flights", "carrier_delays"):
         release = lake.release(product)

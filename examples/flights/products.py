@@ -1,13 +1,13 @@
 """The products and metrics. All data lives in the folder FLIGHTS_HOME, by default `.demo` in the repository."""
 
-import os
-from pathlib import Path
+from datetime import date
 
 import dataraft_core as dr
 
-HERE = Path(__file__).resolve().parent
-HOME = Path(os.environ.get("FLIGHTS_HOME", HERE.parent.parent / ".demo")).resolve()
-NEW_YORK = "America/New_York"
+from .home import HERE, HOME, NEW_YORK, shift
+
+FIRST, LAST = date(2013, 1, 1) + shift(), date(2013, 12, 31) + shift()
+MOVED = f" These are the flights of 2013, dated {shift().days // 7} weeks later." if shift() else ""
 
 lake = dr.Lake(HOME / "lake")
 execution = dr.ExecutionConfig(workdir=HOME / ".dataraft")
@@ -69,15 +69,17 @@ flights = dr.Product(
         "mostly_departed": dr.Rule("dep_time IS NOT NULL", threshold=0.2),
         "known_dest": dr.Reference("dest", to=airports, on="faa", action="warn"),
     },
-    partition_by=dr.Daily("flight_date", start="2013-01-01", end="2013-12-31", timezone=NEW_YORK),
+    partition_by=dr.Daily("flight_date", start=FIRST, end=LAST, timezone=NEW_YORK),
     outputs={
         "lake": dr.Output(lake, sla=dr.SLA("08:00", timezone=NEW_YORK, days_after=1)),
         "warehouse": dr.Database(f"duckdb:///{HOME}/warehouse.duckdb", table="flights"),
-        "partner": dr.Csv(HOME / "outbox/flights_{business_date}.csv"),
+        "partner": dr.Output(
+            dr.Csv(HOME / "outbox/flights_{business_date}.csv"), sla=dr.SLA("18:00", timezone=NEW_YORK, days_after=2)
+        ),
     },
     execution=execution,
     owner="team:flight_data",
-    description="Every departure from New York's three airports, one vendor file a day.",
+    description=f"Every departure from New York's three airports, one vendor file a day.{MOVED}",
 )
 
 analytics = dr.DbtProject(HERE / "analytics", database=HOME / "analytics.duckdb")

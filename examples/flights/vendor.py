@@ -1,6 +1,6 @@
 """Plays the vendor: cuts the nycflights13 data (CC0, from the US Bureau of Transportation Statistics) into daily files.
 
-python -m examples.flights.vendor 2013-06-01 2013-06-30
+python -m examples.flights.vendor FIRST_DATE LAST_DATE
 """
 
 import csv
@@ -11,7 +11,11 @@ import shutil
 import sys
 import zipfile
 from collections import defaultdict
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from .home import HOME, NEW_YORK, shift
 
 
 def packaged(name: str) -> Path:
@@ -20,28 +24,39 @@ def packaged(name: str) -> Path:
 
 
 @functools.cache
-def daily_files() -> dict[str, str]:
+def daily_files(shift: timedelta = timedelta()) -> dict[str, str]:
     """The text of each date's file: the original columns, with `NA` for null, after a new `flight_date`."""
     with zipfile.ZipFile(packaged("flights.csv.zip")) as archive, archive.open("flights.csv") as file:
         header, *records = csv.reader(io.TextIOWrapper(file, encoding="utf-8"))
+
+    @functools.cache
+    def moved_date(*parts: str) -> list[str]:
+        day = date(*map(int, parts)) + shift
+        return [str(day), str(day.year), str(day.month), str(day.day)]
+
+    @functools.cache
+    def moved_hour(text: str) -> str:
+        """The hour stays the same on New York's clock."""
+        local = datetime.fromisoformat(text).astimezone(ZoneInfo(NEW_YORK)) + shift
+        return f"{local.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
     lines = defaultdict(lambda: [",".join(["flight_date", *header])])
     for record in records:
-        day = "{}-{:0>2}-{:0>2}".format(*record[:3])
-        lines[day].append(",".join([day, *record]))
+        dates = moved_date(*record[:3])
+        lines[dates[0]].append(",".join([*dates, *record[3:-1], moved_hour(record[-1])]))
     return {day: "\n".join(found) + "\n" for day, found in sorted(lines.items())}
 
 
-def deliver(inbox: Path, first: str, last: str) -> list[str]:
+def deliver(inbox: Path, first: str, last: str, shift: timedelta = timedelta()) -> list[str]:
     """Write the airports and the flights of these dates, which are returned."""
     inbox.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(packaged("airports.csv"), inbox / "airports.csv")
-    days = [day for day in daily_files() if first <= day <= last]
-    for day in days:
-        (inbox / f"flights_{day}.csv").write_text(daily_files()[day], encoding="utf-8")
-    return days
+    files = {day: text for day, text in daily_files(shift).items() if first <= day <= last}
+    for day, text in files.items():
+        (inbox / f"flights_{day}.csv").write_text(text, encoding="utf-8")
+    return list(files)
 
 
 if __name__ == "__main__":
-    from .products import HOME
-
-    print(f"{len(deliver(HOME / 'inbox', sys.argv[1], sys.argv[-1]))} files are in {HOME / 'inbox'}")
+    delivered = deliver(HOME / "inbox", sys.argv[1], sys.argv[-1], shift())
+    print(f"{len(delivered)} files are in {HOME / 'inbox'}")

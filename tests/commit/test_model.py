@@ -11,14 +11,17 @@ from support import Breakable, Killed
 
 import dataraft_core as dr
 
-DAYS = [date(2026, 5, day) for day in (4, 5)]
+DAYS = [date(2026, 5, day) for day in (4, 11)]
+"""Mondays, so each also names a week."""
 CONTRACT = dr.Contract({"day": "date", "id": "int64", "number": dr.Column("int64", min=0)}, key=["day", "id"])
 SHAPES = {
-    "lake first": (["lake", "copy", "log", "merged", "feed"], False),
-    "lake first, daily": (["lake", "merged", "log", "feed", "copy"], True),
-    "database first, daily": (["table", "copy", "feed", "log", "merged"], True),
-    "upsert first": (["merged", "copy", "log"], False),
-    "only replacing, daily": (["lake", "copy", "table"], True),
+    "lake first": (["lake", "copy", "log", "merged", "feed"], None),
+    "lake first, daily": (["lake", "merged", "log", "feed", "copy"], dr.Daily("day")),
+    "database first, daily": (["table", "copy", "feed", "log", "merged"], dr.Daily("day")),
+    "upsert first": (["merged", "copy", "log"], None),
+    "lake first, weekly": (["lake", "table", "log", "merged"], dr.Weekly("day")),
+    "only replacing, weekly": (["table", "lake", "copy"], dr.Weekly("day")),
+    "only replacing, daily": (["lake", "copy", "table"], dr.Daily("day")),
 }
 
 
@@ -68,6 +71,10 @@ class Sent:
     dropped_at: set = field(default_factory=set)
     """The ports that it had not reached when its journal was lost."""
 
+    @property
+    def day(self):
+        return DAYS[self.rows[0][0] >= DAYS[1]]
+
 
 def rows_of(table):
     return sorted((row["day"], row["id"], row["number"]) for row in table.to_pylist())
@@ -82,12 +89,10 @@ def make_target(name):
 
 
 class World:
-    def __init__(self, names, daily, chance):
+    def __init__(self, names, period, chance):
         self.ports = {name: Mortal(make_target(name), broken=False) for name in names}
-        self.product = dr.Product(
-            "p", contract=CONTRACT, outputs=self.ports, partition_by=dr.Daily("day") if daily else None
-        )
-        self.daily, self.chance, self.sent, self.releases = daily, chance, [], []
+        self.product = dr.Product("p", contract=CONTRACT, outputs=self.ports, partition_by=period)
+        self.period, self.chance, self.sent, self.releases = period, chance, [], []
 
     def expected(self, port, deliveries):
         """The model: what a port holds once it has taken these deliveries in order."""
@@ -98,7 +103,7 @@ class World:
             if port == "merged":
                 rows = [row for row in rows if row[:2] not in [new[:2] for new in sent.rows]]
             elif port not in ("log", "feed"):
-                rows = [row for row in rows if self.daily and row[0] != sent.rows[0][0]]
+                rows = [row for row in rows if self.period and self.period.containing(row[0]) != sent.day]
             rows = rows + sent.rows
         return rows if port == "feed" else sorted(rows)
 
@@ -117,7 +122,8 @@ class World:
 
     def run(self):
         day, number = self.chance.choice(DAYS), len(self.sent)
-        sent = Sent([(day, id, number) for id in sorted(self.chance.sample(range(4), 2))])
+        in_period = self.chance.choice(self.period.days(day)) if self.period else day
+        sent = Sent([(in_period, id, number) for id in sorted(self.chance.sample(range(4), 2))])
         self.sent.append(sent)
         data = pa.table(list(zip(*sent.rows, strict=True)), names=list(CONTRACT.columns))
         self.note(self.attempt(dr.run, data, business_date=day, progress=lambda event: self.name(sent, event)))
@@ -168,7 +174,7 @@ class World:
 
     def lose_workdir(self):
         """With a lake as first port, nothing is lost. With another, the unfinished runs are, and must be given up."""
-        lost = {} if "lake" in self.ports else self.unfinished()
+        lost = {} if self.product.keeps_releases else self.unfinished()
         for sent in self.sent:
             if sent.run_id in lost:
                 context = dr.Context(sent.run_id, "p")

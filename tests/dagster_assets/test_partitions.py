@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from dagster_support import Location, failure
+from dagster_support import Location, between, failure
 from support import table
 
 import dataraft_core as dr
@@ -33,10 +33,6 @@ def consume(partitions, mapping=None, **run):
     got = []
     outcome = Location([PRODUCT], assets=[consumer]).run("consumer", **run)
     return got if outcome.success else failure(outcome).description
-
-
-def between(first, last):
-    return {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
 
 
 def test_a_range_in_one_run_gets_its_own_dates():

@@ -58,12 +58,11 @@ def test_a_period_with_a_hole_is_frozen_only_on_request(lake, counted, blocked):
     ],
     ids=["a few dates", "a new product", "no weekends"],
 )
-def test_other_gaps_warn_and_are_recorded(lake, counted, days, between, missing):
+def test_any_gap_refuses_and_is_recorded_if_allowed(lake, counted, days, between, missing):
     figure = counted(days, between)
     with pytest.raises(dr.MetricError, match="incomplete"):
-        dr.freeze_report(lake, "june", figure, allow_gaps=False)
-    with pytest.warns(UserWarning, match="incomplete"):
-        report = dr.freeze_report(lake, "june", figure)
+        dr.freeze_report(lake, "june", figure)
+    report = dr.freeze_report(lake, "june", figure, allow_gaps=True)
     assert [(first.day, last.day) for first, last in report.measurements[0].missing] == missing
     assert report.gaps == [figure.gaps]
 

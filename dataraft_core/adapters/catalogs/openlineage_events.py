@@ -4,7 +4,6 @@ import functools
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, time
 from typing import Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
@@ -13,6 +12,8 @@ from openlineage.client import facet_v2 as facets
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 
 from dataraft_core.definition.address import is_url
+from dataraft_core.definition.dates import as_business_date
+from dataraft_core.definition.period import period_named_by, period_of
 
 PRODUCER = "urn:dataraft"
 Name = tuple[str, str]
@@ -74,10 +75,11 @@ class _Record:
     def schedule(self) -> dict[str, Any]:
         if not (day := self.record["business_date"]):
             return {}
-        daily = self.record["partition_by"]
-        zone = ZoneInfo(daily["timezone"] if isinstance(daily, Mapping) else "UTC")
-        begins = datetime.combine(date.fromisoformat(day), time(), zone).isoformat()
-        return {"nominalTime": _facet(facets.nominal_time_run.NominalTimeRunFacet, begins)}
+        stored = self.record["partition_by"]
+        period = period_of(stored) if isinstance(stored, Mapping) else period_named_by(day)
+        zone = ZoneInfo(period.timezone)
+        begins, ends = (moment.astimezone(zone).isoformat() for moment in period.instants(as_business_date(day)))
+        return {"nominalTime": _facet(facets.nominal_time_run.NominalTimeRunFacet, begins, ends)}
 
     def outcome(self) -> dict[str, Any]:
         ours = {key: self.record[key] for key in ("run_id", "status", "validation")}

@@ -49,7 +49,8 @@ class Database(Definition):
         url_or_connection: An address, a connection that stays open, or a factory whose connections are closed after
             each use.
         table: `name` or `schema.name`.
-        query: For a source: one SELECT in the database's own dialect. It may use `$business_date`.
+        query: For a source: one SELECT in the database's own dialect. It may use `$business_date`, `$period_start`
+            and `$period_end`.
         mode: Whether a delivery replaces the rows, is added to them, or updates them by the contract's key.
         adopt: Lets the product change a table that it did not create.
         timeout: Seconds to wait for a connection, or for another program's lock.
@@ -105,6 +106,7 @@ class Database(Definition):
             transactions=True,
             idempotent=self.mode != "append",
             partitions=self.mode == "replace",
+            periods=self.mode == "replace",
             appends=self.mode != "replace",
         )
 
@@ -274,9 +276,9 @@ class Database(Definition):
     def _query(self, session: Session, context: Context) -> str:
         """As a subquery, so that it can only be one statement that returns rows."""
 
-        def literal() -> str:
+        def literal(name: str) -> str:
             if not context.business_date:
-                raise DefinitionError("The query uses $business_date, so the run needs a business_date.")
-            return session.date_literal(context.business_date)
+                raise DefinitionError(f"The query uses ${name}, so the run needs a business_date.")
+            return session.date_literal(context.parameters([name])[name])
 
         return f"SELECT * FROM (\n{with_date(str(self.query), literal).strip().rstrip(';')}\n) AS source"

@@ -23,7 +23,9 @@ _FILE_URL = re.compile(r"(duckdb|sqlite):///([^?]+)")
 _SERVER_URL = re.compile(r"postgres(ql)?://")
 _HOST = r"(?:\[[^\]/]*\]|[^/:@,]*)(?::\d*)?"
 _OPTIONS = re.compile(rf"^(\w+://(?:[^/]*@)?{_HOST}(?:,{_HOST})*/[^?]*)(\?\w+=.*)")
-_DATE_OUTSIDE_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$business_date\b)""", re.DOTALL)
+_DATE_OUTSIDE_QUOTES = re.compile(
+    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$(business_date|period_start|period_end)\b""", re.DOTALL
+)
 
 
 class TableName(NamedTuple):
@@ -103,9 +105,9 @@ def unique_name() -> str:
     return f"dataraft_{uuid.uuid4().hex}"
 
 
-def with_date(query: str, literal: Callable[[], str]) -> str:
-    """Fill in each `$business_date` of a query."""
-    return _DATE_OUTSIDE_QUOTES.sub(lambda match: literal() if match[1] else match[0], query)
+def with_date(query: str, literal: Callable[[str], str]) -> str:
+    """Put `literal(name)` in place of each `$business_date`, `$period_start` and `$period_end` of a query."""
+    return _DATE_OUTSIDE_QUOTES.sub(lambda match: literal(match[1]) if match[1] else match[0], query)
 
 
 def uses_date(query: str) -> bool:
@@ -115,7 +117,7 @@ def uses_date(query: str) -> bool:
 def tables_of(query: str, dialect: str) -> list[TableName]:
     """List the tables that a query names, as far as its text shows them."""
     try:
-        tree = sqlglot.parse_one(with_date(query, lambda: "NULL"), dialect=dialect)
+        tree = sqlglot.parse_one(with_date(query, lambda _: "NULL"), dialect=dialect)
     except sqlglot.errors.SqlglotError:
         return []
     for name in tree.find_all(exp.Identifier):

@@ -4,7 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -101,6 +101,9 @@ class Session(ABC):
         return ".".join(quote(part) for part in table if part)
 
     def date_literal(self, day: date) -> str:
+        """Spell a date, a time with no zone or an instant."""
+        if isinstance(day, datetime):
+            return f"TIMESTAMPTZ '{day}'" if day.tzinfo else f"TIMESTAMP '{day}'"
         return f"DATE '{day.isoformat()}'"
 
     def check_name(self, name: str) -> None:  # noqa: B027

@@ -114,7 +114,8 @@ class SqliteSession(Session):
         return _TYPES.get(type_name(arrow))
 
     def date_literal(self, day: date) -> str:
-        return f"'{day.isoformat()}'"
+        """Times are compared as text, so this spells them as SQLite's `datetime()` does: in UTC, with no zone."""
+        return f"'{str(day).removesuffix('+00:00')}'"
 
     def check_comparable(self, table: TableName, column: StoredColumn, arrow: pa.DataType) -> None:
         if not (spelling := _SPELLINGS.get(self.carrier(column, arrow))):

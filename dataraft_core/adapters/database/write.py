@@ -63,7 +63,7 @@ def write_table(
     current = session.columns(table) if added or narrow else stored
     change = Change.of(session, table, current, delivery, context)
     if mode == "replace":
-        change.replace(_scope(session, stored, change, context), keys, added)
+        change.replace(_scope(session, stored, change, delivery, context), keys, added)
     elif mode == "upsert":
         change.upsert(keys, added)
     else:
@@ -80,7 +80,7 @@ def try_table(session: Session, table: TableName, delivery: Delivery, context: C
         if not stored or mode != "replace":
             return False
         with session.staging():
-            scope = _partition_scope(session, stored, context)
+            scope = _partition_scope(session, stored, delivery, context)
             return bool(session.rows(f"SELECT 1 FROM {session.sql(table)} WHERE {scope} LIMIT 1"))
 
     if stored:
@@ -101,19 +101,30 @@ def try_columns(session: Session, delivery: Delivery, existing: dict[str, Stored
     session.refuse_text(shape.fitted(session, delivery, columns))
 
 
-def _scope(session: Session, before: Sequence[StoredColumn], change: Change, context: Context) -> str:
+def _scope(
+    session: Session, before: Sequence[StoredColumn], change: Change, delivery: Delivery, context: Context
+) -> str:
     """The condition for the rows that a delivery replaces. Its column must have been there `before` the write."""
     names = {column.name for column in before}
-    return _partition_scope(session, [column for column in change.columns.values() if column.name in names], context)
+    stored = [column for column in change.columns.values() if column.name in names]
+    return _partition_scope(session, stored, delivery, context)
 
 
-def _partition_scope(session: Session, stored: Sequence[StoredColumn], context: Context) -> str:
-    if not context.partition_by or context.partitions is None:
+def _partition_scope(session: Session, stored: Sequence[StoredColumn], delivery: Delivery, context: Context) -> str:
+    name = context.partition_by
+    if not name or context.partitions is None:
         return ALL
-    values = Delivery.of(pa.table({context.partition_by: pa.array(context.partitions)}))
-    if not (columns := shape.matched(values.schema, stored)):
-        raise PublishError(f"The table has no column {context.partition_by} yet, so its rows belong to no partition.")
-    return f"{quote(columns[context.partition_by].name)} IN (SELECT c0 FROM {stage_for(session, values, columns)} AS s)"
+    values = pa.array(context.partitions)
+    if context.period:
+        arrow = delivery.schema.field(name).type
+        values = pa.array(context.bounds(arrow), arrow)
+    named = Delivery.of(pa.table({name: values}))
+    if not (columns := shape.matched(named.schema, stored)):
+        raise PublishError(f"The table has no column {name} yet, so its rows belong to no partition.")
+    column, staged = quote(columns[name].name), f"FROM {stage_for(session, named, columns)} AS s"
+    if context.period:
+        return f"{column} >= (SELECT min(c0) {staged}) AND {column} < (SELECT max(c0) {staged})"
+    return f"{column} IN (SELECT c0 {staged})"
 
 
 def _spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """A product or a contract as an Open Data Contract, from which an import gives the same promises and verdicts."""
 
-import dataclasses
 import math
 from decimal import Decimal
 from typing import Any
@@ -13,7 +12,6 @@ from dataraft_core.adapters.odcs.relationships import exported_reference
 from dataraft_core.adapters.odcs.standard import ENGINE, UNVERSIONED, VERSIONS, filled, own_property
 from dataraft_core.adapters.odcs.types import exported_type
 from dataraft_core.adapters.yamltext import dump_yaml
-from dataraft_core.definition.address import scrub
 from dataraft_core.definition.compatibility import contract_of
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.product import Product
@@ -98,8 +96,8 @@ def _table(product: Product, contract: Contract, table: str, standard: str) -> d
             member["partitioned"] = True
         properties.append(member)
     settings = filled(allow_extra=contract.allow_extra or None, allow_empty=contract.allow_empty or None)
-    if product.daily:
-        settings["partition_by"] = filled(**scrub(dataclasses.asdict(product.daily)))
+    if product.period:
+        settings["partition_by"] = filled(**product.period.describe())
     elif product.partition_by:
         settings["partition_by"] = product.partition_by
     return filled(

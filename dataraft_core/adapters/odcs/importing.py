@@ -14,7 +14,7 @@ from dataraft_core.adapters.odcs.standard import ENGINE, UNVERSIONED, own_settin
 from dataraft_core.adapters.odcs.types import column_name
 from dataraft_core.adapters.yamltext import Document, Keys
 from dataraft_core.definition.contract import Contract
-from dataraft_core.definition.port import Daily
+from dataraft_core.definition.period import period_of
 from dataraft_core.definition.product import TABLE_CHECKS, Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.errors import DefinitionError, choices
@@ -134,7 +134,7 @@ class _Importer:
         )
         partition_by = settings.get("partition_by")
         if isinstance(partition_by, Mapping):
-            partition_by = Daily(**partition_by)
+            partition_by = period_of(partition_by)
         name = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", table["name"])[:128]
         return Product(name, contract=contract, rules=self.rules, partition_by=partition_by, **prose)
 

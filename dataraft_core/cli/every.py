@@ -1,0 +1,145 @@
+"""`run --all`: every product of a project once, each after those that it reads."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+import dataraft_core as dr
+from dataraft_core.cli.codes import code_of_error, gravest
+from dataraft_core.cli.console import Shell
+from dataraft_core.cli.dates import days_ending_in
+from dataraft_core.cli.outcome import Outcome, offer_waiver, tell
+from dataraft_core.cli.progress import working
+from dataraft_core.cli.ranges import deliver_each
+from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, choices, explain, refuse
+
+if TYPE_CHECKING:
+    from dataraft_core.api.hosted import Hosted
+
+
+def run_all(shell: Shell, dates: Sequence[str]) -> None:
+    """Run the project. A product reads the others as they are published, so none of them runs twice."""
+    from dataraft_core.api.hosted import hosting_problems
+    from dataraft_core.plan.graph import graph
+
+    declared, whole = shell.project.products, _WholeProject(shell, dates)
+    refuse(problem for product in declared.values() for problem in hosting_problems(product))
+    order = graph(*declared.values(), needs=whole.needs)
+    days = {id: whole.days_of(id) for id in order}
+    for id, product in order.items():
+        whole.run(product, days[id])
+        shell.show("")
+    shell.answer({"runs": whole.records, "not_run": whole.not_run})
+
+
+@dataclass
+class _WholeProject:
+    shell: Shell
+    dates: Sequence[str]
+    records: list[dict[str, Any]] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)
+    """The products that were left out, since one that they need had failed."""
+    failed: dict[str, set[date | None]] = field(default_factory=dict)
+    """The dates that each product did not publish."""
+
+    def needs(self, product: "dr.Product") -> list["dr.Product"]:
+        if self._reads_dbt(product):
+            return [*product.upstream, *self.shell.project.dbt_sources.values()]
+        return product.upstream
+
+    def days_of(self, id: str) -> Sequence[date | None]:
+        """Return the dates for which a product runs: those named, else the one that is due. None if it needs none."""
+        from dataraft_core.api.due import due_date, periods_of
+        from dataraft_core.definition import sla
+
+        hosted = self._hosted(id)
+        if not hosted.plan.inputs:
+            raise DefinitionError(f"{id} has no source, so it cannot be run with --all.")
+        if not hosted.needs_date:
+            return [None]
+        period = periods_of(hosted.product)
+        if self.dates:
+            return days_ending_in(self.dates, period)
+        return [day for day in [due_date(hosted.product, sla.now())] if period.covers(day)]
+
+    def run(self, product: "dr.Product", days: Sequence[date | None]) -> None:
+        shell, title = self.shell, Text(product.id, "bold")
+        if not days:
+            shell.show(title.append(": none of its periods ends then", "not bold"))
+            return
+        wanted = [day for day in days if not self._failed_before(product, day)]
+        self.failed[product.id] = set(days) - set(wanted)
+        if len(wanted) < len(days) or (self._reads_dbt(product) and not self._dbt_is_built):
+            causes = [other.id for other in self.needs(product) if self.failed.get(other.id)] or ["dbt"]
+            which = "not run"
+            if wanted and len(wanted) < len(days):
+                which += f" for {len(days) - len(wanted):,} of its dates"
+            else:
+                self.failed[product.id], wanted = set(days), []
+            shell.show(Text.assemble(title, f": {which}, since {choices(causes)} did not succeed"))
+            self.not_run.append(product.id)
+        attempt = functools.partial(self._attempt, self._hosted(product.id))
+        if len(wanted) > 1:
+            shell.show(title)
+            self.records += deliver_each(shell, product, [day for day in wanted if day], None, attempt)["runs"]
+        elif wanted:
+            with working(shell, product.id) as progress:
+                result = attempt(wanted[0], progress)
+            outcome = Outcome.of(shell, result)
+            shell.code = gravest([shell.code, outcome.code])
+            self.records.append(outcome.record)
+            tell(shell, result)
+            offer_waiver(shell, result, None)
+
+    def _failed_before(self, product: "dr.Product", day: date | None) -> bool:
+        """Return whether an upstream product failed for what this date would read of it."""
+        for upstream in self.needs(product):
+            failed = self.failed.get(upstream.id, set())
+            if day and product.period and upstream.period and any(upstream is part for part in product.inputs.values()):
+                first, last = upstream.period.overlapping(product.period, day)
+                failed = {start for start in failed if start and first <= start <= last}
+            if failed:
+                return True
+        return False
+
+    def _attempt(
+        self, hosted: "Hosted", business_date: date | None, progress: Callable[["dr.Event"], None]
+    ) -> "dr.Result":
+        from dataraft_core.api.run import finish
+
+        events = hosted.deliver(
+            hosted.options(business_date), lambda other: self._hosted(other.id).as_published(), None
+        )
+        result = finish(events, stop_on_failure=False, progress=progress)
+        if not result.ok:
+            self.failed[hosted.product.id].add(business_date)
+        return result
+
+    def _hosted(self, id: str) -> "Hosted":
+        from dataraft_core.api.hosted import Hosted
+
+        product = self.shell.project.product(id)
+        return Hosted(product, product.execution or dr.ExecutionConfig(), self.shell.project.evidence)
+
+    def _reads_dbt(self, product: "dr.Product") -> bool:
+        from dataraft_core.dbt.project import DbtModel
+
+        models = (part for part in product.inputs.values() if isinstance(part, DbtModel))
+        return any(model.project == self.shell.project.dbt for model in models)
+
+    @functools.cached_property
+    def _dbt_is_built(self) -> bool:
+        """Build dbt, once."""
+        try:
+            with working(self.shell, "dbt build"):
+                build = self.shell.project.build_dbt()
+        except (DbtError, MissingSourceError) as error:
+            self.shell.complain("Error", "bold red", explain(error))
+            self.shell.code = gravest([self.shell.code, code_of_error(error)])
+            return False
+        self.shell.show(repr(build), "")
+        return True

@@ -1,0 +1,52 @@
+"""A product's `runs` in a project file: on arrival, on a schedule, or after its inputs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import AfterValidator, NonNegativeFloat
+
+from dataraft_core.api.arrivals import Inbox
+from dataraft_core.config.forms import Form, one_of
+from dataraft_core.dbt.project import DbtModel
+from dataraft_core.definition.automation import Trigger
+from dataraft_core.definition.dates import Zone
+from dataraft_core.definition.frozen import Text
+from dataraft_core.definition.product import Product
+from dataraft_core.errors import DefinitionError
+
+_ARRIVAL = Form(
+    "Arrival",
+    "A file has arrived once it is unchanged for quiet_seconds, or once its name with the marker after it is there.",
+    {"quiet_seconds": NotRequired[NonNegativeFloat], "marker": NotRequired[Text]},
+    lambda values, _: values,
+)
+TRIGGER = one_of(
+    Form(
+        "OnArrival",
+        "Run for each file that has arrived whole.",
+        {"on_arrival": _ARRIVAL.type},
+        lambda values, _: Trigger("on_arrival", values["on_arrival"]),
+    ),
+    Form(
+        "Schedule",
+        "Run at the times of a cron expression, for the business date that is then due.",
+        {"schedule": Text, "timezone": NotRequired[Zone]},
+        lambda values, _: Trigger("schedule", {"cron": values.pop("schedule"), **values}),
+    ),
+    text=Annotated[Literal["on_arrival", "after_inputs"], AfterValidator(lambda kind: Trigger(kind))],
+    text_is="on_arrival, after_inputs",
+)
+
+
+def trigger_problems(product: Product, triggers: Sequence[Trigger]) -> Iterator[str]:
+    """Yield why the product could not be started in these ways."""
+    kinds = [trigger.kind for trigger in triggers]
+    if len(set(kinds)) < len(kinds):
+        yield "runs names one way twice."
+    if "on_arrival" in kinds:
+        try:
+            Inbox(product)
+        except DefinitionError as error:
+            yield str(error).replace("delivery_sensor", "on_arrival")
+    if "after_inputs" in kinds and not any(isinstance(part, Product | DbtModel) for part in product.inputs.values()):
+        yield f"after_inputs needs {product.id} to read another product or a dbt model."

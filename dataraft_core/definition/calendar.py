@@ -1,0 +1,107 @@
+"""Which days are working days."""
+
+import functools
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY
+from datetime import date, timedelta
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from dataraft_core.definition.dates import Weekdays, as_date
+from dataraft_core.definition.frozen import Definition, Text, definition
+from dataraft_core.errors import DefinitionError
+
+LONGEST_CLOSURE = 731
+"""The search for the next working day gives up after so many days."""
+
+
+def _holidays(value: Any) -> Any:
+    """Read a list of dates once. Any other container is asked day by day, since it may be endless."""
+    if isinstance(value, str) or not isinstance(value, Container):
+        raise DefinitionError("It takes dates, as a list or as any container such as holidays.US().")
+    is_lazy = isinstance(value, Mapping) and type(value) is not dict
+    if isinstance(value, Iterable) and not is_lazy:
+        return frozenset(map(as_date, value))
+    return value
+
+
+@definition
+class Calendar(Definition):
+    """The working days. All others are closed: they are no partitions, are never missing, and count for no deadline.
+
+    Args:
+        weekdays: The days of the week that are worked, as names or as 0 (Monday) to 6. The default is Monday to Friday.
+        holidays: Further closed days: any container of dates.
+        country: Closes the public holidays of a country of the `holidays` package, such as `DE`.
+        subdivision: A state or province of that country, such as `BY`.
+        market: Closes the holidays of a market of that package, such as `NYSE` or `ECB`.
+
+    Raises:
+        DefinitionError: There is no such weekday, country, subdivision or market.
+    """
+
+    weekdays: Weekdays = (0, 1, 2, 3, 4)
+    holidays: Annotated[Any, BeforeValidator(_holidays)] = frozenset()
+    _: KW_ONLY
+    country: Text | None = None
+    subdivision: Text | None = None
+    market: Text | None = None
+
+    def is_open(self, day: date) -> bool:
+        """Return whether a date is a working day."""
+        return day.weekday() in self.weekdays and not self._is_holiday(day)
+
+    def working_days_after(self, day: date, count: int) -> date:
+        """Return the working day that comes `count` of them after a date. For 0, the first from that date on.
+
+        Raises:
+            DefinitionError: The calendar stays closed for years.
+        """
+        if count == 0 and self.is_open(day):
+            return day
+        for _ in range(max(count, 1)):
+            later = (day + timedelta(days) for days in range(1, LONGEST_CLOSURE))
+            found = next(filter(self.is_open, later), None)
+            if found is None:
+                raise DefinitionError(f"The calendar has no working day in the two years after {day}.")
+            day = found
+        return day
+
+    def describe(self, years: range) -> dict[str, Any]:
+        """Return the closed days as JSON-ready arguments. Of an endless container, only those of some years."""
+        holidays = set(self._holidays_in(years))
+        if isinstance(self.holidays, frozenset):
+            holidays |= self.holidays
+        return {"weekdays": sorted(set(self.weekdays)), "holidays": sorted(map(str, holidays))}
+
+    def problems(self) -> Iterator[str]:
+        if self.subdivision and not self.country:
+            yield "Calendar subdivision: it needs a country."
+        try:
+            self._is_holiday(date(2000, 1, 1))
+        except NotImplementedError as error:
+            yield f"Calendar: the holidays package says: {error}."
+
+    def __repr__(self) -> str:
+        named = (f", {name}={getattr(self, name)!r}" for name in ("country", "market") if getattr(self, name))
+        return f"Calendar(weekdays={self.weekdays}{''.join(named)})"
+
+    def _is_holiday(self, day: date) -> bool:
+        return any(day in closed for closed in self._closures)
+
+    @functools.cached_property
+    def _closures(self) -> list[Container[date]]:
+        found = [self.holidays]
+        if self.country or self.market:
+            import holidays
+
+            if self.country:
+                found.append(holidays.country_holidays(self.country, subdiv=self.subdivision))
+            if self.market:
+                found.append(holidays.financial_holidays(self.market))
+        return found
+
+    def _holidays_in(self, years: range) -> Iterator[date]:
+        first, end = date(years.start, 1, 1).toordinal(), date(years.stop, 1, 1).toordinal()
+        return filter(self._is_holiday, map(date.fromordinal, range(first, end)))

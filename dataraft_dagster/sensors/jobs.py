@@ -1,0 +1,36 @@
+"""The job with which a sensor or a schedule runs a product, and the request for one business date."""
+
+from datetime import date
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core import Product
+from dataraft_dagster.specs.partitions import partition_key
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.step.request import DATE_TAG
+
+
+def job_of(product: Product, name: str, keys: DagsterDataRaftTranslator) -> Any:
+    assets = [keys.key_of(product, port) for port in ports_of(product)]
+    return dg.define_asset_job(f"{name}_job", assets, description=f"Checks and publishes {product.id}.")
+
+
+def run_request(spec: dg.AssetSpec, day: date | None, run_key: str | None, **tags: str) -> dg.RunRequest:
+    if day and spec.partitions_def:
+        return dg.RunRequest(run_key, tags=tags, partition_key=partition_key(day))
+    if day:
+        tags[DATE_TAG] = str(day)
+    return dg.RunRequest(run_key, tags=tags)
+
+
+def has_partition(spec: dg.AssetSpec, day: date | None) -> bool:
+    """Return whether Dagster can run the business date yet."""
+    return not (day and spec.partitions_def) or spec.partitions_def.has_partition_key(partition_key(day))
+
+
+def latest_materialization(instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None = None) -> int:
+    """Return the id of an asset's newest materialization, or of a partition's. It is 0 if there is none."""
+    partitions = [partition_key(day)] if day and spec.partitions_def else None
+    records = instance.fetch_materializations(dg.AssetRecordsFilter(spec.key, partitions), limit=1).records
+    return records[0].storage_id if records else 0
