@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, get_args
 
 import dagster as dg
+import sqlalchemy
 
 FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 """The tag of a re-execution "from asset failure". Later re-executions inherit it."""
@@ -71,6 +72,21 @@ def check_target(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str)
     for record in instance.fetch_materializations(wanted, limit=1).records:
         return _CHECK_TARGET(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
     return None
+
+
+def unplan_checks(context: dg.AssetExecutionContext) -> None:
+    """Take back those of a step's checks that it did not run, so that their earlier results stand.
+
+    Dagster shows each as failed, and for a partition that never gets its data it does so for good. It has no call for
+    this, so the run's own planned rows are deleted. Where that is not possible, as on Dagster+, they stay.
+    """
+    statement = sqlalchemy.text(
+        "DELETE FROM asset_check_executions WHERE run_id = :run AND asset_key = :asset AND execution_status = 'PLANNED'"
+    )
+    storage: Any = context.instance.event_log_storage
+    with contextlib.suppress(AttributeError, sqlalchemy.exc.SQLAlchemyError), storage.index_connection() as connection:
+        for key in {check.asset_key for check in context.selected_asset_check_keys}:
+            connection.execute(statement, {"run": context.run.run_id, "asset": key.to_string()})
 
 
 def run_of_input(context: dg.InputContext) -> tuple[dg.DagsterRun, dg.DagsterInstance]:

@@ -15,6 +15,7 @@ from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.outside import Unfinished, is_early, made_outside
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.partitions import partition_key
+from dataraft_dagster.specs.staleness import all_dates_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.ancestry import release_tag
 
@@ -74,6 +75,8 @@ def release_sensor(
                 found = found[-1:] if latest_only else found[: max(RELEASES_A_TICK - len(new), 0)]
                 if found:
                     state.seen[product.id] = (found[-1].version, found[-1].id)
+                if found and job is None:
+                    events += _all_dates_shown(context, keys.key_of(product), found[-1])
                 if job is None or (not latest_only and _is_partitioned(context, sensor)):
                     found = _with_partitions(hosted, found, state)
                 new += found
@@ -99,6 +102,14 @@ def _releases_after(hosted: Hosted, seen: tuple[int, str] | None) -> Sequence[Re
         if found and (found[0].version > version or found[0].id == release_id):
             return [release for release in found if release.version > version]
     return hosted.releases()
+
+
+def _all_dates_shown(context: dg.SensorEvaluationContext, product: dg.AssetKey, release: Release) -> list[Any]:
+    """Return the event that shows the current release on the asset for all of a product's dates, if it has one."""
+    key = all_dates_key(product)
+    if not context.repository_def or key not in context.repository_def.assets_defs_by_key:
+        return []
+    return [dg.AssetMaterialization(key, metadata={"release": release.id, "dagster/row_count": release.rows})]
 
 
 def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) -> list[Release]:

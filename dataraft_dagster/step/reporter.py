@@ -6,8 +6,8 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Check, Event, Result, SlaVerdict
-from dataraft_core.api.orchestration import Record, choices
+from dataraft_core import Event, Result, SlaVerdict
+from dataraft_core.api.orchestration import choices
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA, check_groups
 from dataraft_dagster.specs.partitions import partition_key
@@ -63,22 +63,17 @@ class Reporter:
             return result
         if result.ok:
             self._observe_unfinished(result)
-        # Dagster would show a check that was planned and not reported as crashed.
-        if step.first_port not in self.materialized and result.checks and not result.ok:
+        if result.status == "blocked":
             yield from self.gate(result)
-        elif not result.checks and not result.ok:
-            yield from self.unchecked()
         yield from self.standing(step.product.outputs.keys() - self.materialized)
         return result
 
     def gate(self, result: Result) -> Iterator[Any]:
-        return self._gate(result.checks, result)
-
-    def unchecked(self) -> Iterator[Any]:
-        """Report the checks of a run that has no verdicts of its own to show: they stay those of the release."""
-        if release := self.request.standing_release:
-            yield from self._gate(Record.of(release.provenance).checks)
-        yield from self.standing(self.step.product.outputs)
+        step = self.step
+        for group in check_groups(step.product):
+            if step.wants_check(step.first_port, group.name):
+                outcome = gate_outcome(group, result.checks, result, step.show_values)
+                yield from self._check(step.first_port, outcome, group.blocking)
 
     def standing(self, ports: Collection[str]) -> Iterator[Any]:
         """Report the `sla` check of ports that this run does not write."""
@@ -116,13 +111,6 @@ class Reporter:
         # Bad data stays bad.
         can_retry = result.status != "blocked"
         return dg.Failure(description, metadata.outcome_metadata(result, status) | hidden, allow_retries=can_retry)
-
-    def _gate(self, checks: Mapping[str, Check], result: Result | None = None) -> Iterator[Any]:
-        step = self.step
-        for group in check_groups(step.product):
-            if step.wants_check(step.first_port, group.name):
-                outcome = gate_outcome(group, checks, result, step.show_values)
-                yield from self._check(step.first_port, outcome, group.blocking)
 
     def _observe_unfinished(self, result: Result) -> None:
         """Dagster shows all unwritten ports alike, so each says whether it failed, waits or was held back."""

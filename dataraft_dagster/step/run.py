@@ -26,6 +26,8 @@ def run_step(step: Step, data: Any) -> Iterator[Any]:
             return
         report = Reporter(Request(step, step.only_day()))
         result = yield from _selected(report, data)
+        if not (result and result.ok) or step.config.dry_run:
+            internals.unplan_checks(step.context)
         if result and report.fails(result):
             failure = report.failure(result)
             if not failure.allow_retries:
@@ -53,6 +55,7 @@ def _run_range(step: Step, data: Any) -> Iterator[Any]:
         written &= report.materialized
         label = step.product.label(day)
         step.context.log.info(f"{number:,} of {len(backfill.days):,}, {label}: {backfill.statuses[day]}")
+    internals.unplan_checks(step.context)
     if failed.days:
         if not failed.can_retry:
             internals.forbid_run_retries(step.context)
@@ -68,8 +71,6 @@ def _selected(report: Reporter, data: Any) -> Reports:
         # It is an observation, since its check results would stand beside a release that they are not about.
         *_, last = hosted.deliver(replace(options, write=False), step.published, data)
         report.observe(last.result, f"dry run: {last.result.status}")
-        if request.standing_release:
-            yield from report.unchecked()
         return last.result
 
     if ports:

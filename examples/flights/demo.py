@@ -3,15 +3,18 @@
 A blizzard cancelled half of the flights on two of those days.
 """
 
+import importlib
 import shutil
-from datetime import date
+from datetime import date, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 from rich.console import Console
 from rich.table import Table
 
-from .home import HERE, HOME, move_to_recent_dates, shift, yesterday
+from . import products
+from .products import HERE, HOME, NEW_YORK
 from .vendor import deliver
 
 FIRST, LAST = date(2013, 2, 5), date(2013, 2, 11)
@@ -39,14 +42,22 @@ def summary(run: dg.ExecuteInProcessResult, day: str) -> list[str]:
     return [day, status, f"{rows:,}", ", ".join(slas), "\n".join(notes)]
 
 
-def main() -> None:
-    move_to_recent_dates(LAST)
-    # The products take their first and last date from the shift.
-    from .definitions import defs
-    from .products import lake
+def deliver_recent_days() -> list[str]:
+    """Write the vendor's files up to yesterday. In a new folder, first settle by how many weeks they are moved."""
+    yesterday = datetime.now(ZoneInfo(NEW_YORK)).date() - timedelta(days=1)
+    if not products.WEEKS and not (HOME / "lake").exists():
+        HOME.mkdir(parents=True, exist_ok=True)
+        products.WEEKS_FILE.write_text(str((yesterday - LAST).days // 7))
+        importlib.reload(products)
+    last = yesterday if products.WEEKS else LAST
+    return deliver(HOME / "inbox", str(FIRST + products.SHIFT), str(last), products.SHIFT)
 
-    last = yesterday() if shift() else LAST
-    days = deliver(HOME / "inbox", str(FIRST + shift()), str(last), shift())
+
+def main() -> None:
+    days = deliver_recent_days()
+    # The definitions take their dates from the shift, so they are loaded only now.
+    from .definitions import defs
+
     (HOME / "dagster").mkdir(exist_ok=True)
     shutil.copyfile(HERE / "dagster.yaml", HOME / "dagster/dagster.yaml")
     console, job = Console(highlight=False), defs.resolve_implicit_global_asset_job_def()
@@ -57,14 +68,14 @@ def main() -> None:
         backfill = job.execute_in_process(QUIET, instance, raise_on_error=False, asset_selection=ports, tags=in_range)
         analytics = defs.resolve_job_def("analytics").execute_in_process(QUIET, instance)
 
-    if shift():
-        console.print(f"These are the real flights from 5 February 2013 on, dated {shift().days // 7} weeks later.")
+    if products.WEEKS:
+        console.print(f"These are the real flights from 5 February 2013 on, dated {products.WEEKS} weeks later.")
     table = Table("date", "flights", "rows", "SLAs", "other checks, if not green", box=None)
     for day in days:
         table.add_row(*summary(backfill, day))
     console.print(table)
     for product in ("flights", "carrier_delays"):
-        release = lake.release(product)
+        release = products.lake.release(product)
         console.print(f"{product}: {release.rows:,} rows in release {release.id}")
     for metric in ("mean_delay", "cancellations"):
         (event,) = (e for e in analytics.get_asset_materialization_events() if e.asset_key.path[-1] == metric)

@@ -1,13 +1,20 @@
 """The products and metrics. All data lives in the folder FLIGHTS_HOME, by default `.demo` in the repository."""
 
-from datetime import date
+import os
+from datetime import date, timedelta
+from pathlib import Path
 
 import dataraft_core as dr
 
-from .home import HERE, HOME, NEW_YORK, shift
+HERE = Path(__file__).resolve().parent
+HOME = Path(os.environ.get("FLIGHTS_HOME", HERE.parent.parent / ".demo")).resolve()
+NEW_YORK = "America/New_York"
 
-FIRST, LAST = date(2013, 1, 1) + shift(), date(2013, 12, 31) + shift()
-MOVED = f" These are the flights of 2013, dated {shift().days // 7} weeks later." if shift() else ""
+# The demo dates the flights of 2013 whole weeks later, so that they are recent and keep their weekdays.
+WEEKS_FILE = HOME / "weeks_shifted.txt"
+WEEKS = int(WEEKS_FILE.read_text()) if WEEKS_FILE.exists() else 0
+SHIFT = timedelta(weeks=WEEKS)
+MOVED = f" These are the flights of 2013, dated {WEEKS} weeks later." if WEEKS else ""
 
 lake = dr.Lake(HOME / "lake")
 execution = dr.ExecutionConfig(workdir=HOME / ".dataraft")
@@ -69,7 +76,7 @@ flights = dr.Product(
         "mostly_departed": dr.Rule("dep_time IS NOT NULL", threshold=0.2),
         "known_dest": dr.Reference("dest", to=airports, on="faa", action="warn"),
     },
-    partition_by=dr.Daily("flight_date", start=FIRST, end=LAST, timezone=NEW_YORK),
+    partition_by=dr.Daily("flight_date", date(2013, 1, 1) + SHIFT, date(2013, 12, 31) + SHIFT, timezone=NEW_YORK),
     outputs={
         "lake": dr.Output(lake, sla=dr.SLA("08:00", timezone=NEW_YORK, days_after=1)),
         "warehouse": dr.Database(f"duckdb:///{HOME}/warehouse.duckdb", table="flights"),

@@ -15,8 +15,6 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from .home import HOME, NEW_YORK, shift
-
 
 def packaged(name: str) -> Path:
     """The package cannot be imported, so its files are found through its file list."""
@@ -37,7 +35,7 @@ def daily_files(shift: timedelta = timedelta()) -> dict[str, str]:
     @functools.cache
     def moved_hour(text: str) -> str:
         """The hour stays the same on New York's clock."""
-        local = datetime.fromisoformat(text).astimezone(ZoneInfo(NEW_YORK)) + shift
+        local = datetime.fromisoformat(text).astimezone(ZoneInfo("America/New_York")) + shift
         return f"{local.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
     lines = defaultdict(lambda: [",".join(["flight_date", *header])])
@@ -58,5 +56,7 @@ def deliver(inbox: Path, first: str, last: str, shift: timedelta = timedelta()) 
 
 
 if __name__ == "__main__":
-    delivered = deliver(HOME / "inbox", sys.argv[1], sys.argv[-1], shift())
+    from .products import HOME, SHIFT
+
+    delivered = deliver(HOME / "inbox", sys.argv[1], sys.argv[-1], SHIFT)
     print(f"{len(delivered)} files are in {HOME / 'inbox'}")

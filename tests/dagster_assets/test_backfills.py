@@ -38,6 +38,13 @@ def verdicts(run, name):
     return {check.partition: check.passed for check in run.get_asset_check_evaluations() if check.check_name == name}
 
 
+def standing(location, name):
+    """Each partition's latest result, as the list of checks has it. One that is still planned shows as failed."""
+    key = dg.AssetCheckKey(dg.AssetKey("p"), name)
+    found = location.instance.event_log_storage.get_asset_check_partition_info([key])
+    return {info.partition_key: info.latest_execution_status.value for info in found}
+
+
 @pytest.fixture(autouse=True)
 def delivered():
     for day in DAYS:
@@ -121,7 +128,7 @@ def test_a_blocked_dry_run_leaves_a_published_period_green():
     deliver(DAYS[0], kg=99)
     dry = location.run(day=DAYS[0], config={"p": {"dry_run": True}})
     assert dry.success
-    assert verdicts(dry, "light") == {DAYS[0]: True}
+    assert standing(location, "light") == {DAYS[0]: "SUCCEEDED"}
     assert values(dry.asset_observations_for_node("p")[0])["dataraft/status"] == "dry run: blocked"
 
 
@@ -138,11 +145,14 @@ def test_a_waiver_holds_when_the_same_delivery_is_run_again_and_for_no_other():
     assert "stands" in failure(location.run(day=DAYS[0])).description
 
 
-def test_an_absent_file_leaves_the_checks_of_the_release_that_stands(tmp_path):
+def test_only_the_sla_speaks_of_an_absent_file(tmp_path):
     location = Location([parcels()])
     location.run(day=DAYS[0])
-    (tmp_path / f"in/{DAYS[0]}.csv").unlink()
-    assert verdicts(location.run(day=DAYS[0]), "light") == {DAYS[0]: True}
+    for day in DAYS[:2]:
+        (tmp_path / f"in/{day}.csv").unlink()
+        assert failure(location.run(day=day)).description.startswith("Materialize it again once its data has arrived")
+    assert standing(location, "light") == {DAYS[0]: "SUCCEEDED"}
+    assert standing(location, "sla")[DAYS[1]] == "FAILED"
 
 
 @pytest.mark.parametrize(

@@ -87,3 +87,16 @@ def test_days_that_each_have_a_file_need_no_partition_by():
         dr.Product("p", table(kg=[1]), outputs="{business_date}.csv"), partitions_def=DAILY
     )
     assert dg.materialize([assets], partition_key="2026-05-04", resources={"dataraft": drd.DataRaftResource()}).success
+
+
+def test_products_any_number_of_steps_after_a_new_release_look_stale():
+    product = PRODUCT.replace(partition_by=dr.Daily("day", start="2026-05-01"))
+    location = Location([dr.Product("far", dr.Product("near", product))])
+    location.run("p", day="2026-05-01")
+    location.run("near", "far")
+    [shown] = location.tick("dataraft_releases").asset_events
+    assert shown.asset_key.to_user_string() == "releases/p_all_dates"
+    assert not location.is_stale("far")
+    location.run("p", day="2026-05-02")
+    assert location.is_stale("near")
+    assert location.is_stale("far")

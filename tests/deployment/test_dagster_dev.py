@@ -130,14 +130,25 @@ def test_reexecution_resumes_a_failed_port_with_the_source_gone(dev, day, rows, 
 
 
 @pytest.mark.usefixtures("airports")
-def test_february_is_backfilled_four_at_a_time(dev):
+def test_february_is_one_run_whose_reexecution_redoes_only_what_is_unfinished(dev):
     dev.stop_sensor("flights_deliveries")
     days = deliver(dev.home / "inbox", "2013-02-01", "2013-02-28")
+    (dev.home / "inbox/flights_2013-02-20.csv").unlink()
     mutation = """mutation($what: LaunchBackfillParams!) {
         launchPartitionBackfill(backfillParams: $what) { ... on LaunchBackfillSuccess { backfillId } } }"""
     launched = dev.ask(mutation, what={"partitionNames": days, "assetSelection": [{"path": [key]} for key in PORTS]})
-    runs = dev.finished_runs(28, backfill=launched["launchPartitionBackfill"]["backfillId"])
-    stopped = {run.tags["dagster/partition"]: dev.materialized(run) for run in runs if not run.is_success}
-    assert stopped == {"2013-02-08": [], "2013-02-09": []}
+    backfill = launched["launchPartitionBackfill"]["backfillId"]
+    (run,) = dev.finished_runs(1, backfill=backfill)
+    assert dev.materialized(run) == PORTS * 25
+    dev.eventually(lambda: dev.instance.get_backfill(backfill).status.value == "COMPLETED_FAILED")
+    before = len(dev.lake.releases("flights"))
+
+    deliver(dev.home / "inbox", "2013-02-20", "2013-02-20")
+    mutation = "mutation($how: ReexecutionParams) { launchRunReexecution(reexecutionParams: $how) { __typename } }"
+    dev.ask(mutation, how={"parentRunId": run.run_id, "strategy": "FROM_FAILURE"})
+    dev.finished_runs(1, parent_run_id=run.run_id)
+    assert len(dev.lake.releases("flights")) == before + 1
+    query = '{ assetNodeOrError(assetKey: {path: ["flights"]}) { ... on AssetNode { partitionStats { numFailed } } } }'
+    assert dev.ask(query)["assetNodeOrError"]["partitionStats"]["numFailed"] == 2
     months = deltalake.DeltaTable(dev.lake.release("flights").uri).to_pyarrow_dataset().to_table(columns=["month"])
     assert months["month"].to_pylist().count(2) == dev.warehouse_rows("month = 2") == 23_337
