@@ -15,6 +15,8 @@ WEEKS_FILE = HOME / "weeks_shifted.txt"
 WEEKS = int(WEEKS_FILE.read_text()) if WEEKS_FILE.exists() else 0
 SHIFT = timedelta(weeks=WEEKS)
 MOVED = f" These are the flights of 2013, dated {WEEKS} weeks later." if WEEKS else ""
+# With recent dates, the partner's later deadline shows an on-time day at whatever hour the demo is run.
+PARTNER_SLA = dr.SLA("18:00", timezone=NEW_YORK, days_after=2) if WEEKS else None
 
 lake = dr.Lake(HOME / "lake")
 execution = dr.ExecutionConfig(workdir=HOME / ".dataraft")
@@ -80,9 +82,7 @@ flights = dr.Product(
     outputs={
         "lake": dr.Output(lake, sla=dr.SLA("08:00", timezone=NEW_YORK, days_after=1)),
         "warehouse": dr.Database(f"duckdb:///{HOME}/warehouse.duckdb", table="flights"),
-        "partner": dr.Output(
-            dr.Csv(HOME / "outbox/flights_{business_date}.csv"), sla=dr.SLA("18:00", timezone=NEW_YORK, days_after=2)
-        ),
+        "partner": dr.Output(dr.Csv(HOME / "outbox/flights_{business_date}.csv"), sla=PARTNER_SLA),
     },
     execution=execution,
     owner="team:flight_data",
