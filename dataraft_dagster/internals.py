@@ -137,6 +137,13 @@ def run_with_key(context: dg.SensorEvaluationContext, run_key: str) -> dg.Dagste
     return next(iter(context.instance.get_runs(dg.RunsFilter(tags={"dagster/run_key": run_key}), limit=1)), None)
 
 
+def has_unfinished_run(context: dg.SensorEvaluationContext, sensor: str) -> bool:
+    statuses = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
+    return bool(
+        context.instance.get_runs(dg.RunsFilter(statuses=statuses, tags={"dagster/sensor_name": sensor}), limit=1)
+    )
+
+
 def has_queued_run(context: dg.SensorEvaluationContext, sensor: str) -> bool:
     queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED], tags={"dagster/sensor_name": sensor})
     with contextlib.suppress(dg.DagsterInvariantViolationError):

@@ -4,16 +4,18 @@ import contextlib
 import functools
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from dataraft_core.api import shorthand
+from dataraft_core.api.due import due_date, due_now, periods_of
 from dataraft_core.api.planning import options_for
 from dataraft_core.api.records import standing_of
 from dataraft_core.api.released import replayed
 from dataraft_core.api.run import run
 from dataraft_core.commit import resume
 from dataraft_core.commit.journal import Journal, PortStatus
+from dataraft_core.commit.ledger import Ledger
 from dataraft_core.commit.store import Store
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.port import ExecutionConfig
@@ -136,6 +138,15 @@ class Hosted:
             release = self.plan.first_port.current_release()
             return release.origin(day) if release and self.product.period else release
         return None
+
+    def dates_to_run(self, at: datetime) -> list[date]:
+        """Return the business dates that are due at a moment. If none is, the latest one unless it is published."""
+        if due := due_now(self.product, at):
+            return due
+        day = due_date(self.product, at)
+        if periods_of(self.product).covers(day) and not Ledger(self.plan).was_delivered(self.plan.first_port, day):
+            return [day]
+        return []
 
     def lacks_inputs(self, day: date, host: Callable[[Product], "Hosted"]) -> bool:
         """Return whether an input with periods has yet to publish one that this business date needs."""

@@ -5,7 +5,7 @@ Behind it stay journals, locks, the ledger and the executor. An orchestrator dri
 
 from dataraft_core.api.arrivals import ArrivedFile, Inbox
 from dataraft_core.api.backfill import Backfill, status_of
-from dataraft_core.api.due import comes_early, due_date, periods_of
+from dataraft_core.api.due import comes_early, due_date, periods_of, slas_of
 from dataraft_core.api.hosted import (
     Hosted,
     Publication,

@@ -37,7 +37,7 @@ def days_of(written: Sequence[str] | None, product: "dr.Product", any_date: bool
     if not written:
         return []
     plan, days = plan_for(product), set[date]()
-    period = plan.period or plain_days()
+    period = plan.product.dated_by or plain_days()
     for text in written:
         first, last = span_of(text, period)
         if first == last and ".." not in text:

@@ -52,8 +52,8 @@ class _WholeProject:
         return product.upstream
 
     def days_of(self, id: str) -> Sequence[date | None]:
-        """Return the dates for which a product runs: those named, else the one that is due. None if it needs none."""
-        from dataraft_core.api.due import due_date, periods_of
+        """Return the dates for which a product runs: those named, else those that are due. None if it needs none."""
+        from dataraft_core.api.due import periods_of
         from dataraft_core.definition import sla
 
         hosted = self._hosted(id)
@@ -61,15 +61,14 @@ class _WholeProject:
             raise DefinitionError(f"{id} has no source, so it cannot be run with --all.")
         if not hosted.needs_date:
             return [None]
-        period = periods_of(hosted.product)
         if self.dates:
-            return days_ending_in(self.dates, period)
-        return [day for day in [due_date(hosted.product, sla.now())] if period.covers(day)]
+            return days_ending_in(self.dates, periods_of(hosted.product))
+        return hosted.dates_to_run(sla.now())
 
     def run(self, product: "dr.Product", days: Sequence[date | None]) -> None:
         shell, title = self.shell, Text(product.id, "bold")
         if not days:
-            shell.show(title.append(": none of its periods ends then", "not bold"))
+            shell.show(title.append(": nothing is due", "not bold"))
             return
         wanted = [day for day in days if not self._failed_before(product, day)]
         self.failed[product.id] = set(days) - set(wanted)

@@ -36,7 +36,7 @@ class Head:
 
 class Ledger:
     def __init__(self, plan: Plan) -> None:
-        self._period = plan.period
+        self._period = plan.product.dated_by
         if state := plan.first_port.state_folder():
             self._folder = state / "ledger"
         else:
@@ -72,6 +72,9 @@ class Ledger:
         else:
             terms = Terms.of(port.sla, day, self._period)
         return terms.judge(day, as_instant(stored.get("at")), at)
+
+    def was_delivered(self, port: Port, day: date) -> bool:
+        return self._of(port).file(_first_file(day)) is not None
 
     def note_delivery(self, port: Port, day: date, at: datetime) -> None:
         """Store when a business date first reached a port, with what its SLA asked of it."""

@@ -49,7 +49,7 @@ def receipts_of(plan: Plan, journal: Journal) -> dict[str, Receipt]:
             with contextlib.suppress(OSError):
                 standing = Ledger(plan).standing(port, day)
             if not (standing and standing.delivered_at):
-                standing = Terms.of(port.sla, day, plan.period).judge(day, committed_at)
+                standing = Terms.of(port.sla, day, plan.product.dated_by).judge(day, committed_at)
         receipts[name] = Receipt(
             name, state.status, committed_at, standing, state.address, state.details, state.message
         )

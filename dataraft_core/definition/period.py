@@ -61,6 +61,10 @@ class Period(Definition):
         if self.start and self.end and self.start > self.end:
             yield f"start {self.label(self.start)} is after end {self.label(self.end)}."
 
+    def rank(self) -> int:
+        """Return a number that is greater for a longer kind of period."""
+        return list(KINDS).index(self.unit)
+
     def containing(self, day: date) -> date:
         """Return the period in which a day begins."""
         raise NotImplementedError
@@ -251,6 +255,9 @@ class Daily(Period):
 
     def after(self, start: date) -> date:
         return start + _DAY
+
+    def days(self, start: date) -> tuple[date, date]:
+        return start, start
 
     def is_one_value(self, arrow: pa.DataType) -> bool:
         return not pa.types.is_timestamp(arrow)

@@ -153,6 +153,8 @@ class Product(Definition):
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self)["_defined_at"] = _caller()
+        inherited = (part.dated_by for part in self.inputs.values() if isinstance(part, Product))
+        vars(self)["_dated_by"] = self.period or min(filter(None, inherited), key=Period.rank, default=None)
 
     @property
     def defined_at(self) -> tuple[str, int] | None:
@@ -203,6 +205,11 @@ class Product(Definition):
         return self.partition_by if isinstance(self.partition_by, Period) else None
 
     @property
+    def dated_by(self) -> Period | None:
+        """The periods that its business dates name: its own, else the shortest of the products that it reads."""
+        return vars(self)["_dated_by"]
+
+    @property
     def daily(self) -> Daily | None:
         """The partitioning, if it is by day."""
         return self.partition_by if isinstance(self.partition_by, Daily) else None
@@ -214,7 +221,7 @@ class Product(Definition):
 
     def label(self, business_date: date) -> str:
         """Return a business date's name for people, such as `2026-05` for a month."""
-        return self.period.label(business_date) if self.period else str(business_date)
+        return self.dated_by.label(business_date) if self.dated_by else str(business_date)
 
     def problems(self) -> Iterator[str]:
         found = [*self._flow_problems(), *self._rule_problems(), *self._partition_problems(), *self._port_problems()]

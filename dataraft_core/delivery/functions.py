@@ -11,13 +11,15 @@ from dataraft_core.errors import DefinitionError, choices
 def call(function: Callable[..., Any], context: Context, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function, adding `context`, `business_date`, `period_start` and `period_end` if it has such parameters."""
     try:
-        wanted = list(inspect.signature(function).parameters)[len(args) :]
+        declared = inspect.signature(function).parameters
         signature = inspect.signature(function, follow_wrapped=False)
     except ValueError:
         return function(*args, **kwargs)
-    wanted = [name for name in wanted if name not in kwargs]
-    if not context.period:
-        wanted = [name for name in wanted if name not in ("period_start", "period_end")]
+    wanted = [name for name in list(declared)[len(args) :] if name not in kwargs]
+    for name in ("period_start", "period_end"):
+        # One with a default is the function's own business.
+        if name in wanted and declared[name].default is not inspect.Parameter.empty:
+            wanted.remove(name)
     kwargs |= context.parameters(wanted)
     if "context" in wanted:
         kwargs["context"] = context

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,17 @@ def partition_values(delivery: Delivery, column: str) -> tuple[Any, ...]:
 
 def only_partitions(delivery: Delivery, column: str, values: Collection[Any]) -> Delivery:
     wanted = pa.array(values, delivery.schema.field(column).type)
-    others = delivery.map(
-        lambda start, table: np.flatnonzero(~as_mask(pc.is_in(table[column], wanted))) + start, [column]
-    )
+    return _only(delivery, column, lambda found: pc.is_in(found, wanted))
+
+
+def only_between(delivery: Delivery, column: str, bounds: tuple[Any, Any]) -> Delivery:
+    """Return the rows from the first of two values up to, but not including, the second."""
+    start, end = pa.array(bounds, delivery.schema.field(column).type)
+    return _only(delivery, column, lambda found: pc.and_(pc.greater_equal(found, start), pc.less(found, end)))
+
+
+def _only(delivery: Delivery, column: str, keeps: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> Delivery:
+    others = delivery.map(lambda start, table: np.flatnonzero(~as_mask(keeps(table[column]))) + start, [column])
     return delivery.without(np.concatenate([NO_POSITIONS, *others]))
 
 

@@ -1,7 +1,7 @@
 """The expected periods for which a release has no delivery."""
 
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import date, timedelta
 
 from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.release import Release
@@ -34,15 +34,14 @@ def missing_spans(release: Release | None, metric: Metric, selection: Selection)
     return tuple(spans)
 
 
-def periods_touched(period: Period, days: Span, timezone: str) -> Span:
-    """Return the first and the last period that some days in a time zone touch."""
-    first, last = days
-    if period.unit == "hour":
-        # An open-ended range is often written with the least or the greatest date, whose hours cannot be worked out.
-        first, last = max(first, date(1900, 1, 1)), min(last, date(9000, 1, 1))
-        local = plain_days(timezone)
-        return period.overlapping(local, first)[0], period.overlapping(local, last)[1]
-    return period.containing(first), period.containing(last)
+def periods_touched(period: Period, days: Span, timezone: str, margin: timedelta = timedelta(0)) -> Span:
+    """Return the first and the last period that some days in a time zone touch, with a margin on each side."""
+    if period.unit == "day" and not margin:
+        return days
+    # An open-ended range is often written with the least or the greatest date, around which nothing can be counted.
+    first, last = max(days[0], date(1900, 1, 1)) - margin, min(days[1], date(9000, 1, 1)) + margin
+    local = plain_days(timezone)
+    return period.overlapping(local, first)[0], period.overlapping(local, last)[1]
 
 
 def each_missing(period: Period, spans: Iterable[Span]) -> Iterator[date]:

@@ -100,11 +100,11 @@ def partitions_read(metric: Metric, release: LakeRelease, selection: Selection) 
 def _periods_read(metric: Metric, release: LakeRelease, period: Period, selection: Selection) -> list[date] | None:
     if metric.time != period.column or not selection.span:
         return None
-    zone, (first, last) = period.timezone, selection.span
-    if getattr(release.schema.field(period.column).type, "tz", None) and metric.timezone != zone:
+    margin = timedelta(0)
+    if getattr(release.schema.field(period.column).type, "tz", None) and metric.timezone != period.timezone:
         # The metric's days may begin up to 26 hours before or after the product's.
-        first, last = max(first, date(1900, 1, 1)) - timedelta(2), min(last, date(9000, 1, 1)) + timedelta(2)
-    first, last = periods_touched(period, (first, last), zone)
+        margin = timedelta(days=2)
+    first, last = periods_touched(period, selection.span, period.timezone, margin)
     return [start for start in release.partitions() if first <= start <= last]
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Context, EarlierRun, is_table
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.functions import call
+from dataraft_core.delivery.partitions import only_between
 from dataraft_core.plan.adapter import Adapter
 
 
@@ -82,6 +85,9 @@ class ReleaseInput(Input):
 
     def read(self, context: Context) -> Delivery:
         rows = Delivery.of(self.release.delivery(self._partitions(context)))
+        own, consumer = self.release.period, context.period
+        if self.by_date and own and consumer and context.business_date and own.rank() < consumer.rank():
+            rows = _inside(rows, own, consumer, context.business_date)
         if self.columns is None:
             return rows
         return rows.select([name for name in rows.schema.names if name in self.columns])
@@ -132,6 +138,16 @@ class DerivedInput(Input):
 
     def describe(self, context: Context) -> dict[str, Any]:
         return self.description
+
+
+def _inside(rows: Delivery, own: Period, consumer: Period, start: date) -> Delivery:
+    """Leave out the rows of a week, or an hour, that reach beyond a consumer's longer period."""
+    arrow = rows.schema.field(own.column).type
+    if own.unit == "hour":
+        return only_between(rows, own.column, consumer.instants(start))
+    if own.unit == "week":
+        return only_between(rows, own.column, consumer.replace(timezone=own.timezone).bounds(start, arrow))
+    return rows
 
 
 def input_of(value: Any, by_date: bool = False) -> Input:

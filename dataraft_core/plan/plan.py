@@ -1,6 +1,5 @@
 """A plan says what a product reads and where it writes. Options say what one run of it is asked to do."""
 
-import functools
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,13 +8,11 @@ from typing import Any
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.dates import as_date
-from dataraft_core.definition.period import Period
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.plan.adapter import Adapter, Port
-from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import Input, SourceInput
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.workdir import Workdir
@@ -66,16 +63,10 @@ class Plan:
             more["period_type"] = declared.arrow_type
         return Context(run_id, self.id, product.contract, business_date, column, period=product.period, **more)
 
-    @functools.cached_property
-    def period(self) -> Period | None:
-        """The periods that its business dates name: its own, else those of the first upstream product that has any."""
-        if self.product.period:
-            return self.product.period
-        return next((plan.product.period for plan in walk([self]) if plan.product.period), None)
-
     def business_date(self, value: Any) -> date:
         """Read a business date as a user gave it. Raises `DefinitionError` unless it names one period."""
-        return self.period.named(value) if self.period else as_date(value)
+        period = self.product.dated_by
+        return period.named(value) if period else as_date(value)
 
     def at_port(self, context: Context, port: Port) -> Context:
         """Return a run's context as one of its ports gets it."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from dataraft_core.definition.period import Period
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
@@ -70,7 +69,7 @@ class Planner:
 
     def _plan_one(self, product: Product, is_root: bool) -> Plan:
         inputs = {
-            name: self._input(value, product.period, declared=product.inputs.get(name))
+            name: self._input(value, product, declared=product.inputs.get(name))
             for name, value in self._given(product).items()
         }
         references = {name: self._input(rule.to, None, rule.to) for name, rule in product.references.items()}
@@ -80,14 +79,14 @@ class Planner:
         ports = self.ports(product.id, product.outputs)
         return Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
 
-    def _input(self, value: Any, period: Period | None, declared: Any) -> Input:
-        """Return what reads a value for a consumer with these periods."""
-        by_date = period is not None
+    def _input(self, value: Any, consumer: Product | None, declared: Any) -> Input:
+        """Return what reads a value for a consumer or, with none, for a reference."""
+        by_date = bool(consumer and consumer.period)
         if isinstance(value, Product):
             if self.published:
                 return input_of(self.published(value), by_date)
-            if has_other_periods(value, period):
-                return self._published_input(self._plans[value.id])
+            if consumer and has_other_periods(value, consumer):
+                return self._published_input(self._plans[value.id], by_date)
             return ProductInput(self._plans[value.id], whole=not (by_date and value.period))
         if not is_path(value):
             return input_of(value, by_date)
@@ -100,11 +99,11 @@ class Planner:
             self._problems += error.problems
             return Input()
 
-    def _published_input(self, upstream: Plan) -> Input:
+    def _published_input(self, upstream: Plan, by_date: bool) -> Input:
         if not upstream.keeps_releases:
             self._problems.append(needs_releases(upstream.id, "Giving its periods to a product with others"))
             return Input()
-        return PublishedInput(upstream.first_port.release)
+        return PublishedInput(upstream.first_port.release, by_date)
 
     def ports(self, product: str, outputs: Mapping[str, Any]) -> dict[str, Port]:
         ports = {}

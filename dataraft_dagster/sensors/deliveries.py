@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import ExecutionConfig, Product, SourceError
-from dataraft_core.api.orchestration import ArrivedFile, Inbox, digest_of, file_name, sla, targets_of
+from dataraft_core.api.orchestration import ArrivedFile, Inbox, choices, digest_of, file_name, targets_of
 from dataraft_dagster import internals
 from dataraft_dagster.sensors.jobs import has_partition, job_of, latest_materialization, run_request
 from dataraft_dagster.specs.names import plain_name
@@ -31,6 +31,8 @@ class _Seen:
     settled: bool = False
     sha256: str | None = None
     """Of the bytes for which a run was last requested."""
+    changes: int = 0
+    """How often its bytes have changed."""
     tried: tuple[str, int] | None = None
     """The key of that run and the referenced products' latest materialization then, while it may be tried again."""
 
@@ -78,7 +80,7 @@ def delivery_sensor(
     @redacting(product.id, (product.execution or ExecutionConfig()).workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
-        inbox, now, runs, reason = Inbox(product), dict[str, _Seen](), [], "No new file has arrived whole."
+        inbox, now, runs, passed_over = Inbox(product), dict[str, _Seen](), [], []
         newest = max((latest_materialization(context.instance, other) for other in referred), default=0)
         for files in inbox.deliveries(marker):
             day, known = files[0].day, [_seen(file, before.get(file.address)) for file in files]
@@ -89,8 +91,7 @@ def delivery_sensor(
                 if key and inbox.was_published(files, [str(seen.sha256) for seen in known], ever=True):
                     continue
             elif not has_partition(spec, day):
-                if day and product.period and day == product.period.at(sla.now()) and product.period.covers(day):
-                    reason = f"The file for {product.label(day)} waits until its {product.period.unit} is over."
+                passed_over.append(files[0].name)
                 continue
             elif all(is_whole(file, before.get(file.address)) for file in files):
                 key = _key_if_new(inbox, files, known)
@@ -100,6 +101,12 @@ def delivery_sensor(
                 known[0].tried = (key, newest) if referred else None
                 tags = {} if product.period else {FILE_TAG: f"{product.id}:{files[0].address}"}
                 runs.append(run_request(spec, day, key, **tags))
+        reason = "No new file has arrived whole."
+        if passed_over:
+            reason += (
+                f" These name no partition: {choices(passed_over[-5:])}. A file must be dated by the start of an open "
+                "period, and waits until that period's partition appears."
+            )
         cursor = json.dumps({address: asdict(seen) for address, seen in now.items()})
         return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else reason)
 
@@ -110,7 +117,11 @@ def _seen(file: ArrivedFile, old: _Seen | None) -> _Seen:
     stamp = [file.size, file.mtime_ns]
     if old is None:
         return _Seen(stamp, time.time())
-    return old if old.stamp == stamp else _Seen(stamp, time.time(), sha256=old.sha256, tried=old.tried)
+    return (
+        old
+        if old.stamp == stamp
+        else _Seen(stamp, time.time(), sha256=old.sha256, changes=old.changes, tried=old.tried)
+    )
 
 
 def _key_if_new(inbox: Inbox, files: Sequence[ArrivedFile], known: Sequence[_Seen]) -> str | None:
@@ -124,7 +135,8 @@ def _key_if_new(inbox: Inbox, files: Sequence[ArrivedFile], known: Sequence[_See
         key = f"{file_name(files[0].day) if files[0].day else ''}:{digest_of(hashes)}"
         if not is_first:
             # Dagster runs no key twice, but a file may go back to bytes that it had before.
-            key += f":{max(file.mtime_ns for file in files)}"
+            known[0].changes += 1
+            key += f":{max(file.mtime_ns for file in files)}:{known[0].changes}"
     for seen, sha256 in zip(known, hashes, strict=True):
         seen.settled, seen.sha256 = True, sha256
     return key

@@ -9,9 +9,10 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product
-from dataraft_core.api.orchestration import as_business_date, due_date, sla
+from dataraft_core.api.orchestration import Hosted, as_business_date, due_date, periods_of, sla
+from dataraft_dagster.internals import has_unfinished_run
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.jobs import has_partition, job_of, latest_materialization, run_request
+from dataraft_dagster.sensors.jobs import has_partition, job_of, newest_record, run_request
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 
@@ -24,8 +25,8 @@ class _State:
 
     seen: dict[str, int] = field(default_factory=dict)
     """The id of each input's latest materialization that was read."""
-    waiting: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """For each business date, or `""`, the id and the run of the latest materialization that calls for it."""
+    waiting: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """For each business date, or `""`, the time and the run of the latest materialization that calls for it."""
 
 
 def inputs_sensor(
@@ -60,13 +61,14 @@ def inputs_sensor(
             is_behind |= found.has_more
             for record in found.records:
                 state.seen[input_name] = record.storage_id
-                for day in _days_touched(product, product.inputs[input_name], record):
-                    if record.storage_id > state.waiting.get(str(day or ""), (0, ""))[0]:
-                        state.waiting[str(day or "")] = (record.storage_id, record.run_id)
+                for day in _days_touched(dataraft.hosted(product), product.inputs[input_name], record):
+                    if record.timestamp > state.waiting.get(str(day or ""), (0, ""))[0]:
+                        state.waiting[str(day or "")] = (record.timestamp, record.run_id)
 
         runs = []
-        if not is_behind and inputs.keys() <= state.seen.keys():
-            for text, (cause_id, cause_run) in list(state.waiting.items())[:EVENTS_A_TICK]:
+        # A run that is under way may have read less than the next one would, and yet be published after it.
+        if not is_behind and inputs.keys() <= state.seen.keys() and not has_unfinished_run(context, name):
+            for text, (cause_time, cause_run) in list(state.waiting.items())[:EVENTS_A_TICK]:
                 day = as_business_date(text) if text else None
                 # That run may yet publish more, or this product itself.
                 is_busy = (run := cause_run and instance.get_run_by_id(cause_run)) and not run.is_finished
@@ -74,9 +76,9 @@ def inputs_sensor(
                     lacks = day and dataraft.hosted(product).lacks_inputs(day, dataraft.hosted)
                 del state.waiting[text]
                 if is_busy or lacks or not has_partition(spec, day):
-                    state.waiting[text] = (cause_id, cause_run)
-                elif latest_materialization(instance, spec, day) < cause_id:
-                    runs.append(run_request(spec, day, f"{text}:{cause_id}"))
+                    state.waiting[text] = (cause_time, cause_run)
+                elif not _has_read(instance, spec, day, cause_time, cause_run):
+                    runs.append(run_request(spec, day, f"{text}:{cause_time}"))
         reason = "No input has anything new."
         if state.waiting:
             reason = f"It waits for the rest of its inputs, for {len(state.waiting):,} of its runs."
@@ -85,9 +87,21 @@ def inputs_sensor(
     return sensor
 
 
-def _days_touched(product: Product, upstream: Any, record: dg.EventLogRecord) -> Iterable[date | None]:
+def _has_read(instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None, time: float, run_id: str) -> bool:
+    """Return whether a product's latest materialization is from the run that published its input, or a later one."""
+    record = newest_record(instance, spec, day)
+    if not record or not record.run_id or (day and not spec.partitions_def):
+        return False
+    if record.run_id == run_id:
+        return record.timestamp >= time
+    run = instance.get_run_record_by_id(record.run_id)
+    return bool(run and run.start_time and run.start_time > time and not run.dagster_run.parent_run_id)
+
+
+def _days_touched(hosted: Hosted, upstream: Any, record: dg.EventLogRecord) -> Iterable[date | None]:
     """Return the business dates of a product that an input's materialization has something new for."""
-    if not (period := product.period):
+    product, period = hosted.product, periods_of(hosted.product)
+    if not hosted.needs_date:
         return [None]
     if isinstance(upstream, Product) and upstream.period and record.partition_key:
         return period.expected(*period.overlapping(upstream.period, as_business_date(record.partition_key)))

@@ -29,8 +29,15 @@ def has_partition(spec: dg.AssetSpec, day: date | None) -> bool:
     return not (day and spec.partitions_def) or spec.partitions_def.has_partition_key(partition_key(day))
 
 
-def latest_materialization(instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None = None) -> int:
-    """Return the id of an asset's newest materialization, or of a partition's. It is 0 if there is none."""
+def newest_record(
+    instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None = None
+) -> dg.EventLogRecord | None:
+    """Return an asset's newest materialization, or a partition's."""
     partitions = [partition_key(day)] if day and spec.partitions_def else None
-    records = instance.fetch_materializations(dg.AssetRecordsFilter(spec.key, partitions), limit=1).records
-    return records[0].storage_id if records else 0
+    return next(iter(instance.fetch_materializations(dg.AssetRecordsFilter(spec.key, partitions), 1).records), None)
+
+
+def latest_materialization(instance: dg.DagsterInstance, spec: dg.AssetSpec) -> int:
+    """Return the id of an asset's newest materialization, or 0."""
+    record = newest_record(instance, spec)
+    return record.storage_id if record else 0

@@ -5,8 +5,9 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product
-from dataraft_core.api.orchestration import Hosted, due_date, periods_of
-from dataraft_dagster.sensors.jobs import has_partition, job_of, latest_materialization, run_request
+from dataraft_core.api.orchestration import periods_of, slas_of
+from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.jobs import has_partition, job_of, run_request
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 
@@ -20,7 +21,7 @@ def product_schedule(
     translator: DagsterDataRaftTranslator | None = None,
     **options: Any,
 ) -> dg.ScheduleDefinition:
-    """Return a schedule that runs a product for the business date that is due, by its SLA and its calendar.
+    """Return a schedule that runs a product for the business dates that are due, by its SLA and its calendar.
 
     Args:
         product: The product.
@@ -33,22 +34,19 @@ def product_schedule(
     Raises:
         DefinitionError: `cron` is not a cron expression.
     """
-    keys, period = translator or DagsterDataRaftTranslator(), periods_of(product)
+    keys = translator or DagsterDataRaftTranslator()
     name, spec = name or plain_name(f"{product.id}_schedule"), keys.spec_of(product)
-    timezone = timezone or next((port.sla.timezone for port in product.outputs.values() if port.sla), period.timezone)
-    needs_date = Hosted(product).needs_date
-    options.setdefault("description", f"Runs {product.id} for the business date that is due.")
+    timezone = timezone or next((sla.timezone for sla in slas_of(product)), periods_of(product).timezone)
+    options.setdefault("description", f"Runs {product.id} for the business dates that are due.")
 
-    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if not needs_date:
+    def evaluate(context: dg.ScheduleEvaluationContext, dataraft: DataRaftResource) -> Any:
+        hosted = dataraft.hosted(product)
+        if not hosted.needs_date:
             return dg.RunRequest()
-        now = context.scheduled_execution_time
-        day = due_date(product, now)
-        if not period.covers(day) or not has_partition(spec, day):
-            return dg.SkipReason(f"{product.id} has no partition for {product.label(day)}.")
-        if not period.is_open(period.at(now)) and latest_materialization(context.instance, spec, day):
-            return dg.SkipReason(f"The calendar is closed, and {product.label(day)} is published.")
-        return run_request(spec, day, None)
+        with dataraft.redacting(product):
+            days = hosted.dates_to_run(context.scheduled_execution_time)
+        runs = [run_request(spec, day, str(day)) for day in days if has_partition(spec, day)]
+        return runs or dg.SkipReason(f"Nothing of {product.id} is due.")
 
     try:
         job = job_of(product, name, keys)

@@ -143,8 +143,8 @@ class _Tick:
 
     def _newly_due(self, product: Product, due: sla.SLA) -> Iterator[date]:
         period, judged = periods_of(product), datetime.fromtimestamp(self.state.judged_until, UTC)
-        first, last = period.after(due.latest_due(judged, product.period)), due.latest_due(self.now, product.period)
-        return (day for day in period.expected(first, last) if due.covers(day, product.period))
+        first, last = period.after(due.latest_due(judged, product.dated_by)), due.latest_due(self.now, product.dated_by)
+        return (day for day in period.expected(first, last) if due.covers(day, product.dated_by))
 
     def _judge(self, product: Product, port: str, day: date, slot: str) -> None:
         verdict = self.resource.hosted(product).standing(day)[port]

@@ -104,8 +104,8 @@ def freshness_of(product: Product, sla: SLA) -> dg.FreshnessPolicy:
         return dg.FreshnessPolicy.cron(cron, timedelta(hours=24), sla.timezone)
     last_year = date(datetime.now(UTC).year - 1, 1, 1)
     sample = period.each(period.containing(last_year), period.containing(last_year.replace(last_year.year + 2)))
-    due = [day for day in sample if sla.covers(day, product.period)]
-    waits = (sla.deadline(later, product.period) - period.instants(earlier)[0] for earlier, later in pairwise(due))
+    due = [day for day in sample if sla.covers(day, product.dated_by)]
+    waits = (sla.deadline(later, product.dated_by) - period.instants(earlier)[0] for earlier, later in pairwise(due))
     return dg.FreshnessPolicy.time_window(max(waits, default=timedelta(days=366)))
 
 

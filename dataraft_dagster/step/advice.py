@@ -68,7 +68,7 @@ class RangeFailure:
         ]
         lines += [f"\n{label(day)}: {text}" for day, text in list(self.days.items())[:_PERIODS_TOLD]]
         if len(self.days) > _PERIODS_TOLD:
-            lines.append(f"\nEach of the other {len(self.days) - _PERIODS_TOLD:,} says why on its partition's page.")
+            lines.append(f"\nEach of the other {len(self.days) - _PERIODS_TOLD:,} says why under the asset's events.")
         failed = {label(day): backfill.statuses[day] for day in self.days}
         failed |= dict.fromkeys(map(label, backfill.not_run), "not run")
         return dg.Failure("\n".join(lines), {"periods": dg.MetadataValue.json(failed)}, allow_retries=self.can_retry)

@@ -103,16 +103,13 @@ class EarlierAttempts:
 
 def bound_release(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstance) -> Release:
     """Return the release that the run made; else the one that its tag names; else the one current when it asked."""
-    earlier, product = EarlierAttempts(run, instance), hosted.product.id
-    for run_id in earlier.runs:
-        if (found := hosted.publication(run_id_for(run_id, product))) and found.release_id:
-            return hosted.bound_release(run_id, found.release_id)
-        if internals.is_range(run):
-            of_a_period = beginning(f"{run_id_for(run_id, product)}-").removesuffix(".")
-            if any(note and note.startswith(of_a_period) for note in earlier.notes[run_id]):
-                # It made a release for each period, and the current one holds them all.
-                return hosted.bound_release(run_id, None)
-    return hosted.bound_release(earlier.runs[-1], run.tags.get(release_tag(product)))
+    runs, product = ancestry(run, instance), hosted.product.id
+    if internals.is_range(run):
+        # It has a release for each period, and a resume is there for the periods that its inputs lacked.
+        runs = runs[:1]
+    publications = (hosted.publication(run_id_for(run_id, product)) for run_id in runs)
+    made = next((found.release_id for found in publications if found and found.release_id), None)
+    return hosted.bound_release(runs[-1], made or run.tags.get(release_tag(product)))
 
 
 def claim_resume(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:

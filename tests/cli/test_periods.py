@@ -70,3 +70,4 @@ def test_with_no_date_each_product_takes_the_one_that_is_due(dataraft, clock):
         ("symbols", None),
         ("trades", "2026-04-28"),
     ]
+    assert [run["product"] for run in dataraft("run --all --json").json["runs"]] == ["symbols"]

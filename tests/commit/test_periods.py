@@ -203,3 +203,22 @@ def test_new_holidays_rewrite_no_verdict(lake, monkeypatch):
     assert late.status == "late"
     assert dr.sla_status(product("2026-05-11"), friday)["primary"] == late
     assert dr.sla_status(product(), "2026-05-09")["primary"].status == "not_due"
+
+
+def test_a_month_gets_only_its_own_days_of_a_week(lake):
+    def week(period_start):
+        return table(at=[period_start + timedelta(days) for days in range(7)])
+
+    weeks = dr.Product("weeks", week, partition_by=dr.Weekly("at"), outputs=lake)
+    for monday in weeks.period.each(date(2026, 4, 27), date(2026, 5, 25)):
+        dr.run(weeks, business_date=monday)
+    assert dr.run(dr.Product("month", weeks, partition_by=dr.Monthly("at")), business_date="2026-05").rows == 31
+
+
+def test_a_month_never_runs_one_day_of_what_lies_behind_a_product_with_no_periods(lake):
+    days = dr.Product(
+        "days", lambda business_date: table(at=[business_date]), partition_by=dr.Daily("at"), outputs=lake
+    )
+    month = dr.Product("month", dr.Product("all", days, outputs=lake), partition_by=dr.Monthly("at"))
+    assert dr.run(month, business_date="2026-05", stop_on_failure=False).status == "missing"
+    assert lake.releases("days") == []

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import dagster as dg
+import pyarrow as pa
 import pytest
 from dagster_support import Location
 from support import file
@@ -115,7 +116,9 @@ def test_the_schedule_asks_for_friday_on_monday_and_rests_at_the_weekend(locatio
     def asked(day):
         repository = location.defs.get_repository_def()
         moment = datetime(2026, 5, day, 7, tzinfo=UTC)
-        with dg.build_schedule_context(location.instance, moment, repository_def=repository) as context:
+        with dg.build_schedule_context(
+            location.instance, moment, repository_def=repository, resources=location.defs.resources
+        ) as context:
             requests = repository.get_schedule_def("orders_schedule").evaluate_tick(context).run_requests
         return [request.partition_key for request in requests]
 
@@ -169,3 +172,21 @@ def test_a_way_to_run_that_cannot_work_is_refused_at_load(runs, message):
     Path("dataraft.yaml").write_text(f"products:\n  p:\n    source: p.csv\n    runs: {runs}\n")
     with pytest.raises(dr.DefinitionError, match=message):
         drd.definitions_from_project()
+
+
+def test_a_correction_that_lands_while_its_consumer_runs_is_not_lost():
+    def meanwhile(rows):
+        if corrections:
+            dr.run(upstream, corrections.pop())
+            location.tick("dataraft_releases")
+        return rows
+
+    corrections = [pa.table({"n": [2]})]
+    upstream = dr.Product("u", pa.table({"n": [1]}), outputs="lake")
+    consumer = dr.Product("c", upstream, transform=meanwhile)
+    location = Location([consumer], sensors=[drd.inputs_sensor(consumer)])
+    location.run("u")
+    for _ in range(2):
+        assert location.run_requested("c_inputs") == [(None, True)]
+    assert dr.Lake("lake").release("c").collect()["n"].to_pylist() == [2]
+    assert location.run_requested("c_inputs") == []

@@ -249,7 +249,7 @@ def restatement(day):
     assert (day.location.run(*ANALYTICS).success, day.stale()) == (True, [])
     rows, delay = in_each_port("2013-03-08")
     edited("2013-03-08", restate)
-    assert (materialized(day.run("2013-03-08")), day.stale()) == (PORTS, [ANALYTICS[0], ANALYTICS[2]])
+    assert (materialized(day.run("2013-03-08")), day.stale()) == (PORTS, ANALYTICS)
 
     day.at(8, "14:00")
     result = dr.rollback(day.flights, day.frozen, partitions="2013-03-08", by="team:ops", reason="Withdrawn")

@@ -66,3 +66,7 @@ def test_a_day_of_hours_is_whole_only_with_each_of_them(lake):
     assert "no rows for 2026-03-09T03:00Z." in figure.gaps
     dr.freeze_report(lake, "r", figure, allow_gaps=True)
     assert dr.verify_report(lake, "r").ok
+
+
+def test_a_range_may_be_open_ended(months):
+    assert dr.measure(metric(), months, between=("2026-04", date.max)).missing[0][0] == date(2026, 5, 1)
