@@ -3,6 +3,7 @@ from .adapters.catalogs.openmetadata import OpenMetadata as OpenMetadata
 from .adapters.csv import Csv as Csv
 from .adapters.database.database import Database as Database
 from .adapters.excel.excel import Excel as Excel
+from .adapters.json_document import Json as Json
 from .adapters.jsonlines import JsonLines as JsonLines
 from .adapters.odcs.exporting import export_odcs as export_odcs
 from .adapters.odcs.exporting import export_odcs_yaml as export_odcs_yaml

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -16,14 +16,20 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 from pydantic import AfterValidator
 
-from dataraft_core.adapters.delimited import read_batches
+from dataraft_core.adapters.batch import Batch, Expected, empty_batch
+from dataraft_core.adapters.delimited.blocks import Chunks, blocks
+from dataraft_core.adapters.delimited.dialect import Dialect
+from dataraft_core.adapters.delimited.parse import Parser
+from dataraft_core.adapters.delimited.top import Top, best_top, read_head
 from dataraft_core.adapters.file import compression_of, format_suffix
-from dataraft_core.adapters.json_text import arrays_of, as_text, needs_spelling, refuse_unspellable
-from dataraft_core.adapters.textual import Batch, Expected, TextFile
+from dataraft_core.adapters.header import Record
+from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import is_number
-from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.delivery import Delivery, Skipped
+from dataraft_core.delivery.json_text import arrays_of, as_text, needs_spelling, refuse_unspellable
+from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import as_mask, whole
 from dataraft_core.delivery.text import text_bytes
 from dataraft_core.errors import DefinitionError, UnfitError
@@ -32,10 +38,14 @@ from dataraft_core.storage.blob import Blob
 _DELIMITERS = (",", ";", "\t", "|")
 
 
-def _delimiter(mark: str) -> str:
-    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
-        raise DefinitionError("A delimiter is one ASCII character, and not a quote or a line break.")
+def _character(mark: str) -> str:
+    if len(mark) != 1 or not mark.isascii() or mark in "\r\n\0":
+        raise DefinitionError("It is one ASCII character, and not a line break.")
     return mark
+
+
+def _quote(mark: str) -> str:
+    return mark if mark == "auto" else _character(mark)
 
 
 def _encoding(name: str) -> str:
@@ -47,7 +57,7 @@ def _encoding(name: str) -> str:
 
 
 @definition
-class Csv(TextFile):
+class Csv(TabularFile):
     """Delimited text files, as a source or a target. The contract's column names tell where the header is.
 
     Args:
@@ -56,10 +66,17 @@ class Csv(TextFile):
         storage_options: Settings for an object store.
         null: Markers of a missing value, besides an empty cell. The first is written.
         types: Types of columns that no contract covers.
-        decimal: `"."` or `","`. The other mark then separates thousands.
-        date_format: A `strptime` format with a year, a month and a day. ISO dates are still read.
+        decimal: `"."` or `","`. The other mark then separates thousands. It may be a dict by column.
+        date_format: A `strptime` format with a year, a month and a day. ISO dates are still read. It may be a dict.
         delimiter: One ASCII character. By default a comma, semicolon, tab or bar: whichever gives the contract's
             columns. A comma is written, or a tab for `.tsv` and `.tab`.
+        quote: The character around a field, or None if there is none. By default it is `"`, and a quote that may have
+            swallowed whole rows is refused.
+        escape: Makes the next delimiter, quote, line break or escape character part of the value.
+        header: The header's line from 1, a list of lines whose names are joined, or False if there is none.
+        columns: Names by position, in place of the header's.
+        footer: How many lines at the end are skipped.
+        comment: Lines that begin with this are skipped.
         encoding: The text's encoding. It is never guessed.
 
     Raises:
@@ -67,20 +84,74 @@ class Csv(TextFile):
     """
 
     _: KW_ONLY
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    delimiter: Annotated[str, AfterValidator(_character)] | None = None
+    quote: Annotated[str, AfterValidator(_quote)] | None = "auto"
+    escape: Annotated[str, AfterValidator(_character)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab", ".txt")
 
+    def problems(self) -> Iterator[str]:
+        """Yield the mistakes in the options."""
+        yield from super().problems()
+        marks = [mark for mark in (self.delimiter, self._quote, self.escape) if mark]
+        if len(set(marks)) < len(marks) or self._quote in _DELIMITERS or self.escape in _DELIMITERS:
+            yield "delimiter, quote and escape must differ. A doubled quote needs no escape."
+
+    def as_written(self) -> "Csv":
+        delimiter = self.delimiter or _usual_delimiter(self.path)
+        return self.replace(decimal=self.decimal or ".", header=1, footer=0, quote='"', delimiter=delimiter)
+
     def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
         """Yield a file's rows as string columns, beginning with an empty batch for the header."""
-        delimiters = self.delimiter or tuple(dict.fromkeys([_usual_delimiter(blob.label), *_DELIMITERS]))
-        with self._opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.") as text:
-            yield from read_batches(text, blob.label, expected, delimiters, self.null)
+        place = blob.label
+        with self._text(blob) as stream:
+            chunks = Chunks(stream, self.footer or 0)
+            head, lines = read_head(chunks, place)
+            top, texts = self._top(lines, place, expected)
+            first = self._header_batch(place, top.header, top.dialect.delimiter)
+            if not (header := top.header):
+                yield first
+                return
+            above = [Skipped(place, n, "comment", texts[n - 1].rstrip()) for n in top.comments if n <= header.last_line]
+            yield replace(first, skipped=[*above, *first.skipped], delimiter=top.dialect.delimiter)
+
+            table = [*header.records[-1:], *top.body]
+            dialect = top.dialect.with_habits(["".join(texts[r.line - 1 : r.last_line]).rstrip("\r\n") for r in table])
+            parser, line = Parser(place, dialect, header.names, self.null), header.last_line + 1
+
+            def parse(block: tuple[bytes, bytes]) -> tuple[Batch, int]:
+                batch, line_count = parser.parse(*block)
+                return self._without_headers(batch, header, expected), line_count
+
+            rest = head[sum(map(len, lines[: header.last_line])) :]
+            for batch, line_count in in_parallel(parse, blocks(chunks, rest, dialect)):
+                yield batch.starting_at(line)
+                line += line_count
+            footer = [Skipped(place, number, "footer", text) for number, text in chunks.footer if text.strip()]
+            yield replace(empty_batch(place, header.names), skipped=footer)
+
+    def top_records(self, blob: Blob, expected: Expected) -> list[Record]:
+        with self._text(blob) as stream:
+            return self._top(read_head(Chunks(stream, 0), blob.label)[1], blob.label, expected)[0].records
+
+    def _text(self, blob: Blob) -> contextlib.AbstractContextManager[pa.NativeFile]:
+        return self._opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.")
+
+    def _top(self, lines: list[bytes], place: str, expected: Expected) -> tuple[Top, list[str]]:
+        texts = [line.decode() for line in (lines if self.comment else lines[: 2 * self._top_lines])]
+        delimiters = self.delimiter or dict.fromkeys([_usual_delimiter(place), *_DELIMITERS])
+        dialects = [Dialect(mark, self._quote, self.escape, self.comment, self.quote == "auto") for mark in delimiters]
+        top = best_top(texts, dialects, self._top_lines, lambda found: self._header_in(found, expected), len(expected))
+        return top, texts
+
+    @property
+    def _quote(self) -> str | None:
+        return '"' if self.quote == "auto" else self.quote
 
     def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
         """Raise `UnfitError` for values that would not read back the same, or that the encoding lacks."""
-        refuse_unspellable(delivery, self.date_format)
+        refuse_unspellable(delivery, self.notation_of().date_format)
         self._refuse_unclear_nulls(delivery)
         if not self.encoding.startswith("utf"):
             texts = [field.name for field in delivery.schema if not pa.types.is_primitive(field.type)]
@@ -123,16 +194,16 @@ class Csv(TextFile):
             raise UnfitError(f"some text has characters that {self.encoding} lacks. Change encoding=.") from None
 
     def _refuse_unclear_nulls(self, delivery: Delivery) -> None:
-        """Raise if a row would be read back as no row, or a value as a null. Text is in quotes, so it is safe."""
+        """Raise if a row would be read back as no row, or a value as a null."""
         if len(delivery.schema) > 1 and not self._null_marker and _has_null_row(delivery):
             raise UnfitError(
                 "a row holds only nulls, and readers skip a line of only separators. "
                 "Drop such rows in a transform, or give nulls a marker, as in Csv(path, null='NA')."
             )
-        markers = [marker for marker in self.null if re.fullmatch(r"[-\d].*|nan|inf|true|false", marker)]
-        if markers:
-            unquoted = [field.name for field in delivery.schema if field.type != pa.string()]
-            for name, values in arrays_of(delivery, unquoted):
+        if markers := [marker for marker in self.null if marker]:
+            any_type = any(re.fullmatch(r"[-\d\[{].*|nan|inf|true|false", marker) for marker in markers)
+            suspects = [field.name for field in delivery.schema if any_type or field.type in (pa.string(), pa.binary())]
+            for name, values in arrays_of(delivery, suspects):
                 if pc.any(pc.is_in(as_text(self._written(values)), pa.array(markers))).as_py():
                     raise UnfitError(f"{name} has a value that is spelled like the marker of nulls. Change null=.")
 
@@ -140,8 +211,8 @@ class Csv(TextFile):
         """Spell as text the values that Arrow's writer would refuse, or spell in another way than was asked for."""
         if self.decimal == "," and is_number(values.type) and not pa.types.is_integer(values.type):
             return pc.replace_substring(as_text(values), ".", ",")
-        if needs_spelling(values.type, self.date_format):
-            return as_text(values, self.date_format)
+        if needs_spelling(values.type, date_format := self.notation_of().date_format):
+            return as_text(values, date_format)
         return values
 
 

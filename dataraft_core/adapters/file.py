@@ -1,5 +1,6 @@
 """What all file adapters share: dated paths, finding and snapshotting inputs, and atomic replacement."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -9,6 +10,7 @@ from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from dataraft_core.adapters.archive import is_archive, split_archive, unpack
 from dataraft_core.definition.address import Address, canonical, redact
 from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.frozen import Definition, definition
@@ -66,6 +68,8 @@ class File(Definition):
         return DatedPath(self.path).problems()
 
     def port_problems(self, context: Context) -> Iterator[str]:
+        if is_archive(self.path):
+            yield f"{redact(self.path)} is a zip file, which can only be read."
         if self.dated and (parts := DatedPath(self.path, context.unit).lacks):
             yield f"The path {redact(self.path)} must name {parts}, or one date would replace another."
 
@@ -79,15 +83,37 @@ class File(Definition):
 
     def selection(self, address: str, files: Sequence[str]) -> dict[str, Any]:
         """Return all but the bytes that decides which rows the files at an address give: by default, the options."""
-        return {name: value for name, value in self.describe().items() if name != "path" and value != {}}
+        options = {name: value for name, value in self.describe().items() if name != "path" and value != {}}
+        return options | self._members_named(address, files)
+
+    def _members_named(self, address: str, files: Sequence[str]) -> dict[str, Any]:
+        pattern = split_archive(address)[1]
+        return {"members": pattern} if pattern != "**" and is_archive(files[0]) else {}
 
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
-        files = self.files(self.address(context))
-        blobs = tuple(in_parallel(lambda file: Blob.snapshot(file[0], file[1].name, scratch, self.read_once), files))
-        rows = self.decode(blobs, context, scratch)
+        blobs = self.snapshots(context, scratch)
+        rows = self.decode(self.unpacked(blobs, context, scratch), context, scratch)
         selection = self.selection(self.address(context), [blob.label for blob in blobs])
-        return dataclasses.replace(rows, origin=dataclasses.replace(rows.origin, selection=selection))
+        return dataclasses.replace(rows, origin=dataclasses.replace(rows.origin, blobs=blobs, selection=selection))
+
+    def snapshots(self, context: Context, scratch: Scratch) -> tuple[Blob, ...]:
+        """Take hold of the files of a run's business date."""
+        files = self.files(self.address(context))
+        return tuple(in_parallel(lambda file: Blob.snapshot(file[0], file[1].name, scratch, self.read_once), files))
+
+    def unpacked(self, blobs: Sequence[Blob], context: Context, scratch: Scratch) -> tuple[Blob, ...]:
+        """Return the files, with those that an archive has for this source in place of the archive."""
+        pattern, found = split_archive(self.address(context))[1], list[Blob]()
+        for blob in blobs:
+            if not is_archive(blob.label):
+                found.append(blob)
+            elif members := unpack(blob, lambda name: name == pattern or self._matches(name, pattern), scratch):
+                found += members
+            else:
+                wanted = f"ends in {choices(self.suffixes)}" if pattern == "**" else f"matches {pattern}"
+                raise SourceError(f"{blob.label} has no file that {wanted}.")
+        return tuple(found)
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         self.refuse_unfit(delivery, context)
@@ -111,6 +137,11 @@ class File(Definition):
 
     def files(self, address: str) -> list[tuple[Folder, Entry]]:
         """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""
+        if (archive := split_archive(address)[0]) != address:
+            with contextlib.suppress(MissingSourceError):
+                # It may as well be a folder of that name.
+                if all(is_archive(entry.name) for _, entry in self.files(archive)):
+                    return self.files(archive)
         folder, name = split(address, self.storage_options)
         if entry := folder.file(name):
             return [(folder, entry._replace(name=name))]

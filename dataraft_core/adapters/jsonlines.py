@@ -2,8 +2,8 @@
 
 import io
 import itertools
-import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,29 +12,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pajson
 
+from dataraft_core.adapters.batch import Batch, Expected, empty_batch, empty_rows
 from dataraft_core.adapters.file import compression_of
-from dataraft_core.adapters.json_text import json_objects, json_value, refuse_unspellable
-from dataraft_core.adapters.textual import Batch, Expected, TextFile, empty_batch, empty_rows
+from dataraft_core.adapters.json_rows import BadRowError, JsonFile, decode_row
 from dataraft_core.definition.frozen import definition
-from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.delivery.json_text import json_objects
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
 
 BLOCK_CHARACTERS = 4 << 20
-MOST_KEYS = 2_000
+LONGEST_LINE = 32 << 20
 _SAMPLE = 1 << 14
 _EXTREME = r":\s*-?[\d.]+[eE][+-]?\d{3}|[\d.]{90}"
 """A number that a float might hold as zero, or that is too long to be read as text."""
 
 
-class _BadLineError(Exception):
-    """The line is JSON, but not a row."""
-
-
 @definition
-class JsonLines(TextFile):
+class JsonLines(JsonFile):
     """Files of one JSON object a line, as a source or a target. A key that a line lacks is null.
 
     Numbers keep their digits until the gate types them.
@@ -45,54 +41,46 @@ class JsonLines(TextFile):
         storage_options: Settings for an object store.
         null: Strings that mark a missing value.
         types: Types of columns that no contract covers. Lists and objects that neither declares stay JSON text.
-        decimal: `"."` or `","`, for numbers in strings. The other mark then separates thousands.
-        date_format: A `strptime` format with a year, a month and a day. ISO dates are still read.
+        decimal: `"."` or `","`, for numbers in strings. The other mark then separates thousands. It may be a dict.
+        date_format: A `strptime` format with a year, a month and a day. ISO dates are still read. It may be a dict.
 
     Raises:
         DefinitionError: An option is invalid.
     """
 
     suffixes: ClassVar = (".jsonl", ".ndjson")
-    sparse: ClassVar = True
 
     def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
         """Yield a file's rows as string columns, one for each key."""
         keys: dict[str, None] = {}
         with self._opened(blob, "utf-8", "JSON lines must be saved as UTF-8.") as stream:
             text, line = io.TextIOWrapper(stream, "utf-8-sig"), 1
-            blocks = iter(lambda: text.read(BLOCK_CHARACTERS) + text.readline(), "")
+            blocks = iter(lambda: _block(text, blob.label), "")
             for block, table in in_parallel(lambda block: (block, self._at_once(block, expected)), blocks):
                 if table is not None:
                     keys |= dict.fromkeys(table.column_names)
-                    yield Batch(blob.label, table, range(line, line + table.num_rows))
+                    floats = [name for name in table.column_names if pa.types.is_floating(expected[name])]
+                    texts = [name for name in table.column_names if _json_type(expected[name]) == pa.string()]
+                    yield Batch(blob.label, table, range(line, line + table.num_rows), numbers=floats, texts=texts)
                     line += table.num_rows
                     continue
                 rows, numbers, flaws = _parse(block, line, blob.label)
-                keys |= dict.fromkeys(itertools.chain.from_iterable(rows))
-                if len(keys) > MOST_KEYS:
-                    raise SourceError(f"{blob.label} has over {MOST_KEYS:,} different keys. Each would be a column.")
-                cells = [[row.get(key) for row in rows] for key in keys]
-                table, strings = self._text_table(list(keys), cells, json_value, expected)
-                yield Batch(blob.label, table, np.array(numbers, np.int64), flaws, strings)
+                yield replace(self._rows_batch(blob.label, rows, numbers, keys, expected), flaws=flaws)
                 line += block.count("\n")
         if not keys:
             yield empty_batch(blob.label, expected)
 
-    def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
-        """Raise `UnfitError` for bytes that are not text, and for dates that `date_format` would change."""
-        refuse_unspellable(delivery, self.date_format)
-
     def encode(self, delivery: Delivery, path: Path) -> None:
         """Write the rows to a local file. Raises `UnfitError` as `refuse_unfit` does."""
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file:
-            for text in delivery.map(lambda _, table: json_objects(table, self.date_format)):
+            for text in delivery.map(lambda _, table: json_objects(table, self.notation_of().date_format)):
                 file.write(text)
 
     def _at_once(self, text: str, expected: Expected) -> pa.Table | None:
         """Read whole lines with Arrow, which is far faster. Returns None unless it is sure to read them exactly."""
         sample, _, _ = _parse(text[:_SAMPLE], 0, "")
         keys = dict.fromkeys(itertools.chain.from_iterable(sample))
-        if not keys or not keys.keys() <= expected.keys() or self.decimal == ",":
+        if not keys or not keys.keys() <= expected.keys() or "," in (self.notation_of(key).decimal for key in keys):
             return None
         data, schema = text.encode(), pa.schema([(key, _json_type(expected[key])) for key in keys])
         try:
@@ -108,6 +96,14 @@ class JsonLines(TextFile):
             return None
         table = pa.table([self._nulled(values).cast(pa.string()) for values in table.columns], names=list(keys))
         return None if empty_rows(table).any() else table
+
+
+def _block(text: io.TextIOWrapper, place: str) -> str:
+    """Read some whole lines."""
+    start, rest = text.read(BLOCK_CHARACTERS), text.readline(LONGEST_LINE)
+    if len(rest) == LONGEST_LINE:
+        raise SourceError(f"A line of {place} is longer than {LONGEST_LINE >> 20} MB. Read one document with Json.")
+    return start + rest
 
 
 def _json_type(declared: pa.DataType) -> pa.DataType:
@@ -140,34 +136,13 @@ def _parse(text: str, first_line: int, place: str) -> tuple[list[dict[str, Any]]
         if not line:
             continue
         try:
-            rows.append(_row(line))
+            row, end = decode_row(line)
+            if end < len(line):
+                raise ValueError
+            rows.append(row)
             numbers.append(number)
-        except _BadLineError as error:
-            flaws.append(Flaw(place, number, str(error), line))
+        except BadRowError as error:
+            flaws.append(Flaw(place, number, str(error), line, is_row=True))
         except (ValueError, RecursionError):
-            flaws.append(Flaw(place, number, "is not one whole JSON object", line))
+            flaws.append(Flaw(place, number, "is not one whole JSON object", line, is_row=True))
     return rows, numbers, flaws
-
-
-def _row(line: str) -> dict[str, Any]:
-    row, end = _decode(line)
-    if end < len(line) or type(row) is not dict:
-        raise ValueError
-    if not row or "" in row:
-        raise _BadLineError("has no keys, or a key with no name")
-    if "\\ud" in line or "\\uD" in line:
-        # Half of a surrogate pair is valid JSON, but is not text.
-        json_value(row).encode()
-    return row
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise _BadLineError("has the same key twice")
-    return found
-
-
-# Numbers come as the bytes that spell them, which keeps every digit and tells them from strings.
-_decode = json.JSONDecoder(
-    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode, object_pairs_hook=_object
-).raw_decode

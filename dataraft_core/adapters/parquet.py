@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dataraft_core.adapters.archive import is_archive, split_archive
 from dataraft_core.adapters.file import File
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
@@ -74,12 +75,15 @@ class Parquet(File):
 
     def selection(self, address: str, files: Sequence[str]) -> dict[str, Any]:
         columns = self._folder_columns(address, files)
-        return {"folder_columns": columns} if any(columns) else {}
+        return {"folder_columns": columns} if any(columns) else self._members_named(address, files)
 
     def _folder_columns(self, address: str, files: Sequence[str]) -> list[dict[str, str | None]]:
         """Return, for each file, the values of its folders named `column=value`. A file named outright has none."""
         if files[0] == address:
             return [{}]
+        archive = split_archive(files[0])[0]
+        if is_archive(archive):
+            return [_named_values(file.removeprefix(split_archive(file)[0])) for file in files]
         root = self.searched(address)[0].address.rpartition("/")[0]
         return [_named_values(file.removeprefix(root)) for file in files]
 

@@ -1,54 +1,32 @@
-"""What the formats of untyped text share: their options, and joining the batches that they read into one delivery."""
+"""What the formats of untyped text share: their options, and reading their files as one delivery."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, field
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator
 
+from dataraft_core.adapters.batch import Batch, Expected, Lines
 from dataraft_core.adapters.file import File, compression_of
+from dataraft_core.adapters.joined import Joined
 from dataraft_core.definition.contract import TypeName
 from dataraft_core.definition.frozen import Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.types import arrow_type, is_number
-from dataraft_core.delivery.convert import ConvertedPiece
-from dataraft_core.delivery.delivery import Delivery, Flaw, Origin
-from dataraft_core.delivery.pieces import Mask, Piece, Positions, as_mask, hold, whole, within
-from dataraft_core.delivery.spelling import DECIMAL_COMMA, Notation, is_date_format
+from dataraft_core.definition.types import is_number
+from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.delivery.spelling import Notation, is_date_format
 from dataraft_core.delivery.text import matches, text_bytes
 from dataraft_core.errors import SourceError, StorageError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-MOST_FLAWS = 100_000
 _NUMBER_OR_BOOL = r"(?i)true|false|nan|-?inf(inity)?|-?\d+([.,]\d+)?(e[+-]?\d+)?"
 
-Expected = Mapping[str, pa.DataType]
-"""The columns that the contract or `types` declares."""
-Lines = Positions | range
-"""The line of each row. A range takes no memory."""
 
-
-@dataclass(frozen=True)
-class Batch:
-    """Some rows of a file as string columns, the line of each, and the records that could not become rows."""
-
-    place: str
-    table: pa.Table
-    lines: Lines
-    flaws: Sequence[Flaw] = ()
-    strings: Collection[str] = ()
-    """Columns in which the format marks as text what looks like a number, so that no type is inferred for them."""
-
-
-def empty_batch(place: str, names: Collection[str] = (), flaws: Sequence[Flaw] = ()) -> Batch:
-    """Return a batch with these columns and no rows."""
-    return Batch(place, pa.table([pa.array([], pa.string())] * len(names), names=list(names)), range(0), flaws)
+Mark = Literal[".", ","]
 
 
 @definition
@@ -59,19 +37,37 @@ class TextFile(File):
     null: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] = ()
     """Markers of a missing value, besides an empty cell."""
     types: Annotated[Mapping[str, TypeName], Frozen] = field(default_factory=FrozenDict)
-    decimal: Literal[".", ","] | None = None
-    date_format: Text | None = None
-    """A `strptime` format, such as `%d/%m/%Y`."""
+    decimal: Mark | Annotated[Mapping[str, Mark], Frozen] | None = None
+    date_format: Text | Annotated[Mapping[str, Text], Frozen] | None = None
+    """A `strptime` format, such as `%d/%m/%Y`. Like `decimal`, it may be given by column."""
 
     read_once: ClassVar = True
     sparse: ClassVar[bool] = False
     """Whether a record may leave out columns, which are then null."""
 
     def problems(self) -> Iterator[str]:
-        yield from super().problems()
         """Yield the mistakes in the options."""
-        if self.date_format and not is_date_format(self.date_format):
+        yield from super().problems()
+        formats = self.date_format.values() if isinstance(self.date_format, Mapping) else [self.date_format]
+        if not all(map(is_date_format, filter(None, formats))):
             yield "date_format must give the year, the month and the day, as '%d/%m/%Y' does, and a zone only as %z."
+
+    def port_problems(self, context: Context) -> Iterator[str]:
+        yield from super().port_problems(context)
+        if isinstance(self.decimal, Mapping) or isinstance(self.date_format, Mapping):
+            yield "A port takes one decimal and one date_format for all of its columns."
+
+    def as_written(self) -> "TextFile":
+        """Return the source that reads back what it wrote as a port. Nothing of that is in doubt."""
+        return self.replace(decimal=self.decimal or ".")
+
+    def notation_of(self, column: str | None = None) -> Notation:
+        """Return what is declared for a column or, with none, for those that no option names."""
+        decimal, date_format = self.decimal, self.date_format
+        return Notation(
+            decimal.get(column or "") if isinstance(decimal, Mapping) else decimal,
+            date_format.get(column or "") if isinstance(date_format, Mapping) else date_format,
+        )
 
     def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
         """Yield a file's rows in at least one batch. A column may have an empty name."""
@@ -91,26 +87,24 @@ class TextFile(File):
         Raises:
             SourceError: A file is unreadable, has other columns than the first, or lacks one that `types` names.
         """
-        declared = {name: arrow_type(kind) for name, kind in self.types.items()}
-        declared |= {name: column.arrow_type for name, column in context.columns.items()}
-        joined = _Joined(declared, self.sparse)
+        expected = Expected(self.types, context.contract)
+        joined = Joined(expected, self.sparse, self.notation_of)
         for blob in blobs:
-            for batch in self.batches(blob, declared):
-                joined.add(batch, scratch)
-        if unknown := [name for name in self.types if name not in joined.names and joined.names]:
-            raise SourceError(f"types= names {choices(unknown)}, which {blobs[0].label} does not have.")
-        notation = Notation(self.decimal, self.date_format, joined.commas_seen and not self.decimal)
-        types = dict.fromkeys(joined.strings, "string") | dict(self.types)
-        origin = Origin(blobs, notation, types, tuple(joined.flaws), functools.partial(_locate, joined.lines))
-        schema = pa.schema([(name, pa.string()) for name in joined.names if name not in joined.unused])
-        pieces = [piece for piece, _ in joined.pieces]
-        if self.sparse:
-            pieces = [ConvertedPiece(piece, own, schema) for piece, own in joined.pieces]
-        return Delivery(schema, tuple(pieces), origin)
+            rows, flaws = joined.add_file(self.batches(blob, expected), scratch)
+            joined.flaws += self.end_flaws(rows, flaws, expected)
+        for option in ("types", "decimal", "date_format"):
+            named = getattr(self, option)
+            if isinstance(named, Mapping) and joined.names and (unknown := named.keys() - joined.names):
+                raise SourceError(f"{option}= names {choices(sorted(unknown))}, which {blobs[0].label} does not have.")
+        return joined.delivery(blobs, self.types)
+
+    def end_flaws(self, rows: Delivery, flaws: Sequence[Flaw], expected: Expected) -> Sequence[Flaw]:
+        """Return a file's flaws, given all of its rows, with those that only its end shows."""
+        return flaws
 
     def peek(self, blob: Blob) -> tuple[list[str], bool]:
         """Return the names of a file's columns, and whether it has any row."""
-        for batch in self.batches(blob, {}):
+        for batch in self.as_written().batches(blob, Expected()):
             if batch.table.num_rows:
                 break
         return batch.table.column_names, batch.table.num_rows > 0
@@ -142,93 +136,34 @@ class TextFile(File):
             return values
         return pc.if_else(pc.is_in(values, pa.array(self.null, pa.string())), None, values)
 
-    def _text_table(
-        self, names: Sequence[str], columns: Iterable[Sequence[Any]], spell: Callable[[Any], str], expected: Expected
-    ) -> tuple[pa.Table, list[str]]:
-        """Make string columns of cells that have types of their own. Those that are not text go through `spell`.
-
-        Returns:
-            The table, and the columns for `Batch.strings`.
-        """
-        arrays, strings = [], []
-        for number, (name, cells) in enumerate(zip(names, columns, strict=True), 1):
-            kinds = set(map(type, cells)) - {type(None)}
+    def _cells_batch(
+        self,
+        place: str,
+        columns: Iterable[tuple[str, Sequence[Any]]],
+        lines: Lines,
+        spell: Callable[[Any, str], str],
+        expected: Expected,
+    ) -> Batch:
+        """Make a batch of named columns whose cells have types of their own. Those that are not text are spelled."""
+        names, arrays, strings, numbers, texts = [], [], [], [], []
+        for number, (name, cells) in enumerate(columns, 1):
+            kinds, key = set(map(type, cells)) - {type(None)}, name or f"column_{number}"
             text = pa.nulls(len(cells), pa.string())
             if str in kinds:
                 text = self._nulled(pa.array([cell if type(cell) is str else None for cell in cells], pa.string()))
+                if text.null_count < len(text):
+                    texts.append(key)
                 if pc.any(matches(text, _NUMBER_OR_BOOL)).as_py():
-                    strings.append(name or f"column_{number}")
+                    strings.append(key)
             if kinds - {str}:
-                spelled = pa.array([None if c is None or type(c) is str else spell(c) for c in cells], pa.string())
-                if self.decimal == "," and (name not in expected or is_number(expected[name])):
+                spelled = pa.array(
+                    [None if c is None or type(c) is str else spell(c, name) for c in cells], pa.string()
+                )
+                if self.notation_of(name).decimal == "," and (name not in expected or is_number(expected[name])):
                     spelled = pc.replace_substring_regex(spelled, r"^(-?\d+)\.", r"\1,")
+                elif (text_bytes(spelled) == ord(".")).any():
+                    numbers.append(key)
                 text = pc.coalesce(text, spelled)
+            names.append(name)
             arrays.append(text)
-        return pa.table(arrays, names=names), strings
-
-
-@dataclass
-class _Joined:
-    """The batches that have been read so far, from all files of a source."""
-
-    declared: Expected
-    sparse: bool
-    names: list[str] = field(default_factory=list)
-    unused: set[str] = field(default_factory=set)
-    """Columns with neither a name nor a value, such as those that a trailing separator makes."""
-    strings: set[str] = field(default_factory=set)
-    pieces: list[tuple[Piece, pa.Schema]] = field(default_factory=list)
-    lines: list[tuple[str, Lines]] = field(default_factory=list)
-    flaws: list[Flaw] = field(default_factory=list)
-    commas_seen: bool = False
-
-    def add(self, batch: Batch, scratch: Scratch) -> None:
-        names = [name or f"column_{number}" for number, name in enumerate(batch.table.column_names, 1)]
-        table = batch.table.rename_columns(names)
-        if not self.lines:
-            self.names, self.unused = names, set(names) - set(batch.table.column_names)
-        elif self.sparse:
-            self.names = list(dict.fromkeys([*self.names, *names]))
-        elif sorted(names) != sorted(self.names):
-            raise SourceError(f"{batch.place} does not have the same columns as {self.lines[0][0]}.")
-        self.unused = {name for name in self.unused if table[name].null_count == table.num_rows}
-        self.strings.update(batch.strings)
-        if table.num_rows:
-            self.pieces.append((hold(table, scratch), table.schema))
-        self.lines.append((batch.place, batch.lines))
-        self.flaws += batch.flaws
-        if len(self.flaws) > MOST_FLAWS:
-            example = f"line {self.flaws[0].line} of {self.flaws[0].file} {self.flaws[0].reason}"
-            raise SourceError(f"Over {MOST_FLAWS:,} lines are not rows: {example}.")
-        types = {**dict.fromkeys(batch.strings, pa.string()), **self.declared}
-        for name, values in zip(names, table.columns, strict=True):
-            if not self.commas_seen and (name not in types or is_number(types[name])):
-                self.commas_seen = _has_decimal_comma(whole(values))
-
-
-def _has_decimal_comma(text: pa.Array) -> bool:
-    return bool((text_bytes(text) == ord(",")).any() and pc.any(matches(text, DECIMAL_COMMA)).as_py())
-
-
-def _locate(batches: Sequence[tuple[str, Lines]], positions: Positions) -> tuple[list[str], list[int]]:
-    """Return the place and the line of the rows at sorted positions."""
-    places, found, start = [], [], 0
-    for place, lines in batches:
-        rows = within(positions, start, len(lines))
-        places += [place] * len(rows)
-        if isinstance(lines, range):
-            found += (lines.start + rows).tolist()
-        else:
-            found += lines[rows].tolist()
-        start += len(lines)
-    return places, found
-
-
-def empty_rows(table: pa.Table) -> Mask:
-    """Find the rows of string columns in which no cell holds anything."""
-    empty = np.ones(table.num_rows, bool)
-    for column in table.columns:
-        empty &= as_mask(pc.equal(column, ""), nulls=True)
-        if not empty.any():
-            break
-    return empty
+        return Batch(place, pa.table(arrays, names=names), lines, strings=strings, numbers=numbers, texts=texts)

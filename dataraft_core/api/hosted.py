@@ -198,7 +198,7 @@ class Hosted:
         if self.product.contract:
             columns = {name: Column(column.type, required=False) for name, column in self.product.columns.items()}
             types = Contract(columns, allow_extra=True, allow_empty=True)
-        reader = Product(self.product.id, self.plan.first_port.raw, contract=types)
+        reader = Product(self.product.id, self.plan.first_port.as_source(), contract=types)
         return run(reader, business_date=business_date, write=False).checked()
 
     def _plan(self, published: Published, data: Any = None) -> Plan:

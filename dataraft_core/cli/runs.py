@@ -17,20 +17,29 @@ from dataraft_core.cli.ranges import deliver_each
 from dataraft_core.errors import DefinitionError, choices
 
 _WAIVER = "Waiver"
+Report = Annotated[
+    str | None, Option("--report", metavar="PATH", help="Write a report for the sender: a .html or .xlsx file.")
+]
 
 
 def check(
-    product: ProductId = None, dates: Dates = None, data: Data = None, file: File = None, as_json: Json = False
+    product: ProductId = None,
+    dates: Dates = None,
+    data: Data = None,
+    report: Report = None,
+    file: File = None,
+    as_json: Json = False,
 ) -> None:
     """Run the gate on a delivery, and write nothing."""
     with shell_for(file, as_json) as shell:
-        _deliver(shell, shell.project.product(product), dates, data, write=False)
+        _deliver(shell, shell.project.product(product), dates, data, report, write=False)
 
 
 def run(
     product: ProductId = None,
     dates: Dates = None,
     data: Data = None,
+    report: Report = None,
     every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
     cache: Annotated[bool, Option("--cache", help="Skip a delivery that the current release already holds.")] = False,
     waive: Annotated[
@@ -51,8 +60,8 @@ def run(
     with shell_for(file, as_json) as shell:
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if product or data or cache or any(given.values()):
-                raise DefinitionError("--all takes no product, --data, --cache or waiver.")
+            if product or data or report or cache or any(given.values()):
+                raise DefinitionError("--all takes no product, --data, --report, --cache or waiver.")
             run_all(shell, dates or [])
             return
         if any(given.values()) and (absent := [name for name, value in given.items() if not value]):
@@ -60,7 +69,7 @@ def run(
         if by == "WHO" or reason == "WHY":
             raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
         waiver = dr.Waiver(waive, digest=digest, by=by, reason=reason) if waive else None
-        _deliver(shell, shell.project.product(product), dates, data, write=True, waiver=waiver, cache=cache)
+        _deliver(shell, shell.project.product(product), dates, data, report, write=True, waiver=waiver, cache=cache)
 
 
 def rollback(
@@ -86,8 +95,16 @@ def rollback(
         conclude(shell, result)
 
 
-def _deliver(shell: Shell, product: "dr.Product", dates: Dates, data: str | None, **options: Any) -> None:
+def _deliver(
+    shell: Shell, product: "dr.Product", dates: Dates, data: str | None, report: str | None, **options: Any
+) -> None:
     days = days_of(dates, product)
+    if report:
+        from dataraft_core.execution.sender.write import check_report_name
+
+        check_report_name(report)
+        if len(days) > 1:
+            raise DefinitionError("--report is about one delivery. Each blocked date of a run gets its own anyway.")
     if options["write"] and not data:
         _build_dbt(shell, product)
     attempt = functools.partial(dr.run, product, data, **options, **shell.run_options)
@@ -97,6 +114,8 @@ def _deliver(shell: Shell, product: "dr.Product", dates: Dates, data: str | None
     with working(shell, product.id) as progress:
         result = attempt(business_date=next(iter(days), None), progress=progress)
     conclude(shell, result)
+    if report:
+        shell.show(f"Wrote {result.write_report(report)}")
     offer_waiver(shell, result, data)
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import date
-from typing import Any
+from typing import Annotated, Any
 
 from rich.text import Text
+from typer import Option
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
@@ -17,7 +18,15 @@ from dataraft_core.display.text import clock, standing, status_text
 RECENT_PERIODS = 7
 
 
-def status(product: AnyProductId = None, dates: Dates = None, file: File = None, as_json: Json = False) -> None:
+def status(
+    product: AnyProductId = None,
+    dates: Dates = None,
+    html: Annotated[
+        str | None, Option("--html", metavar="PATH", help="Also write a page for the product's owner.")
+    ] = None,
+    file: File = None,
+    as_json: Json = False,
+) -> None:
     """Show current releases, unfinished runs, and how recent or given dates stand against their SLAs.
 
     It exits with 4 if a run is unfinished, else with 5 if a date is missing.
@@ -29,6 +38,22 @@ def status(product: AnyProductId = None, dates: Dates = None, file: File = None,
                 shell.show("")
             records.append(_describe(shell, chosen, _asked(chosen, dates, alone=bool(product))))
         shell.answer({"products": records})
+        if html:
+            shell.show("", f"Wrote {_write_page(shell, product, dates, html)}")
+
+
+def _write_page(shell: Shell, id: str | None, dates: Sequence[str] | None, path: str) -> str:
+    from dataraft_core.api.overview import overview
+    from dataraft_core.api.planning import plan_for
+    from dataraft_core.definition import sla
+    from dataraft_core.definition.address import canonical
+    from dataraft_core.display.pages import render
+    from dataraft_core.storage.folder import split
+
+    products = [overview(plan_for(each), _asked(each, dates, alone=bool(id))) for each in shell.products(id)]
+    folder, name = split(canonical(path))
+    folder.write(name, render("status.html", products=products, now=clock(sla.now())).encode(errors="replace"))
+    return folder.uri(name)
 
 
 def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict[str, Any]:

@@ -73,21 +73,26 @@ def prune_workdir(
     journals = Journals(workdir, product)
     unfinished = {run_id for run_id in journals.unfinished_ids() if _is_alive(journals, run_id, outcome)}
     _remove_abandoned_scratch(workdir, outcome)
-    areas = {name: workdir.folder(name) / product for name in ("rejects", "finished", "bindings")}
+    areas = {name: workdir.folder(name) / product for name in ("rejects", "finished", "bindings", "problems")}
     areas["errors"] = workdir.folder("errors")
     for area, folder in areas.items():
         outcome.remove_drafts(folder)
         if before is None:
             continue
-        limit = min(before, sla.now() - RECEIPTS_KEPT) if area in ("finished", "bindings") else before
-        for entry in folder.entries():
-            run_id, _, ending = entry.name.rpartition(".")
+        limit = min(before, sla.now() - RECEIPTS_KEPT) if area in ("finished", "bindings", "problems") else before
+        # A report goes before its reject file, which says whose it is.
+        for entry in sorted(folder.entries(), key=lambda entry: entry.name.endswith(".parquet")):
+            run_id, _, ending = entry.name.replace(".rows.csv", ".csv").rpartition(".")
             in_use = run_id in runs_in_use or run_id in unfinished
-            if ending not in ("parquet", "json", "txt") or in_use or entry.mtime_ns / 1e9 > limit.timestamp():
+            if (
+                ending not in ("parquet", "json", "txt", "html", "csv")
+                or in_use
+                or entry.mtime_ns / 1e9 > limit.timestamp()
+            ):
                 continue
             if area == "errors" and entry.name.rpartition("@")[0] not in ("", product):
                 continue
-            if area != "rejects" or is_own(run_id, _first_port_of(folder, entry.name)):
+            if area != "rejects" or is_own(run_id, _first_port_of(folder, f"{run_id}.parquet")):
                 outcome.remove(folder, entry)
 
 

@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.adapters.file import File, compression_of
+from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.api.run import check
+from dataraft_core.config.layout import with_layout
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.types import type_name
@@ -32,11 +35,20 @@ def id_for(path: str) -> str:
     return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"\d{4}-\d\d-\d\d", " ", plain)))[:100] or "product"
 
 
-def draft(id: str, source: File) -> tuple[Product, int, list[str]]:
-    """Return a product with a drafted contract, how many rows the file has, and notes for the user.
+@dataclass(frozen=True)
+class Draft:
+    product: Product
+    read: Delivery
+    """The file's rows as they were read, with the lines that were skipped."""
+    notes: list[str]
+
+
+def draft(id: str, source: File, given: Collection[str] = ()) -> Draft:
+    """Return a product with a drafted layout and contract. The options that were `given` stay as they are.
 
     The contract has types, which columns are always filled, and an evident key. It has no bounds, patterns or lists.
     """
+    source = with_layout(source, given)
     rows = check(Product(id, source), stop_on_failure=True).checked()
     if not rows.rows:
         raise SourceError(f"{source.path} has no rows, so there is nothing to draft a contract from.")
@@ -51,7 +63,19 @@ def draft(id: str, source: File) -> tuple[Product, int, list[str]]:
         trial.raise_for_status()
     columns = {name: Column(kind, required=f"not_null:{name}" not in broken) for name, kind in types.items()}
     key = [name for name in key if columns[name].required and "unique_key" not in broken]
-    return Product(id, source, contract=Contract(columns, key=key, version="1.0")), rows.rows, [*notes, *_doubts(rows)]
+    product = Product(id, source, contract=Contract(columns, key=key, version="1.0"))
+    assert trial.findings
+    return Draft(_plainest(product, given), trial.findings.read, [*notes, *_doubts(rows)])
+
+
+def _plainest(product: Product, given: Collection[str]) -> Product:
+    """Leave out a header on line 1 and its delimiter. The contract finds them, also in a file saved otherwise."""
+    source = product.source
+    if not isinstance(source, TabularFile) or source.header != 1 or source.columns or len(product.columns) < 2:
+        return product
+    needless = {"header", "delimiter"} & source.describe().keys() - set(given)
+    plainer = product.replace(source=source.replace(**dict.fromkeys(needless)))
+    return plainer if check(plainer).ok else product
 
 
 def _with_markers(id: str, source: File, rows: Delivery) -> tuple[File, Delivery, tuple[str, ...]]:

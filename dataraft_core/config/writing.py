@@ -19,7 +19,7 @@ def project_text(id: str, product: dict[str, Any]) -> str:
 
 def file_data(file: File) -> dict[str, Any]:
     """A file adapter, with the options that are set."""
-    options = {name: _listed(value) for name, value in file.describe().items() if value}
+    options = {name: _listed(value) for name, value in file.describe().items() if value not in ({}, ())}
     return {type(file).__name__.lower(): options.pop("path"), **options}
 
 

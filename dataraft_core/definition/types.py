@@ -97,6 +97,8 @@ def storable(arrow: pa.DataType) -> pa.DataType:
         return pa.decimal128(arrow.precision, arrow.scale)
     if pa.types.is_fixed_size_binary(arrow):
         return pa.binary()
+    if has_usual_text(arrow):
+        return pa.string()
     if is_list(arrow):
         return pa.list_(storable(arrow.value_type))
     if pa.types.is_struct(arrow):
@@ -119,6 +121,17 @@ def widens(old: pa.DataType, new: pa.DataType) -> bool:
             return new.precision - new.scale >= len(str(1 << (old.bit_width - 1)))
         return (pa.types.is_signed_integer(new) or pa.types.is_floating(new)) and new.bit_width > old.bit_width
     return old == pa.float32() and new == pa.float64()
+
+
+def has_usual_text(arrow: pa.DataType) -> bool:
+    """Whether it is a time of day, a UUID, a duration or an interval. A contract has those as strings."""
+    return pa.types.is_time(arrow) or pa.types.is_duration(arrow) or pa.types.is_interval(arrow) or arrow == pa.uuid()
+
+
+def is_text(arrow: pa.DataType) -> bool:
+    if pa.types.is_dictionary(arrow):
+        return is_text(arrow.value_type)
+    return arrow in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_list(arrow: pa.DataType) -> bool:

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataraft_core.definition.types import is_list, is_number, storable, type_name
+from dataraft_core.definition.types import has_usual_text, is_list, is_number, is_text, storable, type_name
 from dataraft_core.delivery.pieces import Loader, Mask, Piece, as_mask, whole
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.delivery.text import Converted, read_each, read_text
+from dataraft_core.delivery.usual_text import usual_text
 
 _UNDECLARED = Notation()
 _POINT = Notation(decimal=".")
@@ -29,10 +30,12 @@ def convert(column: pa.Array | pa.ChunkedArray, target: pa.DataType, notation: N
         return pa.nulls(len(values), target), None
     if pa.types.is_dictionary(source):
         return convert(values.dictionary_decode(), target, notation)
-    if source == pa.uuid() and target == pa.string():
-        return read_each(values, str, target)
     if isinstance(source, pa.JsonType) or (source == pa.uuid() and target == pa.binary()):
         return convert(values.storage, target, notation)
+    if has_usual_text(source):
+        if target == pa.string():
+            return usual_text(values), None
+        return pa.nulls(len(values), target), as_mask(values.is_valid())
     if is_list(source) and pa.types.is_list(target):
         return _list(values, target, notation)
     if pa.types.is_struct(source) and pa.types.is_struct(target) and sorted(source.names) == sorted(target.names):
@@ -57,7 +60,9 @@ def lossless(source: pa.DataType, target: pa.DataType) -> bool:
 
 def conversion_problems(column: pa.ChunkedArray, invalid: Mask, target: pa.DataType, notation: Notation) -> list[str]:
     """Give the reasons that the first few invalid cells did not convert. They never hold a value."""
-    if storable(column.type) != pa.string() or not _is_spelled(target):
+    if pa.types.is_timestamp(column.type) and column.type.unit == "ns" and storable(column.type) == target:
+        return ["finer than a microsecond. Round its nanoseconds in a transform"]
+    if not is_text(column.type) or not _is_spelled(target):
         return [f"not exactly a value of type {type_name(target)}"]
     reasons = []
     for text in column.filter(invalid)[:8].to_pylist():

@@ -3,9 +3,9 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 
@@ -41,6 +41,23 @@ class Flaw:
     line: int
     reason: str
     text: str
+    remedy: str = ""
+    """The option that settles it, as a sentence."""
+    is_row: bool = False
+    """It is only this record that is wrong, so all others have been read."""
+
+    def __str__(self) -> str:
+        return f"line {self.line} {self.reason}. {self.remedy}" if self.remedy else f"line {self.line} {self.reason}"
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A line of a file that is no part of its table."""
+
+    file: str
+    line: int
+    why: Literal["above the header", "repeated header", "comment", "footer"]
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +76,17 @@ class Origin:
     """JSON-ready provenance that only the read itself could tell. It joins the record of the input."""
     selection: Mapping[str, Any] = field(default_factory=dict)
     """All that decided which rows the bytes gave, such as a sheet, the read options and the columns of folders."""
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    """Those of the columns that differ from `notation`."""
+    delimiter: str | None = None
+    texts: Collection[str] = ()
+    """The columns that are declared as no numbers."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Each column's name as the file has it."""
+    skipped: tuple[Skipped, ...] = ()
+
+    def notation_of(self, column: str) -> Notation:
+        return self.notations.get(column) or self.notation or Notation()
 
 
 @dataclass(frozen=True, eq=False)

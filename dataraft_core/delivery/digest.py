@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataraft_core.definition.types import storable
+from dataraft_core.definition.types import has_usual_text, storable
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import as_mask, plain_array
 from dataraft_core.delivery.text import text_bytes
+from dataraft_core.delivery.usual_text import usual_text
 
 
 def digest_of(*values: Any) -> str:
@@ -66,6 +67,8 @@ class _ColumnHash:
         self._rows += len(column)
         if not len(values):
             return
+        if has_usual_text(values.type):
+            values = usual_text(values)
         if storable(values.type) in (pa.string(), pa.binary()):
             values = values.cast(pa.binary())
             self._lengths.update(pc.binary_length(values).to_numpy())

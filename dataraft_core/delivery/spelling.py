@@ -17,20 +17,37 @@ class ConversionError(ValueError):
 
 @dataclass(frozen=True)
 class Notation:
-    """How a file writes numbers and dates. What is not declared is accepted only where it has one meaning."""
+    """How a column writes numbers and dates. What is not known is accepted only where it has one meaning."""
 
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     commas_seen: bool = False
-    """Other numbers in the file have a decimal comma, so a point may separate thousands."""
+    """The file has decimal commas or semicolons, so a point may separate thousands."""
+    currency: str | None = None
+    """The one sign or code that may stand before or after a number."""
+    mixed: bool = False
+    """The column has a format's own numbers, spelled with a point, beside text that may be written otherwise."""
 
 
-DECIMAL_COMMA = r"\s*[+-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}([. ]\d{3})+),\d+)\s*"
-"""A number whose comma cannot be one that separates thousands."""
+CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|CNY|BRL|MXN|ZAR"
+SPACES = " '\u2019\u00a0\u202f"
+"""What may separate thousands, besides a point or a comma."""
+
+
+def amount_pattern(number: str, currency: str | None) -> str:
+    """Return a pattern for a number with its sign and currency, as in `-$5`, `$-5`, `5.00-` and `($5)`."""
+    unit = f"(?:{currency})" if currency else ""
+    before, after = (f"(?:{unit}[ \u00a0]?)", f"(?:[ \u00a0]?{unit})") if currency else ("", "")
+    plain = f"(?:{before}{number}|{number}{after}|{number})"
+    forms = [f"[-+\u2212]?{plain}", f"{plain}-", rf"\({plain}\)"]
+    if currency:
+        forms += [f"{before}[-+\u2212]{number}", f"{number}-{after}", rf"{before}\({number}\)"]
+    return "|".join(forms)
+
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _NULL_MARKERS = {"na", "n/a", "#n/a", "null", "none", "-", "\\n"}
-_SPACES = "[ '\u2019\u00a0\u202f]"
+_SPACES = f"[{SPACES}]"
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}]|{_SPACES})\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,4}})?",
@@ -55,14 +72,14 @@ def read_value(text: str, target: pa.DataType, notation: Notation) -> Any:
     if len(text) > _LONGEST:
         raise ConversionError(f"longer than {_LONGEST} characters")
     if text.lower() in _NULL_MARKERS:
-        raise ConversionError("it looks like a marker of a missing value. A file source takes those as null=")
+        raise ConversionError("it looks like a marker of a missing value. Set null= on a file source")
     if pa.types.is_boolean(target):
         if text.lower() not in _BOOLEANS:
             raise ConversionError("not true or false, yes or no, 1 or 0")
         return _BOOLEANS[text.lower()]
     if pa.types.is_temporal(target):
         return _moment_as(_moment(text, notation.date_format), target)
-    text = text.lower().replace("\u2212", "-")
+    text = _without_decoration(text, notation.currency).lower().replace("\u2212", "-")
     if pa.types.is_floating(target) and text.lstrip("+-") in ("nan", "inf", "infinity") and text[1] not in "+-":
         return float(text)
     number = _number(text, notation, whole=pa.types.is_integer(target))
@@ -86,12 +103,28 @@ def is_date_format(date_format: str) -> bool:
         return False
 
 
+def _without_decoration(text: str, currency: str | None) -> str:
+    """Return an amount as a bare number with its sign in front. Other text stays as it is."""
+    number = rf"[\d.,](?:[\d.,{SPACES}]*[\d.,])?"
+    if re.fullmatch(amount_pattern(number, currency and re.escape(currency)), text, re.ASCII):
+        sign = "-" if re.search("[-(\u2212]", text) else ""
+        return sign + re.findall(number, text, re.ASCII)[0]
+    if re.fullmatch(amount_pattern(number, CURRENCY), text, re.ASCII):
+        raise ConversionError("in another currency than the rest of the column")
+    if re.fullmatch(rf"[-+]?{number} ?%", text):
+        raise ConversionError("a percentage, which could mean so many or so many hundredths")
+    return text
+
+
 def _number(text: str, notation: Notation, whole: bool) -> Decimal:
     readings = {
         mark: Decimal(re.sub(rf"[^\d{mark}e+-]", "", text).replace(",", "."))
         for mark in notation.decimal or ".,"
         if _NUMBER[mark].fullmatch(text)
     }
+    if not readings and any(form.fullmatch(text) for form in _NUMBER.values()):
+        mark = "comma" if notation.decimal == "," else "point"
+        raise ConversionError(f"not a number with a decimal {mark}, as the column's others are")
     if not readings:
         raise ConversionError("not a number")
     number, ambiguous = next(iter(readings.values())), len(set(readings.values())) > 1
@@ -192,9 +225,12 @@ def _calendar_day(year: str, month: str, day: str) -> date | None:
 
 def _strptime(text: str, date_format: str) -> datetime | None:
     try:
-        return datetime.strptime(text, date_format)
+        moment = datetime.strptime(text, date_format)
     except ValueError:
         return None
+    # With nothing between two parts, `strptime` would read 202611 as 1 January.
+    joined = re.findall(r"(?:%[YymdjHMS]){2,}", date_format)
+    return moment if all(moment.strftime(parts) in text for parts in joined) else None
 
 
 def _moment_as(moment: datetime, target: pa.DataType) -> date | datetime:

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.pieces import Mask, as_mask
+from dataraft_core.delivery.respell import bare_numbers, iso_moments, with_marks_swapped
 from dataraft_core.delivery.spelling import Notation, read_value
 
 Converted = tuple[pa.Array, Mask | None]
 """The values, with nulls in place of invalid cells, and where those are, if there are any."""
 
+COMMA_FLOAT = "float64 with a decimal comma"
 _DAY = r"[1-9]\d{3}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _PLAIN = {
@@ -34,20 +36,18 @@ _INFERRED = {
 
 
 def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> Converted:
-    """The values of a string array, with nulls where the text does not fit, and where that is."""
-    if not _arrow_agrees(target, notation):
+    """Return the values of a string array, with nulls where the text does not fit, and where that is."""
+    if pa.types.is_boolean(target):
         return _one_by_one(text, target, notation)
-    if (values := _cast_if_exact(text, target)) is not None:
+    if pa.types.is_temporal(target) and notation.date_format:
+        values = _moments(text, target, notation.date_format)
+    elif pa.types.is_temporal(target):
+        values = _plain_values(text, target)
+    else:
+        values = _numbers(text, target, notation)
+    if values.null_count == text.null_count:
         return values, None
-    plain = matches(text, _plain_form(target))
-    if target == SCALARS["timestamptz"]:
-        # An offset can carry the last day past the year 9999.
-        plain = pc.and_not(plain, pc.starts_with(text, "9999-12-31"))
-    try:
-        values = pc.if_else(plain, text, None).cast(target)
-    except pa.ArrowInvalid:
-        return _one_by_one(text, target, notation)
-    odd = ~as_mask(plain, nulls=True)
+    odd = as_mask(values.is_null()) & as_mask(text.is_valid())
     others, odd_invalid = _one_by_one(text.filter(odd), target, notation)
     values = pc.replace_with_mask(values, odd, others)
     if odd_invalid is None:
@@ -68,21 +68,27 @@ def read_each(values: pa.Array, read: Callable[[Any], Any], target: pa.DataType)
     return pa.array(converted, target), invalid if invalid.any() else None
 
 
-def surviving_types(text: pa.Array, notation: Notation) -> list[str]:
-    """The types, best first, that hold every value without losing anything of it, such as a leading zero."""
+def surviving_types(text: pa.Array, notation: Notation, commas: bool) -> list[str]:
+    """Return the types, best first, that hold every value without losing anything of it, such as a leading zero.
+
+    With `commas`, numbers may have a decimal comma, and `COMMA_FLOAT` is among the types if they do.
+    """
 
     def survives(name: str, text: pa.Array) -> bool:
-        written, form = text, _INFERRED[name]
-        if name == "float64" and (notation.decimal == "," or notation.commas_seen):
-            written = pc.replace_substring(text, ",", ".")
-        if notation.date_format and pa.types.is_temporal(SCALARS[name]):
+        if name == COMMA_FLOAT:
+            return survives("float64", with_marks_swapped(text))
+        form, target = _INFERRED[name], SCALARS[name]
+        if notation.date_format and pa.types.is_temporal(target):
             form = r".*\d.*"
-        if not pc.all(matches(written, form), min_count=0).as_py():
+        if not pc.all(matches(text, form), min_count=0).as_py():
             return False
-        values, invalid = read_text(text, SCALARS[name], notation)
-        return invalid is None and (name != "float64" or _same_digits(written, values))
+        values, invalid = read_text(text, target, Notation(".", notation.date_format))
+        return invalid is None and (name != "float64" or _same_digits(text, values))
 
-    return [name for name in _INFERRED if survives(name, text[:16]) and survives(name, text)]
+    names = [name for name in _INFERRED if name != "float64" or notation.decimal != ","]
+    if notation.decimal == "," or (commas and not notation.decimal):
+        names.insert(names.index("bool"), COMMA_FLOAT)
+    return [name for name in names if survives(name, text[:16]) and survives(name, text)]
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
@@ -98,12 +104,47 @@ def text_bytes(text: pa.Array) -> NDArray[np.uint8]:
     return np.frombuffer(data, np.uint8, ends[-1] - ends[0], ends[0])
 
 
-def _arrow_agrees(target: pa.DataType, notation: Notation) -> bool:
-    if pa.types.is_temporal(target):
-        return not (notation.date_format or "").startswith("%Y-%d")
-    if pa.types.is_decimal(target) or target == pa.float64():
-        return notation.decimal == "." or not (notation.decimal or notation.commas_seen)
-    return pa.types.is_integer(target)
+def _numbers(text: pa.Array, target: pa.DataType, notation: Notation) -> pa.Array:
+    """Return the numbers that kernels can read, and nulls for the rest."""
+    if text.null_count == len(text) or target == pa.float32():
+        return pa.nulls(len(text), target)
+    if notation.decimal == ",":
+        text = with_marks_swapped(text)
+    elif notation.commas_seen and not notation.decimal:
+        text = pc.if_else(pc.match_substring_regex(text, r"\.\d{3}\z"), None, text)
+    values = _plain_values(text, target)
+    if values.null_count == text.null_count or not (notation.decimal or notation.currency):
+        return values
+    decorated = values.is_null()
+    if not notation.decimal:
+        decorated = pc.and_not(decorated, pc.match_substring_regex(text, "[.,]").fill_null(True))
+    amounts = _plain_values(bare_numbers(text.filter(decorated), notation.currency), target)
+    return pc.replace_with_mask(values, decorated, amounts)
+
+
+def _moments(text: pa.Array, target: pa.DataType, date_format: str) -> pa.Array:
+    """Return the dates and times that kernels can read, and nulls for the rest. Each distinct one is read once."""
+    encoded = text.dictionary_encode()
+    respelled = iso_moments(encoded.dictionary, date_format)
+    if respelled is None:
+        return pa.nulls(len(text), target)
+    if not date_format.startswith("%Y-%d"):
+        respelled = pc.coalesce(respelled, encoded.dictionary)
+    return _plain_values(respelled, target).take(encoded.indices)
+
+
+def _plain_values(text: pa.Array, target: pa.DataType) -> pa.Array:
+    """Return the values that are spelled plainly, and nulls for the rest."""
+    if (values := _cast_if_exact(text, target)) is not None:
+        return values
+    plain = matches(text, _plain_form(target))
+    if target == SCALARS["timestamptz"]:
+        # An offset can carry the last day past the year 9999.
+        plain = pc.and_not(plain, pc.starts_with(text, "9999-12-31"))
+    try:
+        return pc.if_else(plain, text, None).cast(target)
+    except pa.ArrowInvalid:
+        return pa.nulls(len(text), target)
 
 
 def _cast_if_exact(text: pa.Array, target: pa.DataType) -> pa.Array | None:

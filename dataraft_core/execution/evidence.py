@@ -34,6 +34,7 @@ def describe_result(result: Result) -> dict[str, Any]:
         "release": result.release and result.release.describe(),
         "upstream": {name: {"run_id": run.run_id, "status": run.status} for name, run in result.upstream.items()},
         "reject_file": result.reject_file,
+        "report_file": result.report_file,
         "workdir": result.workdir,
         "error": result.failure and {"kind": type(result.failure).__name__, "message": str(result.failure)},
     }

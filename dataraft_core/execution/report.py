@@ -41,6 +41,8 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
         yield line(reword(scrub(f"Cause: {type(run.error).__name__}: {run.error}")))
     if run.reject_file:
         yield line(f"Rejected rows: {reword(run.reject_file)}")
+    if run.report_file:
+        yield line(f"Report for the sender: {reword(run.report_file)}")
 
 
 def _headline(run: RunState) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """What a run did, as its caller sees it."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from dataraft_core.definition.address import canonical
 from dataraft_core.definition.protocols import EarlierRun
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.display.printed import Printed
@@ -12,6 +14,7 @@ from dataraft_core.errors import DataRaftError
 from dataraft_core.execution.rejects import StoredRejects
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.findings import Findings
+from dataraft_core.storage.folder import split
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +30,7 @@ class Result(RunState, Printed, EarlierRun):
         release: The release that the first port made, if it keeps releases.
         upstream: The results of the upstream products that ran, by id.
         reject_file: The Parquet file of the rows that blocked the run or were set aside.
+        report_file: The report for the sender, which a blocked run writes beside its reject file.
         lifecycle: Each state that the run entered, and when.
         error: What went wrong. An adapter's own exception is kept here unchanged.
         failure: What `raise_for_status` raises. Its message is safe to log.
@@ -61,6 +65,23 @@ class Result(RunState, Printed, EarlierRun):
     def quarantined(self) -> pa.Table:
         """Return the rows that the gate set aside."""
         return self._rejects().quarantined()
+
+    def write_report(self, path: str | os.PathLike[str]) -> str:
+        """Write a report for the person who sent the delivery: the verdict, and each problem with its lines.
+
+        Args:
+            path: Ends in `.html` for a page, or in `.xlsx` for a workbook that has their table with the bad cells
+                marked. If a problem has more rows than are shown, all are listed in `<name>.rows.csv` beside it.
+
+        Returns:
+            The report's address.
+
+        Raises:
+            DefinitionError: The path has another ending.
+        """
+        from dataraft_core.execution.sender.write import write_report
+
+        return write_report(self, *split(canonical(path)))
 
     def raise_for_status(self) -> None:
         """Raise the run's error, if it was blocked, missing or in error."""

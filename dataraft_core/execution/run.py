@@ -27,6 +27,7 @@ from dataraft_core.execution.catalogs import tell_catalogs
 from dataraft_core.execution.evidence import write_evidence
 from dataraft_core.execution.rejects import write_rejects
 from dataraft_core.execution.result import Event, Result, State
+from dataraft_core.execution.sender.memory import remember_publication
 from dataraft_core.gate.clashes import with_clash
 from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.plan.plan import Options
@@ -70,6 +71,8 @@ class Run:
                     replace(checked, reject_file=write_rejects(checked.plan, self.result.run_id, checked.findings))
                 )
         if checked.record.blocked:
+            if self.options.write:
+                self._only_warn(self._store_report)
             raise self._blocked()
 
     def stop(self, stopped: RunStoppedError) -> None:
@@ -102,6 +105,8 @@ class Run:
             self.result.failure.result = self.result
         if self.options.write:
             self._only_warn(self._write_evidence)
+            if self.result.status in ("published", "cached") and self.checked.is_new:
+                self._only_warn(lambda: remember_publication(self.result))
             self._only_warn(lambda: tell_catalogs(self.result))
         return event
 
@@ -152,8 +157,15 @@ class Run:
             lines.append(f"- and {len(broken) - _CHECKS_NAMED} more checks")
         if result.reject_file:
             lines.append(f"The failing rows are in {result.reject_file}")
+        if result.report_file:
+            lines.append(f"A report for the sender is in {result.report_file}")
         kind = QualityError if all(check.name in result.definition.rules for check in broken) else ContractError
         return RunStoppedError(kind("\n".join(lines)), None, "blocked")
+
+    def _store_report(self) -> None:
+        from dataraft_core.execution.sender.write import store_report
+
+        self.update(report_file=store_report(replace(self.result, status="blocked")))
 
     def _write_evidence(self) -> None:
         if self.options.evidence:

@@ -33,6 +33,7 @@ class RunState:
     release: Release | None = None
     upstream: Mapping[str, Any] = FrozenDict()
     reject_file: str | None = None
+    report_file: str | None = None
     error: BaseException | None = None
     failure: DataRaftError | None = None
     findings: Findings | None = None

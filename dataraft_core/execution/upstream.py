@@ -38,7 +38,7 @@ def published_input(source: Input, reader: Reader) -> Input | None:
         return None
     context = replace(reader.context, product=plan.id, contract=plan.product.contract)
     try:
-        rows = reader.engine.take_in(port.raw.read(context), context.scratch)
+        rows = reader.engine.take_in(port.as_source().read(context), context.scratch)
     except (MissingSourceError, FileNotFoundError):
         return None
     return DerivedInput(lambda _: rows, describe_first_port(plan, context))

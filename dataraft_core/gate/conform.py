@@ -1,6 +1,7 @@
 """The `type` checks: giving each column its declared type, exactly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -8,12 +9,13 @@ import pyarrow as pa
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.types import SCALARS, arrow_type, is_number, storable
 from dataraft_core.delivery.convert import ConvertedPiece, conversion_problems, convert, lossless
-from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import Piece, hold, whole
+from dataraft_core.delivery.delivery import Delivery, Origin
+from dataraft_core.delivery.notation import settle
+from dataraft_core.delivery.pieces import Piece, hold
 from dataraft_core.delivery.spelling import Notation
-from dataraft_core.delivery.text import surviving_types
 from dataraft_core.gate.batch_checks import Tally, combine
 from dataraft_core.gate.engine import Engine
+from dataraft_core.gate.inference import inferred_types
 from dataraft_core.storage.scratch import Scratch
 
 
@@ -22,7 +24,7 @@ def target_schema(delivery: Delivery, declared: Mapping[str, pa.DataType]) -> pa
     others = {field.name: storable(field.type) for field in delivery.schema if field.name not in declared}
     text = [name for name, arrow in others.items() if arrow == pa.string()]
     if text and delivery.origin.notation:
-        others |= _inferred(delivery, text, delivery.origin.notation)
+        others |= inferred_types(delivery, text)
     return pa.schema({**declared, **others})
 
 
@@ -35,26 +37,31 @@ def conform(delivery: Delivery, schema: pa.Schema, engine: Engine, scratch: Scra
 
     targets = {name: wanted[name] for name, arrow in stored.items() if not lossless(arrow, wanted[name])}
     pieces, source, found = delivery.pieces, delivery.schema, []
-    if targets and (notation := delivery.origin.notation):
+    notations = settle(delivery, targets, engine.map)
+    if targets and (delivery.origin.notation or any(notation != Notation() for notation in notations.values())):
         # Reading text is slow enough to do only once. Other conversions are repeated rather than held in memory.
-        found = list(engine.map(delivery, partial(_convert_batch, targets, notation, scratch), list(stored)))
+        found = list(engine.map(delivery, partial(_convert_batch, targets, notations, scratch), list(stored)))
         pieces, source = tuple(piece for _, piece in found if piece), pa.schema(stored | targets)
     elif targets:
-        found = list(engine.map(delivery, partial(_convert_batch, targets, Notation(), None), list(targets)))
+        found = list(engine.map(delivery, partial(_convert_batch, targets, notations, None), list(targets)))
     typed = Delivery(schema, tuple(ConvertedPiece(piece, source, schema) for piece in pieces))
-    return typed, combine(tally for tally, _ in found)
+    return replace(typed, origin=Origin(notations=notations)), combine(tally for tally, _ in found)
 
 
 def _convert_batch(
-    targets: Mapping[str, pa.DataType], notation: Notation, room: Scratch | None, start: int, table: pa.Table
+    targets: Mapping[str, pa.DataType],
+    notations: Mapping[str, Notation],
+    room: Scratch | None,
+    start: int,
+    table: pa.Table,
 ) -> tuple[Tally, Piece | None]:
     """Convert one batch, noting its invalid cells and a few of their reasons. With `room`, hold the result there."""
     tally, columns = Tally(), dict(zip(table.column_names, table.columns, strict=True))
     for name, target in targets.items():
-        columns[name], invalid = convert(table[name], target, notation)
+        columns[name], invalid = convert(table[name], target, notations[name])
         if invalid is not None:
             tally.mark(f"type:{name}", start, invalid)
-            tally.notes[f"type:{name}"] = conversion_problems(table[name], invalid, target, notation)
+            tally.notes[f"type:{name}"] = conversion_problems(table[name], invalid, target, notations[name])
     if room:
         return tally, hold(pa.table(columns), room)
     return tally, None
@@ -84,7 +91,7 @@ def period_type(read: Delivery, period: Period, released: str | None) -> pa.Data
         return found
 
     def holds_dates(_: int, table: pa.Table) -> bool:
-        return convert(table.column(0), pa.date32(), read.origin.notation or Notation())[1] is None
+        return convert(table.column(0), pa.date32(), read.origin.notation_of(period.column))[1] is None
 
     # pandas has only midnights for dates.
     return pa.date32() if all(rows.map(holds_dates)) else found
@@ -99,17 +106,3 @@ def _keeps_values(rows: Delivery, name: str, wanted: pa.DataType) -> bool:
         return is_number(table[name].type) and is_number(wanted) and convert(table[name], wanted)[1] is None
 
     return all(rows.map(fits, [name]))
-
-
-def _inferred(delivery: Delivery, names: Sequence[str], notation: Notation) -> dict[str, pa.DataType]:
-    """Infer the types of columns of text. One gets a type only if it has a value, and all its values survive it."""
-
-    def candidates(_: int, table: pa.Table) -> dict[str, list[str]]:
-        filled = (name for name in names if table[name].null_count < table.num_rows)
-        return {name: surviving_types(whole(table[name]), notation) for name in filled}
-
-    survivors: dict[str, list[str]] = {}
-    for found in delivery.map(candidates, names):
-        for name, kinds in found.items():
-            survivors[name] = [kind for kind in kinds if kind in survivors.get(name, kinds)]
-    return {name: SCALARS[kinds[0]] for name, kinds in survivors.items() if kinds}

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.notation import in_this_process, settle
 from dataraft_core.delivery.pieces import Mask, as_flags, stored_numbers, whole
-from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.batch_checks import RowTest, without_nan
 from dataraft_core.gate.constraints import ValueTest, among
@@ -22,8 +22,9 @@ _WIDEST_LOOKUP = 1 << 26
 
 def known_values(target: Delivery, on: Sequence[str], wanted: pa.Schema) -> pa.Table:
     """The target's columns `on`, under the names and types of the columns that refer to them."""
-    table, notation = target.collect(list(dict.fromkeys(on))), target.origin.notation or Notation()
-    columns = [convert(table[name], field.type, notation)[0] for name, field in zip(on, wanted, strict=True)]
+    table = target.collect(list(dict.fromkeys(on)))
+    notations = settle(target, dict(zip(on, wanted.types, strict=True)), in_this_process)
+    columns = [convert(table[name], field.type, notations[name])[0] for name, field in zip(on, wanted, strict=True)]
     return without_nan(pa.table(columns, schema=wanted)).drop_null()
 
 

@@ -13,18 +13,21 @@ def ambiguity(delivery: Delivery) -> Check | None:
     """A failed check if columns cannot be told apart, in which case nothing else can be checked."""
     names = delivery.schema.names
     if not names:
-        cause = next((f"line {f.line} {f.reason}" for f in delivery.origin.flaws), "not even a header was found")
+        cause = next((str(flaw) for flaw in delivery.origin.flaws), "not even a header was found")
         return Check("schema", "failed", 1, 1, f"has no columns: {cause}")
     folded = Counter(name.casefold() for name in names)
     if twins := [str(number) for number, name in enumerate(names, 1) if folded[name.casefold()] > 1]:
         message = f"columns {choices(twins)} are ambiguous: they have the same name, letter case aside"
+        if delivery.origin.headers:
+            message += ". Set header= and columns= to name them by position"
+        message = "; ".join([*map(str, delivery.origin.flaws[:1]), message])
         return Check("schema", "failed", 1, 1, message)
     return None
 
 
 def schema_check(delivery: Delivery, contract: Contract | None) -> Check:
     names, flaws = delivery.schema.names, delivery.origin.flaws
-    problems = [f"line {flaw.line} {flaw.reason}" for flaw in flaws[:3]]
+    problems = list(map(str, flaws[:3]))
     if len(flaws) > 3:
         problems.append(f"and {len(flaws) - 3:,} more lines")
     if contract:
@@ -48,7 +51,8 @@ def _column_problems(names: list[str], contract: Contract) -> Iterator[str]:
     extra = [name for name in names if name not in contract.columns]
     if extra == names:
         # What stands where the header should be may well be data, so it is not repeated.
-        yield f"has none of the contract's columns ({choices(contract.columns)}); is the header missing?"
+        known = choices(contract.columns)
+        yield f"has none of the contract's columns ({known}); is the header missing? If so, set header=False"
         return
     if missing := [name for name, column in contract.columns.items() if column.required and name not in names]:
         yield f"lacks the required columns: {choices(missing)}"

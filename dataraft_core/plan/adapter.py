@@ -134,6 +134,10 @@ class Port(Adapter):
             "all rows inside context.bounds() says so with Capabilities(periods=True)."
         )
 
+    def as_source(self) -> Any:
+        """Return the source that reads back what it has written."""
+        return self._call("as_written", default=self.raw)
+
     def shared_table(self, other: Adapter) -> str | None:
         """Return the name of its table, if the other adapter reaches that too. This may connect."""
         return self._call("shared_table", other.raw)

@@ -54,6 +54,8 @@ def run_metadata(result: Result) -> dict[str, Any]:
         found["rows_set_aside"] = result.rows_read - result.rows
     if result.reject_file:
         found["reject_file"] = dg.MetadataValue.path(result.reject_file)
+    if result.report_file:
+        found["report_file"] = dg.MetadataValue.path(result.report_file)
     return found
 
 

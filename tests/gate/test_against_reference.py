@@ -120,7 +120,7 @@ def test_counts_and_rows_match_the_reference(data, declared, key, sieve, size, t
     product, expected = dr.Product("p", contract=contract, rules=rules), reference(data, contract, sieve)
     with (
         mock.patch("dataraft_core.delivery.pieces.PIECE_ROWS", size),
-        mock.patch("dataraft_core.adapters.delimited.BLOCK_BYTES", size * 9),
+        mock.patch("dataraft_core.adapters.delimited.blocks.BLOCK_BYTES", size * 9),
         mock.patch("dataraft_core.gate.hashes.BUCKET_ROWS", size * 2),
         mock.patch("pyarrow.cpu_count", return_value=threads),
     ):

@@ -162,9 +162,7 @@ class DuckSession(Session):
 
 def _nearest(exported: pa.DataType) -> pa.DataType:
     """Return the type that a column reads back as: text, unless it is a number, a date, an instant or nested."""
-    if pa.types.is_time(exported) or pa.types.is_interval(exported) or isinstance(exported, pa.BaseExtensionType):
-        return pa.string()
-    return storable(exported)
+    return pa.string() if isinstance(exported, pa.BaseExtensionType) else storable(exported)
 
 
 def _file_of(connection: duckdb.DuckDBPyConnection) -> str | None:

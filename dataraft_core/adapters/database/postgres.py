@@ -14,10 +14,10 @@ from dataraft_core.adapters.database.fetch import streamed, typed
 from dataraft_core.adapters.database.grants import require_grants
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
-from dataraft_core.adapters.json_text import arrays_of
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.json_text import arrays_of
 from dataraft_core.errors import DefinitionError, UnfitError, require
 from dataraft_core.storage.scratch import Scratch
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 from dataraft_core.adapters.database.names import TableName
 from dataraft_core.adapters.database.runs import marking_constraint
 from dataraft_core.adapters.database.session import Session, StoredColumn
-from dataraft_core.adapters.json_text import json_texts
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import arrow_type, is_number, storable, type_name, widens
 from dataraft_core.delivery.convert import ConvertedPiece, convert
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.json_text import json_texts
 from dataraft_core.delivery.pieces import whole
 from dataraft_core.errors import DefinitionError, UnfitError
 

@@ -4,44 +4,43 @@ import contextlib
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from datetime import date, datetime, time
-from decimal import Decimal
+import zipfile
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-from dataraft_core.adapters.excel.formulas import uncalculated
+from dataraft_core.adapters.batch import Batch, Expected, empty_batch, empty_rows
+from dataraft_core.adapters.excel.markup import Markup, read_markup, refuse_huge, with_zeros
+from dataraft_core.adapters.excel.sheet import (
+    MergedNumber,
+    Row,
+    Sheet,
+    is_comment,
+    spelled,
+    split_footer,
+    uniform_moments,
+)
 from dataraft_core.adapters.excel.writer import examine, write_workbook
 from dataraft_core.adapters.file import compression_of, format_suffix
-from dataraft_core.adapters.header import SEARCHED_RECORDS, column_names, locate_header, looks_like_data
-from dataraft_core.adapters.textual import Batch, Expected, TextFile, empty_batch
+from dataraft_core.adapters.header import Header, Record
+from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.definition.frozen import Text, definition
 from dataraft_core.definition.protocols import Context
-from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.delivery.delivery import Delivery, Flaw, Skipped
+from dataraft_core.display.workbook import REPORT_SHEET, SEMICOLONS, TABLE_SHEET
 from dataraft_core.errors import ConflictError, SourceError, UnfitError, choices, require
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import split
 
 BATCH_CELLS = 1 << 19
 
-Row = Sequence[Any]
-
-
-@dataclass(frozen=True)
-class _Sheet:
-    name: str
-    above: list[list[str]]
-    """The rows down to the header, which is the last."""
-    rows: Iterator[Row]
-    hits: int
-    """How many of the expected columns the header has."""
-
 
 @definition
-class Excel(TextFile):
+class Excel(TabularFile):
     """A sheet of a workbook as a source, or a workbook of one sheet as a target. It needs the extra `excel`.
 
     Args:
@@ -52,6 +51,7 @@ class Excel(TextFile):
         types: Types of columns that no contract covers.
         decimal: `"."` or `","`, for numbers in text cells. The other mark then separates thousands.
         date_format: A `strptime` format with a year, a month and a day, for dates in text cells.
+        header, columns, footer, comment: As for `Csv`, with the sheet's rows as lines.
         sheet: The sheet's name. By default the one visible sheet whose header fits the contract best is read, and
             `Sheet1` is written.
 
@@ -72,35 +72,36 @@ class Excel(TextFile):
 
     def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
         """Yield a sheet's rows as string columns, beginning with an empty batch for the header."""
-        calamine = require("python_calamine", "Reading Excel files", "excel")
-        try:
-            with blob.open() as file:
-                sheet = self._chosen(calamine.CalamineWorkbook.from_filelike(file), calamine, blob.label, expected)
-                if sheet and (cell := uncalculated(file, sheet.name, below=len(sheet.above))):
-                    raise SourceError(
-                        f"{blob.label}[{sheet.name}] has a formula with no stored result in {cell}. "
-                        "Open the workbook in a spreadsheet program, recalculate it, and save it."
-                    )
-        except calamine.PasswordError as error:
-            raise SourceError(f"{blob.label} is protected by a password. Save it without one.") from error
-        except calamine.CalamineError as error:
-            if "limit exceeded" in str(error):
-                raise SourceError(f"A sheet of {blob.label} is too large. Has it a stray cell far out?") from error
-            raise SourceError(f"{blob.label} is not a whole workbook. Is it still being written?") from error
-        if sheet is None:
-            yield empty_batch(blob.label)
+        with _workbook(blob) as (book, file):
+            if REPORT_SHEET in book.sheet_names and self.sheet != TABLE_SHEET:
+                yield from self._corrected(book, blob, expected)
+                return
+            sheet = self._chosen(book, blob.label, expected)
+            markup = read_markup(file, sheet.name) if sheet else Markup()
+        place = f"{blob.label}[{sheet.name}]" if sheet else blob.label
+        yield self._header_batch(place, sheet.header if sheet else None)
+        if not (sheet and (header := sheet.header)):
             return
-        place, (*titles, header) = f"{blob.label}[{sheet.name}]", sheet.above
-        names = column_names(header, expected)
-        flaws = [
-            Flaw(place, number, "is a full row, but stands above the header", "\t".join(title))
-            for number, title in enumerate(titles, 1)
-            if looks_like_data(title, header)
-        ]
-        yield empty_batch(place, names, flaws)
-        numbered = enumerate(sheet.rows, len(sheet.above) + 1)
-        while some := list(itertools.islice(numbered, BATCH_CELLS // len(names) + 1)):
-            yield self._batch(place, names, some, calamine.CellError, expected)
+
+        footer, skipped = list[tuple[int, Row]](), list[Skipped]()
+        rows = split_footer(sheet.rows(self._header_lines or ()), self.footer or 0, footer)
+        rows = self._table_rows(place, sheet, header, rows, markup, expected, skipped)
+        while some := list(itertools.islice(rows, BATCH_CELLS // len(header.names) + 1)):
+            yield self._without_headers(self._batch(place, header.names, some, expected), header, expected)
+        end = footer[0][0] if footer else sheet.cells.end[0] + 2
+        for line, cell in markup.uncalculated:
+            if header.last_line < line < end and line not in markup.totals:
+                raise SourceError(
+                    f"{place} has a formula with no stored result in {cell}. "
+                    "Open the workbook in a spreadsheet program, recalculate it, and save it."
+                )
+        skipped += [Skipped(place, line, "footer", _text(row)) for line, row in footer]
+        yield replace(empty_batch(place, header.names), skipped=skipped)
+
+    def top_records(self, blob: Blob, expected: Expected) -> list[Record]:
+        with _workbook(blob) as (book, _):
+            sheet = self._chosen(book, blob.label, expected)
+        return sheet.records(self._top_lines, self.comment, ()) if sheet else []
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         """Replace the workbook, atomically, with one whose only sheet holds the rows.
@@ -151,68 +152,137 @@ class Excel(TextFile):
                 return calamine.CalamineWorkbook.from_filelike(io.BytesIO(folder.read(name))).sheet_names
         return []
 
-    def _chosen(self, book: Any, calamine: Any, label: str, expected: Expected) -> _Sheet | None:
+    def _corrected(self, book: Any, blob: Blob, expected: Expected) -> Iterator[Batch]:
+        """Read a report's workbook that has come back. Its layout is ours, whatever that of the sender's files is."""
+        if TABLE_SHEET not in book.sheet_names:
+            raise SourceError(f"{blob.label} is a report that has no table. Correct the original file instead.")
+        notes = [
+            cell for row in book.get_sheet_by_name(REPORT_SHEET, load_merged_cells=False).to_python() for cell in row
+        ]
+        plain = self.replace(sheet=TABLE_SHEET, header=1, columns=(), footer=0, comment=None)
+        for batch in plain.batches(blob, expected):
+            beside = batch.table.select([number for number, name in enumerate(batch.table.column_names) if not name])
+            left = np.asarray(batch.lines)[~empty_rows(beside)].tolist()
+            flaws = [Flaw(batch.place, line, "still has text beside the table", "") for line in left]
+            # All of its cells were written as text, so that says nothing of their types.
+            yield replace(
+                batch, strings=(), flaws=[*batch.flaws, *flaws], delimiter=";" if SEMICOLONS in notes else None
+            )
+
+    def _chosen(self, book: Any, label: str, expected: Expected) -> Sheet | None:
         """Open the sheet that was named, or else the visible one that fits best. Returns None if it has no cells."""
+        calamine = _calamine()
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
         wanted = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
         if self.sheet:
             if self.sheet not in (names := [sheet.name for sheet in sheets]):
                 raise SourceError(f"{label} has no sheet {self.sheet!r}. Its sheets are: {choices(names)}.")
             wanted = [self.sheet]
-        opened = (_opened(book.get_sheet_by_name(name, load_merged_cells=False), expected) for name in wanted)
-        found = [sheet for sheet in opened if sheet]
-        best = [sheet for sheet in found if sheet.hits == max(sheet.hits for sheet in found)]
+        found = []
+        for name in wanted:
+            if (
+                cells := book.get_sheet_by_name(name, load_merged_cells=format_suffix(label) != ".ods")
+            ).start is not None:
+                found.append(sheet := Sheet(name, cells))
+                lines = self._header_lines or ()
+                records = sheet.records(self._top_lines, self.comment, lines if len(lines) > 1 else ())
+                sheet.header = self._header_in(records, expected)
+        hits = {sheet.name: sheet.header.hits for sheet in found if sheet.header}
+        best = [sheet for sheet in found if sheet.header and sheet.header.hits == max(hits.values())]
         if len(best) > 1:
             raise SourceError(f"{label} has several tables. Set sheet= to one of: {choices(s.name for s in best)}.")
         return best[0] if best else None
 
-    def _batch(
-        self, place: str, names: list[str], some: list[tuple[int, Row]], error: Any, expected: Expected
-    ) -> Batch:
-        """Make a batch of numbered rows. One with a cell of the class `error` is a flaw; an empty one is left out."""
-        rows, lines, flaws = [], [], []
-        for number, row in some:
-            if error in map(type, row):
-                row = [cell.value if type(cell) is error and cell.value in self.null else cell for cell in row]
-                if broken := [name or "with no name" for name, c in zip(names, row, strict=True) if type(c) is error]:
-                    text = "\t".join(map(_spelled, row))
-                    flaws.append(Flaw(place, number, f"has an error cell in the column {choices(broken)}", text))
+    def _table_rows(
+        self,
+        place: str,
+        sheet: Sheet,
+        header: Header,
+        rows: Iterator[tuple[int, Row]],
+        markup: Markup,
+        expected: Expected,
+        skipped: list[Skipped],
+    ) -> Iterator[tuple[int, Row]]:
+        """Yield the rows below the header, with their leading zeros. Comments and totals are added to `skipped`."""
+        texts = [number for number, name in enumerate(header.names) if expected.get(name, pa.string()) == pa.string()]
+        for line, row in rows:
+            if is_comment(row, self.comment):
+                skipped.append(Skipped(place, line, "comment", _text(row)))
+            elif line in markup.totals and _is_within(row, sheet.first_column, markup.totals[line]):
+                skipped.append(Skipped(place, line, "footer", _text(row)))
+            elif line > header.last_line:
+                cells = [*row, *[None] * (len(header.names) - len(row))]
+                for number in texts if markup.paddings else ():
+                    padding, cell = markup.paddings.get((line, sheet.first_column + number)), cells[number]
+                    if padding and type(cell) is float and cell.is_integer() and 0 <= cell < 1e15:
+                        cells[number] = with_zeros(int(cell), padding)
+                yield line, cells
+
+    def _batch(self, place: str, names: list[str], some: list[tuple[int, Row]], expected: Expected) -> Batch:
+        """Make a batch of numbered rows. One with an error cell, or a number that is merged into it, is a flaw."""
+        error, rows, lines, flaws = _calamine().CellError, [], [], []
+        for line, row in some:
+            if not {error, MergedNumber}.isdisjoint(map(type, row)):
+                row = [self._usable(cell, expected.get(name), error) for name, cell in zip(names, row, strict=True)]
+                for kind, reason in ((error, "an error cell"), (MergedNumber, "a number merged with the row above")):
+                    if broken := [
+                        name or "with no name" for name, c in zip(names, row, strict=True) if type(c) is kind
+                    ]:
+                        flaws.append(
+                            Flaw(place, line, f"has {reason} in the column {choices(broken)}", _text(row), "", True)
+                        )
+                        break
+                if broken:
                     continue
-            if row.count(None) + row.count("") < len(row):
-                rows.append(row)
-                lines.append(number)
-        columns = [_uniform_moments(cells) for cells in zip(*rows, strict=True)] or [()] * len(names)
-        table, strings = self._text_table(names, columns, _spelled, expected)
-        return Batch(place, table, np.array(lines, np.int64), flaws, strings)
+            rows.append(row)
+            lines.append(line)
+
+        exact = {name for name in names if pa.types.is_floating(expected.get(name, pa.float64()))}
+        columns = zip(names, list(map(uniform_moments, zip(*rows, strict=True))) or [()] * len(names), strict=True)
+        batch = self._cells_batch(
+            place, columns, np.array(lines, np.int64), lambda cell, name: spelled(cell, name not in exact), expected
+        )
+        return replace(batch, flaws=flaws)
+
+    def _usable(self, cell: Any, declared: pa.DataType | None, error: Any) -> Any:
+        """Return the value of an error cell that `null` lists, and of a merged number that is declared as text."""
+        if (type(cell) is error and cell.value in self.null) or (
+            type(cell) is MergedNumber and declared == pa.string()
+        ):
+            return cell.value
+        return cell
 
 
-def _opened(sheet: Any, expected: Expected) -> _Sheet | None:
-    if sheet.start is None:
-        return None
-    rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
-    first = list(itertools.islice(rows, sheet.start[0] + SEARCHED_RECORDS))
-    records = [list(map(_spelled, row)) for row in first]
-    if not (found := locate_header(records, expected)):
-        return None
-    (hits, _), index = found
-    return _Sheet(sheet.name, records[: index + 1], itertools.chain(first[index + 1 :], rows), hits)
+def _calamine() -> Any:
+    return require("python_calamine", "Reading Excel files", "excel")
 
 
-def _uniform_moments(cells: Row) -> Row:
-    """Make timestamps of the dates among timestamps. Midnight comes as a date, which would spoil the inference."""
-    if not {date, datetime} <= set(map(type, cells)):
-        return cells
-    return [datetime.combine(cell, time()) if type(cell) is date else cell for cell in cells]
+@contextlib.contextmanager
+def _workbook(blob: Blob) -> Iterator[tuple[Any, IO[bytes]]]:
+    calamine = _calamine()
+    try:
+        with blob.open() as file:
+            refuse_huge(file, blob)
+            file.seek(0)
+            yield calamine.CalamineWorkbook.from_filelike(file), file
+    except calamine.PasswordError as error:
+        raise SourceError(f"{blob.label} is protected by a password. Save it without one.") from error
+    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+        if "limit exceeded" in str(error):
+            raise SourceError(f"A sheet of {blob.label} is too large. Has it a stray cell far out?") from error
+        with blob.open() as file:
+            start = file.read(2)
+        if start not in (b"PK", b"\xd0\xcf", b"P", b""):
+            raise SourceError(
+                f"{blob.label} is named like a workbook, but is text, such as CSV or a web page. "
+                "Read it with Csv(path), or save it as a workbook."
+            ) from error
+        raise SourceError(f"{blob.label} is not a whole workbook. Is it still being written?") from error
 
 
-def _spelled(cell: Any) -> str:
-    if type(cell) is float:
-        if abs(cell) >= 1e15:
-            # Excel keeps 15 digits of what is typed. In scientific notation, the number is never taken for an integer.
-            return f"{Decimal(repr(cell)).normalize():e}"
-        return repr(cell).removesuffix(".0")
-    if type(cell) is bool:
-        return str(cell).lower()
-    if cell is None:
-        return ""
-    return str(getattr(cell, "value", cell))
+def _is_within(row: Row, first_column: int, columns: range) -> bool:
+    return all(cell is None or number in columns for number, cell in enumerate(row, first_column))
+
+
+def _text(row: Row) -> str:
+    return "\t".join(map(spelled, row)).rstrip("\t")

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataraft_core.adapters.json_text import as_text
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.json_text import as_text
 from dataraft_core.delivery.pieces import as_mask, whole
 from dataraft_core.errors import UnfitError, require
 

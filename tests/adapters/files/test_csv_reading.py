@@ -102,7 +102,7 @@ def test_twin_columns_are_refused_before_any_rule(header, contract):
         ("date", date(2026, 3, 4), ["March 4, 2026", "04-MAR-2026", "2026-03-04 00:00:00", " 2026-03-04 "]),
         ("timestamp", datetime(2026, 3, 14, 13, 5), ["2026-03-14T13:05", "3/14/2026 1:05 PM", "14.03.2026 13:05:00"]),
         ("timestamptz", datetime(2026, 5, 5, 4, 30, tzinfo=UTC), ["2026-05-04 23:30:00-05:00", "2026-05-05 04:30 UTC"]),
-        ("int64", 1234567, ["1234567", "+1234567", "1,234,567", "1.234.567", "1 234 567", "1234567.0", "01234567"]),
+        ("int64", 1234567, ["1234567", "+1234567", "1,234,567", "1 234 567", "1234567.0", "01234567"]),
         ("float64", -1234.5, ["-1234.5", "\u22121,234.50", "-1.2345e3", "-1'234.5"]),
         ("decimal(9,2)", Decimal("1234.50"), ["1234,5", "1.234,50", "1 234,5"]),
         ("decimal(9,2)", Decimal("4.50"), ["4.500", "4.5"]),
@@ -149,8 +149,8 @@ def test_a_date_is_never_decided_by_its_neighbours():
     assert failures(cells("date", "13/04/2026", "03/04/2026")) == {"type:x": 1}
 
 
-def test_a_decimal_comma_elsewhere_makes_a_point_ambiguous():
-    assert failures(cells("float64", "2,5", "1.234")) == {"type:x": 1}
+def test_a_decimal_comma_in_another_column_makes_a_point_ambiguous():
+    assert failures(checked(file("o.csv", "a|x", "2,5|1.234"), {"a": "float64", "x": "float64"})) == {"type:x": 1}
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_the_sheet_is_found_by_the_contract_or_named():
     ],
 )
 def test_a_formula_that_was_never_calculated_is_not_taken_for_null(cell, refused, block_bytes, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.excel.formulas.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("dataraft_core.adapters.excel.markup.BLOCK_BYTES", block_bytes)
     original = workbook(other=[["a", "b"], [1, 8]], data=[["a", "b"], [1, 7]])
     with zipfile.ZipFile(original) as old, zipfile.ZipFile("edited.xlsx", "w") as new:
         for name in old.namelist():

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from support import checked, file
 
 import dataraft_core as dr
-from dataraft_core.adapters.delimited import read_batches
+from dataraft_core.adapters.batch import Expected
 from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.delivery.text import read_text
+from dataraft_core.storage.blob import Blob
 
 
 def joined(*parts):
@@ -26,12 +27,18 @@ NUMBERS = st.one_of(
     joined(["", "", "-", "+", " "], DIGITS, ["", ".", ".", ","], DIGITS | st.just(""), ["", "", "", "e2", "e999", " "]),
     st.integers(-(1 << 64), 1 << 64).map(str),
     st.floats().map(repr),
+    joined(
+        ["", "-", "(", "$", "-$", "$-", "€ "],
+        ["1,234", "12.345", "1 234", "0", "7"],
+        ["", ".50", ",5"],
+        ["", "-", ")", " €"],
+    ),
     st.text("01.-+,x", max_size=5),
     st.sampled_from(["0x1F", "-0", "1_0", "128", "-128", "9007199254740993", "1e-999", "0." + "0" * 400 + "1"]),
 )
 MOMENTS = joined(
     ["2026", "2026", "0000", "0001", "0999", "9999"],
-    ["-02-03", "-02-03", "-02-30", "-12-31", "-13-01", "-01-01", "0203"],
+    ["-02-03", "-2-3", "11", "-02-03", "-02-30", "-12-31", "-13-01", "-01-01", "0203"],
     ["", "T10", " 10:30", "T10:30:05", " 24:00:00", " 23:59:60", "T23:30:05.123456", " 00:00:00.0000001", "T00:00"],
     ["", "", "Z", "+02", "-0530", "-05:30", "+24:00", "+05:99"],
 )
@@ -40,6 +47,11 @@ NOTATIONS = [
     Notation("."),
     Notation(","),
     Notation(commas_seen=True),
+    Notation(currency="$"),
+    Notation(".", currency="$"),
+    Notation(",", currency="€"),
+    Notation(date_format="%Y%m%d"),
+    Notation(date_format="%Y-%m-%d %H:%M"),
     Notation(date_format="%d/%m/%Y"),
     Notation(date_format="%Y-%d-%m"),
 ]
@@ -74,6 +86,7 @@ def test_columns_read_as_their_cells_do(name, texts, data):
         assert ([False] * len(values) if misfits is None else misfits.tolist()) == wrong[part]
 
 
+DELIMITED = "dataraft_core.adapters.delimited"
 FIELDS = st.text(["a", "é", ",", '"', "\n", "\r", " ", "\ufeff"], max_size=4)
 
 
@@ -95,8 +108,9 @@ def test_records_and_lines_are_those_of_the_csv_module(records, newline, block_b
     for record in reader:
         rows.append((start, record)) if len(record) == 3 else ragged.append(start)
         start = reader.line_num + 1
-    with mock.patch.multiple("dataraft_core.adapters.delimited", BLOCK_BYTES=block_bytes, _HEAD_BYTES=12):
-        batches = list(read_batches(pa.BufferReader(content.encode()), "f", "xyz", ",", ()))
+    source = dr.Csv("f", delimiter=",", quote='"', header=1)
+    with mock.patch(f"{DELIMITED}.blocks.BLOCK_BYTES", block_bytes), mock.patch(f"{DELIMITED}.top.HEAD_BYTES", 12):
+        batches = list(source.batches(Blob("f", pa.py_buffer(content.encode())), Expected()))
     found = [
         (number, [cell or "" for cell in row.values()])
         for batch in batches
@@ -108,15 +122,15 @@ def test_records_and_lines_are_those_of_the_csv_module(records, newline, block_b
 
 @pytest.mark.parametrize("block_bytes", [7, 64, 1 << 20])
 def test_lines_do_not_depend_on_where_blocks_end(block_bytes, monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.delimited.BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr("dataraft_core.adapters.delimited._HEAD_BYTES", 32)
+    monkeypatch.setattr(f"{DELIMITED}.blocks.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(f"{DELIMITED}.top.HEAD_BYTES", 32)
     lines = ["Title", "", "s,n", *['"two\r\nlines",1', "", "b,2"] * 10, "c,x", "d", '"e,1', "f,2"]
     result = checked(file("o.csv", *lines, newline="\r\n"), {"s": "string", "n": "int8"})
     assert result.failing_rows()["_line"].to_pylist() == [44, 45, 46]
 
 
 def test_a_file_of_nothing_but_flaws_is_refused_early(monkeypatch):
-    monkeypatch.setattr("dataraft_core.adapters.textual.MOST_FLAWS", 5)
+    monkeypatch.setattr("dataraft_core.adapters.joined.MOST_FLAWS", 5)
     error = checked(file("o.csv", "a,b", *["1,2,3"] * 9), {"a": "int8", "b": "int8"}).error
     assert isinstance(error, dr.SourceError)
     assert "line 2" in str(error)

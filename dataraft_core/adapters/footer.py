@@ -1,0 +1,66 @@
+"""Noticing a total or a footnote at the end of a table, which must not be published as a row."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataraft_core.adapters.cells import filled, holds_values, is_note, is_total, is_value, is_word
+from dataraft_core.delivery.convert import convert
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.notation import in_this_process, settle
+
+LOOKED_AT = 60
+
+
+def last_rows(rows: Delivery) -> list[list[str]]:
+    table = rows.take(np.arange(max(rows.rows - LOOKED_AT, 0), rows.rows))
+    return [[cell or "" for cell in row] for row in zip(*(column.to_pylist() for column in table.columns), strict=True)]
+
+
+def footer_rows(rows: Delivery, has_contract: bool) -> int:
+    """Return how many of a file's last rows look like totals or notes. Under a contract, only the evident ones do."""
+    if rows.rows < 2 or len(rows.schema) < 2:
+        return 0
+    tail, count = last_rows(rows), 0
+    while count < len(tail) - 1:
+        *before, last = tail[: len(tail) - count]
+        if not (_is_note(last, before, has_contract) or _is_total(rows, rows.rows - count - 1, last, has_contract)):
+            break
+        count += 1
+    return count
+
+
+def _is_note(row: Sequence[str], before: Sequence[Sequence[str]], has_contract: bool) -> bool:
+    cells = filled(row)
+    if not cells or len(cells) > 2 or (len(cells) == 2 and not cells[0].rstrip().endswith(":")):
+        return False
+    if is_note(cells[0]):
+        return True
+    fuller = [other for other in before if len(filled(other)) > len(cells)]
+    if has_contract or not fuller:
+        return False
+    column = [other[row.index(cells[0])] for other in fuller]
+    longest = max(len(cell.split()) for cell in column)
+    is_prose = len(cells[0].split()) > max(longest, 2) or cells[0].rstrip().endswith(":")
+    return is_prose or (is_word(cells[0]) and holds_values(column)) or (len(row) > 3 and fuller[-1] is not before[-1])
+
+
+def _is_total(rows: Delivery, position: int, row: Sequence[str], has_contract: bool) -> bool:
+    words = [cell for cell in row if is_word(cell)]
+    if words and is_total(words[0]):
+        return not has_contract or _holds_a_sum(rows, position, row)
+    return not has_contract and not words and not row[0] and position > 2 and _holds_a_sum(rows, position, row)
+
+
+def _holds_a_sum(rows: Delivery, position: int, row: Sequence[str]) -> bool:
+    """Return whether a cell of the row at a position is the sum of all those above it."""
+    targets = {name: pa.float64() for name, cell in zip(rows.schema.names, row, strict=True) if is_value(cell)}
+    for name, notation in settle(rows, targets, in_this_process).items():
+        values = convert(rows.collect([name])[name], pa.float64(), notation)[0]
+        total, stated = pc.sum(values[:position]).as_py(), values[position].as_py()
+        if total and stated and math.isclose(total, stated, rel_tol=1e-4):
+            return True
+    return False

@@ -1,0 +1,133 @@
+"""How a product's recent periods went, for its owner's page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from dataraft_core.api.due import periods_of
+from dataraft_core.api.records import standing_of
+from dataraft_core.commit.ledger import Ledger
+from dataraft_core.commit.store import Store
+from dataraft_core.definition import sla
+from dataraft_core.definition.dates import as_business_date
+from dataraft_core.definition.record import Record
+from dataraft_core.display.text import clock, standing
+from dataraft_core.execution.sender.memory import Note, all_notes
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.plan.plan import Plan
+from dataraft_core.plan.validation import date_users
+
+_SHOWN = {"hour": 72, "day": 91, "week": 26, "month": 24}
+_LATEST_PROBLEMS, _LATEST_RELEASES = 5, 90
+
+
+@dataclass(frozen=True)
+class Day:
+    """One period of the calendar."""
+
+    start: date
+    label: str
+    state: str
+    """`on time`, `late`, `published`, `blocked`, `missing`, `pending` or `not expected`."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Trouble:
+    title: str
+    lines: list[str]
+    is_open: bool
+
+
+@dataclass(frozen=True)
+class Overview:
+    product: str
+    about: str
+    facts: Mapping[str, str]
+    unit: str
+    days: list[Day]
+    rows: list[tuple[str, int | None]]
+    """The rows of each period, or of each release."""
+    troubles: list[Trouble]
+
+
+def overview(plan: Plan, days: list[date]) -> Overview:
+    """Describe the given periods of a product or, with none, its recent ones."""
+    product, notes = plan.product, all_notes(plan)
+    release = plan.first_port.current_release()
+    if not any(date_users(plan, write=True)):
+        days = []
+    elif not days:
+        days = _recent(plan)
+    blocked = {as_business_date(note["business_date"]) for note in notes if note["blocked"] and note["business_date"]}
+    facts = {}
+    if owner := product.owner or (product.contract and product.contract.owner):
+        facts["Owner"] = owner
+    if release:
+        facts["Release"] = f"{release.id}, {release.rows:,} rows, published {clock(release.published_at)}"
+    rows: list[tuple[str, int | None]]
+    if isinstance(release, LakeRelease) and release.period:
+        rows = [(product.label(day), release.only([day]).rows if release.holds(day) else None) for day in days]
+    else:
+        after = max(release.version - _LATEST_RELEASES, 0) if release else 0
+        rows = [
+            (_title(plan, each.provenance, each.published_at), each.rows) for each in plan.first_port.releases(after)
+        ]
+    calendar = [_day(plan, day, day in blocked) for day in days]
+    troubles = [*_unfinished(plan), *(_trouble(plan, note) for note in notes[:_LATEST_PROBLEMS])]
+    return Overview(product.id, product.description or "", facts, periods_of(product).unit, calendar, rows, troubles)
+
+
+def _recent(plan: Plan) -> list[date]:
+    period = periods_of(plan.product)
+    current = period.at(sla.now())
+    days = [min(current, period.end or current)]
+    while len(days) < _SHOWN[period.unit] and days[0] != period.start:
+        days.insert(0, period.before(days[0]))
+    return days
+
+
+def _day(plan: Plan, day: date, is_blocked: bool) -> Day:
+    verdicts = standing_of(plan, day)
+    statuses = {verdict.status for verdict in verdicts.values()}
+    details = [f"{port}: {standing(verdict).plain}" for port, verdict in verdicts.items()]
+    period, is_published = periods_of(plan.product), Ledger(plan).was_delivered(plan.first_port, day)
+    if is_blocked and is_published:
+        details.append("a later delivery was blocked")
+    if is_blocked and not is_published:
+        state = "blocked"
+    elif not is_published and (not period.covers(day) or statuses == {"not_due"}):
+        state, details = "not expected", []
+    elif "missing" in statuses or (not is_published and not statuses and day < period.before(period.at(sla.now()))):
+        state = "missing"
+    elif "late" in statuses:
+        state = "late"
+    elif not is_published or "pending" in statuses:
+        state = "pending"
+    else:
+        state = "on time" if "met" in statuses else "published"
+    return Day(day, plan.product.label(day), state, "; ".join(details))
+
+
+def _title(plan: Plan, provenance: Mapping[str, object], published_at: datetime) -> str:
+    day = Record.of(provenance).business_date
+    return plan.product.label(day) if day else clock(published_at)
+
+
+def _unfinished(plan: Plan) -> list[Trouble]:
+    troubles = []
+    for journal in Store(plan).unfinished():
+        lines = [f"The port {name} is {state.status}." for name, state in journal.ports.items() if not state.finished]
+        title = f"{plan.title(journal.record.business_date)} is unfinished"
+        troubles.append(Trouble(title, [*lines, f"To finish it: dataraft retry {journal.run_id}"], is_open=True))
+    return troubles
+
+
+def _trouble(plan: Plan, note: Note) -> Trouble:
+    title = plan.title(as_business_date(note["business_date"]) if note["business_date"] else None)
+    when = clock(datetime.fromisoformat(note["at"]))
+    problems = note["problems"] if note["blocked"] else note["before"] or []
+    lines = [f"{each['sentence']} ({each['count']:,})" if each["count"] else each["sentence"] for each in problems]
+    if note["blocked"]:
+        return Trouble(f"{title} was blocked at {when}", lines, is_open=True)
+    return Trouble(f"{title} was blocked, and then published at {when}", lines, is_open=False)

@@ -1,0 +1,187 @@
+"""Guessing where a file's table is. Only `init` does that, once, and it writes its guess down for a person to see."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from dataraft_core.adapters.batch import Expected
+from dataraft_core.adapters.cells import filled, holds_values, is_total, is_value, is_word
+from dataraft_core.adapters.csv import Csv
+from dataraft_core.adapters.file import File
+from dataraft_core.adapters.footer import footer_rows
+from dataraft_core.adapters.header import Record
+from dataraft_core.adapters.json_document import Json
+from dataraft_core.adapters.tabular import TabularFile
+from dataraft_core.api.shorthand import Zip
+from dataraft_core.definition.protocols import Context
+from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.scratch import Scratch
+
+_CONTEXT = Context("", "draft")
+_MOST_HEADER_LINES = 4
+
+
+def with_format(source: File) -> File:
+    """Return an archive as a source of the format that it holds, and any other source as it is."""
+    return source.of_its_format(_CONTEXT) if isinstance(source, Zip) else source
+
+
+def with_layout(source: File, given: Collection[str]) -> File:
+    """Return the source with the options that its first file calls for. Those that were `given` stay."""
+    if not isinstance(source, Json | TabularFile):
+        return source
+    scratch = Scratch()
+    blob = source.unpacked(source.snapshots(_CONTEXT, scratch)[:1], _CONTEXT, scratch)[0]
+    if isinstance(source, Json):
+        arrays = source.arrays(blob)
+        return source.replace(records=source.records or max(arrays, key=arrays.__getitem__, default="") or None)
+
+    if isinstance(source, Csv) and "comment" not in given and _has_comments(source, blob):
+        source = source.replace(comment="#")
+    if isinstance(source, Csv) and "delimiter" not in given:
+        source = _with_delimiter(source, blob)
+    if "header" not in given:
+        source = source.replace(**_header_options(source.top_records(blob, Expected()), source.columns))
+    if not source.columns:
+        source = _with_distinct_names(source, blob)
+    rows = source.replace(footer=0).decode((blob,), _CONTEXT, scratch)
+    if isinstance(source, Csv) and "quote" not in given and any("quote=None" in f.remedy for f in rows.origin.flaws):
+        unquoted = source.replace(quote=None, footer=0).decode((blob,), _CONTEXT, scratch)
+        if source.delimiter == "\t" and not unquoted.origin.flaws:
+            source, rows = source.replace(quote=None), unquoted
+    if "footer" not in given:
+        source = source.replace(footer=_footer_lines(rows) or None)
+    return source
+
+
+def _has_comments(source: Csv, blob: Blob) -> bool:
+    """Return whether the file begins with lines of `#`, other than a header that does."""
+    used = [record for record in source.top_records(blob, Expected()) if filled(record.cells)]
+    marked = list(itertools.takewhile(lambda record: record.cells[0].startswith("#"), used))
+    if len(marked) == len(used):
+        return len(used) > 50
+    return len(marked) > 1 or (len(marked) == 1 and len(marked[0].cells) != len(used[1].cells))
+
+
+def _with_delimiter(source: Csv, blob: Blob) -> Csv:
+    """Choose the delimiter under which most lines have the same several fields, and most of those are whole values."""
+
+    def fit(mark: str) -> tuple[int, int]:
+        records = source.replace(delimiter=mark).top_records(blob, Expected())
+        widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
+        width, lines = max(widths.items(), key=lambda pair: (pair[0] * pair[1], pair[0]), default=(0, 0))
+        return lines, sum(is_value(cell) for record in records if len(record.cells) == width for cell in record.cells)
+
+    # Commas come last, since they stand in numbers and in text more often than the others do.
+    marks = {mark: fit(mark) for mark in "\t;|,"}
+    best = max(marks, key=marks.__getitem__)
+    if not marks[best][0]:
+        return source
+    return source.replace(delimiter=best)
+
+
+def _header_options(records: Sequence[Record], columns: Sequence[str]) -> dict[str, Any]:
+    """Return `header` and, for a table that has titles but no names, `columns`."""
+    used = [record for record in records if filled(record.cells)]
+    widths = Counter(len(record.cells) for record in used if len(filled(record.cells)) > 1)
+    if not widths:
+        return {"header": False if used and is_value(filled(used[0].cells)[0]) else None}
+    width = max(widths, key=lambda width: (widths[width] * width, width))
+    table = [record for record in used if abs(len(record.cells) - width) <= 1]
+    first_row = _first_row(table, width)
+    heading = [record for record in table if record.line < first_row.line and _could_name(record)]
+    lines = _last_run(heading)
+    if lines:
+        return {"header": lines}
+    if not any(map(is_value, first_row.cells)):
+        return {"header": first_row.line}
+    if first_row is used[0]:
+        return {"header": False, "columns": columns or _numbered(len(first_row.cells))}
+    return {"header": first_row.line - 1, "columns": columns or _numbered(len(first_row.cells))}
+
+
+def _first_row(table: Sequence[Record], width: int) -> Record:
+    """Return the first record that has values where those further down have them. In a table of words, the fullest."""
+    body = [record.cells for record in table[len(table) // 2 :] if len(record.cells) == width]
+    columns = list(zip(*body, strict=True))
+    typed = [n for n, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(is_word, cells))]
+    usual = sorted(len(filled(cells)) for cells in body)[len(body) // 4] if body else 0
+    for record, following in itertools.zip_longest(table, table[1:]):
+        cells = [record.cells[n] for n in typed if n < len(record.cells)]
+        is_row = holds_values(cells) or sum(map(is_value, cells)) > 2 * sum(map(is_word, cells))
+        is_label = record.cells[0].rstrip().endswith(":") or len(filled(record.cells)) < min(usual, 3)
+        if is_row and not is_label and not (following and _names_periods(record.cells, following.cells)):
+            return record
+    return next(record for record in table if len(filled(record.cells)) >= usual and len(filled(record.cells)) > 1)
+
+
+def _names_periods(cells: Sequence[str], below: Sequence[str]) -> bool:
+    """Return whether a record's values are years or dates in their order, as over a statistic's columns."""
+    values = [cell.strip() for cell in cells if is_value(cell)]
+    are_years = all(value[:4].isdigit() and 1800 < int(value[:4]) < 2200 and "." not in value[4:5] for value in values)
+    in_order = values in (sorted(set(values)), sorted(set(values), reverse=True))
+    same_below = (
+        [cell[:4].isdigit() and len(cell) == len(values[0]) for cell in below if is_value(cell)] if values else []
+    )
+    return len(values) > 1 and are_years and in_order and not (values[0][4:5] and all(same_below))
+
+
+def _could_name(record: Record) -> bool:
+    cells = filled(record.cells)
+    return len(cells) > 1 and not (cells[0].rstrip().endswith(":") and not cells[1].rstrip().endswith(":"))
+
+
+def _last_run(heading: Sequence[Record]) -> list[int]:
+    """Return the lines of the fullest record above the rows, and of those that touch it and name the same columns."""
+    if not heading:
+        return []
+    fullest = max(reversed(heading[-2 * _MOST_HEADER_LINES :]), key=lambda record: len(filled(record.cells)))
+    run = [record for record in heading if record.line >= fullest.line]
+    for record in reversed([record for record in heading if record.line < fullest.line]):
+        is_title = not any(cell.strip() for cell in record.cells[2:]) and len(record.cells) > 2
+        if record.last_line + 1 != run[0].line or is_title or len(run) == _MOST_HEADER_LINES:
+            break
+        run.insert(0, record)
+    return [record.line for record in run]
+
+
+def _with_distinct_names(source: TabularFile, blob: Blob) -> TabularFile:
+    """Number the names that a header has more than once."""
+    names, seen = [], Counter[str]()
+    for number, name in enumerate(next(source.batches(blob, Expected())).table.column_names, 1):
+        seen[name.casefold()] += 1
+        names.append(
+            f"{name} {seen[name.casefold()]}" if name and seen[name.casefold()] > 1 else name or f"column_{number}"
+        )
+    del seen[""]
+    return source.replace(columns=names) if max(seen.values(), default=0) > 1 else source
+
+
+def _footer_lines(rows: Delivery) -> int:
+    """Return how many lines at the end are totals, notes, or lines of another shape that cannot be cut rows."""
+    if not rows.rows or not rows.origin.locate or len(set(rows.schema.names)) < len(rows.schema):
+        return 0
+    count = footer_rows(rows, has_contract=False)
+    lines = rows.origin.locate(np.arange(rows.rows - count - 1, rows.rows))[1]
+    after = [flaw for flaw in rows.origin.flaws if flaw.line > lines[0] and flaw.is_row]
+    if after and not (count and lines[1] < after[0].line) and not _begins_footer(after[0], lines[0], rows):
+        return 0
+    footer = [*lines[1:], *(line for flaw in after for line in (flaw.line, flaw.line + flaw.text.count("\n")))]
+    return max(footer) - min(footer) + 1 if footer else 0
+
+
+def _begins_footer(flaw: Flaw, last_row: int, rows: Delivery) -> bool:
+    cells = filled(flaw.text.replace('"', "").split(rows.origin.delimiter or "\t"))
+    if not cells or is_total(cells[0]) or flaw.line > last_row + 1:
+        return True
+    first_column = rows.take(np.arange(max(rows.rows - 50, 0), rows.rows)).column(0).drop_null().to_pylist()
+    is_banner = len(cells) == 1 and (" " in cells[0].strip() or not cells[0][0].isalnum() or cells[0] in ("END", "EOF"))
+    return is_word(cells[0]) and (holds_values(first_column) or is_banner)
+
+
+def _numbered(width: int) -> list[str]:
+    return [f"column_{number}" for number in range(1, width + 1)]

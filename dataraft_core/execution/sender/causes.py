@@ -1,0 +1,209 @@
+"""A run's problems, grouped by cause and put in plain words, with the rows that have each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.definition.check import Check
+from dataraft_core.definition.product import Product
+from dataraft_core.definition.release import Release
+from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.types import is_text
+from dataraft_core.delivery.delivery import Flaw, Origin
+from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, plain_array
+from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
+from dataraft_core.execution.run_state import RunState
+from dataraft_core.gate.rows import positions_of
+
+_EXPLAINED = 20_000
+"""So many cells of a column are read again for their reasons. The rest share one."""
+_FOR_THE_OWNER = re.compile(r"\. (Set|Round) .*")
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    key: str
+    sentence: str
+    advice: str = ""
+    must_fix: bool = True
+    count: int = 0
+    positions: Positions = field(default_factory=lambda: NO_POSITIONS)
+    columns: Sequence[str] = ()
+    """Those that it is about. With no `positions`, it is about their names."""
+    flaws: Sequence[Flaw] = ()
+
+
+class Causes:
+    def __init__(self, run: RunState) -> None:
+        self.run, self.product, self.findings = run, run.definition, run.findings
+        self.origin = run.findings.read.origin if run.findings else Origin()
+
+    @property
+    def rows_are_the_senders(self) -> bool:
+        """Whether the rows that were checked are as they came. A transform may have put other tables' values in."""
+        if any(isinstance(part, Product | Release) for part in self.product.inputs.values()):
+            return False
+        return self.findings is not None and (not self.run.plan.transform or self.origin.locate is not None)
+
+    def header(self, column: str) -> str:
+        return self.origin.headers.get(column) or column
+
+    def all(self) -> list[Cause]:
+        found: list[Cause] = []
+        for check in self.run.checks.values():
+            if check.name == "schema":
+                found += self._of_schema(check)
+            elif check.status == "error":
+                sentence = f"The check {check.name} could not be run"
+                found.append(Cause(check.name, sentence, "That may be on our side, so please ask.", must_fix=False))
+            elif check.failed:
+                found += self._of_rows(check)
+        if skipped := sum(check.status == "skipped" for check in self.run.checks.values()):
+            sentence = "1 check could not be run yet" if skipped == 1 else f"{skipped} checks could not be run yet"
+            found.append(Cause("skipped", sentence, "More may be found once they can.", must_fix=False))
+        return found
+
+    def _of_schema(self, check: Check) -> Iterator[Cause]:
+        by_reason = defaultdict(list)
+        for flaw in self.origin.flaws:
+            by_reason[re.sub(r"has \d+ fields?, not (\d+)", r"does not have \1 fields", flaw.reason)].append(flaw)
+        for reason, flaws in by_reason.items():
+            advice = "If the line is right as it is, please tell us."
+            if "fields" in reason:
+                advice = "Give each column one value. Put quotes around a value that has the separator in it."
+            yield Cause(f"schema:{reason}", f"A line {reason}", advice, count=len(flaws), flaws=flaws)
+        contract, names = self.product.contract, self.findings.read.schema.names if self.findings else []
+        if not (contract and names):
+            if check.blocks and not by_reason:
+                yield Cause("schema", f"The table cannot be read: {_plain(check.message)}")
+            return
+        if not any(name in contract.columns for name in names):
+            advice = f"The first line must name the columns: {', '.join(contract.columns)}."
+            yield Cause("schema:header", "The header is missing, or has none of the agreed columns", advice)
+            return
+        for name, column in contract.columns.items():
+            if name not in names:
+                sentence, advice = f"The column {name} is missing", column.description or ""
+                yield Cause(f"schema:missing:{name}", sentence, advice, column.required, columns=[name])
+        for name in names:
+            if name not in contract.columns and not contract.allow_extra:
+                sentence = f"The column {self.header(name)} is not one of the agreed ones"
+                yield Cause(f"schema:extra:{name}", sentence, "Correct its name, or leave it out.", columns=[name])
+
+    def _of_rows(self, check: Check) -> Iterator[Cause]:
+        failing = self.findings.failures.get(check.name) if self.findings and self.rows_are_the_senders else None
+        positions = positions_of(failing) if failing else NO_POSITIONS
+        sentence, columns = self._sentence(check)
+        count = check.failed if failing or check.total > 1 else 0
+        cause = Cause(check.name, sentence, _standing(check), check.blocks, count, positions, columns)
+        if check.name.startswith("type:") and self.findings and failing:
+            yield from self._by_reason(cause, columns[0])
+        elif not cause.advice and len(columns) == 1 and (column := self.product.columns.get(columns[0])):
+            yield replace(cause, advice=column.description or "")
+        else:
+            yield cause
+
+    def _sentence(self, check: Check) -> tuple[str, list[str]]:
+        """Return what is wrong, and the columns in which it is."""
+        product, (kind, _, name) = self.product, check.name.partition(":")
+        if rule := product.rules.get(check.name):
+            return self._rule_sentence(check.name, rule)
+        if check.name == "nonempty":
+            return "The table has no rows", []
+        if check.name == "unique_key" and product.contract:
+            key = list(product.contract.key)
+            return f"The same {' and '.join(map(self.header, key))} occurs more than once", key
+        if check.name == "partition":
+            name, day = str(product.partition_column), self.run.business_date
+            what = f"is not within {product.label(day)}" if product.period and day else "is empty"
+            return f"{self.header(name)} {what}", [name]
+        said = {
+            "type": "cannot be read",
+            "not_null": "is empty",
+            "unique": "has the same value more than once",
+        }.get(kind)
+        if kind == "pattern":
+            said = f"does not have the agreed form, {product.columns[name].pattern}"
+        elif kind == "allowed":
+            said = f"must be one of: {', '.join(map(str, (product.columns[name].allowed or ())[:50]))}"
+        return f"{self.header(name)} {said or check.message.removeprefix(f'{name} ').partition('; ')[0]}", [name]
+
+    def _rule_sentence(self, name: str, rule: Rule | Reference) -> tuple[str, list[str]]:
+        present = self.findings.read.schema.names if self.findings else []
+        if isinstance(rule, Reference):
+            unknown = f"{' and '.join(map(self.header, rule.columns))} is not a value that we know"
+            return rule.description or unknown, list(rule.columns)
+        columns = rule.sql.columns(present)[:6] if rule.sql else present[:6]
+        if rule.description:
+            return f"Not met: {rule.description}", columns
+        title = f"The rule “{name.replace('_', ' ')}” is not met"
+        return f"{title}: {rule.check}" if rule.sql else title, columns
+
+    def _by_reason(self, cause: Cause, name: str) -> Iterator[Cause]:
+        assert self.findings
+        arrow, notation = self.findings.typed.schema.field(name).type, self.findings.typed.origin.notation_of(name)
+        groups = defaultdict(list)
+        if is_text(self.findings.read.schema.field(name).type) and not pa.types.is_nested(arrow):
+            texts = plain_array(self.findings.read.take(cause.positions[:_EXPLAINED], [name]).column(0))
+            for index, text in enumerate(texts.to_pylist()):
+                groups[_reason(text, arrow, notation)].append(index)
+        explained = sum(map(len, groups.values()))
+        parts = {reason: cause.positions[indices] for reason, indices in groups.items()}
+        if explained < len(cause.positions):
+            reason = next(iter(parts)) if len(parts) == 1 else "cannot be read"
+            parts[reason] = np.concatenate([parts.get(reason, NO_POSITIONS), cause.positions[explained:]])
+        for reason, positions in parts.items():
+            key, sentence = f"{cause.key}:{reason}", f"{self.header(name)}: {reason}"
+            advice = _how_to_write(arrow, notation)
+            yield replace(cause, key=key, sentence=sentence, advice=advice, count=len(positions), positions=positions)
+
+
+def _reason(text: str, arrow: pa.DataType, notation: Notation) -> str:
+    try:
+        read_value(text, arrow, notation)
+    except ConversionError as error:
+        reason = _plain(str(error)).replace("not in the declared date_format", "not a date in the agreed form")
+        return re.sub(r"than decimal\(.*\) holds", "than were agreed", reason)
+    return "cannot be read"
+
+
+def _plain(message: str) -> str:
+    """Leave out the option that the product's owner could set."""
+    return _FOR_THE_OWNER.sub("", message)
+
+
+def _standing(check: Check) -> str:
+    """Say why rows that break a check do not hold up the delivery."""
+    if check.blocks:
+        return ""
+    if check.status == "waived":
+        return "This was accepted for this one delivery."
+    if check.action == "quarantine":
+        return "These rows are left out, and the others are taken."
+    return "These rows are taken as they are."
+
+
+def _how_to_write(arrow: pa.DataType, notation: Notation) -> str:
+    mark, moment = notation.decimal or ".", datetime(2026, 3, 24, 13, 5)
+    if pa.types.is_integer(arrow):
+        example = "a whole number, such as 1200"
+    elif pa.types.is_decimal(arrow):
+        example = f"a number with up to {arrow.scale} decimals, such as {1200:.{min(arrow.scale, 2)}f}".replace(
+            ".", mark
+        )
+    elif pa.types.is_floating(arrow):
+        example = f"a number, such as 1200{mark}5"
+    elif pa.types.is_boolean(arrow):
+        example = "true or false"
+    elif pa.types.is_date(arrow):
+        example = f"a date, such as {moment.strftime(notation.date_format or '%Y-%m-%d')}"
+    elif pa.types.is_timestamp(arrow):
+        example = f"a date and a time, such as {moment:%Y-%m-%d %H:%M}{'+01:00' if arrow.tz else ''}"
+    else:
+        return ""
+    return f"Write {example}."

@@ -1,0 +1,64 @@
+"""What last blocked each business date, so that the report on a correction can say what was fixed.
+
+A note holds sentences and counts, and no cell value.
+"""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+from dataraft_core.definition.dates import file_name
+from dataraft_core.execution.run_state import RunState
+from dataraft_core.execution.sender.causes import Cause
+from dataraft_core.plan.plan import Plan
+
+FORMAT = 1
+Note = dict[str, Any]
+
+
+def read_note(plan: Plan, day: date | None) -> Note | None:
+    """Return the note on the latest delivery of a date that was blocked, or that followed a blocked one."""
+    return (plan.workdir.folder("problems") / plan.id).read_record(_name(day), FORMAT)
+
+
+def all_notes(plan: Plan) -> list[Note]:
+    """Return the notes of all dates, the newest first."""
+    folder = plan.workdir.folder("problems") / plan.id
+    notes = (folder.read_record(name, FORMAT) for name in folder.names() if name.endswith(".json"))
+    return sorted(filter(None, notes), key=lambda note: note["at"], reverse=True)
+
+
+def problems_before(run: RunState) -> list[dict[str, Any]] | None:
+    """Return what blocked the delivery that a run's own corrects, or None if it corrects none."""
+    note = read_note(run.plan, run.business_date)
+    if not note:
+        return None
+    if note["digest"] == run.digest:
+        return note["before"]
+    return note["problems"] if note["blocked"] else None
+
+
+def remember(run: RunState, causes: Sequence[Cause]) -> None:
+    """Note a blocked delivery, with the causes that must be fixed."""
+    problems = [{"key": c.key, "sentence": c.sentence, "count": c.count} for c in causes if c.must_fix]
+    note = {
+        "business_date": run.business_date and run.business_date.isoformat(),
+        "run_id": run.run_id,
+        "at": run.started_at.isoformat(),
+        "digest": run.digest,
+        "blocked": run.status not in ("published", "cached"),
+        "problems": problems,
+        "before": problems_before(run),
+    }
+    (run.plan.workdir.prepared("problems") / run.product).write_record(_name(run.business_date), note, FORMAT)
+
+
+def remember_publication(run: RunState) -> None:
+    """Note that a date which was blocked is published."""
+    note = read_note(run.plan, run.business_date)
+    if note and note["blocked"]:
+        remember(run, [])
+
+
+def _name(day: date | None) -> str:
+    return f"{file_name(day) if day else 'undated'}.json"

@@ -1,0 +1,127 @@
+"""Putting a sender's report together, and writing it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from dataraft_core.display.pages import render
+from dataraft_core.display.sender_report import EXAMPLES, Problem, SenderReport
+from dataraft_core.display.text import clock
+from dataraft_core.display.workbook import write_report_workbook
+from dataraft_core.errors import DefinitionError
+from dataraft_core.execution.run_state import RunState
+from dataraft_core.execution.sender.causes import Cause, Causes
+from dataraft_core.execution.sender.memory import problems_before, remember
+from dataraft_core.execution.sender.rows import SenderRows, file_title
+from dataraft_core.storage.folder import Folder
+
+ENDINGS = (".html", ".xlsx")
+_FOLDERS = re.compile(r"(?<![\w%])(?:\w+://|\.{0,2}/)(?:[^/\s]+/)+")
+
+
+def check_report_name(name: str) -> None:
+    if not name.lower().endswith(ENDINGS):
+        raise DefinitionError(f"A report is a page or a workbook, so {name} must end in .html or .xlsx.")
+
+
+def write_report(run: RunState, folder: Folder, name: str, causes: Sequence[Cause] | None = None) -> str:
+    """Write the report and, if it cannot show all rows, the list of them beside it. Returns the report's address."""
+    check_report_name(name)
+    # What blocked an upstream product is what somebody must correct.
+    run = next((other for other in run.upstream.values() if other.findings and not other.ok and not run.checks), run)
+    found = Causes(run)
+    causes = found.all() if causes is None else causes
+    rows = SenderRows(found) if run.findings and found.rows_are_the_senders else None
+    report = _report(run, causes, rows)
+    rows_file = f"{PurePosixPath(name).stem}.rows.csv"
+    if rows and any(len(cause.positions) + len(cause.flaws) > EXAMPLES for cause in causes):
+        with folder.writing(rows_file) as path:
+            rows.write_list(causes, path)
+        report = replace(report, rows_file=rows_file)
+    with folder.writing(name) as path:
+        if name.lower().endswith(".xlsx"):
+            write_report_workbook(path, report, rows.table(causes) if rows else None)
+        else:
+            path.write_text(render("report.html", report=report), encoding="utf-8", errors="replace")
+    return folder.uri(name)
+
+
+def store_report(run: RunState) -> str:
+    """Write a blocked run's report beside its reject file, and remember its problems."""
+    causes = Causes(run).all()
+    remember(run, causes)
+    return write_report(run, run.plan.workdir.prepared("rejects") / run.product, f"{run.run_id}.html", causes)
+
+
+def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> SenderReport:
+    earlier = problems_before(run) if run.checks else None
+    counts = {problem["key"]: problem["count"] for problem in earlier or ()}
+
+    def problem(cause: Cause) -> Problem:
+        examples = rows.examples(cause) if rows else []
+        return Problem(cause.key, cause.sentence, cause.advice, cause.count, examples, counts.get(cause.key))
+
+    must_fix = [problem(cause) for cause in causes if cause.must_fix]
+    # A check that could not run has not shown that its problem is gone.
+    open_keys = {cause.key for cause in causes}
+    unrun = tuple(name for name, check in run.checks.items() if check.status in ("skipped", "error"))
+    fixed = [
+        each["sentence"]
+        for each in earlier or ()
+        if each["key"] not in open_keys and not any(f"{each['key']}:".startswith(f"{name}:") for name in unrun)
+    ]
+    origin = run.findings.read.origin if run.findings else None
+    files = [file_title(blob.label) for blob in origin.blobs] if origin else []
+    verdict, accepted, summary = _verdict(run, len(must_fix))
+    return SenderReport(
+        title=run.title,
+        verdict=verdict,
+        accepted=accepted,
+        summary=summary,
+        facts=_facts(run, files),
+        must_fix=must_fix,
+        noted=[problem(cause) for cause in causes if not cause.must_fix],
+        fixed=fixed,
+        is_correction=earlier is not None,
+        place="line" if origin and origin.locate else "row",
+        several_files=len(files) > 1 or any(name.lower().endswith(".zip") for name in files),
+    )
+
+
+def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
+    """Return the verdict, whether it is good, and a sentence about it."""
+    if run.status == "missing":
+        return "Not received", False, "We do not have this delivery, or something that it needs."
+    if run.status == "blocked" and problems:
+        counted = "1 problem" if problems == 1 else f"{problems} problems"
+        return (
+            "Not accepted",
+            False,
+            f"Nothing of it has been published. Please fix {counted}, and send all of it again.",
+        )
+    if run.status == "blocked":
+        return "Not accepted", False, "Nothing of it has been published, since it could not be checked."
+    if run.status == "error" and not run.checks:
+        reason = str(run.failure).partition("could not read its source: ")[2]
+        for read in run.inputs.values():
+            reason = reason.replace(f"{str(read.get('address')).rpartition('/')[0]}/", "")
+        return "Not read", False, _FOLDERS.sub("", reason) or "It could not be processed. That may be on our side."
+    rows = "1 row" if run.rows == 1 else f"{run.rows:,} rows"
+    if run.status in ("published", "cached"):
+        return "Accepted", True, f"It has been published, with {rows}."
+    return "Passes the checks", True, f"It has {rows}, and nothing must be fixed. It has not been published yet."
+
+
+def _facts(run: RunState, files: Sequence[str]) -> dict[str, str]:
+    product, facts = run.definition, {}
+    if day := run.business_date:
+        slas = [port.sla for port in run.plan.ports.values() if port.sla and port.sla.covers(day, product.dated_by)]
+        if deadlines := [(sla.deadline(day, product.dated_by), sla.timezone) for sla in slas]:
+            facts["Deadline"] = clock(*min(deadlines))
+    if owner := product.owner or (product.contract and product.contract.owner):
+        facts["Whom to ask"] = owner.removeprefix("team:")
+    if files:
+        facts["File"] = ", ".join(files[:5]) + (f" and {len(files) - 5:,} more" if len(files) > 5 else "")
+    facts["Checked"] = clock(run.started_at) + (f", {run.rows_read:,} rows" if run.rows_read > 1 else "")
+    return facts
