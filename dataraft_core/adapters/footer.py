@@ -1,5 +1,6 @@
 """Noticing a total or a footnote at the end of a table, which must not be published as a row."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -11,12 +12,17 @@ from dataraft_core.adapters.cells import filled, holds_values, is_note, is_total
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.notation import in_this_process, settle
+from dataraft_core.delivery.pieces import Positions
 
 LOOKED_AT = 60
 
 
 def last_rows(rows: Delivery) -> list[list[str]]:
-    table = rows.take(np.arange(max(rows.rows - LOOKED_AT, 0), rows.rows))
+    return cells_at(rows, np.arange(max(rows.rows - LOOKED_AT, 0), rows.rows))
+
+
+def cells_at(rows: Delivery, positions: Positions) -> list[list[str]]:
+    table = rows.take(positions)
     return [[cell or "" for cell in row] for row in zip(*(column.to_pylist() for column in table.columns), strict=True)]
 
 
@@ -30,7 +36,15 @@ def footer_rows(rows: Delivery, has_contract: bool) -> int:
         if not (_is_note(last, before, has_contract) or _is_total(rows, rows.rows - count - 1, last, has_contract)):
             break
         count += 1
-    return count
+    return count if has_contract else max(count, _block_of_notes(tail))
+
+
+def _block_of_notes(tail: Sequence[Sequence[str]]) -> int:
+    """Return how many last rows of a wide table have at most two cells each, from a first that begins as a note."""
+    block = list(itertools.takewhile(lambda row: len(filled(row)) <= 2, reversed(tail)))
+    if 0 < len(block) < len(tail) and len(tail[0]) > 3 and any(map(is_note, filled(block[-1])[:1])):
+        return len(block)
+    return 0
 
 
 def _is_note(row: Sequence[str], before: Sequence[Sequence[str]], has_contract: bool) -> bool:

@@ -91,7 +91,8 @@ class Joined:
             named = f": {choices(sorted(differing))}" if differing and differing <= self.expected.keys() else ""
             raise SourceError(
                 f"{place} does not have the same columns as {self._lines[0][0]}{named}. "
-                "A column that only some files have must be optional in a contract."
+                "A column that only some files have must be optional in a contract. "
+                "If they are different tables, name the files to read, as in data.zip/sales*.csv."
             )
 
     def _rows(self, first_piece: int, first_batch: int) -> Delivery:

@@ -106,7 +106,9 @@ class _Document:
             raise ValueError
         if found != 1:
             wanted = f"one array at {records}" if records else "an array at its top"
-            known = ", or leave it out" if "" in (named := self.arrays()) else ""
+            if not (named := self.arrays()):
+                raise SourceError(f"{self.place} has no array of objects. Each row must be an object, with its names.")
+            known = ", or leave it out" if "" in named else ""
             raise SourceError(
                 f"{self.place} does not have {wanted}. Set records= to one of: {choices(filter(None, named))}{known}."
             )

@@ -101,7 +101,7 @@ class JsonLines(JsonFile):
 def _block(text: io.TextIOWrapper, place: str) -> str:
     """Read some whole lines."""
     start, rest = text.read(BLOCK_CHARACTERS), text.readline(LONGEST_LINE)
-    if len(rest) == LONGEST_LINE:
+    if len(start) - start.rfind("\n") + len(rest) > LONGEST_LINE:
         raise SourceError(f"A line of {place} is longer than {LONGEST_LINE >> 20} MB. Read one document with Json.")
     return start + rest
 

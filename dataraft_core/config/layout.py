@@ -11,13 +11,14 @@ from dataraft_core.adapters.batch import Expected
 from dataraft_core.adapters.cells import filled, holds_values, is_total, is_value, is_word
 from dataraft_core.adapters.csv import Csv
 from dataraft_core.adapters.file import File
-from dataraft_core.adapters.footer import footer_rows
+from dataraft_core.adapters.footer import LOOKED_AT, cells_at, footer_rows, last_rows
 from dataraft_core.adapters.header import Record
 from dataraft_core.adapters.json_document import Json
 from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.api.shorthand import Zip
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
+from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -55,6 +56,7 @@ def with_layout(source: File, given: Collection[str]) -> File:
             source, rows = source.replace(quote=None), unquoted
     if "footer" not in given:
         source = source.replace(footer=_footer_lines(rows) or None)
+    _refuse_strays(source.decode((blob,), _CONTEXT, scratch) if source.footer else rows, given)
     return source
 
 
@@ -107,12 +109,11 @@ def _header_options(records: Sequence[Record], columns: Sequence[str]) -> dict[s
 def _first_row(table: Sequence[Record], width: int) -> Record:
     """Return the first record that has values where those further down have them. In a table of words, the fullest."""
     body = [record.cells for record in table[len(table) // 2 :] if len(record.cells) == width]
-    columns = list(zip(*body, strict=True))
-    typed = [n for n, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(is_word, cells))]
+    typed = _value_columns(body)
     usual = sorted(len(filled(cells)) for cells in body)[len(body) // 4] if body else 0
     for record, following in itertools.zip_longest(table, table[1:]):
         cells = [record.cells[n] for n in typed if n < len(record.cells)]
-        is_row = holds_values(cells) or sum(map(is_value, cells)) > 2 * sum(map(is_word, cells))
+        is_row = any(map(is_value, cells)) and sum(map(is_value, cells)) >= sum(map(is_word, cells))
         is_label = record.cells[0].rstrip().endswith(":") or len(filled(record.cells)) < min(usual, 3)
         if is_row and not is_label and not (following and _names_periods(record.cells, following.cells)):
             return record
@@ -140,13 +141,58 @@ def _last_run(heading: Sequence[Record]) -> list[int]:
     if not heading:
         return []
     fullest = max(reversed(heading[-2 * _MOST_HEADER_LINES :]), key=lambda record: len(filled(record.cells)))
-    run = [record for record in heading if record.line >= fullest.line]
+    later = [record for record in heading if record.line > fullest.line]
+    run = [fullest, *itertools.takewhile(lambda record: _continues(fullest, record), later)]
     for record in reversed([record for record in heading if record.line < fullest.line]):
         is_title = not any(cell.strip() for cell in record.cells[2:]) and len(record.cells) > 2
         if record.last_line + 1 != run[0].line or is_title or len(run) == _MOST_HEADER_LINES:
             break
         run.insert(0, record)
     return [record.line for record in run]
+
+
+def _continues(header: Record, record: Record) -> bool:
+    """Return whether a record adds to the names above it, and is no heading of the rows below it."""
+    only_fills_gaps = not any(a.strip() and b.strip() for a, b in zip(header.cells, record.cells, strict=False))
+    if is_value(record.cells[0]):
+        return False
+    return only_fills_gaps or len(filled(record.cells)) > 2 or not record.cells[0].strip()
+
+
+def _value_columns(rows: Sequence[Sequence[str]]) -> list[int]:
+    columns = enumerate(zip(*rows, strict=True))
+    return [number for number, cells in columns if sum(map(is_value, cells)) > sum(map(is_word, cells))]
+
+
+def _refuse_strays(rows: Delivery, given: Collection[str]) -> None:
+    """Raise if the guess leaves names or notes among the first or the last rows: words where the others have values."""
+    if rows.rows < 6 or not rows.origin.locate or len(set(rows.schema.names)) < len(rows.schema):
+        return
+    first = cells_at(rows, np.arange(min(rows.rows, LOOKED_AT)))
+    typed = _value_columns(first[len(first) // 2 :])
+    stray = None
+    if "header" not in given:
+        for position, cells in enumerate(first[: len(first) // 2]):
+            if sum(is_word(cells[number]) for number in typed) > max(len(typed) / 2, 1):
+                stray = position, cells, "--header, with the lines of the names"
+    last = last_rows(rows)
+    if "footer" not in given and (count := _strays_below(last, typed)):
+        stray = stray or (rows.rows - count, last[-count], "--footer, with the number of lines below the table, or 0")
+    if stray:
+        position, cells, remedy = stray
+        [place], [line] = rows.origin.locate(np.array([position]))
+        raise SourceError(
+            f"Where the table is in {place} is not clear. Line {line} does not look like the other rows: "
+            f"{', '.join(filled(cells))[:80]}. Give {remedy}."
+        )
+
+
+def _strays_below(last: Sequence[Sequence[str]], typed: Sequence[int]) -> int:
+    """Return how many last rows begin with a word where all before them have a value, or are a lone remark."""
+    count = len(list(itertools.takewhile(lambda cells: is_word(cells[0]), reversed(last))))
+    if 0 < count < len(last) / 2 and holds_values([cells[0] for cells in last[:-count]]):
+        return count
+    return int(len(typed) > 2 and len(filled(last[-1])) == 1 and is_word(last[-1][0]))
 
 
 def _with_distinct_names(source: TabularFile, blob: Blob) -> TabularFile:

@@ -79,8 +79,8 @@ class SenderReport:
         return f"{self.place.capitalize()} {example.line}"
 
     def progress(self, problem: Problem) -> str:
-        """Say how a problem compares with the previous delivery."""
-        if not self.is_correction:
+        """Say how a problem that must be fixed compares with the previous delivery."""
+        if not self.is_correction or problem in self.noted:
             return ""
         if problem.before is None:
             return "New"

@@ -108,3 +108,35 @@ def test_a_deleted_draft_can_be_made_again(dataraft):
     Path("dataraft.yaml").unlink()
     assert "Wrote dataraft.yaml.\n" in dataraft("init a.csv --null NA").out
     assert drafted()["kg"] == "int64?"
+
+
+@pytest.mark.parametrize(
+    ("lines", "written"),
+    [
+        (["A;1", "B;2", "C;3"], {"header": False}),
+        (["Account,7", "", "sku,qty,kg", "A,1,2", "B,2,2", "C,3,2", "Total,6,6"], {"header": 3, "footer": 1}),
+        (["# one", "# two", "sku,qty", "A,1", "B,2", "C,3"], {"comment": "#"}),
+        (["sku,qty,kg", "text,pieces,kilos", "A,1,2", "B,2,2", "C,3,2"], {"header": [1, 2]}),
+        (["sku,n,n", "A,1,2", "B,2,2", "C,3,2"], {"columns": ["sku", "n", "n 2"]}),
+        (["day,amount", "Pending,£1.50", "02-Dec-2019,£2.50", "03-Dec-2019,£3.50"], {}),
+    ],
+)
+def test_the_layout_is_guessed_written_down_and_shown(dataraft, lines, written):
+    answer = dataraft(f"init {file('t.csv', *lines)}")
+    source = yaml.safe_load(Path("dataraft.yaml").read_text())["products"]["t"]["source"]
+    assert written.items() <= source.items()
+    assert ("Skipped" in answer.out) == bool(written.keys() & {"footer", "comment", "columns"})
+    assert dataraft("run t").code == 0
+    assert dr.Lake("lake").release("t").rows == 3
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "option"),
+    [(["Decimals,4,4", "Unit,USD,EUR"], [], "--header 3"), ([], ["Year to date,5,5"], "--footer 1")],
+)
+def test_a_doubtful_guess_is_refused_until_an_option_settles_it(dataraft, above, below, option):
+    path = file("t.csv", "year,a,b", *above, *(f"{2000 + n},{n},2" for n in range(12)), *below)
+    refused = dataraft(f"init {path}")
+    assert refused.code == 1 and f"Give {option.split()[0]}" in " ".join(refused.err.split())
+    assert dataraft(f"init {path} {option} --columns year,a,b").code == dataraft("run t").code == 0
+    assert dr.Lake("lake").release("t").rows == 12

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dataraft_core.adapters.cells import filled
+from dataraft_core.adapters.cells import filled, is_value
 from dataraft_core.adapters.delimited.blocks import Chunks
 from dataraft_core.adapters.delimited.dialect import Dialect
 from dataraft_core.adapters.delimited.parse import BOM
@@ -83,4 +83,16 @@ def best_top(
         marks = " or at ".join(_NAMES[top.dialect.delimiter] for top in rivals)
         first = next(iter(best.header.records), best.body[0])
         best.header.doubts.insert(0, Doubt(first, f"could be split at {marks}", "Set delimiter="))
+    if best.header and best.width == 1 and not expected:
+        best.header.doubts.extend(_hidden_rows(tops, best))
     return best
+
+
+def _hidden_rows(tops: Sequence[Top], best: Top) -> list[Doubt]:
+    """Return a doubt if what seems to be one column has a line that another delimiter splits into several values."""
+    for top in tops:
+        for record in top.records if top is not best else ():
+            if sum(map(is_value, record.cells)) > 1 and len(record.cells) > 2 and top.dialect.delimiter != ",":
+                whole = record._replace(cells=[top.dialect.delimiter.join(record.cells)])
+                return [Doubt(whole, f"could be split at {_NAMES[top.dialect.delimiter]}", "Set delimiter=")]
+    return []

@@ -178,12 +178,11 @@ class Excel(TabularFile):
             if self.sheet not in (names := [sheet.name for sheet in sheets]):
                 raise SourceError(f"{label} has no sheet {self.sheet!r}. Its sheets are: {choices(names)}.")
             wanted = [self.sheet]
-        found = []
+        found, shows_merges = [], format_suffix(label) != ".ods"
         for name in wanted:
-            if (
-                cells := book.get_sheet_by_name(name, load_merged_cells=format_suffix(label) != ".ods")
-            ).start is not None:
-                found.append(sheet := Sheet(name, cells))
+            cells = book.get_sheet_by_name(name, load_merged_cells=shows_merges)
+            if cells.start is not None:
+                found.append(sheet := Sheet(name, cells, (shows_merges and cells.merged_cell_ranges) or ()))
                 lines = self._header_lines or ()
                 records = sheet.records(self._top_lines, self.comment, lines if len(lines) > 1 else ())
                 sheet.header = self._header_in(records, expected)

@@ -22,11 +22,12 @@ class Sheet:
     name: str
     cells: Any
     """The sheet as calamine has it."""
+    merged_ranges: Sequence[Any] = ()
     header: Header | None = None
     _merged: dict[int, list[tuple[Corner, Corner]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for first, last in self.cells.merged_cell_ranges or ():
+        for first, last in self.merged_ranges:
             for row in range(first[0], min(last[0], self.cells.end[0]) + 1):
                 self._merged.setdefault(row + 1, []).append((first, last))
 

@@ -22,6 +22,10 @@ from dataraft_core.gate.rows import positions_of
 
 _EXPLAINED = 20_000
 """So many cells of a column are read again for their reasons. The rest share one."""
+_ADVICE = {
+    "unique_key": "Delete a row that is there twice. If the rows differ, correct one.",
+    "allowed": "Spell it exactly so, capitals included.",
+}
 _FOR_THE_OWNER = re.compile(r"\. (Set|Round) .*")
 
 
@@ -75,7 +79,8 @@ class Causes:
         for reason, flaws in by_reason.items():
             advice = "If the line is right as it is, please tell us."
             if "fields" in reason:
-                advice = "Give each column one value. Put quotes around a value that has the separator in it."
+                mark = self.origin.delimiter or ","
+                advice = f'Give each column one value. Put quotes around a value with the separator, as in "a{mark} b".'
             yield Cause(f"schema:{reason}", f"A line {reason}", advice, count=len(flaws), flaws=flaws)
         contract, names = self.product.contract, self.findings.read.schema.names if self.findings else []
         if not (contract and names):
@@ -100,13 +105,22 @@ class Causes:
         positions = positions_of(failing) if failing else NO_POSITIONS
         sentence, columns = self._sentence(check)
         count = check.failed if failing or check.total > 1 else 0
-        cause = Cause(check.name, sentence, _standing(check), check.blocks, count, positions, columns)
+        advice = _standing(check) or _ADVICE.get(check.name.partition(":")[0], "")
+        cause = Cause(check.name, sentence, advice, check.blocks, count, positions, columns)
         if check.name.startswith("type:") and self.findings and failing:
             yield from self._by_reason(cause, columns[0])
         elif not cause.advice and len(columns) == 1 and (column := self.product.columns.get(columns[0])):
-            yield replace(cause, advice=column.description or "")
+            example = self._good_example(cause) if failing and check.name.startswith("pattern:") else ""
+            yield replace(cause, advice=f"{column.description or ''} {example}".strip())
         else:
             yield cause
+
+    def _good_example(self, cause: Cause) -> str:
+        """Show one of the sender's own values that has no such problem, since few people read a pattern."""
+        assert self.findings
+        others = np.setdiff1d(np.arange(min(self.findings.typed.rows, 1000)), cause.positions)
+        good = self.findings.typed.take(others, list(cause.columns)).column(0).drop_null()
+        return f"A value that has it is {good[0].as_py()[:80]}" if len(good) else ""
 
     def _sentence(self, check: Check) -> tuple[str, list[str]]:
         """Return what is wrong, and the columns in which it is."""
@@ -168,7 +182,7 @@ def _reason(text: str, arrow: pa.DataType, notation: Notation) -> str:
         read_value(text, arrow, notation)
     except ConversionError as error:
         reason = _plain(str(error)).replace("not in the declared date_format", "not a date in the agreed form")
-        return re.sub(r"than decimal\(.*\) holds", "than were agreed", reason)
+        return re.sub(r"than decimal\(.*\) holds", "than were agreed, before or after the decimal mark", reason)
     return "cannot be read"
 
 
@@ -191,11 +205,10 @@ def _standing(check: Check) -> str:
 def _how_to_write(arrow: pa.DataType, notation: Notation) -> str:
     mark, moment = notation.decimal or ".", datetime(2026, 3, 24, 13, 5)
     if pa.types.is_integer(arrow):
-        example = "a whole number, such as 1200"
+        example = "a whole number in digits, such as 1200"
     elif pa.types.is_decimal(arrow):
-        example = f"a number with up to {arrow.scale} decimals, such as {1200:.{min(arrow.scale, 2)}f}".replace(
-            ".", mark
-        )
+        number = f"{1200:.{min(arrow.scale, 2)}f}".replace(".", mark)
+        example = f"a number with up to {arrow.scale} decimals, such as {number}"
     elif pa.types.is_floating(arrow):
         example = f"a number, such as 1200{mark}5"
     elif pa.types.is_boolean(arrow):

@@ -58,7 +58,7 @@ def round_trip(rows, port):
     return checked(port, columns, allow_empty=True).collect()
 
 
-@pytest.mark.parametrize("port", [*PORTS, dr.Csv("t.csv", decimal=",", null="NA", encoding="utf-16")], ids=kind_of)
+@pytest.mark.parametrize("port", [*PORTS, dr.Csv("t.csv", decimal=",", null="n/v", encoding="utf-16")], ids=kind_of)
 @settings(max_examples=25)
 @given(data=st.data(), count=st.integers(0, 3))
 def test_every_type_reads_back(port, data, count):
