@@ -26,6 +26,7 @@ CELLS = [
         for dirt, publish in (("clean", True), ("clean", False), ("dirty", False), ("quarantine", True))
     ),
     Cell(Workload(SMALL), "csv", True, 1),
+    Cell(Workload(MEDIUM, "decimal commas"), "csv", True),
     Cell(Workload(MEDIUM), "jsonl", True),
     *(Cell(Workload(336_776, "flights"), form, True) for form in ("parquet", "csv")),
     *(Cell(Workload(5 * MEDIUM, shape), "parquet", publish) for shape in SHAPES for publish in (False, True)),

@@ -147,6 +147,8 @@ def duckdb_queries(product):
             types = {
                 name: column.type.replace("float64", "double") for name, column in product.contract.columns.items()
             }
+            if _has_decimal_commas(data):
+                reader = "read_csv(?, types = ?, delim = ';', decimal_separator = ',')"
             connection.execute(f"CREATE OR REPLACE TABLE input AS FROM {reader}", [str(data), types])
         else:
             connection.read_parquet(_pattern(data)).create_view("input")
@@ -192,8 +194,15 @@ def _polars_frame(data, product):
     if isinstance(data, pa.Table):
         return pl.from_arrow(data, rechunk=False).lazy()
     if scan := {".csv": pl.scan_csv, ".jsonl": pl.scan_ndjson}.get(data.suffix):
-        return scan(data, schema={name: _polars_type(column) for name, column in product.contract.columns.items()})
+        schema = {name: _polars_type(column) for name, column in product.contract.columns.items()}
+        notation = {"separator": ";", "decimal_comma": True} if _has_decimal_commas(data) else {}
+        return scan(data, schema=schema, **notation)
     return pl.scan_parquet(_pattern(data))
+
+
+def _has_decimal_commas(path):
+    """The peers are told the notation, while DataRaft has to settle it."""
+    return path.name.startswith("decimal commas")
 
 
 def _polars_rules(product):

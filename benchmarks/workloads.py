@@ -83,6 +83,10 @@ class Workload:
                 pq.write_table(pa.table(batch), path / f"{number:04}.parquet")
         elif suffix == "jsonl":
             dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=dr.JsonLines(path), execution=_AWAY)
+        elif self.shape == "decimal commas":
+            port = dr.Csv(path, delimiter=";", decimal=",")
+            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=port, execution=_AWAY)
+            path.write_bytes(path.read_bytes().replace(b'"', b""))
         elif self.shape == "one row group":
             pq.write_table(pa.concat_tables(chunks), path, row_group_size=self.rows)
         else:

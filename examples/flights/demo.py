@@ -60,7 +60,7 @@ def main() -> None:
 
     (HOME / "dagster").mkdir(exist_ok=True)
     shutil.copyfile(HERE / "dagster.yaml", HOME / "dagster/dagster.yaml")
-    console, job = Console(highlight=False), defs.resolve_implicit_global_asset_job_def()
+    console, job = Console(highlight=False, width=100), defs.resolve_implicit_global_asset_job_def()
     in_range = {"dagster/asset_partition_range_start": days[0], "dagster/asset_partition_range_end": days[-1]}
     with dg.DagsterInstance.from_config(str(HOME / "dagster")) as instance, console.status("Running through Dagster"):
         job.execute_in_process(QUIET, instance, asset_selection=[dg.AssetKey("airports")])

@@ -116,14 +116,16 @@ def test_a_graph_becomes_tables_and_column_lineage(server):
 def test_every_type_and_awkward_name_makes_a_valid_request(server):
     kinds = [*SCALARS, "decimal(9,2)", "list<list<int8>>", "list<struct<a: date>>", "struct<b: binary>"]
     schema = dr.Contract({f"c{number}": kind for number, kind in enumerate(kinds)}).schema
-    columns = {field.name: pa.nulls(1, field.type) for field in schema} | {"clock": pa.nulls(1, pa.time64("us"))}
+    columns = {field.name: pa.nulls(1, field.type) for field in schema} | {
+        "tags": pa.nulls(1, pa.map_(pa.string(), pa.int8()))
+    }
     columns |= {name: [1] for name in ("a::b", "a:::b", 'a"b', "a_b", "a\nb", "x" * 300, "x" * 301)}
     dr.run(orders(server, source=pa.table(columns), outputs=None))
     assert written(server)[-1] == "tables"
     sent = server.bodies("tables")[0]["columns"]
     assert len({one["name"] for one in sent}) == len(columns)
     assert [one.get("displayName", one["name"]) for one in sent] == list(columns)
-    assert [one["dataTypeDisplay"] for one in sent if one["dataType"] == "UNKNOWN"] == ["time64[us]"]
+    assert [one["dataTypeDisplay"] for one in sent if one["dataType"] == "UNKNOWN"] == ["map<string, int8>"]
 
 
 def test_a_service_that_exists_is_left_alone(server):
