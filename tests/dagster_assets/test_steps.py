@@ -63,6 +63,7 @@ def test_a_blocked_delivery_is_red_stops_consumers_and_is_never_retried(with_che
     assert colours(run).get("light") == ("red" if with_checks else None)
     assert not [event for event in run.all_events if event.is_step_up_for_retry]
     assert Path(failure(run).metadata["reject_file"].value).is_file()
+    assert "Not accepted" in Path(failure(run).metadata["report_file"].value).read_text()
     assert location.instance.get_run_by_id(run.run_id).tags["dagster/retry_on_asset_or_op_failure"] == "false"
 
 
