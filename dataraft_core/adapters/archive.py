@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import pyarrow as pa
+
 from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
@@ -69,7 +71,7 @@ def _opened(blob: Blob) -> Iterator[zipfile.ZipFile]:
     try:
         with blob.open() as file, zipfile.ZipFile(file) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, pa.ArrowInvalid) as error:
         raise SourceError(f"{blob.label} is not a whole zip file. Is it still being written?") from error
     except RuntimeError as error:
         raise SourceError(f"{blob.label} has a password, or a compression that Python cannot read.") from error

@@ -11,10 +11,12 @@ _VALUE = re.compile(
     r"|\d\d?:\d\d.*|(?i:true|false)"
 )
 _MISSING = re.compile(r"(?i)#?n/?a|nan|null|none|\\N|[-.:x\u2013\u2026]*")
-_TOTAL = re.compile(
-    r"(?i)\W*(?:(?:grand|sub|overall)[ -]?)?(?:total[se]?|totaal|totaux|sum|summ[ae]|gesamt\w*|insgesamt|razem)\b"
-    r"|\W*(?:合計|合计|总计|итого|всего)|.* total\W*$"
+_TOTAL_WORD = (
+    r"(?:(?:grand|sub|overall)[ -]?)?(?:total[se]?|totaal|totaux|sum|summ[ae]|gesamt\w*|insgesamt|razem)\b"
+    r"|合計|合计|总计|итого|всего"
 )
+_TOTAL = re.compile(rf"(?i)\W*(?:{_TOTAL_WORD})|.* total\W*$")
+_BARE_TOTAL = re.compile(rf"(?i)\W*(?:{_TOTAL_WORD})\W*")
 _NOTE = re.compile(
     r"(?i)[*©]|[_=]{3}|\W*(?:(?:data )?sources?|(?:foot)?notes?|quelle|generated|exported|copyright)\b[^:]*:"
 )
@@ -32,6 +34,11 @@ def is_word(cell: str) -> bool:
 
 def is_total(cell: str) -> bool:
     return len(cell) < 100 and _TOTAL.match(cell) is not None
+
+
+def is_bare_total(cell: str) -> bool:
+    """Return whether it is a word for a total and nothing else, unlike the name `Total Recall`."""
+    return len(cell) < 100 and _BARE_TOTAL.fullmatch(cell) is not None
 
 
 def is_note(cell: str) -> bool:

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataraft_core.adapters.cells import filled, holds_values, is_note, is_total, is_value, is_word
+from dataraft_core.adapters.cells import filled, holds_values, is_bare_total, is_note, is_total, is_value, is_word
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.notation import in_this_process, settle
 from dataraft_core.delivery.pieces import Positions
 
 LOOKED_AT = 60
+_AFTER_A_TOTAL = 3
 
 
 def last_rows(rows: Delivery) -> list[list[str]]:
@@ -33,9 +34,11 @@ def footer_rows(rows: Delivery, has_contract: bool) -> int:
     tail, count = last_rows(rows), 0
     while count < len(tail) - 1:
         *before, last = tail[: len(tail) - count]
-        if not (_is_note(last, before, has_contract) or _is_total(rows, rows.rows - count - 1, last, has_contract)):
+        position = rows.rows - count - 1
+        if not (_is_note(last, before, has_contract) or _is_total(rows, position, last, before, has_contract)):
             break
         count += 1
+    count = max(count, _from_a_total(rows, tail))
     return count if has_contract else max(count, _block_of_notes(tail))
 
 
@@ -54,7 +57,7 @@ def _is_note(row: Sequence[str], before: Sequence[Sequence[str]], has_contract: 
     if is_note(cells[0]):
         return True
     fuller = [other for other in before if len(filled(other)) > len(cells)]
-    if has_contract or not fuller:
+    if has_contract or len(fuller) <= len(before) / 2:
         return False
     column = [other[row.index(cells[0])] for other in fuller]
     longest = max(len(cell.split()) for cell in column)
@@ -62,16 +65,34 @@ def _is_note(row: Sequence[str], before: Sequence[Sequence[str]], has_contract: 
     return is_prose or (is_word(cells[0]) and holds_values(column)) or (len(row) > 3 and fuller[-1] is not before[-1])
 
 
-def _is_total(rows: Delivery, position: int, row: Sequence[str], has_contract: bool) -> bool:
-    words = [cell for cell in row if is_word(cell)]
-    if words and is_total(words[0]):
-        return not has_contract or _holds_a_sum(rows, position, row)
-    return not has_contract and not words and not row[0] and position > 2 and _holds_a_sum(rows, position, row)
+def _is_total(rows: Delivery, position: int, row: Sequence[str], before: Sequence[Sequence[str]], strict: bool) -> bool:
+    """Return whether a row is a total. A name that only begins like one needs a sum, or a shape of its own."""
+    label = next((number for number, cell in enumerate(row) if is_word(cell)), None)
+    if label is None:
+        return not strict and not row[0] and position > 2 and _holds_a_sum(rows, position, row, 0)
+    if not is_total(row[label]):
+        return False
+    is_first = not filled(row[:label])
+    if (is_first and is_bare_total(row[label])) or _holds_a_sum(rows, position, row, label):
+        return True
+    columns = list(zip(*before, strict=True))
+    has_gaps = any(not cell.strip() and all(column) for cell, column in zip(row, columns, strict=True))
+    return not strict and (has_gaps or holds_values(columns[label]))
 
 
-def _holds_a_sum(rows: Delivery, position: int, row: Sequence[str]) -> bool:
-    """Return whether a cell of the row at a position is the sum of all those above it."""
-    targets = {name: pa.float64() for name, cell in zip(rows.schema.names, row, strict=True) if is_value(cell)}
+def _from_a_total(rows: Delivery, tail: Sequence[Sequence[str]]) -> int:
+    """Return how many last rows there are from a total that adds up, if only a few follow it, such as an average."""
+    for count in range(2, min(len(tail) - 1, _AFTER_A_TOTAL + 2)):
+        label = "".join(filled(tail[-count])[:1])
+        if is_bare_total(label) and "sub" not in label.lower():
+            return count if _holds_a_sum(rows, rows.rows - count, tail[-count], 0) else 0
+    return 0
+
+
+def _holds_a_sum(rows: Delivery, position: int, row: Sequence[str], start: int) -> bool:
+    """Return whether a cell of the row at a position, from the column `start` on, is the sum of all those above it."""
+    cells = list(zip(rows.schema.names, row, strict=True))[start:]
+    targets = {name: pa.float64() for name, cell in cells if is_value(cell)}
     for name, notation in settle(rows, targets, in_this_process).items():
         values = convert(rows.collect([name])[name], pa.float64(), notation)[0]
         total, stated = pc.sum(values[:position]).as_py(), values[position].as_py()

@@ -112,6 +112,9 @@ class Joined:
 
     def _notation(self, name: str) -> Notation:
         declared = self.declared_notation(name)
+        if not declared.decimal and {",", ";"} <= self._delimiters:
+            # Files from two kinds of program cannot settle each other's numbers.
+            return replace(declared, mixed=True)
         if declared.decimal or name not in self._numbers:
             return declared
         return replace(declared, mixed=True) if name in self._texts else replace(declared, decimal=".")

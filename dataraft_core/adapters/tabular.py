@@ -70,6 +70,8 @@ class TabularFile(TextFile):
         if last and places and last[0].line > lines[0] and not last[0].remedy:
             first = min(flaw.line for flaw in flaws if flaw.line > lines[0])
             remedy = f"If it is no row, set footer={end - first + 1 + (self.footer or 0)}"
+            if rows.rows < 3 and len(flaws) > rows.rows and self.header is None:
+                remedy = f"If the table begins here, set header={first}"
             return [replace(flaw, remedy=remedy) if flaw.line == first else flaw for flaw in flaws]
         return flaws
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dataraft_core.adapters.batch import Expected
-from dataraft_core.adapters.cells import filled, holds_values, is_total, is_value, is_word
+from dataraft_core.adapters.cells import filled, holds_values, is_note, is_total, is_value, is_word
 from dataraft_core.adapters.csv import Csv
 from dataraft_core.adapters.file import File
 from dataraft_core.adapters.footer import LOOKED_AT, cells_at, footer_rows, last_rows
@@ -97,6 +97,8 @@ def _header_options(records: Sequence[Record], columns: Sequence[str]) -> dict[s
     first_row = _first_row(table, width)
     heading = [record for record in table if record.line < first_row.line and _could_name(record)]
     lines = _last_run(heading)
+    if len(lines) > 1:
+        _refuse_row_in_header([record for record in heading if record.line in lines], first_row)
     if lines:
         return {"header": lines}
     if not any(map(is_value, first_row.cells)):
@@ -104,6 +106,15 @@ def _header_options(records: Sequence[Record], columns: Sequence[str]) -> dict[s
     if first_row is used[0]:
         return {"header": False, "columns": columns or _numbered(len(first_row.cells))}
     return {"header": first_row.line - 1, "columns": columns or _numbered(len(first_row.cells))}
+
+
+def _refuse_row_in_header(header: Sequence[Record], first_row: Record) -> None:
+    """Raise if only one word, where a value should be, makes a full line below a full header a part of it."""
+    *_, above, last = header
+    are_full = min(len(filled(above.cells)), len(filled(last.cells))) >= len(filled(first_row.cells))
+    if are_full and sum(map(is_value, first_row.cells)) < 2:
+        remedy = f"--header {above.line} if it is, or else --header {above.line},{last.line}"
+        raise _unclear(last.line, last.cells, remedy)
 
 
 def _first_row(table: Sequence[Record], width: int) -> Record:
@@ -180,11 +191,11 @@ def _refuse_strays(rows: Delivery, given: Collection[str]) -> None:
         stray = stray or (rows.rows - count, last[-count], "--footer, with the number of lines below the table, or 0")
     if stray:
         position, cells, remedy = stray
-        [place], [line] = rows.origin.locate(np.array([position]))
-        raise SourceError(
-            f"Where the table is in {place} is not clear. Line {line} does not look like the other rows: "
-            f"{', '.join(filled(cells))[:80]}. Give {remedy}."
-        )
+        raise _unclear(rows.origin.locate(np.array([position]))[1][0], cells, remedy)
+
+
+def _unclear(line: int, cells: Sequence[str], remedy: str) -> SourceError:
+    return SourceError(f"It is not clear whether line {line} is a row: {', '.join(filled(cells))[:80]}. Give {remedy}.")
 
 
 def _strays_below(last: Sequence[Sequence[str]], typed: Sequence[int]) -> int:
@@ -217,7 +228,14 @@ def _footer_lines(rows: Delivery) -> int:
     if after and not (count and lines[1] < after[0].line) and not _begins_footer(after[0], lines[0], rows):
         return 0
     footer = [*lines[1:], *(line for flaw in after for line in (flaw.line, flaw.line + flaw.text.count("\n")))]
-    return max(footer) - min(footer) + 1 if footer else 0
+    length = max(footer) - min(footer) + 1 if footer else 0
+    # A footer is skipped in every later delivery too, so a wrong guess would lose rows for good.
+    last_row, *below = cells_at(rows, np.arange(rows.rows - count - 1, rows.rows))
+    for number, cells in enumerate(below):
+        is_evident = any(is_total(cell) or is_note(cell) for cell in cells) or lines[1] > lines[0] + 1
+        if not is_evident and (number == 0 or len(filled(cells)) >= len(filled(last_row))):
+            raise _unclear(lines[number + 1], cells, f"--footer 0 if it is, or else --footer {length}")
+    return length
 
 
 def _begins_footer(flaw: Flaw, last_row: int, rows: Delivery) -> bool:

@@ -1,6 +1,9 @@
 """A sender's report as a workbook: the report, and their table with the bad cells marked. No cell is a formula."""
 
+import contextlib
+import io
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +27,13 @@ _STYLES: dict[str, dict[str, Any]] = {
     "must fix": {"num_format": "@", "bg_color": "#FFC7CE"},
     "noted": {"num_format": "@", "bg_color": "#FFEB9C"},
 }
+
+
+def is_report(content: bytes) -> bool:
+    """Return whether a file is a workbook with a report's sheet."""
+    with contextlib.suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(io.BytesIO(content)) as book:
+        return f'name="{REPORT_SHEET}"'.encode() in book.read("xl/workbook.xml")
+    return False
 
 
 def write_report_workbook(path: Path, report: SenderReport, table: SenderTable | None) -> None:

@@ -77,7 +77,7 @@ class Result(RunState, Printed, EarlierRun):
             The report's address.
 
         Raises:
-            DefinitionError: The path has another ending.
+            DefinitionError: The path has another ending, or is that of a workbook which holds data.
         """
         from dataraft_core.execution.sender.write import write_report
 

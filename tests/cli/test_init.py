@@ -140,3 +140,16 @@ def test_a_doubtful_guess_is_refused_until_an_option_settles_it(dataraft, above,
     assert refused.code == 1 and f"Give {option.split()[0]}" in " ".join(refused.err.split())
     assert dataraft(f"init {path} {option} --columns year,a,b").code == dataraft("run t").code == 0
     assert dr.Lake("lake").release("t").rows == 12
+
+
+@pytest.mark.parametrize(
+    ("lines", "option"),
+    [
+        (["id,score", "A1,absent", "A2,2", "A3,3", "A4,4"], "--header 1"),
+        (["task,who,when", "Shop,Al,today", "Cook,Bo,today", "Wash,Cy,never", "Clean up the garden,,"], "--footer 0"),
+    ],
+)
+def test_a_line_that_could_be_a_row_is_not_guessed_away(dataraft, lines, option):
+    assert option in " ".join(dataraft(f"init {file('t.csv', *lines)}").err.split())
+    assert dataraft(f"init t.csv {option}").code == dataraft("run t").code == 0
+    assert dr.Lake("lake").release("t").rows == 4

@@ -99,3 +99,57 @@ def test_a_file_that_cannot_be_read_is_named_without_its_folder(tmp_path):
 def test_another_ending_is_refused():
     with pytest.raises(dr.DefinitionError, match=r"\.html or \.xlsx"):
         dr.check(stock(*GOOD)).write_report("r.pdf")
+
+
+def test_no_data_is_replaced_by_a_report():
+    product = stock(*BAD)
+    dr.publish(dr.Product("other", table(a=[1])), "other.xlsx")
+    for _ in range(2):
+        dr.check(product).write_report("r.xlsx")
+    for result, name in [(dr.check(product), "other.xlsx"), (dr.check(product, data="r.xlsx"), "r.xlsx")]:
+        before = Path(name).read_bytes()
+        with pytest.raises(dr.DefinitionError, match="holds data"):
+            result.write_report(name)
+        assert Path(name).read_bytes() == before
+
+
+def test_only_a_chain_of_single_inputs_leads_to_an_upstream_file():
+    ours = dr.Product("ours", file("ours.csv", "k,pay", "1,SECRET"), contract=dr.Contract({"k": "int8", "pay": "int8"}))
+    sent, ragged = file("sent.csv", "k", "1"), file("pay.csv", "k,pay", "1,2", "1,2,SECRET")
+    for product in (
+        dr.Product("p", sent, rules={"known": dr.Reference("k", ours, "k")}),
+        dr.Product("p", {"a": sent, "b": ours}, transform="FROM a"),
+        dr.Product("p", {"a": sent, "b": ragged}, transform="FROM a", contract=dr.Contract({"x": "int8"})),
+    ):
+        said = words(dr.check(product).write_report("r.html"))
+        assert "SECRET" not in said and "header is missing" not in said
+    assert "SECRET" in words(dr.check(dr.Product("p", ours)).write_report("r.html"))
+
+
+@pytest.mark.parametrize(
+    ("source", "columns"),
+    [
+        (lambda: table(v=["a", None]), {"v": "string"}),
+        (lambda: table(v=["a", ""]), {"v": "string"}),
+        (lambda: table(v=["1", "2"]), None),
+        (lambda: file("t.jsonl", '{"v": "1"}'), None),
+        (lambda: file("t.jsonl", '{"v": 1.234}', '{"v": "2,5"}'), {"v": "float64"}),
+    ],
+)
+def test_a_table_that_would_come_back_changed_is_left_out(source, columns):
+    dr.check(dr.Product("p", source(), contract=columns and dr.Contract(columns))).write_report("r.xlsx")
+    assert len(openpyxl.load_workbook("r.xlsx").sheetnames) == 1
+
+
+@pytest.mark.parametrize("later", [(GOOD[0], "B;-4x;2;kg"), ("foo;bar", "1;2"), GOOD[:1]])
+def test_what_could_not_be_seen_is_not_called_fixed(later, lake):
+    dr.publish(stock(GOOD[0], "B;-4;2;kg"), lake, stop_on_failure=False)
+    assert "Fixed" not in words(dr.check(stock(*later)).write_report("r.html"))
+
+
+def test_files_of_one_name_are_told_apart():
+    for folder in "ab":
+        file(f"private/{folder}/x.csv", "qty", "many")
+    product = dr.Product("p", dr.Csv("private"), contract=dr.Contract({"qty": "int8"}))
+    said = words(dr.check(product).write_report("r.html"))
+    assert "a/x.csv, line 2" in said and "b/x.csv, line 2" in said and "private" not in said

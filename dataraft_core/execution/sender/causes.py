@@ -52,7 +52,14 @@ class Causes:
         """Whether the rows that were checked are as they came. A transform may have put other tables' values in."""
         if any(isinstance(part, Product | Release) for part in self.product.inputs.values()):
             return False
-        return self.findings is not None and (not self.run.plan.transform or self.origin.locate is not None)
+        if self.run.plan.transform:
+            return self._is_input_of_transform and len(self.product.inputs) <= 1
+        return self.findings is not None
+
+    @property
+    def _is_input_of_transform(self) -> bool:
+        """Whether a file was blocked before the transform, so that the contract is not about its columns."""
+        return bool(self.run.plan.transform and self.origin.locate)
 
     def header(self, column: str) -> str:
         return self.origin.headers.get(column) or column
@@ -83,7 +90,7 @@ class Causes:
                 advice = f'Give each column one value. Put quotes around a value with the separator, as in "a{mark} b".'
             yield Cause(f"schema:{reason}", f"A line {reason}", advice, count=len(flaws), flaws=flaws)
         contract, names = self.product.contract, self.findings.read.schema.names if self.findings else []
-        if not (contract and names):
+        if not (contract and names) or self._is_input_of_transform:
             if check.blocks and not by_reason:
                 yield Cause("schema", f"The table cannot be read: {_plain(check.message)}")
             return

@@ -1,9 +1,10 @@
 """The sender's own lines and text: for the examples of a problem, the list of all its rows, and the marked table."""
 
+import functools
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
 from dataraft_core.definition.types import has_usual_text
-from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.json_text import as_text
 from dataraft_core.delivery.pieces import Positions, plain_array
 from dataraft_core.delivery.usual_text import usual_text
@@ -20,6 +21,7 @@ from dataraft_core.display.sender_report import EXAMPLES, Example, SenderTable, 
 from dataraft_core.display.workbook import LONGEST_TEXT
 from dataraft_core.errors import UnfitError
 from dataraft_core.execution.sender.causes import Cause, Causes
+from dataraft_core.gate.inference import inferred_types
 
 MOST_CELLS = 1_000_000
 """A larger table is not copied into a workbook."""
@@ -28,9 +30,13 @@ _SHOWN = 300
 _LISTED = pa.schema({"problem": pa.string(), "file": pa.string(), "line": pa.int64(), "found": pa.string()})
 
 
-def file_title(place: str) -> str:
-    """Return a file's own name, with its sheet if it has one, and without our folders."""
-    return place.rpartition("/")[2]
+def file_title(place: str, origin: Origin) -> str:
+    """Return a file's name, with its sheet if it has one, and without the folders that all of the files share."""
+    labels = [blob.label for blob in origin.blobs[:1] + origin.blobs[-1:]]
+    shared = place.rpartition("/")[0]
+    while shared and not all(label.startswith(f"{shared}/") for label in labels):
+        shared = shared.rpartition("/")[0]
+    return place.removeprefix(f"{shared}/") if shared else place.rpartition("/")[2]
 
 
 class SenderRows:
@@ -69,6 +75,8 @@ class SenderRows:
             return None
         if any((pc.max(pc.utf8_length(values)).as_py() or 0) > LONGEST_TEXT for values in columns):
             return None
+        if not self._comes_back_the_same(dict(zip(read.schema.names, columns, strict=False))):
+            return None
 
         marks = defaultdict[int, tuple[dict[int, str], dict[int, str]]](lambda: ({}, {}))
         for cause in causes:
@@ -87,7 +95,7 @@ class SenderRows:
             move = "Put its values into the columns on the left, and empty this cell."
             beside = [
                 TableRow(
-                    file_title(f.file),
+                    file_title(f.file, read.origin),
                     f.line,
                     [*[None] * len(names), f.text],
                     {len(names): f"This line {f.reason}. {move}"},
@@ -99,9 +107,26 @@ class SenderRows:
         header = TableRow("", 0, list(map(self._causes.header, names)), *marks.get(-1, ({}, {})))
         return SenderTable(header, rows, read.origin.delimiter == ";")
 
+    def _comes_back_the_same(self, texts: Mapping[str, pa.Array]) -> bool:
+        """Return whether a sheet of this text, if it is delivered, gives the same rows, values and types."""
+        origin, columns = self._read.origin, list(texts.values())
+        if any(pc.any(pc.equal(values, "")).as_py() for values in columns):
+            return False
+        if pc.any(functools.reduce(pc.and_, (values.is_null() for values in columns))).as_py():
+            return False
+        # Once they are text, a format's own numbers could not be told from those with a decimal comma.
+        mixed = [values for name, values in texts.items() if origin.notation_of(name).mixed]
+        if any(pc.any(pc.match_substring(values, ",")).as_py() for values in mixed):
+            return False
+        undeclared = [name for name in texts if name not in self._causes.product.columns]
+        if not origin.notation:
+            return not undeclared
+        strings = [name for name in undeclared if origin.types.get(name) == "string"]
+        return not (strings and inferred_types(self._read, strings))
+
     def _listed(self, cause: Cause, limit: int | None = None) -> Iterator[pa.Table]:
         if flaws := cause.flaws[:limit]:
-            rows = [(cause.sentence, file_title(flaw.file), flaw.line, flaw.text) for flaw in flaws]
+            rows = [(cause.sentence, file_title(f.file, self._read.origin), f.line, f.text) for f in flaws]
             yield pa.table(list(zip(*rows, strict=True)), schema=_LISTED)
         positions = cause.positions[:limit]
         for start in range(0, len(positions), _BATCH_ROWS):
@@ -113,7 +138,7 @@ class SenderRows:
         if not self._read.origin.locate:
             return [""] * len(positions), (positions + 1).tolist()
         places, lines = self._read.origin.locate(positions)
-        titles = {place: file_title(place) for place in set(places)}
+        titles = {place: file_title(place, self._read.origin) for place in set(places)}
         return [titles[place] for place in places], lines
 
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from dataraft_core.definition.product import Product
 from dataraft_core.display.pages import render
 from dataraft_core.display.sender_report import EXAMPLES, Problem, SenderReport
 from dataraft_core.display.text import clock
-from dataraft_core.display.workbook import write_report_workbook
+from dataraft_core.display.workbook import is_report, write_report_workbook
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.execution.sender.causes import Cause, Causes
@@ -28,8 +29,8 @@ def check_report_name(name: str) -> None:
 def write_report(run: RunState, folder: Folder, name: str, causes: Sequence[Cause] | None = None) -> str:
     """Write the report and, if it cannot show all rows, the list of them beside it. Returns the report's address."""
     check_report_name(name)
-    # What blocked an upstream product is what somebody must correct.
-    run = next((other for other in run.upstream.values() if other.findings and not other.ok and not run.checks), run)
+    _refuse_to_lose(run, folder, name)
+    run = _where_it_stopped(run)
     found = Causes(run)
     causes = found.all() if causes is None else causes
     rows = SenderRows(found) if run.findings and found.rows_are_the_senders else None
@@ -54,6 +55,36 @@ def store_report(run: RunState) -> str:
     return write_report(run, run.plan.workdir.prepared("rejects") / run.product, f"{run.run_id}.html", causes)
 
 
+def _refuse_to_lose(run: RunState, folder: Folder, name: str) -> None:
+    """Raise if the report would replace what was delivered, or any workbook but an earlier report."""
+    if not name.lower().endswith(".xlsx") or not folder.file(name):
+        return
+    was_read = folder.uri(name) in [read.get("address") for read in run.inputs.values()]
+    if was_read or not is_report(folder.read(name)):
+        raise DefinitionError(f"The report would replace {name}, which holds data. Give it another name.")
+
+
+def _where_it_stopped(run: RunState) -> RunState:
+    """Follow a chain of single inputs to the product that was blocked. Any other may have another sender."""
+    inputs = list(run.definition.inputs.values())
+    if run.checks or len(inputs) != 1 or not isinstance(inputs[0], Product):
+        return run
+    before = run.upstream.get(inputs[0].id)
+    return _where_it_stopped(before) if before and not before.ok else run
+
+
+def _is_gone(key: str, run: RunState, causes: Sequence[Cause]) -> bool:
+    """Return whether an earlier problem is shown to be gone. A check that could not see its cells shows nothing."""
+    keys = {cause.key for cause in causes}
+    if key in keys or keys & {"schema", "schema:header", "nonempty"}:
+        return False
+    kind, _, column = key.partition(":")
+    if kind != "type" and any(other.startswith(f"type:{column}:") for other in keys):
+        return False
+    unrun = (name for name, check in run.checks.items() if check.status in ("skipped", "error"))
+    return not any(f"{key}:".startswith(f"{name}:") for name in unrun)
+
+
 def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> SenderReport:
     earlier = problems_before(run) if run.checks else None
     counts = {problem["key"]: problem["count"] for problem in earlier or ()}
@@ -63,16 +94,10 @@ def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> 
         return Problem(cause.key, cause.sentence, cause.advice, cause.count, examples, counts.get(cause.key))
 
     must_fix = [problem(cause) for cause in causes if cause.must_fix]
-    # A check that could not run has not shown that its problem is gone.
-    open_keys = {cause.key for cause in causes}
-    unrun = tuple(name for name, check in run.checks.items() if check.status in ("skipped", "error"))
-    fixed = [
-        each["sentence"]
-        for each in earlier or ()
-        if each["key"] not in open_keys and not any(f"{each['key']}:".startswith(f"{name}:") for name in unrun)
-    ]
+    fixed = [each["sentence"] for each in earlier or () if _is_gone(each["key"], run, causes)]
     origin = run.findings.read.origin if run.findings else None
-    files = [file_title(blob.label) for blob in origin.blobs] if origin else []
+    files = [file_title(blob.label, origin) for blob in origin.blobs] if origin else []
+    has_lines = bool(origin and origin.locate)
     verdict, accepted, summary = _verdict(run, len(must_fix))
     return SenderReport(
         title=run.title,
@@ -84,8 +109,8 @@ def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> 
         noted=[problem(cause) for cause in causes if not cause.must_fix],
         fixed=fixed,
         is_correction=earlier is not None,
-        place="line" if origin and origin.locate else "row",
-        several_files=len(files) > 1 or any(name.lower().endswith(".zip") for name in files),
+        place="line" if has_lines else "row",
+        several_files=has_lines and (len(files) > 1 or any(name.lower().endswith(".zip") for name in files)),
     )
 
 
@@ -110,6 +135,8 @@ def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
     rows = "1 row" if run.rows == 1 else f"{run.rows:,} rows"
     if run.status in ("published", "cached"):
         return "Accepted", True, f"It has been published, with {rows}."
+    if any(receipt.status == "published" for receipt in run.ports.values()):
+        return "Accepted", True, f"It has {rows}, and is published in part. The rest is for us to finish."
     return "Passes the checks", True, f"It has {rows}, and nothing must be fixed. It has not been published yet."
 
 

@@ -60,6 +60,9 @@ def test_layouts_that_are_read(lines, options, columns):
         (["sku,qty", "text,pieces", "A,1", "B,2", "C,3"], None, "header=[1, 2]"),
         (["sku,qty", "A,1", "B,2", "Total,3"], None, "footer=1"),
         (["sku,qty", "A,1", "B,2", "Total,3"], STOCK, "footer=1"),
+        (["sku,qty", "A,1", "B,2", "Subtotal,3", "C,1", "Grand total,4"], STOCK, "footer=1"),
+        (["sku,qty", "A,1", "B,2", "Total,3", "Average,2"], STOCK, "footer=2"),
+        (["Made by the till", "on Monday", "sku,qty", "A,1", "B,2"], None, "header=3"),
         (["sku,qty", "A,1", "B,2", "Source: the till,"], None, "footer=1"),
         (["sku,qty", "A,1", "B,2", "***END OF FILE***"], STOCK, "footer=1"),
         (["sku,name", "A,x", "sku,name", "B,y"], None, "repeats the header"),
@@ -71,6 +74,18 @@ def test_doubts_name_their_remedy(lines, columns, remedy):
 
 def test_a_total_that_is_declared_a_row_is_one():
     assert len(rows(dr.Csv(file("t.csv", "sku,qty", "A,1", "B,2", "Total,3"), footer=0))) == 3
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["title,year", "Alien,1979", "Heat,1995", "Total Recall,1990"],
+        ["id,note", "1,a", "2,b", "3,Total loss"],
+        ["task,who,when", "Shop,Al,today", "Cook,,", "Clean up the garden,,"],
+    ],
+)
+def test_a_last_row_that_only_resembles_a_footer_is_read(lines):
+    assert len(rows(file("t.csv", *lines))) == 3
 
 
 def test_a_comma_in_a_name_does_not_split_a_semicolon_file():
@@ -103,6 +118,7 @@ def test_an_archive_is_read_like_a_folder():
     path = archive("t.zip", a_csv="sku,qty\nA,1\n", b_csv="sku,qty\nB,2\n", readme_md="Hello")
     assert rows(path, STOCK) == ROWS
     assert rows("t.zip/b*.csv", STOCK) == ROWS[1:]
+    assert "not a whole zip file" in refusal(file("cut.zip", "PK"))
 
 
 def test_a_document_is_read_at_its_records():

@@ -73,3 +73,8 @@ def test_options_by_column():
 def test_other_types_become_their_usual_text(array, text, columns, lake):
     dr.publish(dr.Product("p", table(v=array), contract=columns and dr.Contract(columns)), lake)
     assert lake.release("p").collect()["v"].to_pylist() == [text]
+
+
+def test_files_with_other_delimiters_do_not_settle_each_other():
+    file("in/a.csv", "k;v", "1;1,5"), file("in/b.csv", "k,v", "2,1.250")
+    assert failures(checked(dr.Csv("in"), MONEY)) == {"type:v": 1}
