@@ -78,3 +78,9 @@ def test_other_types_become_their_usual_text(array, text, columns, lake):
 def test_files_with_other_delimiters_do_not_settle_each_other():
     file("in/a.csv", "k;v", "1;1,5"), file("in/b.csv", "k,v", "2,1.250")
     assert failures(checked(dr.Csv("in"), MONEY)) == {"type:v": 1}
+
+
+def test_an_interval_from_sql_is_text_and_nanoseconds_are_named():
+    product = dr.Product("p", table(k=[1]), transform="SELECT INTERVAL 36 HOUR AS v")
+    assert dr.check(product).checked().collect()["v"].to_pylist() == ["36:00:00"]
+    assert "microsecond" in str(checked(table(v=pa.array([1], pa.timestamp("ns"))), {"v": "timestamp"}))

@@ -71,3 +71,9 @@ def test_an_open_document_spreadsheet():
         parts.writestr("META-INF/manifest.xml", "<manifest/>")
         parts.writestr("content.xml", f'<d><table:table table:name="S">{lines}</table:table></d>')
     assert checked("t.ods").checked().collect().to_pylist() == [{"town": "Ulm"}]
+
+
+def test_a_small_workbook_with_too_much_text_is_refused(book):
+    sheet_of(book, ["note"], *[["x" * 32_000]] * 20_000)
+    book.close()
+    assert "over 500 MB of text" in str(checked("t.xlsx"))
