@@ -58,6 +58,11 @@ class Batch:
         return replace(self, lines=lines, flaws=flaws, skipped=skipped)
 
 
+def numbered_name(number: int) -> str:
+    """Return the name of a column that has none, by its position from 1."""
+    return f"column_{number}"
+
+
 def empty_batch(place: str, names: Collection[str] = (), flaws: Sequence[Flaw] = ()) -> Batch:
     """Return a batch with these columns and no rows."""
     return Batch(place, pa.table([pa.array([], pa.string())] * len(names), names=list(names)), range(0), flaws)

@@ -24,6 +24,7 @@ from dataraft_core.adapters.delimited.top import Top, best_top, read_head
 from dataraft_core.adapters.file import compression_of, format_suffix
 from dataraft_core.adapters.header import Record
 from dataraft_core.adapters.tabular import TabularFile
+from dataraft_core.adapters.textual import TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import is_number
@@ -98,9 +99,9 @@ class Csv(TabularFile):
         if len(set(marks)) < len(marks) or self._quote in _DELIMITERS or self.escape in _DELIMITERS:
             yield "delimiter, quote and escape must differ. A doubled quote needs no escape."
 
-    def as_written(self) -> "Csv":
+    def as_written(self) -> TextFile:
         delimiter = self.delimiter or _usual_delimiter(self.path)
-        return self.replace(decimal=self.decimal or ".", header=1, footer=0, quote='"', delimiter=delimiter)
+        return super().as_written().replace(quote='"', delimiter=delimiter)
 
     def batches(self, blob: Blob, expected: Expected) -> Iterator[Batch]:
         """Yield a file's rows as string columns, beginning with an empty batch for the header."""

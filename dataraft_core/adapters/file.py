@@ -140,8 +140,9 @@ class File(Definition):
         if (archive := split_archive(address)[0]) != address:
             with contextlib.suppress(MissingSourceError):
                 # It may as well be a folder of that name.
-                if all(is_archive(entry.name) for _, entry in self.files(archive)):
-                    return self.files(archive)
+                archives = self.files(archive)
+                if all(is_archive(entry.name) for _, entry in archives):
+                    return archives
         folder, name = split(address, self.storage_options)
         if entry := folder.file(name):
             return [(folder, entry._replace(name=name))]

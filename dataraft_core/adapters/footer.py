@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dataraft_core.adapters.cells import filled, holds_values, is_bare_total, is_note, is_total, is_value, is_word
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.notation import in_this_process, settle
+from dataraft_core.delivery.notation import settle
 from dataraft_core.delivery.pieces import Positions
 
 LOOKED_AT = 60
@@ -93,7 +93,7 @@ def _holds_a_sum(rows: Delivery, position: int, row: Sequence[str], start: int) 
     """Return whether a cell of the row at a position, from the column `start` on, is the sum of all those above it."""
     cells = list(zip(rows.schema.names, row, strict=True))[start:]
     targets = {name: pa.float64() for name, cell in cells if is_value(cell)}
-    for name, notation in settle(rows, targets, in_this_process).items():
+    for name, notation in settle(rows, targets).items():
         values = convert(rows.collect([name])[name], pa.float64(), notation)[0]
         total, stated = pc.sum(values[:position]).as_py(), values[position].as_py()
         if total and stated and math.isclose(total, stated, rel_tol=1e-4):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dataraft_core.adapters.batch import Expected
+from dataraft_core.adapters.batch import Expected, numbered_name
 from dataraft_core.adapters.cells import filled, holds_values, is_value, is_word
 
 SEARCHED_RECORDS = 100
@@ -86,7 +86,7 @@ def _declared(
             columns = list(expected.contract.columns)
         names = [*columns, *[""] * (width - len(columns))]
         if not columns:
-            names = [f"column_{number}" for number in range(1, width + 1)]
+            names = [numbered_name(number) for number in range(1, width + 1)]
         last = max([last, *(record.last_line for record in own)])
         hits = _hits(names, expected)
         return Header(_spelled(names, expected), names, last, own, above, hits=hits) if names else None

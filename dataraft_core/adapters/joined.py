@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from dataraft_core.adapters.batch import MOST_FLAWS, Batch, Expected, Lines
+from dataraft_core.adapters.batch import MOST_FLAWS, Batch, Expected, Lines, numbered_name
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery, Flaw, Origin, Skipped
@@ -62,7 +62,7 @@ class Joined:
         return replace(rows, origin=origin)
 
     def _add(self, batch: Batch, scratch: Scratch) -> None:
-        names = [name or f"column_{number}" for number, name in enumerate(batch.table.column_names, 1)]
+        names = [name or numbered_name(number) for number, name in enumerate(batch.table.column_names, 1)]
         table, unnamed = batch.table.rename_columns(names), set(names) - set(batch.table.column_names)
         if not self._lines:
             self.names, self._unused = names, unnamed

@@ -52,8 +52,8 @@ class TabularFile(TextFile):
         if named := self.describe().keys() & {"header", "columns", "footer", "comment", "quote", "escape"}:
             yield f"A port writes one header and its rows, so it takes no {choices(sorted(named))}."
 
-    def as_written(self) -> "TabularFile":
-        return self.replace(decimal=self.decimal or ".", header=1, footer=0)
+    def as_written(self) -> TextFile:
+        return super().as_written().replace(header=1, footer=0)
 
     def end_flaws(self, rows: Delivery, flaws: Sequence[Flaw], expected: Expected) -> Sequence[Flaw]:
         """Add a flaw if the last rows look like a total or notes. With `footer=0` they are rows."""

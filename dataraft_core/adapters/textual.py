@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator
 
-from dataraft_core.adapters.batch import Batch, Expected, Lines
+from dataraft_core.adapters.batch import Batch, Expected, Lines, numbered_name
 from dataraft_core.adapters.file import File, compression_of
 from dataraft_core.adapters.joined import Joined
 from dataraft_core.definition.contract import TypeName
@@ -147,7 +147,7 @@ class TextFile(File):
         """Make a batch of named columns whose cells have types of their own. Those that are not text are spelled."""
         names, arrays, strings, numbers, texts = [], [], [], [], []
         for number, (name, cells) in enumerate(columns, 1):
-            kinds, key = set(map(type, cells)) - {type(None)}, name or f"column_{number}"
+            kinds, key = set(map(type, cells)) - {type(None)}, name or numbered_name(number)
             text = pa.nulls(len(cells), pa.string())
             if str in kinds:
                 text = self._nulled(pa.array([cell if type(cell) is str else None for cell in cells], pa.string()))

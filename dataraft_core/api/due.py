@@ -17,6 +17,16 @@ def periods_of(product: Product) -> Period:
     return product.dated_by or plain_days(next((sla.timezone for sla in slas_of(product)), "UTC"))
 
 
+def recent_periods(product: Product, count: int, at: datetime) -> list[date]:
+    """Return up to so many periods, expected or not, that end with the one of a moment."""
+    period = periods_of(product)
+    current = period.at(at)
+    days = [min(current, period.end or current)]
+    while len(days) < count and days[0] != period.start:
+        days.insert(0, period.before(days[0]))
+    return days
+
+
 def comes_early(product: Product) -> bool:
     """Return whether a period's data is expected before the period is over. With no SLA at all, only a day's is."""
     unit, setters = periods_of(product).unit, _pace_setters(product)

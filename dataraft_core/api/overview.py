@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from dataraft_core.api.due import periods_of
+from dataraft_core.api.due import periods_of, recent_periods
 from dataraft_core.api.records import standing_of
 from dataraft_core.commit.ledger import Ledger
 from dataraft_core.commit.store import Store
@@ -58,7 +58,7 @@ def overview(plan: Plan, days: list[date]) -> Overview:
     if not any(date_users(plan, write=True)):
         days = []
     elif not days:
-        days = _recent(plan)
+        days = recent_periods(product, _SHOWN[periods_of(product).unit], sla.now())
     blocked = {as_business_date(note["business_date"]) for note in notes if note["blocked"] and note["business_date"]}
     facts = {}
     if owner := product.owner or (product.contract and product.contract.owner):
@@ -76,15 +76,6 @@ def overview(plan: Plan, days: list[date]) -> Overview:
     calendar = [_day(plan, day, day in blocked) for day in days]
     troubles = [*_unfinished(plan), *(_trouble(plan, note) for note in notes[:_LATEST_PROBLEMS])]
     return Overview(product.id, product.description or "", facts, periods_of(product).unit, calendar, rows, troubles)
-
-
-def _recent(plan: Plan) -> list[date]:
-    period = periods_of(plan.product)
-    current = period.at(sla.now())
-    days = [min(current, period.end or current)]
-    while len(days) < _SHOWN[period.unit] and days[0] != period.start:
-        days.insert(0, period.before(days[0]))
-    return days
 
 
 def _day(plan: Plan, day: date, is_blocked: bool) -> Day:

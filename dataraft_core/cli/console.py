@@ -144,12 +144,6 @@ def option(name: str, value: object) -> tuple[object, ...]:
     return (name, value) if value else ()
 
 
-def counted(number: int, noun: str) -> str:
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number:,} {noun}s"
-
-
 def _console(stream: Any) -> Console:
     """Return a console for a stream. Output that goes to a file or a pipe is not folded to fit a screen."""
     if isinstance(stream, io.TextIOWrapper):

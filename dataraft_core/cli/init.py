@@ -8,11 +8,11 @@ from rich.text import Text
 from typer import Argument, Option
 
 import dataraft_core as dr
-from dataraft_core.cli.console import Shell, counted, shell_for
+from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.options import DEFAULT_FILE, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import cell
+from dataraft_core.display.text import cell, counted
 from dataraft_core.errors import BlockedError, DefinitionError, choices
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from typer import Argument, Option
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit
-from dataraft_core.cli.console import Shell, counted, shell_for
+from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.finding import as_lake, home_of, release_before, release_named, tables_of
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import SHOWN_ROWS, cell, clock, status_text
+from dataraft_core.display.text import SHOWN_ROWS, cell, clock, counted, status_text
 from dataraft_core.errors import choices
 
 _RELEASE = "A release id or version number. By default,"

@@ -99,17 +99,12 @@ def _asked(product: "dr.Product", dates: Sequence[str] | None, alone: bool) -> l
 
 def _recent(product: "dr.Product") -> list[date]:
     """Return the latest periods of a product with an SLA, up to the current one."""
-    from dataraft_core.api.due import periods_of, slas_of
+    from dataraft_core.api.due import periods_of, recent_periods, slas_of
     from dataraft_core.definition import sla
 
     if not slas_of(product):
         return []
-    period = periods_of(product)
-    current = period.at(sla.now())
-    days = [min(current, period.end or current)]
-    while len(days) < RECENT_PERIODS:
-        days.insert(0, period.before(days[0]))
-    return list(filter(period.covers, days))
+    return list(filter(periods_of(product).covers, recent_periods(product, RECENT_PERIODS, sla.now())))
 
 
 def _sla_row(product: "dr.Product", port: str, verdict: "dr.SlaVerdict") -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dataraft_core.adapters.batch import Expected
+from dataraft_core.adapters.batch import Expected, numbered_name
 from dataraft_core.adapters.cells import filled, holds_values, is_note, is_total, is_value, is_word
 from dataraft_core.adapters.csv import Csv
 from dataraft_core.adapters.file import File
@@ -212,7 +212,7 @@ def _with_distinct_names(source: TabularFile, blob: Blob) -> TabularFile:
     for number, name in enumerate(next(source.batches(blob, Expected())).table.column_names, 1):
         seen[name.casefold()] += 1
         names.append(
-            f"{name} {seen[name.casefold()]}" if name and seen[name.casefold()] > 1 else name or f"column_{number}"
+            f"{name} {seen[name.casefold()]}" if name and seen[name.casefold()] > 1 else name or numbered_name(number)
         )
     del seen[""]
     return source.replace(columns=names) if max(seen.values(), default=0) > 1 else source
@@ -248,4 +248,4 @@ def _begins_footer(flaw: Flaw, last_row: int, rows: Delivery) -> bool:
 
 
 def _numbered(width: int) -> list[str]:
-    return [f"column_{number}" for number in range(1, width + 1)]
+    return [numbered_name(number) for number in range(1, width + 1)]

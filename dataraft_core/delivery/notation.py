@@ -54,7 +54,9 @@ class _Evidence:
         self.ambiguous |= later.ambiguous
 
 
-def settle(delivery: Delivery, targets: Mapping[str, pa.DataType], map_batches: Mapper) -> dict[str, Notation]:
+def settle(
+    delivery: Delivery, targets: Mapping[str, pa.DataType], map_batches: Mapper = Delivery.map
+) -> dict[str, Notation]:
     """Return the notation of each column that is to get a type. One that stays in doubt has `commas_seen`."""
     origin, stored = delivery.origin, dict(zip(delivery.schema.names, delivery.schema.types, strict=True))
     notations = {name: origin.notation_of(name) for name in targets}
@@ -75,10 +77,6 @@ def settle(delivery: Delivery, targets: Mapping[str, pa.DataType], map_batches: 
     if doubtful and _commas_elsewhere(delivery, targets, evidence, map_batches):
         notations |= {name: replace(notations[name], commas_seen=True) for name in doubtful}
     return notations
-
-
-def in_this_process(delivery: Delivery, work: Callable[[int, pa.Table], Any], columns: Sequence[str]) -> Iterable[Any]:
-    return delivery.map(work, columns)
 
 
 def _commas_elsewhere(

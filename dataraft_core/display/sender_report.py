@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dataraft_core.display.text import counted
+
 EXAMPLES = 20
 """So many rows are shown of each problem. If there are more, all are in a file beside the report."""
 
@@ -18,8 +20,6 @@ class Example:
 class Problem:
     """All rows that are wrong for one reason."""
 
-    key: str
-    """Stays the same from one delivery to its correction."""
     sentence: str
     advice: str = ""
     count: int = 0
@@ -32,7 +32,7 @@ class Problem:
     def extent(self) -> str:
         if not self.count:
             return ""
-        return "1 row" if self.count == 1 else f"{self.count:,} rows"
+        return counted(self.count, "row")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from dataraft_core.definition.types import SCALARS
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.notation import in_this_process, settle
+from dataraft_core.delivery.notation import settle
 from dataraft_core.delivery.pieces import whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.text import COMMA_FLOAT, read_text, surviving_types
@@ -29,7 +29,7 @@ def inferred_types(delivery: Delivery, names: Sequence[str]) -> dict[str, pa.Dat
     best = {name: kinds[0] for name, kinds in survivors.items() if kinds}
     types = {name: pa.float64() if kind == COMMA_FLOAT else SCALARS[kind] for name, kind in best.items()}
     floats = {name: arrow for name, arrow in types.items() if arrow == pa.float64()}
-    for name, notation in settle(delivery, floats, in_this_process).items():
+    for name, notation in settle(delivery, floats).items():
         if notation.commas_seen or _has_two_spellings(delivery, name, notation):
             del types[name]
     return types

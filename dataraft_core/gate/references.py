@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.notation import in_this_process, settle
+from dataraft_core.delivery.notation import settle
 from dataraft_core.delivery.pieces import Mask, as_flags, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.batch_checks import RowTest, without_nan
@@ -23,7 +23,7 @@ _WIDEST_LOOKUP = 1 << 26
 def known_values(target: Delivery, on: Sequence[str], wanted: pa.Schema) -> pa.Table:
     """The target's columns `on`, under the names and types of the columns that refer to them."""
     table = target.collect(list(dict.fromkeys(on)))
-    notations = settle(target, dict(zip(on, wanted.types, strict=True)), in_this_process)
+    notations = settle(target, dict(zip(on, wanted.types, strict=True)))
     columns = [convert(table[name], field.type, notations[name])[0] for name, field in zip(on, wanted, strict=True)]
     return without_nan(pa.table(columns, schema=wanted)).drop_null()
 

@@ -17,6 +17,7 @@ from dataraft_core.definition.types import is_text
 from dataraft_core.delivery.delivery import Flaw, Origin
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, plain_array
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
+from dataraft_core.display.text import counted
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.rows import positions_of
 
@@ -32,6 +33,7 @@ _FOR_THE_OWNER = re.compile(r"\. (Set|Round) .*")
 @dataclass(frozen=True, eq=False)
 class Cause:
     key: str
+    """Stays the same from one delivery to its correction."""
     sentence: str
     advice: str = ""
     must_fix: bool = True
@@ -75,7 +77,7 @@ class Causes:
             elif check.failed:
                 found += self._of_rows(check)
         if skipped := sum(check.status == "skipped" for check in self.run.checks.values()):
-            sentence = "1 check could not be run yet" if skipped == 1 else f"{skipped} checks could not be run yet"
+            sentence = f"{counted(skipped, 'check')} could not be run yet"
             found.append(Cause("skipped", sentence, "More may be found once they can.", must_fix=False))
         return found
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from dataraft_core.definition.product import Product
 from dataraft_core.display.pages import render
 from dataraft_core.display.sender_report import EXAMPLES, Problem, SenderReport
-from dataraft_core.display.text import clock
+from dataraft_core.display.text import clock, counted
 from dataraft_core.display.workbook import is_report, write_report_workbook
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.run_state import RunState
@@ -91,7 +91,7 @@ def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> 
 
     def problem(cause: Cause) -> Problem:
         examples = rows.examples(cause) if rows else []
-        return Problem(cause.key, cause.sentence, cause.advice, cause.count, examples, counts.get(cause.key))
+        return Problem(cause.sentence, cause.advice, cause.count, examples, counts.get(cause.key))
 
     must_fix = [problem(cause) for cause in causes if cause.must_fix]
     fixed = [each["sentence"] for each in earlier or () if _is_gone(each["key"], run, causes)]
@@ -119,11 +119,10 @@ def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
     if run.status == "missing":
         return "Not received", False, "We do not have this delivery, or something that it needs."
     if run.status == "blocked" and problems:
-        counted = "1 problem" if problems == 1 else f"{problems} problems"
         return (
             "Not accepted",
             False,
-            f"Nothing of it has been published. Please fix {counted}, and send all of it again.",
+            f"Nothing of it has been published. Please fix {counted(problems, 'problem')}, and send all of it again.",
         )
     if run.status == "blocked":
         return "Not accepted", False, "Nothing of it has been published, since it could not be checked."
@@ -132,7 +131,7 @@ def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
         for read in run.inputs.values():
             reason = reason.replace(f"{str(read.get('address')).rpartition('/')[0]}/", "")
         return "Not read", False, _FOLDERS.sub("", reason) or "It could not be processed. That may be on our side."
-    rows = "1 row" if run.rows == 1 else f"{run.rows:,} rows"
+    rows = counted(run.rows, "row")
     if run.status in ("published", "cached"):
         return "Accepted", True, f"It has been published, with {rows}."
     if any(receipt.status == "published" for receipt in run.ports.values()):
