@@ -1,5 +1,6 @@
 """How time and memory grow with rows, releases and products, and what a run costs in Dagster."""
 
+import functools
 import itertools
 import os
 import statistics
@@ -13,6 +14,7 @@ from pathlib import Path
 import dataraft_core as dr
 from benchmarks.backfill import year_of_flights
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
+from benchmarks.changes import many_deliveries, merging
 from benchmarks.contenders import pandera_polars
 from benchmarks.workloads import DATA, Workload
 
@@ -147,6 +149,10 @@ def command_line():
 STUDIES = {
     "100 million rows, Parquet to a release": many_rows,
     "Publishing one day after 1,000 releases": many_releases,
+    "10,000 changes to 10 million rows, recent keys": functools.partial(merging, "recent"),
+    "10,000 changes to 10 million rows, scattered keys": functools.partial(merging, "scattered"),
+    "10,000 changes to 10 million rows, UUID keys": functools.partial(merging, "UUID"),
+    "Small deliveries of changes": many_deliveries,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
     "A year of flights as a Dagster backfill": year_of_flights,

@@ -32,6 +32,8 @@ from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt
 from .dbt.project import DbtProject as DbtProject
 from .definition.calendar import Calendar as Calendar
+from .definition.changes import ChangeCounts as ChangeCounts
+from .definition.changes import Changes as Changes
 from .definition.check import Check as Check
 from .definition.compatibility import diff_contracts as diff_contracts
 from .definition.contract import Column as Column

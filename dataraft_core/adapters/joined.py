@@ -58,6 +58,7 @@ class Joined:
             flaws=tuple(self.flaws),
             headers=self._headers,
             skipped=tuple(self._skipped),
+            sparse=self.sparse,
         )
         return replace(rows, origin=origin)
 

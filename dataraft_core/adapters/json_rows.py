@@ -13,9 +13,8 @@ from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.json_text import json_value, refuse_unspellable
+from dataraft_core.delivery.records import MOST_KEYS
 from dataraft_core.errors import SourceError
-
-MOST_KEYS = 2_000
 
 
 class BadRowError(Exception):

@@ -216,7 +216,7 @@ class Hosted:
 
 def targets_of(product: Product) -> dict[str, Port]:
     """Return a product's own ports, without planning the rest of it."""
-    return Planner(shorthand, _DEFAULTS).ports(product.id, product.outputs)
+    return Planner(shorthand, _DEFAULTS).ports(product, product.outputs)
 
 
 def hosting_problems(product: Product) -> Iterator[str]:

@@ -73,7 +73,7 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
     # A table keeps the columns of earlier contracts for its old partitions. They are no part of today's delivery.
     columns = contract.columns if contract and not contract.allow_extra else None
     plan = replace(plan, inputs={"input": ReleaseInput(release, partitions, columns=columns)}, transform=())
-    return plan, replace(options, business_date=day, carried=waivers)
+    return plan, replace(options, business_date=day, carried=waivers, replayed=release)
 
 
 def _rollback_problems(plan: Plan, to: Any, partitions: Sequence[Any], by: str, reason: str) -> Iterator[str]:
@@ -88,7 +88,7 @@ def _rollback_problems(plan: Plan, to: Any, partitions: Sequence[Any], by: str, 
     if plan.product.partition_by and not partitions:
         yield f"{plan.id} is partitioned, so name the partitions to roll back."
     for name, port in plan.ports.items():
-        if port.mode != "replace":
+        if port.mode != "replace" and not port.takes_changes:
             yield (
                 f"The port {name} adds rows instead of replacing them, so a rollback could not take any back. "
                 "A target of your own that does replace them says so with Capabilities(idempotent=True)."

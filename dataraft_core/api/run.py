@@ -32,6 +32,7 @@ def run(
     stop_on_failure: bool = True,
     evidence: Path | None = None,
     cache: bool = False,
+    full: bool = False,
     lake: Any = None,
     execution: ExecutionConfig | None = None,
     notify: Callable[[Result], object] | None = None,
@@ -49,6 +50,7 @@ def run(
         stop_on_failure: Whether a run that fails raises. Otherwise its result is returned.
         evidence: A folder for one JSON record of each run. The default is `DATARAFT_EVIDENCE`.
         cache: Whether to skip a delivery that the current release already holds.
+        full: For a product with changes: read all of the source, and delete the rows that it no longer has.
         lake: A lake, its path or another target, in place of all of the product's ports.
         execution: Takes the place of the product's own.
         notify: Called once with the result. If it raises, that only warns.
@@ -68,7 +70,7 @@ def run(
     plan, waivers = plan_for(product, execution, data, sources, lake), one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
-    options = options_for(plan, business_date, evidence, write=write, cache=cache, waivers=waivers)
+    options = options_for(plan, business_date, evidence, write=write, cache=cache, full=full, waivers=waivers)
     return finish(execute((plan, options)), stop_on_failure, notify if write else None, progress)
 
 

@@ -59,6 +59,8 @@ def offer_waiver(shell: Shell, result: "dr.Result", data: str | None) -> None:
     if names := checks_to_waive(run.definition, run.checks):
         day = result.business_date and result.definition.label(result.business_date)
         words = ["run", result.product, *option("--date", day), *option("--data", data)]
+        if run.is_full_read:
+            words.append("--full")
         words += [word for name in names for word in ("--waive", name)]
         words += ["--digest", run.digest, "--by", "WHO", "--reason", "WHY"]
         shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)

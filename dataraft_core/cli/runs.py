@@ -17,6 +17,9 @@ from dataraft_core.cli.ranges import deliver_each
 from dataraft_core.errors import DefinitionError, choices
 
 _WAIVER = "Waiver"
+Full = Annotated[
+    bool, Option("--full", help="For changes: read all of the source, and delete the rows that it no longer has.")
+]
 Report = Annotated[
     str | None, Option("--report", metavar="PATH", help="Write a report for the sender: a .html or .xlsx file.")
 ]
@@ -27,12 +30,13 @@ def check(
     dates: Dates = None,
     data: Data = None,
     report: Report = None,
+    full: Full = False,
     file: File = None,
     as_json: Json = False,
 ) -> None:
     """Run the gate on a delivery, and write nothing."""
     with shell_for(file, as_json) as shell:
-        _deliver(shell, shell.project.product(product), dates, data, report, write=False)
+        _deliver(shell, shell.project.product(product), dates, data, report, write=False, full=full)
 
 
 def run(
@@ -40,6 +44,7 @@ def run(
     dates: Dates = None,
     data: Data = None,
     report: Report = None,
+    full: Full = False,
     every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
     cache: Annotated[bool, Option("--cache", help="Skip a delivery that the current release already holds.")] = False,
     waive: Annotated[
@@ -60,8 +65,8 @@ def run(
     with shell_for(file, as_json) as shell:
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if product or data or report or cache or any(given.values()):
-                raise DefinitionError("--all takes no product, --data, --report, --cache or waiver.")
+            if product or data or report or cache or full or any(given.values()):
+                raise DefinitionError("--all takes no product, --data, --report, --cache, --full or waiver.")
             run_all(shell, dates or [])
             return
         if any(given.values()) and (absent := [name for name, value in given.items() if not value]):
@@ -69,7 +74,17 @@ def run(
         if by == "WHO" or reason == "WHY":
             raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
         waiver = dr.Waiver(waive, digest=digest, by=by, reason=reason) if waive else None
-        _deliver(shell, shell.project.product(product), dates, data, report, write=True, waiver=waiver, cache=cache)
+        _deliver(
+            shell,
+            shell.project.product(product),
+            dates,
+            data,
+            report,
+            write=True,
+            waiver=waiver,
+            cache=cache,
+            full=full,
+        )
 
 
 def rollback(

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from dataraft_core.commit.change_writer import MergeWriter, TableWriter, on_current_release
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.ledger import Ledger
 from dataraft_core.commit.lifecycle import close_if_possible, opened, take_over_twins
@@ -64,7 +65,7 @@ def commit(deliveries: Sequence[Checked]) -> Generator[Progress]:
             return
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Publication:
     """One run, whose lock is held."""
 
@@ -89,8 +90,7 @@ class _Publication:
                         raise self.outage
                     if port.mode == "strict" and not catching_up:
                         yield from self._finish_earlier_runs(port)
-                    assert self.checked.delivery
-                    PortWriter(self.checked, port, self.order).deliver(self.checked.delivery)
+                    self._write(port)
                 except Exception as error:
                     raise_if_interrupted()
                     return self._stopped(port, error)
@@ -105,6 +105,18 @@ class _Publication:
 
     def progress(self, state: State, port: str | None = None) -> Progress:
         return Progress(self.checked, state, receipts_of(self.checked.plan, self.order.journal), port)
+
+    def _write(self, port: Port) -> None:
+        writer, journal = PortWriter, self.order.journal
+        if port.takes_changes and port.is_first:
+            writer, self.checked = MergeWriter, on_current_release(self.checked, journal)
+            if self.checked.record.blocked:
+                raise UnfitError("its changes fail a check on the table as another run has left it.")
+            journal.note_record(self.checked.record)
+        elif port.takes_changes:
+            writer = TableWriter
+        assert self.checked.delivery
+        writer(self.checked, port, self.order).deliver(self.checked.delivery)
 
     def _hold_back(self) -> None:
         journal = self.order.journal

@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from dataraft_core.definition.period import partitioning
 from dataraft_core.definition.record import Record
 from dataraft_core.delivery.delivery import Delivery
@@ -25,6 +27,7 @@ from dataraft_core.storage.scratch import Scratch
 from dataraft_core.storage.workdir import Workdir
 
 FORMAT = 2
+_DELETES = "deletes.parquet"
 PortStatus = Literal["pending", "published", "failed", "unknown", "superseded"]
 
 
@@ -145,6 +148,13 @@ class Journal:
             yield f"The run has the ports {choices(self.port_order)}, in that order, not {choices(plan.ports)}."
         if partitioning(self.record.partition_by) != partitioning(describe(plan.product.partition_by)):
             yield f"The partitioning {since}"
+        changes = plan.product.changes
+        if self.record.notes.get("merge", {}).get("order_by") != (changes and changes.order_by):
+            yield f"The option changes= {since}"
+
+    def note_record(self, record: Record) -> None:
+        """Go on with the record of changes that were compared again."""
+        self.provenance, self.record = record.provenance(), record
 
     def is_twin_of(self, older: "Journal") -> bool:
         """Return whether this run has the same delivery as an older one, with every partition of that."""
@@ -154,15 +164,17 @@ class Journal:
     def owes(self, port: str) -> bool:
         return port in self.ports and not self.ports[port].finished
 
-    def retain(self, delivery: Delivery) -> None:
+    def retain(self, delivery: Delivery, deletes: Blob | None = None) -> None:
         """Store the checked rows. The run can be resumed once it has been saved as well."""
+        blobs = {f"{number}.parquet": blob for number, blob in enumerate(delivery.files)}
+        if deletes:
+            blobs[_DELETES] = deletes
 
-        def store(numbered: tuple[int, Blob]) -> tuple[str, str]:
-            number, blob = numbered
-            blob.store(self.folder, f"{number}.parquet")
-            return f"{number}.parquet", blob.sha256
+        def store(name: str) -> tuple[str, str]:
+            blobs[name].store(self.folder, name)
+            return name, blobs[name].sha256
 
-        self.files = dict(in_parallel(store, enumerate(delivery.files)))
+        self.files = dict(in_parallel(store, blobs))
 
     def as_retained(self, delivery: Delivery) -> Delivery:
         """Return the delivery with files that know of their retained copies, which a lake can link."""
@@ -172,14 +184,11 @@ class Journal:
 
     def delivery(self, scratch: Scratch) -> Delivery:
         """Return the retained rows, held so that they outlast the journal."""
-        blobs = []
-        for name, sha256 in self.files.items():
-            folder, copy = scratch.new_file(".parquet")
-            folder.adopt(copy, self.folder, name)
-            blobs.append(Blob(self.folder.uri(name), (folder, copy), scratch))
-            if blobs[-1].sha256 != sha256:
-                raise DataRaftError(f"{blobs[-1].label} is not what passed the gate. Abandon the run, and run again.")
-        return read_parquet(blobs)
+        return read_parquet(self._held(name, scratch) for name in self.files if name != _DELETES)
+
+    def deletes(self, scratch: Scratch) -> pa.Table | None:
+        """Return the retained deletes of a product with changes, if it has any."""
+        return read_parquet([self._held(_DELETES, scratch)]).collect() if _DELETES in self.files else None
 
     def save(self) -> None:
         self.folder.write_record("run.json", self._stored(), FORMAT)
@@ -193,6 +202,14 @@ class Journal:
         self.retained = False
         for name in ("run.json", *self.files):
             self.folder.delete(name)
+
+    def _held(self, name: str, scratch: Scratch) -> Blob:
+        folder, copy = scratch.new_file(".parquet")
+        folder.adopt(copy, self.folder, name)
+        blob = Blob(self.folder.uri(name), (folder, copy), scratch)
+        if blob.sha256 != self.files[name]:
+            raise DataRaftError(f"{blob.label} is not what passed the gate. Abandon the run, and run again.")
+        return blob
 
     def _stored(self) -> dict[str, Any]:
         stored = {

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataraft_core.commit.journal import Journal, PortState
 from dataraft_core.commit.journals import Journals
 from dataraft_core.commit.store import Store
-from dataraft_core.commit.twins import find_twins, take_over
+from dataraft_core.commit.twins import contained_runs, find_twins, take_over
 from dataraft_core.definition.protocols import Context
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.encoding import write_blob
 from dataraft_core.errors import ConflictError, DataRaftError, PublishError
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.plan import Plan
@@ -56,6 +58,9 @@ def new_state(port: Port, context: Context) -> PortState:
 
 
 def take_over_twins(store: Store, journal: Journal) -> None:
+    """Relieve a run's twins of their ports, once its first port has taken it."""
+    if store.plan.product.changes:
+        journal.twins += [run_id for run_id in contained_runs(store, journal) if run_id not in journal.twins]
     for run_id in journal.twins:
         with store.home.locked(run_id, _TWIN_TIMEOUT):
             twin = store.home.load(run_id)
@@ -103,7 +108,10 @@ def _begin(store: Store, journals: Journals, checked: Checked) -> Journal:
     """Retain a new run's rows, and give it its number, unless it would repeat what an unfinished run has appended."""
     assert checked.delivery
     journal = new_journal(checked, journals)
-    journal.retain(checked.delivery)
+    deletes = None
+    if checked.deletes is not None and checked.deletes.num_rows:
+        deletes = write_blob(Delivery.of(checked.deletes), checked.context.scratch)
+    journal.retain(checked.delivery, deletes)
     with journals.numbering():
         rivals = store.rivals(journal)
         journal.twins = find_twins(journals, journal, rivals)

@@ -23,7 +23,9 @@ def preflight(checked: Checked) -> Checked:
     accepted_by = []
     for name, port in plan.ports.items():
         try:
-            if name not in checked.held and ask_port(port, delivery, plan.at_port(context, port)):
+            if name not in checked.held and ask_port(
+                port, _rows_for(port, checked, delivery), plan.at_port(context, port)
+            ):
                 accepted_by.append(name)
         except SuspectError as error:
             failed = Check(error.check, "failed", 1, 1, error.finding)
@@ -31,6 +33,14 @@ def preflight(checked: Checked) -> Checked:
         except UnfitError as error:
             raise wrap(PublishError, f"the port {name} refuses it", error) from error
     return replace(checked, context=context, accepted_by=accepted_by)
+
+
+def _rows_for(port: Port, checked: Checked, delivery: Delivery) -> Delivery:
+    """Return what a port is asked about. One that cannot merge will get the whole table, if that changes."""
+    merge = checked.context.merge
+    if merge and merge.makes_release and not (port.is_first or port.merges):
+        return merge.table
+    return delivery
 
 
 def ask_port(port: Port, delivery: Delivery, context: Context) -> bool:

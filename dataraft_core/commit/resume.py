@@ -60,7 +60,8 @@ def recall(plan: Plan, journal: Journal) -> Checked:
     elif delivery and partitions is not None:
         partitions = pa.array(partitions).cast(delivery.schema.field(checked.context.partition_by).type).to_pylist()
     context = replace(checked.context, partitions=None if partitions is None else tuple(partitions))
-    return replace(checked, context=context, delivery=delivery)
+    deletes = journal.deletes(context.scratch) if journal.retained else None
+    return replace(checked, context=context, delivery=delivery, deletes=deletes)
 
 
 def reopen(plan: Plan, found: Journal, assume: Mapping[str, str]) -> Checked:
@@ -97,6 +98,12 @@ def forward(plan: Plan, release: Release, day: date | None, ports: Collection[st
     run_id = f"{origin.run_id}.all" if whole else origin.run_id
     record = replace(Record.of(origin.provenance), contract=describe(product.contract))
     rows = Delivery.of(release.delivery(partitions))
+    if product.changes:
+        # Its later ports are written from the lake, so no row need be retained.
+        rows, record = (
+            Delivery(rows.schema, ()),
+            replace(record, notes={"merge": product.changes.describe(), **record.notes}),
+        )
     context = plan.context(run_id, record.business_date, scratch=plan.workdir.scratch())
     context = replace(context, partitions=partitions_of(plan, context, rows))
 

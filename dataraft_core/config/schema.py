@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired, cast
 
-from pydantic import AfterValidator, GetPydanticSchema, TypeAdapter, ValidationInfo, WrapValidator
+from pydantic import AfterValidator, GetPydanticSchema, StrictInt, TypeAdapter, ValidationInfo, WrapValidator
 
 from dataraft_core.adapters.catalogs.openlineage import OpenLineage
 from dataraft_core.adapters.catalogs.openmetadata import OpenMetadata
@@ -20,6 +20,7 @@ from dataraft_core.config.triggers import TRIGGER, trigger_problems
 from dataraft_core.dbt.project import DbtProject
 from dataraft_core.definition import sql
 from dataraft_core.definition.calendar import Calendar
+from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Text
 from dataraft_core.definition.period import Period, period_of
@@ -189,6 +190,7 @@ _PRODUCT_FIELDS = Form.of(
     rules=named(_Rule),
     outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
     partition_by=or_text(_PERIOD.type, Text, "a column's name, or a mapping with the key column"),
+    changes=Form.of(Changes, lag=StrictInt | Text).type,
     catalogs=several(_Catalog),
     execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import AfterValidator, NonNegativeFloat
+from pydantic import AfterValidator, NonNegativeFloat, StrictBool
 
 from dataraft_core.api.arrivals import Inbox
 from dataraft_core.config.forms import Form, one_of
@@ -29,8 +29,8 @@ TRIGGER = one_of(
     ),
     Form(
         "Schedule",
-        "Run at the times of a cron expression, for the business date that is then due.",
-        {"schedule": Text, "timezone": NotRequired[Zone]},
+        "Run at the times of a cron expression, for the business date that is then due. With full, as a full read.",
+        {"schedule": Text, "timezone": NotRequired[Zone], "full": NotRequired[StrictBool]},
         lambda values, _: Trigger("schedule", {"cron": values.pop("schedule"), **values}),
     ),
     text=Annotated[Literal["on_arrival", "after_inputs"], AfterValidator(lambda kind: Trigger(kind))],
@@ -41,8 +41,11 @@ TRIGGER = one_of(
 def trigger_problems(product: Product, triggers: Sequence[Trigger]) -> Iterator[str]:
     """Yield why the product could not be started in these ways."""
     kinds = [trigger.kind for trigger in triggers]
-    if len(set(kinds)) < len(kinds):
+    full_reads = [trigger for trigger in triggers if trigger.options.get("full")]
+    if len({(trigger.kind, trigger in full_reads) for trigger in triggers}) < len(triggers):
         yield "runs names one way twice."
+    if full_reads and not product.changes:
+        yield f"A full read is for a product with changes, which {product.id} does not have."
     if "on_arrival" in kinds:
         try:
             Inbox(product)

@@ -87,7 +87,7 @@ def stage(place: Place, source: Node, bound: Bindable) -> View:
         for name in set(names) - set(folder.names()):
             folder.adopt(name, bound.table.folder, name)
     else:
-        rows = bound.checked() if isinstance(bound, Result) else Delivery.of(bound.delivery())
+        rows = bound.as_input() if isinstance(bound, Result) else Delivery.of(bound.delivery())
         blobs = {f"{blob.sha256}-{number}.parquet": blob for number, blob in enumerate(encoded(rows, Scratch()).files)}
         schema, names = rows.schema, list(blobs)
         for name, blob in blobs.items():

@@ -105,7 +105,7 @@ def _weekday(value: Any) -> int:
     raise DefinitionError(f"{value!r} is not a weekday. Use 0 (Monday) to 6, or: {choices(WEEKDAYS)}.")
 
 
-def _duration(value: Any) -> timedelta:
+def as_duration(value: Any) -> timedelta:
     if isinstance(value, timedelta):
         return value
     if match := re.fullmatch(r"(\d{1,6}) *([a-z]+)", str(value)):
@@ -118,4 +118,4 @@ def _duration(value: Any) -> timedelta:
 Date = Annotated[date, BeforeValidator(as_date)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Weekdays = Annotated[tuple[Annotated[int, BeforeValidator(_weekday)], ...], Field(min_length=1)]
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Duration = Annotated[timedelta, BeforeValidator(as_duration)]

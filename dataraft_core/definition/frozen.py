@@ -34,9 +34,16 @@ def one_or_many(value: Any) -> Any:
     return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise DefinitionError("It is a share of the rows, from 0 to 1, not true or false.")
+    return value
+
+
 Frozen = pydantic.AfterValidator(lambda mapping: FrozenDict(mapping))
 Text = Annotated[str, pydantic.StringConstraints(pattern=r"\S")]
 Names = Annotated[tuple[Text, ...], pydantic.BeforeValidator(one_or_many)]
+Threshold = Annotated[float, pydantic.Field(ge=0, le=1), pydantic.BeforeValidator(_not_bool)]
 
 
 class Definition:

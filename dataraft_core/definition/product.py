@@ -12,6 +12,7 @@ import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator
 
 from dataraft_core.definition import sql
+from dataraft_core.definition.changes import MAX_DELETED, Changes
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.period import Daily, Period
@@ -108,6 +109,7 @@ class Product(Definition):
         outputs: One port, or a dict of named ones in the order of their commits: an `Output`, a target or a path.
         partition_by: `Hourly`, `Daily`, `Weekly` or `Monthly`, or a column. A delivery then replaces only its own
             partitions.
+        changes: Makes each delivery a set of changes, which are merged into the table by the contract's key.
         catalogs: Those that are told of each run.
         code_version: Stands for the Python code, which `cache=True` cannot see.
         execution: Where and on which engine it runs.
@@ -132,6 +134,7 @@ class Product(Definition):
         FrozenDict()
     )
     partition_by: Period | Text | None = None
+    changes: Changes | None = None
     catalogs: Annotated[tuple[Any, ...], BeforeValidator(one_or_many)] = ()
     code_version: Text | None = None
     execution: ExecutionConfig | None = None
@@ -146,6 +149,7 @@ class Product(Definition):
         rules="1 = 1",
         outputs="lake",
         partition_by=None,
+        changes=None,
         code_version=None,
         execution=None,
     )
@@ -225,6 +229,7 @@ class Product(Definition):
 
     def problems(self) -> Iterator[str]:
         found = [*self._flow_problems(), *self._rule_problems(), *self._partition_problems(), *self._port_problems()]
+        found += self._change_problems()
         return (f"Product {self.id}: {problem}" for problem in found)
 
     def unknown_tables(self, inputs: Collection[str]) -> Iterator[str]:
@@ -267,6 +272,15 @@ class Product(Definition):
                 yield f"{kind} needs a {self.period.column_types} column, but {self.partition_column} is {column.type}."
         elif not can_partition(column.arrow_type):
             yield f"partition_by needs a string, integer, bool or date column, not {column.type}."
+
+    def _change_problems(self) -> Iterator[str]:
+        if not self.changes:
+            return
+        yield from self.changes.contract_problems(self.contract)
+        if self.partition_by:
+            yield "changes are merged by key across the whole table, so it cannot have partition_by as well."
+        if MAX_DELETED in self.rules:
+            yield f"the rule name {MAX_DELETED!r} is kept for the check on its deletes."
 
     def _port_problems(self) -> Iterator[str]:
         if self.period and self.period.unit in ("week", "month"):

@@ -12,6 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
+from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition
 from dataraft_core.definition.period import Period
@@ -45,6 +46,19 @@ class Capabilities:
 
 
 @dataclass(frozen=True)
+class Update:
+    """Brings a later port of a product with changes to one release."""
+
+    release: str
+    rows: int
+    """How many rows the table has afterwards."""
+    since: str | None = None
+    """The release that the port holds. The delivery is then the rows that differ, and otherwise the whole table."""
+    deleted: pa.Table | None = None
+    """The keys that have gone since."""
+
+
+@dataclass(frozen=True)
 class Context:
     """What an adapter is told about the run."""
 
@@ -71,6 +85,16 @@ class Context:
     """The product's periods. `business_date` is the start of one."""
     period_type: pa.DataType | None = None
     """The type that the product's contract gives their column."""
+    changes: Changes | None = None
+    """The product's, if the rows are its changes."""
+    order_type: pa.DataType | None = None
+    """The type that the product's contract gives their column `order_by`."""
+    cursor: Any = None
+    """The order from which a source of changes is to be read, with the lag taken off. None for all rows."""
+    merge: Any = None
+    """For the lake that is the first port of a product with changes: what the delivery does to its table."""
+    update: Update | None = None
+    """For a later port of such a product."""
 
     @property
     def columns(self) -> Mapping[str, Column]:
@@ -106,8 +130,10 @@ class Context:
         return self.period.bounds(self.business_date, arrow or pa.date32())
 
     def parameters(self, names: Collection[str]) -> dict[str, Any]:
-        """Return the values of those `PARAMETERS` that a query or a function names."""
+        """Return the values of those parameters that a query or a function names."""
         values: dict[str, Any] = {"business_date": self.business_date}
+        if self.changes:
+            values["cursor"] = self.cursor
         if "period_start" in names or "period_end" in names:
             values["period_start"], values["period_end"] = self.bounds()
         return {name: value for name, value in values.items() if name in names}
@@ -143,8 +169,8 @@ class EarlierRun(ABC):
     """A result, as the input of another run."""
 
     @abstractmethod
-    def checked(self) -> Rows:
-        """Return the rows that passed its gate."""
+    def as_input(self) -> Rows:
+        """Return the rows that passed its gate or, if those are changes, the table afterwards."""
 
     @abstractmethod
     def describe_as_input(self) -> dict[str, Any]:
@@ -226,6 +252,11 @@ def is_table(value: Any) -> bool:
     return any(hasattr(type(value), mark) for mark in ("__arrow_c_stream__", "collect_schema", "mapInArrow"))
 
 
+def is_records(value: Any) -> bool:
+    """Return whether it is a list of dicts, or of such lists."""
+    return isinstance(value, list) and all(isinstance(item, Mapping | list) for item in value[:1])
+
+
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
@@ -233,5 +264,7 @@ def is_path(value: Any) -> bool:
 def is_input(value: Any) -> bool:
     """Return whether it is one of the seven kinds of input. A product is defined above, so a field gives it away."""
     if isinstance(value, Definition) and hasattr(value, "outputs"):
+        return True
+    if is_records(value):
         return True
     return is_table(value) or is_path(value) or callable(value) or hasattr(value, "read") or hasattr(value, "collect")

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
+from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_business_date
 
 Validation = Literal["passed", "warning", "failed", "unvalidated"]
 
 _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read", "rows", "inputs")
-_NOTES = ("workdir", "cache_key", "bypassed", "rollback", "dagster_run_id")
+_NOTES = ("workdir", "cache_key", "bypassed", "rollback", "dagster_run_id", "merge")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +45,20 @@ class Record:
     rows: int = 0
     checks: Mapping[str, Check] = field(default_factory=dict)
     waivers: tuple[Mapping[str, Any], ...] = ()
+    changes: ChangeCounts | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
     """How the run came about, such as who rolled it back and why. The names are those of `_NOTES`."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> "Record":
         """Read the record that a journal or a release has stored."""
-        day = provenance["business_date"]
+        day, counts = provenance["business_date"], provenance.get("changes")
         return cls(
             business_date=as_business_date(day) if day else None,
             identity=Identity(functools.partial(str, provenance["digest"])),
             checks={check["name"]: Check(**check) for check in provenance["checks"]},
             waivers=tuple(provenance["waivers"]),
+            changes=ChangeCounts(**counts) if counts else None,
             notes={name: provenance[name] for name in _NOTES if name in provenance},
             **{name: provenance[name] for name in _AS_STORED},
         )
@@ -86,6 +89,7 @@ class Record:
             "validation": self.validation,
             "checks": [check.describe() for check in self.checks.values()],
             "waivers": list(self.waivers),
+            "changes": dict(vars(self.changes)) if self.changes else None,
             **{name: getattr(self, name) for name in _AS_STORED},
         }
 

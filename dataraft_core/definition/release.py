@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.definition.contract import Column
+from dataraft_core.definition.cursor import Cursor
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.period import Period, period_of
 from dataraft_core.definition.protocols import Context, Rows
@@ -66,6 +68,14 @@ class Release(ABC):
         """The periods into which it is partitioned, with the calendar that they had then."""
         described = self.provenance.get("partition_by")
         return period_of(described) if isinstance(described, Mapping) else None
+
+    @property
+    def cursor(self) -> Any:
+        """The greatest `order_by` that a product with changes has published up to here, or None."""
+        merge = self.provenance.get("merge")
+        if not merge:
+            return None
+        return Cursor.of(merge["cursor"], Column(self.provenance["columns"][merge["order_by"]])).value
 
     def periods_for(self, consumer: Period, start: date) -> list[date]:
         """Return those of its periods that overlap one of a consumer. A closed one that it lacks is left out.

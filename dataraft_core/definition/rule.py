@@ -8,20 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from dataraft_core.definition import sql
-from dataraft_core.definition.frozen import Definition, FrozenDict, Names, Text, definition
+from dataraft_core.definition.frozen import Definition, FrozenDict, Names, Text, Threshold, definition
 from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
 
 Action = Literal["block", "warn", "quarantine"]
-
-
-def _not_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise DefinitionError("It is the share of rows that may fail, from 0 to 1, not true or false.")
-    return value
-
-
-Threshold = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
 
 
 def _check(value: Any) -> Any:

@@ -84,6 +84,8 @@ class Origin:
     headers: Mapping[str, str] = field(default_factory=dict)
     """Each column's name as the file has it."""
     skipped: tuple[Skipped, ...] = ()
+    sparse: bool = False
+    """Whether a record may leave out columns, so that an absent column is only null."""
 
     def notation_of(self, column: str) -> Notation:
         return self.notations.get(column) or self.notation or Notation()

@@ -9,7 +9,7 @@ from dataraft_core.errors import DefinitionError, choices
 
 
 def call(function: Callable[..., Any], context: Context, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function, adding `context`, `business_date`, `period_start` and `period_end` if it has such parameters."""
+    """Call a function, adding `context` and each of the run's parameters, such as `business_date`, that it names."""
     try:
         declared = inspect.signature(function).parameters
         signature = inspect.signature(function, follow_wrapped=False)

@@ -103,7 +103,7 @@ class FilteredPiece:
 
     @property
     def size(self) -> int:
-        return self.piece.size
+        return self.piece.size * self.rows // max(self.piece.rows, 1)
 
     def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
         start = 0

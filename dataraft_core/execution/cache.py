@@ -46,7 +46,7 @@ def reuse(run: Run) -> bool:
 def _cache_key(plan: Plan, record: Record) -> str | None:
     """Return a hash of all that decides what a run publishes, or None if that cannot be known."""
     product = plan.product
-    if not (product.code_version and plan.keeps_releases and len(plan.ports) == 1):
+    if product.changes or not (product.code_version and plan.keeps_releases and len(plan.ports) == 1):
         return None
     queries = [sql.query(step) for step in plan.transform if isinstance(step, str)]
     queries += [rule.sql for rule in product.rules.values() if isinstance(rule, Rule) and rule.sql]

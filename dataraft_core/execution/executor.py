@@ -23,6 +23,7 @@ from dataraft_core.plan.describe import describe
 from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import Input, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput, new_run_id
+from dataraft_core.prepare.basis import basis_of, with_cursor
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.prepare import prepare
 from dataraft_core.prepare.reader import Reader, Snapshots
@@ -131,9 +132,12 @@ class _Graph:
         """Take a run as far as its first port. One that has nothing to write gets its final status."""
         plan, options, title = run.checked.plan, run.options, run.result.title
         publishing = options.write and bool(plan.ports)
-        reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
 
         yield run.enter("reading")
+        with stopping(PublishError, f"{title} could not look at its table"):
+            basis = basis_of(run.checked, options)
+        run.take(with_cursor(run.checked, basis))
+        reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
         run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
         for name, source in plan.inputs.items():
             reader.read_input(name, (yield from self._resolved(run, source)))
@@ -141,12 +145,13 @@ class _Graph:
             with reader.reading(f"reference:{name}"):
                 published = published_input(source, reader)
             reader.read_reference(name, published or (yield from self._resolved(run, source)))
-        run.take(replace(run.checked, record=replace(run.checked.record, identity=reader.identity())))
+        identity = reader.identity(basis.reading) if basis else reader.identity()
+        run.take(replace(run.checked, record=replace(run.checked.record, identity=identity)))
         with reader.reading("input"):
             if publishing and cache.reuse(run):
                 return
 
-        run.accept((yield from prepare(run.checked, reader, options, _released_types(plan), run.enter)))
+        run.accept((yield from prepare(run.checked, reader, options, _released_types(plan), basis, run.enter)))
         if plan.ports:
             with stopping(PublishError, f"{title} cannot be published"):
                 ready = preflight(run.checked)
@@ -167,7 +172,7 @@ class _Graph:
         if isinstance(source, ProductInput):
             key = (source.plan.id, run.options.business_date)
             if key not in self.results:
-                options = replace(run.options, run_id=new_run_id(), held=(), carried=(), notes={})
+                options = replace(run.options, run_id=new_run_id(), held=(), carried=(), replayed=None, notes={})
                 refuse(
                     [*validation.missing_options(source.plan, options), *validation.run_problems(source.plan, key[1])]
                 )
@@ -200,9 +205,9 @@ def _engine(name: str) -> LocalEngine:
 
 
 def _released_types(plan: Plan) -> Mapping[str, str]:
-    """Return the column types of the partitions that are published, if the product may have undeclared columns."""
-    contract = plan.product.contract
-    if not (plan.product.partition_by and plan.keeps_releases) or (contract and not contract.allow_extra):
+    """Return the column types of the published rows that may stay, if the product may have undeclared columns."""
+    contract, keeps_rows = plan.product.contract, plan.product.partition_by or plan.product.changes
+    if not (keeps_rows and plan.keeps_releases) or (contract and not contract.allow_extra):
         return {}
     try:
         release = plan.first_port.current_release()

@@ -57,8 +57,12 @@ def _headline(run: RunState) -> Iterator[str]:
             yield f"1 row breaks {broken}" if rows == 1 else f"{rows:,} rows break {broken}"
         yield "nothing written"
     elif statuses:
-        aside = run.rows_read - run.rows
-        yield f"{run.rows:,} rows ({aside:,} set aside)" if aside > 0 else f"{run.rows:,} rows"
+        if run.changes:
+            yield str(run.changes)
+        elif run.rows_set_aside > 0:
+            yield f"{run.rows:,} rows ({run.rows_set_aside:,} set aside)"
+        else:
+            yield f"{run.rows:,} rows"
         yield f"{statuses.count('passed')} of {len(statuses)} checks passed"
         if run.definition.contract is None:
             yield "no contract"
@@ -104,7 +108,7 @@ def _cells(product: Product, check: str, row: dict[str, Any]) -> str:
     elif rule and rule.sql:
         columns = rule.sql.columns(columns)
     elif check == "unique_key" and product.contract:
-        columns = list(product.contract.key)
+        columns = [*product.contract.key, *([product.changes.order_by] if product.changes else [])]
     elif not rule:
         columns = [check.partition(":")[2] or str(product.partition_column)]
     return ", ".join(f"{name}={cell(row[name])}" for name in columns[:6])

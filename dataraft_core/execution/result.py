@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from dataraft_core.changes.gate import ChangeFindings
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.protocols import EarlierRun
 from dataraft_core.delivery.delivery import Delivery
@@ -25,6 +26,7 @@ class Result(RunState, Printed, EarlierRun):
         run_id: Names the run in evidence, in releases and to `retry_ports`.
         status: `completed`, `published`, `cached`, `blocked`, `missing` or `error`. In an `Event`, also `running`.
         checks: Each check's verdict, by name.
+        changes: How many rows were inserted, updated, deleted and unchanged, if the product has changes.
         ports: Each port's receipt, by name.
         unfinished: Whether the rows are kept for ports that lack them.
         release: The release that the first port made, if it keeps releases.
@@ -37,7 +39,7 @@ class Result(RunState, Printed, EarlierRun):
     """
 
     def collect(self) -> pa.Table:
-        """Return the rows that passed the gate. Raises the run's error if none did."""
+        """Return the rows that passed the gate: of changes, those inserted or updated. Raises if none did."""
         return self.checked().collect()
 
     def to_pandas(self) -> Any:
@@ -50,6 +52,15 @@ class Result(RunState, Printed, EarlierRun):
             self.raise_for_status()
             raise DataRaftError(f"Run {self.run_id} no longer holds its rows. Read them from one of its ports.")
         return self.delivery
+
+    def as_input(self) -> Delivery:
+        """Return what another product reads of it: the rows that passed or, if those are changes, the whole table."""
+        if self.definition.changes and self.release:
+            return Delivery.of(self.release.delivery())
+        rows = self.checked()
+        if isinstance(self.findings, ChangeFindings) and self.findings.merge:
+            return self.findings.merge.table
+        return rows
 
     def failing_rows(self, name: str | None = None) -> pa.Table:
         """Return the rows that broke a check, each with its place in the delivery and all checks that it broke.

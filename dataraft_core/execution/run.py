@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from dataraft_core.commit.change_writer import UNCHANGED
 from dataraft_core.commit.commit import Progress, WaitingError
 from dataraft_core.commit.other_workdirs import OutOfOrderError
 from dataraft_core.definition import sla
@@ -82,6 +83,9 @@ class Run:
         """Take in a step of the run's commit, and return its event if it has one."""
         unfinished = not progress.closed and any(not receipt.finished for receipt in progress.receipts.values())
         self.update(ports=FrozenDict(progress.receipts), unfinished=unfinished)
+        if progress.checked.record.changes:
+            # They may have been compared again, with a later release.
+            self.update(record=progress.checked.record, delivery=progress.checked.delivery)
         if progress.state != "ended":
             self._find_release()
             if progress.state == "begun":
@@ -89,7 +93,8 @@ class Run:
                     self._write_evidence()
                 return None
             return self.enter(progress.state, progress.port)
-        self.update(status="published")
+        first = progress.receipts.get(self.checked.plan.first_port.name)
+        self.update(status="cached" if first and first.details.get(UNCHANGED) else "published")
         if progress.error:
             try:
                 self._stop_at_port(progress, progress.error)
@@ -119,7 +124,7 @@ class Run:
             # The release of a run that ended long ago may have been cleaned away.
             with contextlib.suppress(MissingSourceError):
                 self.update(release=plan.first_port.release(release_id))
-        if self.checked.delivery is None and self.result.release:
+        if self.checked.delivery is None and self.result.release and not plan.product.changes:
             with contextlib.suppress(MissingSourceError):
                 rows = self.result.release.delivery(self.checked.context.partitions)
                 self.update(delivery=Delivery.of(rows))
@@ -132,6 +137,9 @@ class Run:
         if isinstance(error, KeyClashError) and progress.closed and checked.findings:
             self.update(ports=FrozenDict())
             self.accept(checked.with_findings(with_clash(checked.findings, checked.plan.product.unique, error)))
+        if progress.closed and progress.checked.record.blocked:
+            self.update(ports=FrozenDict(), delivery=None)
+            raise self._blocked()
         advice = f"After the repair, call retry_ports(product, {run_id!r}), or run: dataraft retry {run_id}"
         if progress.closed:
             advice = "Then run the product again."

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from dataraft_core.commit.receipts import Receipt
+from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.product import Product
@@ -85,8 +86,22 @@ class RunState:
 
     @property
     def rows(self) -> int:
-        """How many rows the gate did not set aside."""
+        """How many rows the gate did not set aside. Of changes, those that are inserted or updated."""
         return self.record.rows
+
+    @property
+    def rows_set_aside(self) -> int:
+        """How many rows a rule quarantined."""
+        return self.changes.set_aside if self.changes else self.rows_read - self.rows
+
+    @property
+    def changes(self) -> ChangeCounts | None:
+        return self.record.changes
+
+    @property
+    def is_full_read(self) -> bool:
+        """Whether it read all of a source of changes, and so deleted the rows that were not there."""
+        return self.record.notes.get("merge", {}).get("reading") == "full"
 
     @property
     def checks(self) -> Mapping[str, Check]:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from dataraft_core.definition.protocols import Context
-from dataraft_core.delivery.convert import ConvertedPiece
+from dataraft_core.delivery.arrange import stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import BlockedError, DataRaftError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution.result import Result
@@ -19,6 +19,8 @@ from dataraft_core.prepare.stop import RunStoppedError
 
 def result_input(upstream: Result, whole: bool) -> Input:
     """Return an upstream run's delivery or, with `whole`, all partitions with that delivery among them."""
+    if upstream.definition.changes and upstream.release:
+        return ReleaseInput(upstream.release)
     if not (whole and upstream.definition.partition_by and upstream.plan.keeps_releases):
         return ResultInput(upstream)
     if upstream.release:
@@ -67,5 +69,4 @@ def _as_if_published(result: Result) -> Delivery:
         return new
     # The lake has been asked, so each of the new types is the old one or wider.
     schema = pa.schema({field.name: field.type for field in (*kept.schema, *new.schema)})
-    pieces = (ConvertedPiece(piece, rows.schema, schema) for rows in (kept, new) for piece in rows.pieces)
-    return Delivery(schema, tuple(pieces))
+    return stacked(schema, kept, new)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.product import Product, can_partition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import Reference, Rule
@@ -29,38 +28,29 @@ from dataraft_core.storage.blob import Blob
 Rules = Mapping[str, Rule | Reference]
 
 
-def inspect_delivery(
-    product: Product,
-    delivery: Delivery,
-    references: Mapping[str, Delivery],
-    context: Context,
-    engine: Engine,
-    publishing: bool = False,
-    released_types: Mapping[str, str] = FrozenDict(),
-) -> Findings:
-    """Run all of a product's checks.
-
-    `references` holds the table that each reference points to. With `publishing`, the rows may be written as they
-    are checked. An undeclared column takes its type in `released_types`, if that changes none of its values.
-    """
-    return _Gate(product, delivery, references, context, engine, released_types, promises(product)).run(publishing)
-
-
 @dataclass
-class _Gate:
+class Gate:
+    """The checks of one delivery, with what they have found so far."""
+
     product: Product
     read: Delivery
     references: Mapping[str, Delivery]
+    """The table that each reference points to."""
     context: Context
     engine: Engine
-    released_types: Mapping[str, str]
-    promises: dict[str, str]
+    released_types: Mapping[str, str] = field(default_factory=dict)
+    """An undeclared column takes its type from here, if that changes none of its values."""
+    promises: dict[str, str] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
     failures: dict[str, RowSet] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     set_aside: RowSet = field(default_factory=RowSet)
 
-    def run(self, publishing: bool) -> Findings:
+    def __post_init__(self) -> None:
+        self.promises = self.promises or promises(self.product)
+
+    def run(self, publishing: bool = False) -> Findings:
+        """Run all of the checks. With `publishing`, the rows may be written as they are checked."""
         if ambiguous := ambiguity(self.read):
             self.checks["schema"] = ambiguous
             nothing = Delivery(pa.schema([]), ())
@@ -68,21 +58,23 @@ class _Gate:
         schema = schema_check(self.read, self.product.contract)
         if self.product.contract or schema.blocks:
             self.checks["schema"] = schema
+        return self.check_values(self.check_types(), self.product.rules, publishing)
 
-        typed = self._check_types()
-        rules = {name: rule for name, rule in self.product.rules.items() if self._can_run(name, rule, typed)}
+    def check_values(self, typed: Delivery, all_rules: Rules, publishing: bool) -> Findings:
+        """Run the contract's constraints and these rules on rows that have their types."""
+        rules = {name: rule for name, rule in all_rules.items() if self.can_run(name, rule, typed)}
         by_row = {name: rule for name, rule in rules.items() if _is_by_row(rule)}
         by_whole = {name: rule for name, rule in rules.items() if isinstance(rule, Rule) and name not in by_row}
         for name, rule in by_whole.items():
             if rule.action == "quarantine":
-                self._check_whole(name, rule, typed)
+                self.check_whole(name, rule, typed)
         self.set_aside = rows_of(self.failures, by_whole)
         writing = publishing and not any(check.blocks for check in self.checks.values())
         aside, files = self._check_rows(typed, by_row, writing)
         kept = typed.without(positions_of(self.set_aside))
         for name, rule in by_whole.items():
             if rule.action != "quarantine":
-                self._check_whole(name, rule, kept)
+                self.check_whole(name, rule, kept)
         if contract := self.product.contract:
             self._judge("nonempty", int(not kept.rows and not contract.allow_empty), 1)
         return replace(self._findings(self.read, typed), aside=aside, files=files)
@@ -94,7 +86,8 @@ class _Gate:
             checks[name] = self.checks.get(name, skipped)
         return Findings(checks, read, typed, self.failures, self.errors, self.set_aside)
 
-    def _check_types(self) -> Delivery:
+    def check_types(self) -> Delivery:
+        """Return the rows in their types. A cell that does not fit fails a check, and is null."""
         present = self.read.schema.names
         folded = {name.casefold() for name in present}
         declared = {}
@@ -125,7 +118,8 @@ class _Gate:
                 self.checks[name] = judge(name, len(tally.failures.get(name, ())), typed.rows, message)
         return typed
 
-    def _can_run(self, name: str, rule: Rule | Reference, typed: Delivery) -> bool:
+    def can_run(self, name: str, rule: Rule | Reference, typed: Delivery) -> bool:
+        """Return whether a rule has the date and the columns that it needs."""
         if isinstance(rule, Rule) and rule.dated and not self.context.business_date:
             self.checks[name] = Check(name, "skipped", message="needs a business date", action=rule.action)
             return False
@@ -158,7 +152,7 @@ class _Gate:
         if broken := [name for name in sieves if name in tally.errors]:
             # Such a rule sets no row aside, not even in the batches where it did not raise.
             for name in broken:
-                self._record_error(name, tally.errors[name])
+                self.record_error(name, tally.errors[name])
             return self._check_rows(typed, {name: rules[name] for name in rules if name not in broken}, writing=False)
         self._settle_all([*tests, *by_sql], finders, tally, typed)
         if not tally.set_aside or any(batch is None for batch in tally.set_aside):
@@ -177,7 +171,7 @@ class _Gate:
             self._settle(name, row_set(before_dropping(finder.finish(tally.notes.pop(name), kept), dropped)), kept)
         for name in names:
             if name in tally.errors:
-                self._record_error(name, tally.errors[name])
+                self.record_error(name, tally.errors[name])
             elif name not in sieves:
                 self._settle(name, tally.failures.get(name, RowSet()) - self.set_aside, kept)
 
@@ -194,7 +188,7 @@ class _Gate:
             fits, kinds = period.fits, period.column_types
         if column not in rows.schema.names or not fits(rows.schema.field(column).type):
             if "schema" not in self.checks or not self.checks["schema"].blocks:
-                self._record_error("partition", DataRaftError(f"there is no {kinds} column {column}."))
+                self.record_error("partition", DataRaftError(f"there is no {kinds} column {column}."))
         elif not period:
             tests["partition"] = partition_test(column)
         elif self.context.business_date:
@@ -215,16 +209,17 @@ class _Gate:
                         raise DataRaftError(f"the table that it refers to has no column {choices(unknown)}.")
                     tests[name] = self.engine.reference(rows, rule.columns, self.references[name], rule.target_columns)
                 except DataRaftError as error:
-                    self._record_error(name, error)
+                    self.record_error(name, error)
         return tests
 
-    def _check_whole(self, name: str, rule: Rule, rows: Delivery) -> None:
+    def check_whole(self, name: str, rule: Rule, rows: Delivery) -> None:
+        """Judge a rule that sees all of the rows at once."""
         try:
             outcome = table_rules.evaluate(rule, rows, self.context)
             if outcome.rows is None and not outcome.passed and rule.action == "quarantine":
                 raise DataRaftError("it failed the whole table, so there are no rows to set aside.")
         except Exception as error:
-            self._record_error(name, error)
+            self.record_error(name, error)
             return
         if outcome.note:
             self.promises[name] += f"; {outcome.note}"
@@ -254,7 +249,7 @@ class _Gate:
     def _judge(self, name: str, failed: int, total: int) -> None:
         self.checks[name] = judge(name, failed, total, self.promises[name], self.product.rules.get(name))
 
-    def _record_error(self, name: str, error: Exception) -> None:
+    def record_error(self, name: str, error: Exception) -> None:
         self.errors[name] = error
         reason = diagnose(error) or explain(error, path=False)
         self.checks[name] = Check(name, "error", message=f"could not be evaluated: {reason}")

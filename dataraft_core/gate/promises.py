@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
+from dataraft_core.definition.changes import GUARDED_ROWS, MAX_DELETED
 from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.product import Product
@@ -39,6 +40,8 @@ def promises(product: Product) -> dict[str, str]:
         found["nonempty"] = "may be empty" if contract.allow_empty else "must have at least one row"
         if contract.key:
             found["unique_key"] = f"no two rows may share ({', '.join(contract.key)})"
+    if product.changes:
+        found |= _change_promises(product)
     if product.period:
         found["partition"] = f"{product.partition_column} must fall inside the {product.period.unit}"
         if product.period.unit == "day":
@@ -51,7 +54,8 @@ def promises(product: Product) -> dict[str, str]:
 
 
 def waivable(product: Product) -> list[str]:
-    return [name for name in promises(product) if name in product.rules or name.partition(":")[0] in VALUE_CONSTRAINTS]
+    kinds = (*VALUE_CONSTRAINTS, MAX_DELETED)
+    return [name for name in promises(product) if name in product.rules or name.partition(":")[0] in kinds]
 
 
 def checks_to_waive(product: Product, checks: Mapping[str, Check]) -> list[str]:
@@ -63,6 +67,19 @@ def checks_to_waive(product: Product, checks: Mapping[str, Check]) -> list[str]:
     if any(check.status == "error" or check.name not in allowed for check in broken):
         return []
     return [check.name for check in broken]
+
+
+def _change_promises(product: Product) -> dict[str, str]:
+    assert product.changes and product.contract
+    changes, key = product.changes, ", ".join(product.contract.key)
+    found = {
+        "unique_key": f"no two different rows may share ({key}) and {changes.order_by}, here or in the table",
+        changes.order_check: f"{changes.order_by} must not be null or over a day in the future",
+        MAX_DELETED: f"must delete at most {changes.max_deleted * 100:g}% of a table of {GUARDED_ROWS} rows or more",
+    }
+    if not product.contract.allow_empty:
+        found["nonempty"] = "a first or full read must have at least one row"
+    return found
 
 
 def _column_promises(column: Column) -> Iterator[tuple[str, str]]:

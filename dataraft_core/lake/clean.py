@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
 from dataraft_core.commit.prune import Cleaning, prune_workdir
@@ -27,6 +27,7 @@ def clean(
     with pins.no_cleaning(table):
         # In this order: a writer pins before it stages a file, and commits before it lets go of the pin.
         stored = {entry.name: entry for entry in table.folder.entries() if run_of(entry.name)}
+        state_files = [entry for entry in table.merge_state.entries() if run_of(entry.name)]
         pinned = pins.pinned_runs(table)
         history = _whole_history(table, stored)
 
@@ -42,6 +43,7 @@ def clean(
             is_staged = name not in history.files and run_of(name) in pinned
             if name not in needed and not is_staged:
                 outcome.remove(table.folder, entry)
+        _remove_merge_state(table, history, state_files, kept, pinned, outcome)
         _remove_leftovers(table, history, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)
@@ -92,6 +94,20 @@ def _expired(
             expired.add(version)
             outcome.releases.append(label)
     return expired
+
+
+def _remove_merge_state(
+    table: Table, history: History, entries: Iterable[Entry], kept: set[int], pinned: Collection[str], outcome: Cleaning
+) -> None:
+    """Remove the manifests and deleted keys that no kept release has, and the hashes of all but current files."""
+    needed, committed = history.state_files_of(kept), set(history.run_ids.values())
+    for entry in entries:
+        is_staged = run_of(entry.name) in pinned and run_of(entry.name) not in committed
+        if entry.name not in needed and not is_staged:
+            outcome.remove(table.merge_state, entry)
+    hashes = table.key_hashes()
+    for entry in hashes.others_than({*history.files_of([history.head]), *history.state_files_of(sorted(kept)[-1:])}):
+        outcome.remove(hashes.folder, entry)
 
 
 def _remove_leftovers(table: Table, history: History, outcome: Cleaning) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.changes.merge import Merge
 from dataraft_core.definition.period import partitioning
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import arrow_type, type_name, widens
@@ -69,11 +70,18 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
         elif name in context.columns and context.columns[name].required:
             problems.append(f"the new column {name} is required")
     if problems:
+        parts = "rows" if context.changes else "partitions"
         raise UnfitForLakeError(
-            f"The delivery does not fit the partitions that {context.product} keeps: {choices(problems)}. "
+            f"The delivery does not fit the {parts} that {context.product} keeps: {choices(problems)}. "
             "Declare the earlier types or wider ones and make new columns optional, or publish under a new id."
         )
     return {**kept, **columns}
+
+
+def merged_columns(merge: Merge, context: Context) -> dict[str, str]:
+    """The table's types after a merge."""
+    kept = merge.stored.release.provenance["columns"] if merge.stored.release and merge.keeps_rows else {}
+    return table_columns(merge.rows.schema, context, kept)
 
 
 def schema_of(columns: Mapping[str, str]) -> pa.Schema:

@@ -67,6 +67,11 @@ class History:
 
         return {name for name, file in self.files.items() if any(map(holds_any, file.spans))}
 
+    def state_files_of(self, versions: Iterable[int]) -> dict[str, str]:
+        """Return the digest of each manifest, and each file of deleted keys, of some kept releases."""
+        files = (self.records[version].get("state_files", {}) for version in versions)
+        return {name: sha256 for digests in files for name, sha256 in digests.items()}
+
     def _apply(self, actions: list[dict[str, Any]], version: int) -> None:
         """Note the files that a commit removes and adds.
 

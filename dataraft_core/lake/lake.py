@@ -5,18 +5,20 @@ from dataclasses import KW_ONLY, field
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar
 
+from dataraft_core.changes.stored import Stored
 from dataraft_core.commit.prune import Cleaning
 from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
-from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.definition.protocols import Capabilities, Context, Update
 from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, UnfitForLakeError, choices
 from dataraft_core.lake import evolution, pins
 from dataraft_core.lake.clean import clean
-from dataraft_core.lake.diff import Diff, compare
+from dataraft_core.lake.diff import Diff, compare, update_between
 from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.stored import stored_table
 from dataraft_core.lake.table import Table, log_entry
 from dataraft_core.lake.verify import Verification, verify
 from dataraft_core.storage.folder import Folder
@@ -180,6 +182,8 @@ class Lake(Definition):
         contract_versions(record["contracts"], context, UnfitForLakeError)
         evolution.refuse_other_partitioning(record, delivery.schema, context)
         refuse_suspect(delivery, context, record["columns"], lambda: release.delivery(replaced).rows > 0)
+        if context.merge:
+            evolution.merged_columns(context.merge, context)
         if replaced is not None:
             try:
                 evolution.table_columns(delivery.schema, context, record["columns"])
@@ -193,9 +197,23 @@ class Lake(Definition):
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         """Commit the delivery as a release, once for each run, and return its receipt."""
+        from dataraft_core.lake.merge import publish_changes
         from dataraft_core.lake.publish import publish
 
-        return _receipt(publish(self.table(context.product), Delivery.of(delivery), context))
+        table = self.table(context.product)
+        if context.merge:
+            return _receipt(publish_changes(table, context.merge, context))
+        return _receipt(publish(table, Delivery.of(delivery), context))
+
+    def stored_table(self, context: Context, may_write: bool) -> Stored:
+        """Return the current release as a product's changes are compared with it. It may keep hints if `may_write`."""
+        table = self.table(context.product)
+        record = table.current()
+        return stored_table(table, LakeRelease.of(table, record) if record else None, context, may_write)
+
+    def update_between(self, old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> tuple[Delivery, Update]:
+        """Return the rows, and the rest, that bring a port from one release to another with the same columns."""
+        return update_between(old, new, key)
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """Return the receipt of the run's release, or None if the run has made none."""

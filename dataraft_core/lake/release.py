@@ -18,7 +18,10 @@ from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
 from dataraft_core.lake.evolution import schema_of
+from dataraft_core.lake.manifest import read_manifest
 from dataraft_core.lake.table import Table, count_rows, live_files, partition_values, run_of
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.folder import Folder
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -113,7 +116,12 @@ class LakeRelease(Release):
         return next(iter(self.origins([partition])), None)
 
     def origins(self, partitions: Sequence[Any] | None = None) -> list["LakeRelease"]:
-        """Return the releases that delivered the rows of this one, or of some of its `partitions`."""
+        """Return the releases that delivered the rows of this one, or of some of its `partitions`.
+
+        Rows of changes are not traced one by one. Their origins are this release, and those that had a waiver.
+        """
+        if "merge" in self.provenance:
+            return [*(LakeRelease.of(self.table, self._record_of(run)) for run in self.provenance["waived_in"]), self]
         # The run that wrote a file may only have written another's rows again, in wider types.
         writers = {file: self._record_of(run_of(file)) for file in self.files(partitions)}
         runs = (record.get("rewritten", {}).get(file, record["run_id"]) for file, record in writers.items())
@@ -134,7 +142,7 @@ class LakeRelease(Release):
         """
         if digests is None:
             digests = self.digests()
-        return file_damage(self.table, digests)
+        return file_damage(self.table.folder, digests)
 
     def pin(self, name: str, held: bool = False) -> None:
         """Keep the release from being cleaned, until `unpin(name)`.
@@ -178,6 +186,9 @@ class LakeRelease(Release):
         if count_rows(files) != self.provenance["table_rows"]:
             raise self.table.damaged(f"no longer gives release {self.id} the rows that it had")
         listed = files.select(["path", "num_records"])
+        if "merge" in self.provenance:
+            in_key_order = [file.name for file in read_manifest(self.table, self.provenance)[0]]
+            return listed.take(pc.sort_indices(pc.index_in(listed["path"], pa.array(in_key_order, pa.string()))))
         if self.partition_column:
             values = partition_values(files, self.partition_column)
             if not self.period:
@@ -229,15 +240,15 @@ class LakeRelease(Release):
         }
 
 
-def file_damage(table: Table, digests: Mapping[str, str]) -> list[str]:
+def file_damage(folder: Folder, digests: Mapping[str, str]) -> list[str]:
     """Return a sentence for each file that is missing, or differs from its digest."""
 
     def inspect(name: str) -> str | None:
         try:
-            if table.blob(name).sha256 == digests[name]:
+            if Blob(name, (folder, name)).sha256 == digests[name]:
                 return None
         except FileNotFoundError:
-            return f"{table.folder.uri(name)} is missing."
-        return f"{table.folder.uri(name)} has changed since it was published."
+            return f"{folder.uri(name)} is missing."
+        return f"{folder.uri(name)} has changed since it was published."
 
     return list(filter(None, in_parallel(inspect, digests)))

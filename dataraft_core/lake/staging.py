@@ -1,7 +1,5 @@
 """Putting a release's files into the table's folder, where no reader sees them until they are committed."""
 
-import json
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +18,7 @@ from dataraft_core.lake import uniqueness
 from dataraft_core.lake.evolution import delta_column
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.table import Table, data_file
+from dataraft_core.lake.transaction import addition
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -77,6 +76,5 @@ def _stage(table: Table, context: Context, number: int, value: Any, blob: Blob) 
         period = value
     name = data_file(context.run_id, number, blob.sha256, period)
     blob.store(table.folder, name)
-    statistics = json.dumps({"numRecords": content.rows})
-    action = AddAction(name, blob.size, values, time.time_ns() // 1_000_000, True, statistics)
+    action = addition(name, blob.size, content.rows, values)
     return Staged(action, blob.sha256, content.rows, uniqueness.key_ranges(content, uniqueness.spanning_keys(context)))

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.changes.key_hashes import KeyHashes
 from dataraft_core.definition.dates import file_name
 from dataraft_core.errors import DataRaftError, LakeError, UnfitForLakeError
 from dataraft_core.storage.blob import Blob
@@ -48,6 +49,15 @@ class Table:
     def private(self) -> Folder:
         """DataRaft's own records. Delta readers ignore a name that starts with an underscore."""
         return self.folder / "_dataraft"
+
+    @property
+    def merge_state(self) -> Folder:
+        """The files, other than rows, that belong to releases of changes: their manifests and their deleted keys."""
+        return self.private / "changes"
+
+    def key_hashes(self, may_write: bool = True) -> KeyHashes:
+        """Return the lists that tell which keys a file does not hold."""
+        return KeyHashes(self.private / "keys", may_write)
 
     @property
     def log(self) -> Folder:

@@ -1,4 +1,4 @@
-"""Keys stay unique across partitions. Only files whose range of keys meets the delivery's are read.
+"""Keys stay unique across partitions. A file is read only if its range and its hashes both meet the delivery's.
 
 The ranges are cell values, so they are not in the log, which is kept for good. They are in a cache that holds only
 files of the current table. A file's name says what it holds, so an entry can be absent but never out of date.
@@ -12,14 +12,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.changes.holders import files_to_search, shared_values
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
-from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import KeyClashError, choices
-from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.lake.table import Table
 
 Ranges = dict[str, list[Any] | None]
@@ -52,15 +50,13 @@ def refuse_clashes(
     """Raise if the files that stay hold a key of the delivery, whose files have the ranges `new`. Returns theirs."""
     columns, cached = {name for key in keys for name in key}, _cached(table)
 
-    def read(files: Iterable[str], names: Iterable[str]) -> Delivery:
-        return read_parquet(map(table.blob, files), delivery.select(list(names)).schema)
-
+    schema = delivery.select(list(columns)).schema
     unknown = [file for file in kept if not columns <= cached.get(file, {}).keys()]
-    cached.update(in_parallel(lambda file: (file, key_ranges(read([file], columns), keys)), unknown))
+    cached.update(in_parallel(lambda file: (file, key_ranges(read_parquet([table.blob(file)], schema), keys)), unknown))
     for key in keys:
         spans = {name: _union([ranges[name] for ranges in new]) for name in key}
         if suspects := [file for file in kept if all(_may_meet(cached[file][name], spans[name]) for name in key)]:
-            _refuse_shared(read(suspects, key), delivery.select(key))
+            _refuse_shared(table, suspects, delivery.select(key))
     return {file: cached[file] for file in kept}
 
 
@@ -83,10 +79,11 @@ def _cached(table: Table) -> dict[str, Ranges]:
     return {}
 
 
-def _refuse_shared(old: Delivery, new: Delivery) -> None:
-    columns = ", ".join(map(quote, new.schema.names))
-    shared = fetch(f"SELECT {columns} FROM old SEMI JOIN new USING ({columns})", {"old": old, "new": new})
-    shared = without_nan(shared).drop_null()
+def _refuse_shared(table: Table, files: Sequence[str], new: Delivery) -> None:
+    def read(file: str) -> Delivery:
+        return read_parquet([table.blob(file)], new.schema)
+
+    shared = shared_values(list(map(read, files_to_search(files, read, new, table.key_hashes()))), new)
     if shared.num_rows:
         message = f"other partitions already hold {shared.num_rows:,} of these ({choices(new.schema.names)})"
         raise KeyClashError(message, shared)

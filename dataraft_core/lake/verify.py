@@ -53,4 +53,5 @@ def verify(table: Table, outcome: Verification) -> None:
     for name in sorted(files - history.digests.keys()):
         outcome.findings.append(f"{table.folder.uri(name)} is part of a release, but has no recorded digest.")
     digests = {name: history.digests[name] for name in sorted(files & history.digests.keys())}
-    outcome.findings += file_damage(table, digests)
+    outcome.findings += file_damage(table.folder, digests)
+    outcome.findings += file_damage(table.merge_state, history.state_files_of(history.records))

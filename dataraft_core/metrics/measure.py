@@ -122,7 +122,7 @@ def _release_of(metric: Metric, source: Any) -> Release | None:
 
 def _rows(metric: Metric, source: Release | Result, selection: Selection) -> Delivery:
     if isinstance(source, Result):
-        return source.checked()
+        return source.as_input()
     if isinstance(source, LakeRelease):
         return source.delivery(partitions_read(metric, source, selection))
     return Delivery.of(source.delivery())

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from dataraft_core.changes.stored import Stored
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.dated_path import DATE_MARK
 from dataraft_core.definition.period import Period
-from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
+from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, Update, capabilities_of
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.succession import refuse_suspect
@@ -90,12 +91,16 @@ class Port(Adapter):
     product: str
     is_first: bool = True
     sla: SLA | None = None
+    takes_changes: bool = False
+    """Its product has changes. The first port merges them, and the others are brought to its table."""
 
     @property
     def mode(self) -> Literal["replace", "append", "strict"]:
         """What becomes of a late delivery. A target that merges, or declares nothing, must never get one."""
         able = self.capabilities
-        if able.replaces:
+        if self.takes_changes and self.is_first:
+            return "strict"
+        if able.replaces or (self.takes_changes and self.merges):
             return "replace"
         if able.appends and not able.idempotent:
             return "append"
@@ -114,6 +119,11 @@ class Port(Adapter):
     @property
     def is_lake(self) -> bool:
         return getattr(self.raw, "is_lake", False) is True
+
+    @property
+    def merges(self) -> bool:
+        """Whether it can be given only what differs from the release that it holds."""
+        return self.has("held_release") and self.capabilities.idempotent
 
     def port_problems(self, context: Context) -> Iterator[str]:
         """Yield what keeps the target from being a port of the product."""
@@ -187,6 +197,18 @@ class Port(Adapter):
             return self.raw.releases(self.product, after=after)
         current = self.current_release()
         return [current] if current and current.version > after else []
+
+    def stored_table(self, context: Context, may_write: bool) -> Stored:
+        """Return the table into which a lake merges changes."""
+        return self.raw.stored_table(context, may_write)
+
+    def update_between(self, old: Release, new: Release, key: Sequence[str]) -> tuple[Rows, Update]:
+        """Return what brings another port from one of a lake's releases to a later one."""
+        return self.raw.update_between(old, new, key)
+
+    def held_release(self, context: Context) -> str | None:
+        """Return the id of the release whose table a port that merges holds, if it is sure of that."""
+        return self.raw.held_release(context)
 
     def state_folder(self) -> Folder | None:
         """Return the folder, if it offers one, in which all runs of the product keep their journals and their order."""

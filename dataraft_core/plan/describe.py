@@ -6,6 +6,7 @@ from typing import Any
 
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.calendar import Calendar
+from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.port import ExecutionConfig, Output
@@ -25,7 +26,7 @@ def describe(subject: Any, redact: Redact = scrub) -> Any:
         return subject
     if isinstance(subject, Product):
         return _product(subject, redact)
-    if isinstance(subject, Contract | Waiver | Period):
+    if isinstance(subject, Contract | Waiver | Period | Changes):
         return subject.describe()
     if isinstance(subject, _BY_FIELD):
         return {field.name: _field(subject, field.name, redact) for field in dataclasses.fields(subject)}
@@ -56,6 +57,7 @@ def _product(product: Product, redact: Redact) -> dict[str, Any]:
         "rules": {name: describe(rule, redact) for name, rule in product.rules.items()},
         "outputs": {name: describe(output, redact) for name, output in product.outputs.items()},
         "partition_by": describe(product.partition_by),
+        "changes": describe(product.changes),
         "catalogs": [describe_part(catalog, redact) for catalog in product.catalogs],
         "code_version": product.code_version,
         "execution": describe(product.execution, redact),

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any
 
 from dataraft_core.definition.period import Period
-from dataraft_core.definition.protocols import Context, EarlierRun, is_table
+from dataraft_core.definition.protocols import Context, EarlierRun, is_records, is_table
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.functions import call
@@ -120,7 +120,7 @@ class ResultInput(Input):
     result: EarlierRun
 
     def read(self, context: Context) -> Any:
-        return self.result.checked()
+        return self.result.as_input()
 
     def describe(self, context: Context) -> dict[str, Any]:
         return self.result.describe_as_input()
@@ -156,7 +156,7 @@ def input_of(value: Any, by_date: bool = False) -> Input:
         return PublishedInput(value.release, by_date)
     if isinstance(value, Input):
         return value
-    if is_table(value) or isinstance(value, Delivery):
+    if is_table(value) or is_records(value) or isinstance(value, Delivery):
         return TableInput(value)
     if isinstance(value, Release):
         return ReleaseInput(value, by_date=by_date)

@@ -10,6 +10,7 @@ from dataraft_core.definition import sla
 from dataraft_core.definition.dates import as_date
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.plan.adapter import Adapter, Port
@@ -32,6 +33,8 @@ class Plan:
     workdir: Workdir
     bypassed: str | None = None
     """The `ports_key` of the product's own ports, if the run goes elsewhere. Its retry must not go to them."""
+    is_overridden: bool = False
+    """It reads something in place of a source that the product has."""
 
     @property
     def id(self) -> str:
@@ -61,6 +64,8 @@ class Plan:
         product, column = self.product, self.product.partition_column
         if product.period and (declared := product.columns.get(product.period.column)):
             more["period_type"] = declared.arrow_type
+        if product.changes:
+            more |= {"changes": product.changes, "order_type": product.columns[product.changes.order_by].arrow_type}
         return Context(run_id, self.id, product.contract, business_date, column, period=product.period, **more)
 
     def business_date(self, value: Any) -> date:
@@ -71,6 +76,8 @@ class Plan:
     def at_port(self, context: Context, port: Port) -> Context:
         """Return a run's context as one of its ports gets it."""
         strict_ports_follow = any(other.mode == "strict" and not other.is_first for other in self.ports.values())
+        if not port.is_first:
+            context = replace(context, merge=None)
         return replace(context, first_port=port.is_first, strict_ports_follow=port.is_first and strict_ports_follow)
 
     def title(self, business_date: date | None) -> str:
@@ -105,6 +112,10 @@ class Options:
     write: bool = True
     evidence: Folder | None = None
     cache: bool = False
+    full: bool = False
+    """Products with changes read all of their source, and delete the rows that it lacks."""
+    replayed: Release | None = None
+    """The release whose rows are the input: of a rollback or, if nothing is written, of a second check."""
     waivers: tuple[Waiver, ...] = ()
     run_id: str = field(default_factory=new_run_id)
     held: Collection[str] = ()

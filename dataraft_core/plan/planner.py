@@ -45,14 +45,14 @@ class Planner:
         if lake is not None:
             if is_path(lake):
                 lake = self.shorthands.as_lake(lake, config.layer)
-            ports = self.ports(root.id, {"primary": lake})
+            ports = self.ports(root, {"primary": lake})
             own_key = ports_key(plan.ports)
             if ports_key(ports) != own_key:
                 plan = replace(plan, bypassed=own_key)
             plan = replace(plan, ports=ports)
         elif config.lake is not None and not root.outputs:
             home = self.shorthands.as_lake(config.lake, config.layer)
-            plan = replace(plan, ports=self.ports(root.id, {"primary": home}))
+            plan = replace(plan, ports=self.ports(root, {"primary": home}))
         if self._problems:
             refuse([*self._problems, *wiring_problems(self._plans.values())])
         return plan
@@ -76,8 +76,9 @@ class Planner:
         engine = self.execution.engine or "local"
         if not is_root and product.execution and product.execution.engine:
             engine = product.execution.engine
-        ports = self.ports(product.id, product.outputs)
-        return Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
+        ports = self.ports(product, product.outputs)
+        plan = Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
+        return replace(plan, is_overridden=any((product.id, name) in self.replaced for name in product.inputs))
 
     def _input(self, value: Any, consumer: Product | None, declared: Any) -> Input:
         """Return what reads a value for a consumer or, with none, for a reference."""
@@ -105,12 +106,13 @@ class Planner:
             return Input()
         return PublishedInput(upstream.first_port.release, by_date)
 
-    def ports(self, product: str, outputs: Mapping[str, Any]) -> dict[str, Port]:
+    def ports(self, product: Product, outputs: Mapping[str, Any]) -> dict[str, Port]:
         ports = {}
         for number, (name, given) in enumerate(outputs.items()):
             output = given if isinstance(given, Output) else Output(given)
             try:
-                ports[name] = Port(self.shorthands.as_target(output.target), name, product, number == 0, output.sla)
+                target = self.shorthands.as_target(output.target)
+                ports[name] = Port(target, name, product.id, number == 0, output.sla, product.changes is not None)
             except DefinitionError as error:
                 self._problems += error.problems
         return ports

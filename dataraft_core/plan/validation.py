@@ -86,6 +86,7 @@ def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: 
         for port in plan.ports.values():
             yield from port.port_problems(context)
             yield from _partition_problems(plan, port)
+            yield from _change_problems(plan, port)
             for place in port.places(context):
                 if any(source.covers(place) for source in read):
                     yield f"Writing {port} would overwrite an input: {place.shown}."
@@ -120,6 +121,8 @@ def _option_problems(root: Plan, plans: Sequence[Plan], options: Options) -> Ite
         yield f"cache=True needs a code_version on {root.id}, since a change to Python code cannot be seen."
     if options.cache and options.write and not root.keeps_releases:
         yield needs_releases(root.id, "cache=True")
+    if options.full and not any(plan.product.changes for plan in plans):
+        yield f"full=True is for a product with changes. Every delivery of {root.id} is whole already."
     if waived := [name for waiver in options.waivers for name in waiver.checks]:
         allowed = dict.fromkeys(name for plan in plans for name in waivable(plan.product))
         for name in waived:
@@ -149,6 +152,21 @@ def _partition_problems(plan: Plan, port: Port) -> Iterator[str]:
         yield f"{erases} Put {{business_date}} in its path, or use a lake or a database."
     elif problem := port.period_problem(product.period, plan.context().period_type or pa.date32()):
         yield f"{plan.id} cannot have the port {port.name}: {problem}"
+
+
+def _change_problems(plan: Plan, port: Port) -> Iterator[str]:
+    if not plan.product.changes:
+        return
+    if port.is_first and not port.is_lake:
+        yield (
+            f"{plan.id} has changes, so its first port must be a Lake, which keeps the cursor and the deleted keys. "
+            f"Put one before the port {port.name}."
+        )
+    elif not port.is_first and port.mode != "replace":
+        yield (
+            f"{plan.id} has changes, which the port {port.name} cannot merge: it would only add rows. Leave out "
+            "mode='append'. A target of your own gets the whole table if it has Capabilities(idempotent=True)."
+        )
 
 
 def _parameter_problems(plan: Plan) -> Iterator[str]:
@@ -186,6 +204,8 @@ def _spark_problems(plan: Plan) -> Iterator[str]:
     for name, rule in product.rules.items():
         if isinstance(rule, Rule) and not (rule.sql and rule.sql.scope == "row"):
             parts.append(f"the rule {name}, which needs the whole delivery")
+    if product.changes:
+        parts.append("its changes, which only the local engine merges")
     if product.partition_by and not product.period:
         parts.append(f"the partitions by {product.partition_by}")
     parts += [f"the port {name}" for name, port in plan.ports.items() if not port.is_lake]

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+import pyarrow as pa
+
+from dataraft_core.changes.gate import ChangeFindings
+from dataraft_core.changes.merge import Merge
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Record
@@ -29,6 +33,8 @@ class Checked:
     """The ports that are not to be written now."""
     accepted_by: Collection[str] = ()
     """The ports that have just said that they take the delivery."""
+    deletes: pa.Table | None = None
+    """Of a product with changes, whose `delivery` is the rows that are inserted or updated."""
 
     @property
     def is_new(self) -> bool:
@@ -39,7 +45,15 @@ class Checked:
         """Return it with the gate's findings, and with their rows unless they block."""
         rows_read = findings.read.rows + len(findings.read.origin.flaws)
         record = replace(self.record, checks=findings.checks, rows_read=rows_read, rows=findings.kept.rows)
-        return replace(self, record=record, findings=findings, delivery=None if findings.blocked else findings.kept)
+        checked = replace(self, record=record, findings=findings, delivery=None if findings.blocked else findings.kept)
+        if isinstance(findings, ChangeFindings) and findings.merge:
+            return checked.with_merge(findings.merge)
+        return checked
+
+    def with_merge(self, merge: Merge) -> "Checked":
+        """Return it with what its changes do to the table."""
+        record = replace(self.record, changes=merge.counts, notes={**self.record.notes, "merge": merge.describe()})
+        return replace(self, record=record, context=replace(self.context, merge=merge), deletes=merge.deletes)
 
 
 def partitions_of(plan: Plan, context: Context, delivery: Delivery) -> tuple[Any, ...] | None:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from typing import Literal, TypeVar
 
+from dataraft_core.changes.gate import Basis, inspect_changes
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Waiver
+from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import SourceError
 from dataraft_core.gate.findings import Findings
-from dataraft_core.gate.gate import inspect_delivery
+from dataraft_core.gate.gate import Gate
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.reader import Reader
@@ -23,6 +25,7 @@ def prepare(
     read: Reader,
     options: Options,
     released_types: Mapping[str, str],
+    basis: Basis | None,
     enter: Callable[[Literal["transforming", "checking"]], E],
 ) -> Generator[E, None, Checked]:
     """Take a delivery through the gate, yielding `enter(stage)` before each stage.
@@ -32,6 +35,7 @@ def prepare(
         read: Its inputs and references.
         options: Its waivers, and whether it will publish.
         released_types: The types of the partitions that are published, which undeclared columns take if they can.
+        basis: What it is compared with, if it is changes.
         enter: Makes the event for a stage.
 
     Raises:
@@ -39,13 +43,16 @@ def prepare(
     """
     plan, context, inputs = unchecked.plan, unchecked.context, dict(read.inputs)
     title = plan.title(context.business_date)
+    if basis and all(rows.origin.sparse and not rows.schema.names for rows in inputs.values()):
+        # A source with no records has no columns either, so there is nothing to transform.
+        plan, inputs = replace(plan, transform=()), {"input": Delivery(basis.stored.rows.schema, ())}
     if plan.transform:
         yield enter("transforming")
         for name, rows in read.inputs.items():
             if rows.origin.notation or rows.origin.types:
                 # A file that feeds a transform must be whole, and its text must fit the types that its source declares.
                 with stopping(SourceError, f"{title} could not read {name}"):
-                    findings = inspect_delivery(Product(plan.id), rows, {}, context, read.engine)
+                    findings = Gate(Product(plan.id), rows, {}, context, read.engine).run()
                 if findings.blocked:
                     return unchecked.with_findings(findings)
                 inputs[name] = findings.kept
@@ -54,9 +61,8 @@ def prepare(
     yield enter("checking")
     publishing = options.write and bool(plan.ports)
     with stopping(SourceError, f"{title} could not read its source"):
-        findings = inspect_delivery(
-            plan.product, delivery, read.references, context, read.engine, publishing, released_types
-        )
+        gate = Gate(plan.product, delivery, read.references, context, read.engine, released_types)
+        findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
         return _waived(unchecked, findings, options)
 
 

@@ -14,9 +14,10 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Identity
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest, delivery_digest
+from dataraft_core.delivery.records import with_records_read
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import MissingSourceError, SourceError, wrap
-from dataraft_core.plan.inputs import Input, PublishedInput
+from dataraft_core.plan.inputs import Input, PublishedInput, SourceInput
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.stop import RunStoppedError
 
@@ -41,10 +42,13 @@ class Reader:
         self.inputs[name] = self._read(name, source, context)
 
     def read_reference(self, name: str, source: Input) -> None:
-        self.references[name] = self._read(f"reference:{name}", source, replace(self.context, contract=None))
+        context = replace(self.context, contract=None, changes=None, cursor=None)
+        self.references[name] = self._read(f"reference:{name}", source, context)
 
-    def identity(self) -> Identity:
-        return Identity(functools.partial(_digest, self.plan.id, self.context.business_date, self.inputs))
+    def identity(self, reading: str = "changes") -> Identity:
+        """Return which delivery it is. As a full read, the same rows are another one, since they also delete."""
+        product = self.plan.id if reading == "changes" else f"{self.plan.id} {reading}"
+        return Identity(functools.partial(_digest, product, self.context.business_date, self.inputs))
 
     @contextlib.contextmanager
     def reading(self, label: str) -> Iterator[None]:
@@ -72,11 +76,13 @@ class Reader:
     def _snapshot(self, source: Input, context: Context) -> Delivery:
         shared = source.shared_as()
         key: tuple[Any, ...] = (id(shared), context.business_date, context.unit)
+        if context.cursor is not None and context.changes and isinstance(source, SourceInput):
+            key += (context.changes.order_by, context.cursor, id(context.contract))
         # How text is read depends on the contract.
         text_key = (*key, id(context.contract))
         if known := self.snapshots.get(key) or self.snapshots.get(text_key):
             return known
-        delivery = self.engine.take_in(source.read(context), context.scratch)
+        delivery = self.engine.take_in(with_records_read(source.read(context), context), context.scratch)
         if isinstance(shared, pa.RecordBatchReader) and not delivery.rows:
             raise SourceError("the stream is empty or was read before. Pass a table, or a function that opens it.")
         if shared is not None:

@@ -94,6 +94,7 @@ class Folder:
         """Write a file that may be lost or damaged at no harm. It is not made durable, and a failure is ignored."""
         with contextlib.suppress(OSError):
             if self.local:
+                Path(self.address).mkdir(exist_ok=True)
                 with disk.draft(Path(self.address), private=False) as written:
                     written.write_bytes(content)
                     written.replace(self.uri(name))

@@ -158,7 +158,11 @@ def _key_to_try_again(
     if any(internals.materializations(run.run_id, context.instance)):
         return None
     replaces = not product.outputs or any(port.mode != "append" for port in targets_of(product).values())
-    if replaces and not product.period and latest_materialization(context.instance, spec) > tried_at:
+    if (
+        replaces
+        and not (product.period or product.changes)
+        and latest_materialization(context.instance, spec) > tried_at
+    ):
         # It could undo a later file.
         return None
     failed = {

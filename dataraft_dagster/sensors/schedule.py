@@ -10,6 +10,7 @@ from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.jobs import has_partition, job_of, run_request
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+from dataraft_dagster.step.request import FULL_TAG
 
 
 def product_schedule(
@@ -17,6 +18,7 @@ def product_schedule(
     cron: str,
     *,
     timezone: str | None = None,
+    full: bool = False,
     name: str | None = None,
     translator: DagsterDataRaftTranslator | None = None,
     **options: Any,
@@ -27,6 +29,7 @@ def product_schedule(
         product: The product.
         cron: When, such as `0 7 * * *`.
         timezone: That of `cron`. The default is that of the product's first SLA, else of its periods.
+        full: Whether its runs read all of the source of a product with changes, and delete the rows that it lacks.
         name: The schedule's name.
         translator: That of the product's assets.
         **options: Those of `dagster.schedule`.
@@ -35,7 +38,15 @@ def product_schedule(
         DefinitionError: `cron` is not a cron expression.
     """
     keys = translator or DagsterDataRaftTranslator()
-    name, spec = name or plain_name(f"{product.id}_schedule"), keys.spec_of(product)
+    kind, spec = "schedule", keys.spec_of(product)
+    if full:
+        if not product.changes:
+            raise DefinitionError(f"A full read is for a product with changes, which {product.id} does not have.")
+        kind, options["tags"] = "full_read", {**options.get("tags", {}), FULL_TAG: product.id}
+        options.setdefault(
+            "description", f"Reads all of the source of {product.id}, and deletes the rows that it lacks."
+        )
+    name = name or plain_name(f"{product.id}_{kind}")
     timezone = timezone or next((sla.timezone for sla in slas_of(product)), periods_of(product).timezone)
     options.setdefault("description", f"Runs {product.id} for the business dates that are due.")
 

@@ -18,6 +18,10 @@ _CONTRACT = {
     "contract_not_null": (("not_null",), "Required columns hold no null."),
     "contract_key": (("unique_key", "unique"), "No two rows share the key, or a value of a unique column."),
     "contract_values": (VALUE_CONSTRAINTS, "Values keep to their bounds, allowed sets, patterns and lengths."),
+    "contract_changes": (
+        ("order", "max_deleted"),
+        "Each change has an order that can be believed, and not too many rows are deleted.",
+    ),
 }
 _GROUP_OF = {kind: name for name, (kinds, _) in _CONTRACT.items() for kind in kinds}
 

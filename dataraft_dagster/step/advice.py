@@ -38,6 +38,8 @@ def advice(request: Request, result: Result) -> list[str]:
             waiver = {"checks": names, "digest": result.digest, "by": "WHO", "reason": "WHY"}
             config = {**step.config.model_dump(exclude_defaults=True), "waiver": waiver}
             config.pop("dry_run", None)
+            if result.is_full_read:
+                config["full"] = True
             run_config = json.dumps({"ops": {step.context.op_def.name: {"config": config}}})
             lines.append(f"If it is right as it is, use this run config, with your name and reason: {run_config}")
     else:

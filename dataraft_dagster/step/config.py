@@ -18,6 +18,9 @@ class ProductConfig(dg.Config):
 
     data: str | None = Field(default=None, description="A file to read in place of the product's source.")
     dry_run: bool = Field(default=False, description="Run the gate, and write nothing.")
+    full: bool = Field(
+        default=False, description="For changes: read all of the source, and delete the rows that it no longer has."
+    )
     waiver: WaiverConfig | None = None
     hold_back: list[str] = Field(
         default=[], description="Later ports that are not written now. They stay pending until they are materialized."

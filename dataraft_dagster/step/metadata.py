@@ -18,14 +18,18 @@ def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.
     found["dagster/partition_row_count" if product.partition_by else "dagster/row_count"] = result.rows
     if result.release:
         found["release"] = result.release.id
+    if result.release and product.changes:
+        found["dagster/row_count"] = result.release.rows
     if result.delivery and set(result.delivery.schema.names) != set(product.columns):
         columns = [dg.TableColumn(field.name, type_name(field.type)) for field in result.delivery.schema]
         found["dagster/column_schema"] = dg.TableSchema(columns)
+    if receipt.details.get("unchanged"):
+        found["unchanged"] = "It held this table already, so nothing was written."
     if result.waivers:
         found["waivers"] = dg.MetadataValue.json([dict(waiver) for waiver in result.waivers])
     if receipt.port == result.plan.first_port.name:
         found["inputs"] = dg.MetadataValue.json(dict(result.inputs))
-        if result.release:
+        if result.release and not receipt.details.get("unchanged"):
             found |= release_metadata(result.release)
         if input_keys:
             found["dagster/column_lineage"] = table_lineage(lineage_of(result), input_keys)
@@ -39,7 +43,13 @@ def release_metadata(release: Release) -> dict[str, Any]:
     found |= {"validation": record["validation"], "digest": record["digest"]}
     if record["partition_by"]:
         found["dagster/partition_row_count"] = record["rows"]
-    return found | recorded(record, "rollback", "waivers", "inputs")
+    return found | _change_counts(record.get("changes")) | recorded(record, "rollback", "waivers", "inputs")
+
+
+def _change_counts(counts: Mapping[str, int] | None) -> dict[str, int]:
+    if not counts:
+        return {}
+    return {f"rows_{name}": counts[name] for name in ("inserted", "updated", "deleted", "unchanged")}
 
 
 def recorded(provenance: Mapping[str, Any], *names: str) -> dict[str, Any]:
@@ -50,8 +60,9 @@ def run_metadata(result: Result) -> dict[str, Any]:
     found: dict[str, Any] = {RUN: result.run_id}
     if result.checks or result.ok:
         found |= {"validation": result.validation, "digest": result.digest, "rows_read": result.rows_read}
-    if result.rows_read > result.rows:
-        found["rows_set_aside"] = result.rows_read - result.rows
+    if result.rows_set_aside > 0:
+        found["rows_set_aside"] = result.rows_set_aside
+    found |= _change_counts(vars(result.changes) if result.changes else None)
     if result.reject_file:
         found["reject_file"] = dg.MetadataValue.path(result.reject_file)
     if result.report_file:

@@ -21,6 +21,8 @@ from dataraft_dagster.step.config import ProductConfig
 FILE_TAG = "dataraft/file"
 """`delivery_sensor` names the product and the file that it saw, as `<product>:<path>`."""
 DATE_TAG = "dataraft/business_date"
+FULL_TAG = "dataraft/full"
+"""Names the product with changes that the run reads in full."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,7 @@ class Request:
             self.day,
             run_id=run_id_for(run_id, step.product.id, self.day_of_range),
             held=step.config.hold_back,
+            full=step.config.full or (step.context.run.tags.get(FULL_TAG) == step.product.id),
             waivers=self._waivers(),
             earlier_waivers=tuple(self.standing_release.provenance["waivers"]) if self.standing_release else (),
             notes={DAGSTER_RUN: run_id},

@@ -171,7 +171,7 @@ def on_s3(s3, bucket, monkeypatch):
 
 @pytest.fixture(params=["on_disk", "on_s3"])
 def storage(request, monkeypatch):
-    monkeypatch.setattr("dataraft_core.lake.publish.CHECKPOINT_INTERVAL", 4)
+    monkeypatch.setattr("dataraft_core.lake.transaction.CHECKPOINT_INTERVAL", 4)
     return request.getfixturevalue(request.param)
 
 

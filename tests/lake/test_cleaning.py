@@ -41,7 +41,7 @@ def test_two_releases_can_have_a_pin_of_the_same_name(lake):
 
 @pytest.mark.parametrize("workdir", [None, "elsewhere"])
 def test_no_byte_of_deleted_rows_is_left_in_the_lake_or_the_workdir(lake, workdir, monkeypatch):
-    monkeypatch.setattr("dataraft_core.lake.publish.CHECKPOINT_INTERVAL", 1)
+    monkeypatch.setattr("dataraft_core.lake.transaction.CHECKPOINT_INTERVAL", 1)
     product = dr.Product(
         "p",
         contract=PEOPLE,

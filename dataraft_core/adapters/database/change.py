@@ -85,6 +85,25 @@ class Change:
             self._refuse_clashes(other, allowed=1)
         self._confirm(self._has_new_key(key), self.rows, compare_values=not self.context.overtaken)
 
+    def delete(self, keys: pa.Table) -> None:
+        """Delete the rows with these keys."""
+        if not keys.num_rows:
+            return
+        staged = stage_for(self.session, Delivery.of(keys), {name: self.columns[name] for name in keys.column_names})
+        stored = ", ".join(map(self._stored, keys.column_names))
+        scope = f"({stored}) IN (SELECT * FROM {staged} AS s)"
+        self.session.rows(f"DELETE FROM {self.target} WHERE {scope}")
+        self._confirm(scope, 0, compare_values=False)
+
+    def delete_others(self, key: Sequence[str]) -> None:
+        """Delete the rows whose key the delivery does not have."""
+        scope = f"NOT EXISTS (SELECT 1 FROM {self.staged} AS s WHERE {self._on(key)})"
+        if self.session.dialect == "sqlite":
+            # It would search the staged rows again for each of the table's.
+            scope = f"({self._has_new_key(key)}) IS NOT TRUE"
+        self.session.rows(f"DELETE FROM {self.target} AS t WHERE {scope}")
+        self._confirm(scope, 0, compare_values=False)
+
     def insert(self, rest: str = "") -> int:
         names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
         return self.session.change(

@@ -1,6 +1,7 @@
 """`Database`: a table or a query in DuckDB, SQLite or PostgreSQL."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
 from typing import Any, Literal
@@ -16,10 +17,12 @@ from dataraft_core.adapters.database.names import (
     TableName,
     tables_of,
     uses_date,
+    with_cursor,
     with_date,
 )
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
+from dataraft_core.adapters.database.since import cursor_literal, rows_since
 from dataraft_core.adapters.database.write import try_columns, try_table, write_table
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery
@@ -49,8 +52,8 @@ class Database(Definition):
         url_or_connection: An address, a connection that stays open, or a factory whose connections are closed after
             each use.
         table: `name` or `schema.name`.
-        query: For a source: one SELECT in the database's own dialect. It may use `$business_date`, `$period_start`
-            and `$period_end`.
+        query: For a source: one SELECT in the database's own dialect. It may use `$business_date`, `$period_start`,
+            `$period_end` and, for a product with changes, `$cursor`.
         mode: Whether a delivery replaces the rows, is added to them, or updates them by the contract's key.
         adopt: Lets the product change a table that it did not create.
         timeout: Seconds to wait for a connection, or for another program's lock.
@@ -166,7 +169,9 @@ class Database(Definition):
             table = session.resolve(self._table)
             if not (stored := session.columns(table)):
                 raise MissingSourceError(f"{self._title} does not exist.")
-            return session.read(f"SELECT * FROM {session.sql(table)}", scratch, stored)
+            return session.read(
+                f"SELECT * FROM {session.sql(table)}{rows_since(session, stored, context)}", scratch, stored
+            )
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         """What the kind of database can never hold is refused even while it cannot be reached."""
@@ -203,6 +208,11 @@ class Database(Definition):
         """The receipt of this run's write, if the table that took it still exists."""
         with self._runs(context) as runs:
             return runs.receipt() if runs else None
+
+    def held_release(self, context: Context) -> str | None:
+        """Return the id of the release that the table was last brought to, unless it has had other rows since."""
+        with self._runs(context) as runs:
+            return runs.held_release(counted=runs.session.resolve(self._table)) if runs else None
 
     def delivery_log(self, context: Context) -> list[LoggedDelivery]:
         """Return the deliveries that the table took as the product's first port."""
@@ -281,4 +291,5 @@ class Database(Definition):
                 raise DefinitionError(f"The query uses ${name}, so the run needs a business_date.")
             return session.date_literal(context.parameters([name])[name])
 
-        return f"SELECT * FROM (\n{with_date(str(self.query), literal).strip().rstrip(';')}\n) AS source"
+        query = with_cursor(with_date(str(self.query), literal), functools.partial(cursor_literal, session, context))
+        return f"SELECT * FROM (\n{query.strip().rstrip(';')}\n) AS source"

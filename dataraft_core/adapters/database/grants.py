@@ -7,7 +7,12 @@ from dataraft_core.adapters.database.names import RUNS_TABLE, TableName
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.errors import PublishError
 
-_NEEDS = {"replace": ("SELECT", "INSERT", "DELETE"), "upsert": ("SELECT", "INSERT", "UPDATE"), "append": ("INSERT",)}
+_NEEDS = {
+    "replace": ("SELECT", "INSERT", "DELETE"),
+    "upsert": ("SELECT", "INSERT", "UPDATE"),
+    "append": ("INSERT",),
+    "merge": ("SELECT", "INSERT", "UPDATE", "DELETE"),
+}
 _GENERAL = """
     SELECT quote_ident(current_user), quote_ident(current_database()), quote_ident($1),
            has_database_privilege(current_database(), 'TEMPORARY'),

@@ -23,9 +23,9 @@ _FILE_URL = re.compile(r"(duckdb|sqlite):///([^?]+)")
 _SERVER_URL = re.compile(r"postgres(ql)?://")
 _HOST = r"(?:\[[^\]/]*\]|[^/:@,]*)(?::\d*)?"
 _OPTIONS = re.compile(rf"^(\w+://(?:[^/]*@)?{_HOST}(?:,{_HOST})*/[^?]*)(\?\w+=.*)")
-_DATE_OUTSIDE_QUOTES = re.compile(
-    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$(business_date|period_start|period_end)\b""", re.DOTALL
-)
+_QUOTES = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
+_DATE_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|\$(business_date|period_start|period_end)\b", re.DOTALL)
+_CURSOR_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|<>|(?P<comparison>>=?\s*\(?\s*)?(?P<cursor>\$cursor)\b", re.DOTALL)
 
 
 class TableName(NamedTuple):
@@ -110,6 +110,17 @@ def with_date(query: str, literal: Callable[[str], str]) -> str:
     return _DATE_OUTSIDE_QUOTES.sub(lambda match: literal(match[1]) if match[1] else match[0], query)
 
 
+def with_cursor(query: str, literal: Callable[[bool], str]) -> str:
+    """Put `literal(is_lower_bound)` in place of each `$cursor` of a query. One after `>` or `>=` is such a bound."""
+
+    def replaced(match: re.Match[str]) -> str:
+        if not match["cursor"]:
+            return match[0]
+        return f"{match['comparison'] or ''} {literal(bool(match['comparison']))}"
+
+    return _CURSOR_OUTSIDE_QUOTES.sub(replaced, query)
+
+
 def uses_date(query: str) -> bool:
     return any(_DATE_OUTSIDE_QUOTES.findall(query))
 
@@ -117,7 +128,7 @@ def uses_date(query: str) -> bool:
 def tables_of(query: str, dialect: str) -> list[TableName]:
     """List the tables that a query names, as far as its text shows them."""
     try:
-        tree = sqlglot.parse_one(with_date(query, lambda _: "NULL"), dialect=dialect)
+        tree = sqlglot.parse_one(with_cursor(with_date(query, lambda _: "NULL"), lambda _: "NULL"), dialect=dialect)
     except sqlglot.errors.SqlglotError:
         return []
     for name in tree.find_all(exp.Identifier):

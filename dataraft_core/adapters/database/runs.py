@@ -8,7 +8,7 @@ import functools
 import json
 import re
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -28,6 +28,8 @@ _CONTRACT = "contract "
 _ORDER = "order "
 """A delivery's place in the order is a row with this and JSON in place of a run id, and its position as the count."""
 _SETTLED = "settled "
+_RELEASE = "release "
+"""A write that brings the table to a release ends with a row of this and JSON, whose count is of the rows before it."""
 _PARTITIONS_A_ROW = 100
 """PostgreSQL limits the length of a key."""
 
@@ -83,6 +85,16 @@ class Runs:
             found.append(LoggedDelivery(position, run_id, datetime.fromisoformat(at), day, partitions, unsettled))
         return found
 
+    def held_release(self, counted: TableName | None = None) -> str | None:
+        """Return the id of the release that the last write brought, if the table `counted` still has its rows."""
+        found = self._select("run_id", f"run_id LIKE '{_RELEASE}%'", f"row_count = {self._entries() - 1}")
+        if not found:
+            return None
+        release, rows, _ = json.loads(found[0][0].removeprefix(_RELEASE))
+        if counted and self.session.rows(f"SELECT count(*) FROM {self.session.sql(counted)}") != [(rows,)]:
+            return None
+        return release
+
     def settle(self) -> None:
         name = _SETTLED + self.context.run_id
         if self.receipt() and not self._select("1", run_id=name):
@@ -97,12 +109,22 @@ class Runs:
             session.rows(f"CREATE TABLE IF NOT EXISTS {ledger} ({_COLUMNS})")
         elif is_owner and not self.owned and self._where(f"SELECT 1 FROM {ledger}", "is_owner = 1"):
             self._where(f"UPDATE {ledger} SET is_owner = 0")
-        self._insert(context.run_id, at, rows, is_owner)
+        if not (context.update and self.receipt()):
+            self._insert(context.run_id, at, rows, is_owner)
+        if update := context.update:
+            entries = replace(self, ledger_exists=True)._entries()
+            self._insert(_RELEASE + json.dumps([update.release, update.rows, entries]), at, entries, is_owner)
         if context.first_port:
             self._record_order(at)
             if contract and (contract.version or "") not in self.contracts:
                 self._insert(f"{_CONTRACT}{contract.fingerprint} {contract.version or ''}", at)
         return {"rows": rows, "committed_at": at}
+
+    def _entries(self) -> int:
+        """Count the table's records, whichever product they are of."""
+        if not self.ledger_exists:
+            return 0
+        return self._where(f"SELECT count(*) FROM {self.session.sql(self.ledger)}")[0][0]
 
     def _record_order(self, at: str) -> None:
         context = self.context

@@ -106,6 +106,12 @@ class Session(ABC):
             return f"TIMESTAMPTZ '{day}'" if day.tzinfo else f"TIMESTAMP '{day}'"
         return f"DATE '{day.isoformat()}'"
 
+    def as_order(self, value: str, column: StoredColumn | None, arrow: pa.DataType) -> str:
+        """Spell a column, or with none a literal, so that it compares as values of this type do, and not as text."""
+        if column and column.arrow == pa.string():
+            return f"CAST({value} AS {self.sql_type(arrow)})"
+        return value
+
     def check_name(self, name: str) -> None:  # noqa: B027
         """Raise if a new column could not have this name."""
 

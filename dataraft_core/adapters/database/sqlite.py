@@ -117,6 +117,14 @@ class SqliteSession(Session):
         """Times are compared as text, so this spells them as SQLite's `datetime()` does: in UTC, with no zone."""
         return f"'{str(day).removesuffix('+00:00')}'"
 
+    def as_order(self, value: str, column: StoredColumn | None, arrow: pa.DataType) -> str:
+        """Compare times by the second, however they are spelled, and decimals as the numbers that they are."""
+        if pa.types.is_temporal(arrow):
+            return f"datetime({value})"
+        if column and column.arrow == pa.int64():
+            return value
+        return f"CAST({value} AS NUMERIC)"
+
     def check_comparable(self, table: TableName, column: StoredColumn, arrow: pa.DataType) -> None:
         if not (spelling := _SPELLINGS.get(self.carrier(column, arrow))):
             return

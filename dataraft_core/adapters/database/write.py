@@ -25,8 +25,12 @@ def write_table(
     """Returns the receipt. A run that has written this table before gets its earlier one, and changes nothing."""
     keys = _spanning_keys(context, mode)
     partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
-    session.require_grants(table, mode, has_keys=bool(keys))
-    if not (stored := session.columns(table)):
+    update = context.update
+    session.require_grants(table, "merge" if update else mode, has_keys=bool(keys))
+    stored = session.columns(table)
+    if update and update.since and not (stored and Runs.of(session, table, context).held_release() == update.since):
+        raise ConflictError(f"The table {table.name} was changed while the rows that it lacks were looked up.")
+    if not stored:
         shape.create_table(session, table, delivery.schema)
         Change.of(session, table, session.columns(table), delivery, context).append((), ())
         for columns in (*partition, *keys):
@@ -34,7 +38,7 @@ def write_table(
         return Runs.of(session, table, context).record(delivery.rows, is_owner=True)
 
     runs = Runs.of(session, table, context)
-    if receipt := runs.receipt():
+    if not update and (receipt := runs.receipt()):
         return receipt
     if context.first_port:
         contract_versions(runs.contracts, context)
@@ -62,7 +66,13 @@ def write_table(
 
     current = session.columns(table) if added or narrow else stored
     change = Change.of(session, table, current, delivery, context)
-    if mode == "replace":
+    if update and update.deleted is not None:
+        change.delete(update.deleted)
+        change.upsert(keys, added)
+    elif update and mode == "upsert":
+        change.delete_others(keys[0])
+        change.upsert(keys, added)
+    elif mode == "replace":
         change.replace(_scope(session, stored, change, delivery, context), keys, added)
     elif mode == "upsert":
         change.upsert(keys, added)
@@ -130,7 +140,7 @@ def _partition_scope(session: Session, stored: Sequence[StoredColumn], delivery:
 def _spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
     """The unique column sets in which the delivery could clash with rows that stay. The contract's key is first."""
     keys = list(context.contract.unique.values()) if context.contract else []
-    if mode != "replace":
+    if mode != "replace" or context.update:
         return keys
     if context.partitions is None:
         return []

@@ -9,6 +9,7 @@ from datetime import datetime
 import numpy as np
 import pyarrow as pa
 
+from dataraft_core.definition.changes import MAX_DELETED
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
@@ -96,6 +97,11 @@ class Causes:
             if check.blocks and not by_reason:
                 yield Cause("schema", f"The table cannot be read: {_plain(check.message)}")
             return
+        if self.product.changes:
+            markers = self.product.changes.marker_columns(names, contract)
+            names = [name for name in names if name not in markers]
+            if check.status == "passed":
+                return
         if not any(name in contract.columns for name in names):
             advice = f"The first line must name the columns: {', '.join(contract.columns)}."
             yield Cause("schema:header", "The header is missing, or has none of the agreed columns", advice)
@@ -140,7 +146,12 @@ class Causes:
             return "The table has no rows", []
         if check.name == "unique_key" and product.contract:
             key = list(product.contract.key)
+            if product.changes:
+                key.append(product.changes.order_by)
+                return f"Two different rows have the same {' and '.join(map(self.header, key))}", key
             return f"The same {' and '.join(map(self.header, key))} occurs more than once", key
+        if check.name == MAX_DELETED:
+            return "Too many of the table's rows would be deleted", []
         if check.name == "partition":
             name, day = str(product.partition_column), self.run.business_date
             what = f"is not within {product.label(day)}" if product.period and day else "is empty"
@@ -148,6 +159,7 @@ class Causes:
         said = {
             "type": "cannot be read",
             "not_null": "is empty",
+            "order": "is empty, or over a day in the future",
             "unique": "has the same value more than once",
         }.get(kind)
         if kind == "pattern":

@@ -1,0 +1,98 @@
+"""What a delivery does to the stored table."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.changes.compare import Comparison, Reading, Versions
+from dataraft_core.changes.stored import ANNOUNCED, Stored
+from dataraft_core.definition.changes import ChangeCounts
+from dataraft_core.definition.cursor import Cursor
+from dataraft_core.delivery.arrange import all_but, stacked
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import Mask, Positions
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """It holds for one release of the table. After another, the rows and the deletes must be compared again."""
+
+    stored: Stored
+    reading: Reading
+    rows: Delivery
+    """Those that are inserted or updated."""
+    deletes: pa.Table
+    """The key and the order of each new delete, and whether it was announced."""
+    replaced: Positions
+    """The stored rows that are updated or deleted."""
+    outdated: Positions
+    """The stored deletes whose keys have a later version now."""
+    counts: ChangeCounts
+    cursor: Cursor
+
+    @classmethod
+    def of(cls, comparison: Comparison, versions: Versions, taken: Mask, announced: Mask | None = None) -> "Merge":
+        """Return the merge of the versions that are `taken`. `announced` marks rows, and is by default all of them."""
+        stored, positions = comparison.stored, versions.positions
+        is_row, is_delete, is_held = taken & ~versions.is_delete, taken & versions.is_delete, versions.stored_row >= 0
+        flags = np.ones(is_delete.sum(), bool) if announced is None else announced[positions[is_delete]]
+        counts = ChangeCounts(
+            inserted=int((is_row & ~is_held).sum()),
+            updated=int((is_row & is_held).sum()),
+            deleted=int((is_delete & is_held).sum()),
+            unchanged=int((~versions.is_news | (is_delete & ~is_held)).sum()),
+            set_aside=int((versions.is_news & ~taken).sum()),
+        )
+        return cls(
+            stored,
+            comparison.reading,
+            comparison.rows.without(all_but(positions[is_row], comparison.rows.rows)),
+            versions.keys.filter(is_delete).append_column(ANNOUNCED, pa.array(flags)),
+            np.sort(versions.stored_row[taken & is_held]),
+            np.sort(versions.stored_delete[taken & (versions.stored_delete >= 0)]),
+            counts,
+            stored.cursor,
+        )
+
+    def deleting_all_but(self, present: Positions) -> "Merge":
+        """Return the merge that also deletes each stored row whose position is not among these."""
+        absent = all_but(present, self.stored.rows.rows)
+        keys = self.stored.rows.only(absent).collect(self.deletes.column_names[:-1])
+        return replace(
+            self,
+            deletes=pa.concat_tables([self.deletes, keys.append_column(ANNOUNCED, pa.repeat(False, len(absent)))]),
+            replaced=np.union1d(self.replaced, absent),
+            counts=replace(self.counts, deleted=self.counts.deleted + len(absent)),
+        )
+
+    @property
+    def makes_release(self) -> bool:
+        """Whether there is anything to store. The delete of a key that never came is, since the key may yet come."""
+        if self.reading == "restore" or not self.stored.was_merged:
+            return True
+        return bool(self.rows.rows or self.deletes.num_rows)
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether any stored row stays."""
+        return len(self.replaced) < self.stored.rows.rows
+
+    @functools.cached_property
+    def table(self) -> Delivery:
+        """All rows of the table afterwards, in no order."""
+        if not self.keeps_rows:
+            return self.rows
+        return stacked(self.stored.rows.schema, self.stored.rows.without(self.replaced), self.rows)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a journal and a release keep of it, as JSON-ready data."""
+        return {
+            "key": list(self.stored.rows.key),
+            "order_by": self.stored.order_by,
+            "reading": self.reading,
+            "onto": self.stored.release_id,
+            "cursor": self.cursor.describe(),
+        }

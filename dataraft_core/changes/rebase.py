@@ -1,0 +1,61 @@
+"""Comparing checked changes again, with a table that has had another release since, or in another process."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.changes.compare import Comparison
+from dataraft_core.changes.merge import Merge
+from dataraft_core.changes.stored import ANNOUNCED, Stored
+from dataraft_core.changes.table_checks import check_table, clashes
+from dataraft_core.definition.check import Check
+from dataraft_core.definition.cursor import Cursor, lowest_order
+from dataraft_core.delivery.arrange import stacked
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import NO_POSITIONS, as_mask
+from dataraft_core.errors import UnfitError
+from dataraft_core.gate.gate import Gate
+
+
+def rebased(gate: Gate, deletes: pa.Table, earlier: Mapping[str, Any], stored: Stored) -> Merge:
+    """Return the merge of checked changes into a table, and add to the gate's checks what depends on the table.
+
+    Args:
+        gate: Has the rows that are inserted or updated. They have passed the checks on rows.
+        deletes: The changes' deletes.
+        earlier: What their first merge described.
+        stored: The table as it is now.
+
+    Raises:
+        UnfitError: It is a rollback, and the table is no longer the one that it was compared with.
+    """
+    product, rows, has_moved = gate.product, gate.read, stored.release_id != earlier["onto"]
+    assert product.changes
+    if has_moved and earlier["reading"] == "restore":
+        raise UnfitError("another delivery was published while the rollback was checked.")
+    both = stacked(rows.schema, rows, Delivery.of(deletes))
+    is_delete = np.arange(both.rows) >= rows.rows
+    announced = np.concatenate([np.ones(rows.rows, bool), as_mask(deletes[ANNOUNCED])])
+    stored, mistyped = stored.for_columns(rows.schema), np.zeros(both.rows, bool)
+    comparison = Comparison(both, is_delete, mistyped, stored, earlier["reading"], gate.context.scratch)
+    versions = comparison.versions(NO_POSITIONS)
+    merge = Merge.of(comparison, versions, versions.is_news, announced)
+    column = product.columns[stored.order_by]
+    cursor = Cursor.of(earlier["cursor"], column)
+    if not has_moved:
+        return replace(merge, cursor=cursor)
+
+    if ties := len(versions.ties):
+        gate.checks["unique_key"] = Check("unique_key", "failed", ties, both.rows, gate.promises["unique_key"])
+    for name, clash in clashes(product, merge):
+        gate.checks[name] = Check(name, "failed", clash.values.num_rows, merge.rows.rows, str(clash))
+    check_table(gate, merge)
+    cursor = cursor.joined(stored.cursor)
+    if stored.release and "rollback" in stored.release.provenance:
+        # The source was read from the cursor that the rollback has rewound.
+        start = stored.cursor.start(product.changes.lag)
+        cursor = cursor.joined(Cursor(hold=lowest_order(column.arrow_type) if start is None else start))
+    return replace(merge, cursor=cursor)

@@ -1,0 +1,47 @@
+"""A table as changes find it: its rows, the keys that were deleted from it, and its cursor."""
+
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from dataraft_core.changes.keyed_files import KeyedFiles
+from dataraft_core.definition.changes import Changes
+from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.cursor import Cursor
+from dataraft_core.definition.release import Release
+
+ANNOUNCED = " announced"
+"""The column which says that the source sent a delete, as opposed to a full read lacking the row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    rows: KeyedFiles
+    deletes: KeyedFiles
+    """The key and the order of each deleted row, so that an older version of it cannot come back."""
+    order_by: str
+    release: Release | None = None
+    cursor: Cursor = field(default_factory=Cursor)
+
+    @classmethod
+    def empty(cls, contract: Contract, changes: Changes) -> "Stored":
+        """Return the table of a product that has no release yet."""
+        columns = [contract.schema.field(name) for name in dict.fromkeys([*contract.key, changes.order_by])]
+        deletes = pa.schema([*columns, (ANNOUNCED, pa.bool_())])
+        return cls(KeyedFiles(contract.schema, contract.key), KeyedFiles(deletes, contract.key), changes.order_by)
+
+    @property
+    def release_id(self) -> str | None:
+        return self.release.id if self.release else None
+
+    @property
+    def was_merged(self) -> bool:
+        """Whether there is a release, and it was made from changes."""
+        return self.release is not None and "merge" in self.release.provenance
+
+    def for_columns(self, schema: pa.Schema) -> "Stored":
+        """Return the same table, read with a delivery's columns and types besides its own."""
+        if not self.rows.rows:
+            return replace(self, rows=replace(self.rows, schema=schema))
+        columns = {field.name: field.type for field in (*self.rows.schema, *schema)}
+        return replace(self, rows=replace(self.rows, schema=pa.schema(columns)))

@@ -1,0 +1,93 @@
+"""A delivery's rows in another order or other columns, without holding all of them in memory."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from dataraft_core.delivery import pieces
+from dataraft_core.delivery.convert import ConvertedPiece
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parallel import in_parallel
+from dataraft_core.delivery.pieces import Piece, Positions, hold, within
+from dataraft_core.storage.scratch import Scratch
+
+
+def stacked(schema: pa.Schema, *deliveries: Delivery) -> Delivery:
+    """Return the rows of some deliveries, one after another, in one schema. A column that one lacks is null."""
+    found: list[Piece] = []
+    for rows in deliveries:
+        if rows.schema == schema:
+            found += rows.pieces
+        else:
+            found += (ConvertedPiece(piece, rows.schema, schema) for piece in rows.pieces)
+    return Delivery(schema, tuple(found))
+
+
+def all_but(positions: Positions, rows: int) -> Positions:
+    """Return the other positions among so many rows, sorted."""
+    others = np.ones(rows, bool)
+    others[positions] = False
+    return np.flatnonzero(others)
+
+
+def arranged(delivery: Delivery, positions: Positions, sizes: Iterable[int], scratch: Scratch) -> Iterator[pa.Table]:
+    """Yield the rows at distinct positions, in the order given, as one table for each of the `sizes`."""
+    tables, waiting = _in_order(delivery, positions, scratch), delivery.schema.empty_table()
+    for size in sizes:
+        while waiting.num_rows < size:
+            waiting = pa.concat_tables([waiting, next(tables)]) if waiting.num_rows else next(tables)
+        yield waiting.slice(0, size)
+        waiting = waiting.slice(size)
+
+
+def _in_order(delivery: Delivery, positions: Positions, scratch: Scratch) -> Iterator[pa.Table]:
+    if (positions[1:] > positions[:-1]).all():
+        return _picked(delivery, positions)
+    if len(positions) <= pieces.PIECE_ROWS:
+        return iter([_reordered(delivery.take(np.sort(positions)), positions)])
+    return _through_buckets(delivery, positions, scratch)
+
+
+def _picked(delivery: Delivery, positions: Positions) -> Iterator[pa.Table]:
+    """Yield the rows at sorted positions. Only the batches that hold one are loaded."""
+
+    def pick(batch: tuple[Positions, pieces.Loader]) -> pa.Table:
+        offsets, table = batch[0], batch[1]()
+        return table if len(offsets) == table.num_rows else table.take(offsets)
+
+    batches = ((within(positions, start, rows), load) for start, rows, load in delivery.loaders(None, False))
+    return in_parallel(pick, (batch for batch in batches if len(batch[0])))
+
+
+def _through_buckets(delivery: Delivery, positions: Positions, scratch: Scratch) -> Iterator[pa.Table]:
+    """Deal the rows out to buckets in one pass, and then put each bucket in order."""
+    parts = np.array_split(positions, range(pieces.PIECE_ROWS, len(positions), pieces.PIECE_ROWS))
+    bucket_of = np.full(delivery.rows, len(parts), np.min_scalar_type(len(parts)))
+    for number, part in enumerate(parts):
+        bucket_of[part] = number
+
+    def deal(start: int, table: pa.Table) -> list[tuple[int, Piece]]:
+        buckets = bucket_of[start : start + table.num_rows]
+        ends = np.cumsum(np.bincount(buckets, minlength=len(parts)))[: len(parts)].tolist()
+        grouped = table.take(np.argsort(buckets, kind="stable")[: ends[-1]])
+        spans = enumerate(itertools.pairwise([0, *ends]))
+        return [(number, hold(grouped.slice(low, high - low), scratch)) for number, (low, high) in spans if high > low]
+
+    dealt = defaultdict(list)
+    for number, piece in itertools.chain.from_iterable(delivery.map(deal)):
+        dealt[number].append(piece)
+
+    def ordered(number: int) -> pa.Table:
+        return _reordered(Delivery(delivery.schema, tuple(dealt.pop(number))).collect(), parts[number])
+
+    return in_parallel(ordered, range(len(parts)))
+
+
+def _reordered(table: pa.Table, positions: Positions) -> pa.Table:
+    """Put rows that are in the order of their positions into the order in which those are listed."""
+    ranks = np.empty(len(positions), np.int64)
+    ranks[np.argsort(positions)] = np.arange(len(positions))
+    return table.take(ranks)
