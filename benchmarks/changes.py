@@ -121,4 +121,5 @@ def many_deliveries():
             times.append(time.perf_counter() - start)
         files = len(release.files())
     early, late = (1000 * statistics.mean(times[at - 20 : at + 20]) for at in (100, 1000))
-    return f"{late:.0f} ms for the 1,000th and {early:.0f} ms for the 100th: {late / early:.2f} times as long. {files} files"
+    times_as_long = f"{late / early:.2f} times as long"
+    return f"{late:.0f} ms for the 1,000th and {early:.0f} ms for the 100th: {times_as_long}. It ends in {files} files"

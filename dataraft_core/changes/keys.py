@@ -5,15 +5,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition.sql import quote
+from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, Positions, as_mask, whole
-from dataraft_core.delivery.sql import fetch
+from dataraft_core.delivery.sql import derive, fetch
 from dataraft_core.gate.rows import POSITION, numbered
+from dataraft_core.storage.scratch import Scratch
+
+_SORTED_BY_ARROW = 1 << 19
+"""More keys are sorted by DuckDB, which is slower to start but several times as quick."""
 
 
 def key_order(keys: pa.Table) -> Positions:
     """Return the positions of the rows from the least key to the greatest. Equal keys keep their order."""
     if keys.num_columns == 1 and not as_mask(pc.less(keys[0][1:], keys[0][:-1])).any():
         return np.arange(keys.num_rows)
+    if keys.num_rows > _SORTED_BY_ARROW:
+        columns = ", ".join(map(quote, [*keys.column_names, POSITION]))
+        query = f'SELECT "{POSITION}" FROM input ORDER BY {columns}'
+        return derive(query, {"input": Delivery.of(numbered(keys))}, None, Scratch()).collect().column(0).to_numpy()
     keys = keys.combine_chunks()
     return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy().view(np.int64)
 

@@ -24,6 +24,8 @@ class Merge:
     reading: Reading
     rows: Delivery
     """Those that are inserted or updated."""
+    order: Positions
+    """Their positions, from the least key to the greatest."""
     deletes: pa.Table
     """The key and the order of each new delete, and whether it was announced."""
     replaced: Positions
@@ -46,10 +48,12 @@ class Merge:
             unchanged=int((~versions.is_news | (is_delete & ~is_held)).sum()),
             set_aside=int((versions.is_news & ~taken).sum()),
         )
+        others = all_but(positions[is_row], comparison.rows.rows)
         return cls(
             stored,
             comparison.reading,
-            comparison.rows.without(all_but(positions[is_row], comparison.rows.rows)),
+            comparison.rows.without(others),
+            positions[is_row] - np.searchsorted(others, positions[is_row]),
             versions.keys.filter(is_delete).append_column(ANNOUNCED, pa.array(flags)),
             np.sort(versions.stored_row[taken & is_held]),
             np.sort(versions.stored_delete[taken & (versions.stored_delete >= 0)]),

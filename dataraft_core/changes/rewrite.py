@@ -27,10 +27,20 @@ Store = Callable[[int, Blob], str]
 
 
 def rewritten(
-    old: KeyedFiles, dropped: Positions, new: Delivery, store: Store, scratch: Scratch, rewrites_all: bool = False
+    old: KeyedFiles,
+    dropped: Positions,
+    new: Delivery,
+    store: Store,
+    scratch: Scratch,
+    *,
+    order: Positions | None = None,
+    rewrites_all: bool = False,
 ) -> list[KeyedFile]:
-    """Return all files of the set that has the `new` rows, and not those at the sorted positions `dropped`."""
-    rewrite = _Rewrite(old, old.by_file(dropped), stacked(old.schema, new), rewrites_all)
+    """Return all files of the set that has the `new` rows, and not those at the sorted positions `dropped`.
+
+    `order` has the new rows' positions in key order, if they are known.
+    """
+    rewrite = _Rewrite(old, old.by_file(dropped), stacked(old.schema, new), order, rewrites_all)
     rewrite = rewrite.dissolving(rewrite.placement.to_sort_in(weight_of(new)))
     order, spans = rewrite.sorted_keys()
     if crowded := rewrite.placement.crowded(spans, rewrite.row_weight):
@@ -40,7 +50,8 @@ def rewritten(
     positions = order[np.concatenate([NO_POSITIONS, *(part for group in groups for part in group.new)])]
     tables = arranged(rewrite.new, positions, (group.new_rows for group in groups), scratch)
     work = zip(itertools.count(), groups, tables)
-    return list(itertools.chain.from_iterable(in_parallel(lambda item: rewrite.files_of(*item, store), work)))
+    written = in_parallel(lambda item: rewrite.files_of(*item, store), work, spare=1)
+    return list(itertools.chain.from_iterable(written))
 
 
 def weight_of(rows: Delivery) -> float:
@@ -53,6 +64,7 @@ class _Rewrite:
     old: KeyedFiles
     dropped: dict[KeyedFile, Positions]
     new: Delivery
+    order: Positions | None
     rewrites_all: bool
 
     @property
@@ -65,17 +77,21 @@ class _Rewrite:
 
     def dissolving(self, files: Sequence[KeyedFile]) -> "_Rewrite":
         """Return the same rewrite without some files, whose remaining rows are placed like new ones."""
+        if not files:
+            return self
         for file in files:
             self.old.verified(file)
         rows = (self.old.read(file).without(self.dropped[file]) for file in files)
         others = replace(self.old, files=[file for file in self.old.files if file not in files])
-        return replace(self, old=others, new=stacked(self.old.schema, self.new, *rows))
+        return replace(self, old=others, new=stacked(self.old.schema, self.new, *rows), order=None)
 
     def sorted_keys(self) -> tuple[Positions, list[range]]:
         """Return the new rows' positions in key order, and the span of them that falls in each file's range."""
+        if self.order is not None and not self.old.files:
+            return self.order, []
         keys = self.new.collect(self.old.key).combine_chunks()
-        order = key_order(keys)
-        return order, self.old.spans(keys.take(order)) if self.old.files else []
+        order = key_order(keys) if self.order is None else self.order
+        return order, self.old.spans(keys.take(order))
 
     def files_of(self, number: int, group: Group, new: pa.Table, store: Store) -> list[KeyedFile]:
         """Return a group's files, which are written unless it is one file that has not changed."""
@@ -108,7 +124,9 @@ class _Rewrite:
 def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     """Join tables in one piece. A column is a dictionary if it is one in the first."""
     schema = tables[0].schema
-    return pa.concat_tables(table.cast(schema) for table in tables).combine_chunks()
+    return pa.concat_tables(
+        table if table.schema == schema else table.cast(schema) for table in tables
+    ).combine_chunks()
 
 
 def _split(table: pa.Table) -> Iterator[tuple[pa.Table, float]]:

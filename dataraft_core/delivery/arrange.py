@@ -90,4 +90,4 @@ def _reordered(table: pa.Table, positions: Positions) -> pa.Table:
     """Put rows that are in the order of their positions into the order in which those are listed."""
     ranks = np.empty(len(positions), np.int64)
     ranks[np.argsort(positions)] = np.arange(len(positions))
-    return table.take(ranks)
+    return table.combine_chunks().take(ranks)

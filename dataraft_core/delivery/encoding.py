@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -18,6 +18,8 @@ from dataraft_core.storage.scratch import Scratch
 
 _BATCHES_PER_FILE = 8
 _FEW_FILES = 16
+_SAMPLE_ROWS = 4096
+_WORTH_COMPRESSING = 0.7
 
 
 def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
@@ -64,8 +66,10 @@ def write_parquet(
 ) -> None:
     first = next(tables, schema.empty_table())
     dictionaries = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
+    dictionary_columns = dictionaries + _repeating_columns(first)
     options = {
-        "use_dictionary": dictionaries + _repeating_columns(first),
+        "use_dictionary": dictionary_columns,
+        "compression": _codecs(first, dictionary_columns),
         # The bounds of strings cost a sixth of the time, and seldom let a reader skip anything.
         "write_statistics": [field.name for field in first.schema if field.type != pa.string()],
         "store_decimal_as_integer": True,
@@ -77,6 +81,22 @@ def write_parquet(
             writer.write_table(table.cast(first.schema))
         if notes:
             writer.add_key_value_metadata(notes)
+
+
+def _codecs(table: pa.Table, dictionary_columns: Collection[str]) -> str | dict[str, str]:
+    """Choose Snappy for each column, unless a sample shows that it would save little.
+
+    Such columns, of identifiers or measurements, are also those on which it spends most of its time.
+    """
+    if table.num_rows < 4 * _SAMPLE_ROWS or any(map(pa.types.is_nested, table.schema.types)):
+        return "snappy"
+    codecs = dict.fromkeys(table.column_names, "snappy")
+    for name, column in zip(table.column_names, table.slice(0, _SAMPLE_ROWS).columns, strict=True):
+        if name not in dictionary_columns and (sample := pa.concat_arrays(column.drop_null().chunks or [pa.nulls(0)])):
+            values = sample.buffers()[-1]
+            if pa.compress(values, "snappy").size > values.size * _WORTH_COMPRESSING:
+                codecs[name] = "none"
+    return codecs
 
 
 def _repeating_columns(table: pa.Table) -> list[str]:

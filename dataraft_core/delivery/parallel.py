@@ -12,9 +12,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, on as many threads as `pyarrow.cpu_count()`."""
-    rest, threads = iter(items), pa.cpu_count()
+def in_parallel(work: Callable[[T], R], items: Iterable[T], spare: int = 0) -> Iterator[R]:
+    """Like `map`, on as many threads as `pyarrow.cpu_count()`, and `spare` more for work that waits for a disk."""
+    rest, threads = iter(items), pa.cpu_count() + spare
     first = list(itertools.islice(rest, 2))
     if len(first) < 2 or threads == 1:
         yield from map(work, itertools.chain(first, rest))

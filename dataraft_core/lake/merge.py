@@ -35,7 +35,8 @@ def publish_changes(table: Table, merge: Merge, context: Context) -> Record:
     # deltalake changes a table's columns only while it overwrites all files.
     rewrites_all = list(columns.items()) != list(previous.items())
     old, new = replace(merge.stored.rows, schema=evolution.schema_of(columns)), _Staged(table.folder, context.run_id)
-    rows = rewritten(old, merge.replaced, merge.rows, new.store, context.scratch or Scratch(), rewrites_all)
+    scratch = context.scratch or Scratch()
+    rows = rewritten(old, merge.replaced, merge.rows, new.store, scratch, order=merge.order, rewrites_all=rewrites_all)
     added = [addition(file.name, new.sizes[file.name], file.rows) for file in rows if file.name in new.sizes]
 
     with _deleted_keys(table, merge, context) as deletes:
