@@ -96,6 +96,19 @@ class Breakable:
         return getattr(self.__dict__.get("target"), name)
 
 
+class Mortal(Breakable):
+    """It can also lose the reply to a write, or take its process down just after one."""
+
+    then = None
+
+    def write(self, delivery, context):
+        receipt = super().write(delivery, context)
+        if self.then:
+            error, self.then = self.then, None
+            raise error
+        return receipt
+
+
 class Counted:
     """A source that counts its reads."""
 

@@ -98,5 +98,6 @@ class Merge:
             "order_by": self.stored.order_by,
             "reading": self.reading,
             "onto": self.stored.release_id,
+            "rollbacks": self.stored.rollbacks + (self.reading == "restore"),
             "cursor": self.cursor.describe(),
         }

@@ -12,7 +12,7 @@ from dataraft_core.changes.merge import Merge
 from dataraft_core.changes.stored import ANNOUNCED, Stored
 from dataraft_core.changes.table_checks import check_table, clashes
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.cursor import Cursor, lowest_order
+from dataraft_core.definition.cursor import Cursor
 from dataraft_core.delivery.arrange import stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import NO_POSITIONS, as_mask
@@ -30,12 +30,14 @@ def rebased(gate: Gate, deletes: pa.Table, earlier: Mapping[str, Any], stored: S
         stored: The table as it is now.
 
     Raises:
-        UnfitError: It is a rollback, and the table is no longer the one that it was compared with.
+        UnfitError: The table has changed, and either that or these changes are a rollback.
     """
     product, rows, has_moved = gate.product, gate.read, stored.release_id != earlier["onto"]
-    assert product.changes
     if has_moved and earlier["reading"] == "restore":
         raise UnfitError("another delivery was published while the rollback was checked.")
+    if has_moved and stored.rollbacks != earlier["rollbacks"]:
+        # Rows that were no news then, and those before the cursor, may be news now.
+        raise UnfitError("the table was rolled back after these changes were compared with it.")
     both = stacked(rows.schema, rows, Delivery.of(deletes))
     is_delete = np.arange(both.rows) >= rows.rows
     announced = np.concatenate([np.ones(rows.rows, bool), as_mask(deletes[ANNOUNCED])])
@@ -43,8 +45,7 @@ def rebased(gate: Gate, deletes: pa.Table, earlier: Mapping[str, Any], stored: S
     comparison = Comparison(both, is_delete, mistyped, stored, earlier["reading"], gate.context.scratch)
     versions = comparison.versions(NO_POSITIONS)
     merge = Merge.of(comparison, versions, versions.is_news, announced)
-    column = product.columns[stored.order_by]
-    cursor = Cursor.of(earlier["cursor"], column)
+    cursor = Cursor.of(earlier["cursor"], product.columns[stored.order_by])
     if not has_moved:
         return replace(merge, cursor=cursor)
 
@@ -53,9 +54,4 @@ def rebased(gate: Gate, deletes: pa.Table, earlier: Mapping[str, Any], stored: S
     for name, clash in clashes(product, merge):
         gate.checks[name] = Check(name, "failed", clash.values.num_rows, merge.rows.rows, str(clash))
     check_table(gate, merge)
-    cursor = cursor.joined(stored.cursor)
-    if stored.release and "rollback" in stored.release.provenance:
-        # The source was read from the cursor that the rollback has rewound.
-        start = stored.cursor.start(product.changes.lag)
-        cursor = cursor.joined(Cursor(hold=lowest_order(column.arrow_type) if start is None else start))
-    return replace(merge, cursor=cursor)
+    return replace(merge, cursor=cursor.joined(stored.cursor))

@@ -39,6 +39,11 @@ class Stored:
         """Whether there is a release, and it was made from changes."""
         return self.release is not None and "merge" in self.release.provenance
 
+    @property
+    def rollbacks(self) -> int:
+        """How often the table has been rolled back."""
+        return self.release.provenance.get("merge", {}).get("rollbacks", 0) if self.release else 0
+
     def for_columns(self, schema: pa.Schema) -> "Stored":
         """Return the same table, read with a delivery's columns and types besides its own."""
         if not self.rows.rows:

@@ -14,6 +14,7 @@ from dataraft_core.errors import DefinitionError, choices
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _HOUR = re.compile(r"\d{4}-\d\d-\d\d[T -]\d\d.*")
 _UNITS = {
+    "seconds": ("s", "sec", "second", "seconds"),
     "minutes": ("m", "min", "minute", "minutes"),
     "hours": ("h", "hour", "hours"),
     "days": ("d", "day", "days"),

@@ -38,11 +38,11 @@ def product_schedule(
         DefinitionError: `cron` is not a cron expression.
     """
     keys = translator or DagsterDataRaftTranslator()
-    kind, spec = "schedule", keys.spec_of(product)
+    kind, tags, spec = "schedule", {}, keys.spec_of(product)
     if full:
         if not product.changes:
             raise DefinitionError(f"A full read is for a product with changes, which {product.id} does not have.")
-        kind, options["tags"] = "full_read", {**options.get("tags", {}), FULL_TAG: product.id}
+        kind, tags = "full_read", {FULL_TAG: product.id}
         options.setdefault(
             "description", f"Reads all of the source of {product.id}, and deletes the rows that it lacks."
         )
@@ -53,10 +53,10 @@ def product_schedule(
     def evaluate(context: dg.ScheduleEvaluationContext, dataraft: DataRaftResource) -> Any:
         hosted = dataraft.hosted(product)
         if not hosted.needs_date:
-            return dg.RunRequest()
+            return dg.RunRequest(tags=tags)
         with dataraft.redacting(product):
             days = hosted.dates_to_run(context.scheduled_execution_time)
-        runs = [run_request(spec, day, str(day)) for day in days if has_partition(spec, day)]
+        runs = [run_request(spec, day, str(day), **tags) for day in days if has_partition(spec, day)]
         return runs or dg.SkipReason(f"Nothing of {product.id} is due.")
 
     try:

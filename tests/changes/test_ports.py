@@ -147,7 +147,10 @@ def test_a_run_that_a_rollback_overtakes_does_not_skip_what_was_taken_back():
     rows.append((2, 2, 2))
     dr.run(product)
     rows.append((3, 3, 3))
-    dr.run(product, progress=lambda event: event.state == "checked" and dr.rollback(product, first, by="a", reason="b"))
+    with pytest.raises(dr.UnfitError, match="the table was rolled back after"):
+        dr.run(
+            product, progress=lambda step: step.state == "checked" and dr.rollback(product, first, by="a", reason="b")
+        )
     dr.run(product)
     assert held() == rows
 

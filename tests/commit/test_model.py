@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pytest
-from support import Breakable, Killed
+from support import Killed, Mortal
 
 import dataraft_core as dr
 
@@ -49,19 +49,6 @@ class Log(Feed):
 
     def committed(self, context):
         return context.run_id in self.runs
-
-
-class Mortal(Breakable):
-    """It can also lose the reply to a write, or take its process down just after one."""
-
-    then = None
-
-    def write(self, delivery, context):
-        receipt = super().write(delivery, context)
-        if self.then:
-            error, self.then = self.then, None
-            raise error
-        return receipt
 
 
 @dataclass

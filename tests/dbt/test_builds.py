@@ -30,6 +30,14 @@ def is_running(pid):
     return state.strip() and not state.strip().startswith("Z")
 
 
+def test_a_release_of_changes_is_bound_as_the_whole_table(shop):
+    contract = dr.Contract({"id": "int64", "shop": "string", "kg": "int64", "note": "string"}, key="id")
+    product = shop.orders.replace(contract=contract, changes=dr.Changes("kg"))
+    dr.run(product)
+    shop.build(dr.run(product, shop.rows(5, 0).slice(0, 1)))
+    assert shop.column("totals", "total") == [10, 30]
+
+
 def test_a_project_is_built_unmodified_and_released_with_its_origins(shop):
     project_files = sorted(Path(shop.project.path).rglob("*"))
     assert dr.check(shop.totals).status == "missing"

@@ -34,6 +34,14 @@ def in_children(processes, function, *arguments):
         return [future.result() for future in [pool.submit(function, *given) for given in arguments]]
 
 
+def survives(processes, function, *arguments):
+    child = processes.Process(target=function, args=arguments)
+    child.start()
+    child.join()
+    assert child.exitcode in (0, -signal.SIGKILL)
+    return child.exitcode == 0
+
+
 def local_steps():
     """A rename, a deletion, a sync or an SQL statement that changes something."""
     yield from ((Path, "replace"), (Path, "hardlink_to"), (Folder, "delete"), (Folder, "sync"), (dr.Csv, "encode"))
@@ -43,6 +51,12 @@ def local_steps():
 def postgres_steps():
     """A statement that changes something, the staging of rows, and the commit."""
     yield from ((PostgresSession, "rows", _changes), (PostgresSession, "stage"), (dr.Database, "write"))
+
+
+def all_steps():
+    yield from local_steps()
+    yield from postgres_steps()
+    yield DeltaTable, "create_write_transaction"
 
 
 def s3_steps():

@@ -8,6 +8,7 @@ PRELOADED = [
     "dataraft_core.adapters.csv",
     "dataraft_core.adapters.database.database",
     "dataraft_core.api.retry",
+    "dataraft_core.lake.merge",
     "dataraft_core.lake.publish",
 ]
 

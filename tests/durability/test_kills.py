@@ -4,13 +4,12 @@ import itertools
 import random
 import re
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 from adapters.database.server import running_postgres
 from durability import children
-from durability.children import held
+from durability.children import held, survives
 from support import file, files_here
 
 import dataraft_core as dr
@@ -33,14 +32,6 @@ PORTS = {
 
 def deliver(rows):
     file("in.csv", "week,id", *(f"{week},{id}" for week, id in rows))
-
-
-def survives(processes, function, *arguments):
-    child = processes.Process(target=function, args=arguments)
-    child.start()
-    child.join()
-    assert child.exitcode in (0, -signal.SIGKILL)
-    return child.exitcode == 0
 
 
 @pytest.mark.parametrize("ports", PORTS)
