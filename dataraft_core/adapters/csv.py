@@ -129,7 +129,8 @@ class Csv(TabularFile):
             for batch, line_count in in_parallel(parse, blocks(chunks, rest, dialect)):
                 yield batch.starting_at(line)
                 line += line_count
-            footer = [Skipped(place, number, "footer", text) for number, text in chunks.footer if text.strip()]
+            filled = [(number, text) for number, text in chunks.footer if text.strip()]
+            footer = [Skipped(place, number, "footer", text, dialect.cells(text)) for number, text in filled]
             yield replace(empty_batch(place, header.names), skipped=footer)
 
     def top_records(self, blob: Blob, expected: Expected) -> list[Record]:

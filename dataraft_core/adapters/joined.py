@@ -78,7 +78,9 @@ class Joined:
         self._texts.update(batch.texts)
         self._delimiters.add(batch.delimiter)
         self._headers = dict(zip(names, batch.headers, strict=False)) | self._headers
-        self._skipped += batch.skipped[: _MOST_SKIPPED - len(self._skipped)]
+        room = _MOST_SKIPPED - len(self._skipped)
+        # Rules may read a footer, so none of that is left out.
+        self._skipped += (line for number, line in enumerate(batch.skipped) if number < room or line.why == "footer")
         if table.num_rows:
             self._pieces.append((hold(table, scratch), table.schema))
         self._lines.append((batch.place, batch.lines))

@@ -23,6 +23,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
+from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DataRaftError, DefinitionError, MissingSourceError
@@ -35,6 +36,7 @@ from dataraft_core.plan.overrides import replaced_inputs
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.planner import Planner
 from dataraft_core.plan.validation import date_users, needs_releases, wiring_problems
+from dataraft_core.plan.viewing import declared_schema
 from dataraft_core.storage.lock import locked
 from dataraft_core.storage.workdir import Workdir
 
@@ -217,6 +219,14 @@ class Hosted:
 def targets_of(product: Product) -> dict[str, Port]:
     """Return a product's own ports, without planning the rest of it."""
     return Planner(shorthand, _DEFAULTS).ports(product, product.outputs)
+
+
+def view_columns(product: Product, port: str) -> dict[str, str]:
+    """Return the type of each column of a port's view, as far as the contract tells them."""
+    plan = Hosted(product).plan
+    view = plan.ports[port].view
+    schema = declared_schema(view, plan.context()) if view else None
+    return {field.name: type_name(field.type) for field in schema or ()}
 
 
 def hosting_problems(product: Product) -> Iterator[str]:

@@ -10,6 +10,7 @@ from dataraft_core.definition.compatibility import ContractDiff
 from dataraft_core.definition.lineage import column_lineage
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.rule import Rule
 from dataraft_core.errors import choices
 from dataraft_core.execution.result import Result
 
@@ -83,6 +84,10 @@ def _reasons(product_id: str, diff: ContractDiff, consumer: Product) -> Iterator
             yield from _breaks(product_id, diff, _read_by(consumer, name, list(diff.old.columns)))
             if passed := _surplus(diff, consumer, name):
                 yield f"passes on {choices(passed)} of {product_id}, which its own contract lacks"
+    for name, rule in consumer.rules.items():
+        if isinstance(rule, Rule) and product_id in map(_id, rule.inputs.values()):
+            used = rule.sql.columns(diff.old.columns) if rule.sql else diff.old.columns
+            yield from (f"its rule {name} {why}" for why in _breaks(product_id, diff, used))
     for name, reference in consumer.references.items():
         if _id(reference.to) == product_id:
             yield from (f"its reference {name} {why}" for why in _breaks(product_id, diff, reference.target_columns))
@@ -128,8 +133,7 @@ def _consumers(products: list[Product]) -> defaultdict[str | None, list[Product]
         if product.id not in seen:
             seen.add(product.id)
             waiting += product.upstream
-            sources = [*product.inputs.values(), *(reference.to for reference in product.references.values())]
-            for upstream in set(map(_id, sources)):
+            for upstream in set(map(_id, product.everything_read)):
                 found[upstream].append(product)
     return found
 

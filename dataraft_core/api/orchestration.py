@@ -13,6 +13,7 @@ from dataraft_core.api.hosted import (
     keep_private,
     shared_place_problems,
     targets_of,
+    view_columns,
 )
 from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build as build_dbt

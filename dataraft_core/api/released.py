@@ -6,11 +6,14 @@ from typing import Any
 
 from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.rule import Rule
 from dataraft_core.errors import NoReleaseError, refuse
 from dataraft_core.execution.executor import Job, execute
 from dataraft_core.execution.result import Event, Result
@@ -72,8 +75,28 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
         day = as_business_date(recorded)
     # A table keeps the columns of earlier contracts for its old partitions. They are no part of today's delivery.
     columns = contract.columns if contract and not contract.allow_extra else None
-    plan = replace(plan, inputs={"input": ReleaseInput(release, partitions, columns=columns)}, transform=())
+    plan = replace(
+        plan, inputs={"input": ReleaseInput(release, partitions, columns=columns)}, transform=(), rule_inputs={}
+    )
+    options = replace(options, verdicts=_verdicts_as_delivered(plan.product, origins))
     return plan, replace(options, business_date=day, carried=waivers, replayed=release)
+
+
+def _verdicts_as_delivered(product: Product, origins: Sequence[Release]) -> dict[str, Check]:
+    """Return the verdicts of the rules that read other tables. Those came with the rows, and may have changed since."""
+    verdicts, records = {}, [Record.of(origin.provenance) for origin in origins]
+    for name, rule in product.rules.items():
+        if not isinstance(rule, Rule) or not (rule.inputs or rule.reads_footer):
+            continue
+        found = [record.checks[name] for record in records if name in record.checks]
+        if found and len(found) == len(records):
+            check = max(found, key=lambda check: check.status != "passed")
+            verdicts[name] = replace(check, message=f"{rule.summary}; as it was judged when the rows were delivered")
+        else:
+            verdicts[name] = Check(
+                name, "skipped", message="needs tables that came with the delivery", action=rule.action
+            )
+    return verdicts
 
 
 def _rollback_problems(plan: Plan, to: Any, partitions: Sequence[Any], by: str, reason: str) -> Iterator[str]:

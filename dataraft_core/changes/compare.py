@@ -1,7 +1,7 @@
 """Comparing a delivery with the stored table: which version of each key is the latest, and whether it is news."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -23,7 +23,7 @@ Reading = Literal["changes", "full", "restore"]
 """A `full` read wins at an equal order, and its absent rows are deleted. A `restore` wins at any order."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Versions:
     """The latest version of each key in a delivery, in key order. Each array has an entry for each."""
 
@@ -39,6 +39,8 @@ class Versions:
     """The position of its stored delete, or -1."""
     ties: Positions
     """The rows of the delivery whose key and order another, different row has too."""
+    outdated: int = 0
+    """How many are older than the stored row."""
 
 
 @dataclass(frozen=True)
@@ -60,21 +62,17 @@ class Comparison:
         versions = Versions(keys, positions, is_delete, is_news, stored_row, stored_delete, ties)
         rows = self.stored.rows.find(keys.select(key), [order_by])
         versions.stored_row[rows.wanted] = rows.positions
-        tied = [self._against_rows(versions, rows)]
+        self._mark_against_rows(versions, rows)
         if self.reading != "restore":
             deletes = self.stored.deletes.find(keys.select(key), [order_by, ANNOUNCED])
             versions.stored_delete[deletes.wanted] = deletes.positions
-            tied.append(self._against_deletes(versions, deletes))
-        if self.reading == "changes":
-            tied_versions = np.concatenate(tied)
-            versions.is_news[tied_versions] = False
-            ties = np.union1d(ties, positions[tied_versions])
-        return replace(versions, ties=ties)
+            self._mark_against_deletes(versions, deletes)
+        return versions
 
     def _latest(self, unplaced: Positions) -> tuple[pa.Table, Positions, Positions]:
         """Return the key and order of each key's latest row, where those rows are, and the ties among all rows."""
         key = self.stored.rows.key
-        keys = self.rows.without(unplaced).collect(self.stored.deletes.schema.names[:-1]).combine_chunks()
+        keys = self.rows.without(unplaced).collect(self.stored.key_and_order).combine_chunks()
         positions = all_but(unplaced, self.rows.rows)
         order = key_order(keys.select(key))
         in_order = keys.take(order)
@@ -92,11 +90,12 @@ class Comparison:
         is_latest = np.append(~is_overtaken, True)
         return keys.filter(is_latest), positions[is_latest], np.union1d(first[differ], second[differ])
 
-    def _against_rows(self, versions: Versions, found: Found) -> Positions:
-        """Mark the versions that are no news beside a stored row. Returns those that differ from one of equal order."""
+    def _mark_against_rows(self, versions: Versions, found: Found) -> None:
+        """Mark the versions that are no news beside a stored row, and those that contradict one."""
         is_older, is_equal = self._by_order(versions, found)
         if self.reading != "restore":
             versions.is_news[found.wanted[is_older]] = False
+            versions.outdated = int(is_older.sum())
         deletes, mistyped = versions.is_delete[found.wanted], self.mistyped[versions.positions[found.wanted]]
         comparable = is_equal & ~deletes & ~mistyped
         wanted, held = found.wanted[comparable], self.stored.rows.only(found.positions[comparable])
@@ -107,17 +106,22 @@ class Comparison:
         if self.stored.release and (new := set(names) - set(self.stored.release.provenance["columns"])):
             # A value for a column that the table did not have yet contradicts nothing.
             differ = self._differ(own, held, theirs, [name for name in names if name not in new])
-        return np.concatenate([wanted[differ], found.wanted[is_equal & deletes]])
+        self._mark_ties(versions, np.concatenate([wanted[differ], found.wanted[is_equal & deletes]]))
 
-    def _against_deletes(self, versions: Versions, found: Found) -> Positions:
-        """Mark the versions that are no news beside a stored delete. Returns those that contradict one."""
+    def _mark_against_deletes(self, versions: Versions, found: Found) -> None:
+        """Mark the versions that are no news beside a stored delete, and those that contradict one."""
         is_older, is_equal = self._by_order(versions, found)
         deletes, announced = versions.is_delete[found.wanted], as_mask(found.rows[ANNOUNCED])
         versions.is_news[found.wanted[is_older | (is_equal & deletes)]] = False
         if self.reading == "changes":
             # This is the very row that a full read has found to be gone.
             versions.is_news[found.wanted[is_equal & ~announced]] = False
-        return found.wanted[is_equal & announced & ~deletes]
+        self._mark_ties(versions, found.wanted[is_equal & announced & ~deletes])
+
+    def _mark_ties(self, versions: Versions, tied: Positions) -> None:
+        if self.reading == "changes":
+            versions.is_news[tied] = False
+            versions.ties = np.union1d(versions.ties, versions.positions[tied])
 
     def _by_order(self, versions: Versions, found: Found) -> tuple[Mask, Mask]:
         """Return which of the versions that were found are older than the stored one, and which are as old."""

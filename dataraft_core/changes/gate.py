@@ -11,7 +11,7 @@ from dataraft_core.changes.compare import Comparison, Reading, Versions
 from dataraft_core.changes.merge import Merge
 from dataraft_core.changes.progress import advanced, were_set_aside
 from dataraft_core.changes.stored import Stored
-from dataraft_core.changes.table_checks import check_table, clashes, rules_on_table
+from dataraft_core.changes.table_checks import check_table, clashes, control_totals, rules_on_table
 from dataraft_core.definition import sla, sql
 from dataraft_core.definition.changes import MAX_DELETED, Changes
 from dataraft_core.definition.check import Check
@@ -79,7 +79,7 @@ class _ChangeGate:
     def run(self, publishing: bool) -> Findings:
         gate = self.gate
         typed = gate.check_types()
-        is_delete = self._deletes(typed)
+        is_delete, deletes_error = self._deletes(typed)
         typed = self._check_schema(typed, has_rows=not is_delete.all())
         unplaced = self._unplaced(typed)
         mistyped = np.zeros(typed.rows, bool)
@@ -101,32 +101,55 @@ class _ChangeGate:
         is_whole = self.basis.reading == "full" or not stored.release
         is_empty = is_whole and not typed.rows and not self.contract.allow_empty
         gate.checks["nonempty"] = judge("nonempty", int(is_empty), 1, gate.promises["nonempty"])
-        deletes_failed = gate.checks[MAX_DELETED].status == "error"
-        if not deletes_failed:
-            check_table(gate, merge)
+        for name, rule in control_totals(gate.product).items():
+            if gate.can_run(name, rule, typed):
+                gate.check_whole(name, rule, typed)
+        check_table(gate, merge)
+        if deletes_error:
+            gate.record_error(MAX_DELETED, deletes_error)
+            gate.checks[MAX_DELETED] = Check(
+                MAX_DELETED, "error", message=f"deleted= {gate.checks[MAX_DELETED].message}"
+            )
+        order = gate.checks[self.changes.order_check]
+        if self.basis.reading == "full" and versions.outdated and not order.blocks:
+            message = "must not be older than the table's own row, which stays. Only a rollback takes an order back"
+            gate.checks[order.name] = Check(order.name, "warning", versions.outdated, typed.rows, message)
         set_aside = row_set(changed[positions_of(found.set_aside)])
         return ChangeFindings(
-            gate.checks, gate.read, typed, gate.failures, gate.errors, set_aside, found.aside, merge=merge
+            gate.checks,
+            gate.read,
+            typed,
+            gate.failures,
+            gate.errors,
+            set_aside,
+            found.aside,
+            compared=gate.compared,
+            merge=merge,
         )
 
-    def _deletes(self, typed: Delivery) -> Mask:
-        """Return which rows are deletes. Where the condition is null, a row is none."""
+    def _deletes(self, typed: Delivery) -> tuple[Mask, Exception | None]:
+        """Return which rows are deletes, or what the condition raised. Where it is null, a row is no delete."""
         none = np.zeros(typed.rows, bool)
         if not self.changes.deleted or self.basis.reading == "restore":
-            return none
-        condition, rule = sql.condition(self.changes.deleted), {MAX_DELETED: Rule(self.changes.deleted)}
+            return none, None
+        condition, rule = sql.condition(self.changes.deleted), {"deleted": Rule(self.changes.deleted)}
         absent = set(condition.names or ()) - {name.casefold() for name in typed.schema.names}
         if absent and self.gate.read.origin.sparse:
             typed = stacked(pa.schema([*typed.schema, *((name, pa.null()) for name in sorted(absent))]), typed)
-        columns = condition.columns(typed.schema.names) or typed.schema.names[:1]
-        outcomes = list(typed.map(lambda _, table: row_failures(rule, table, {})[MAX_DELETED], columns))
+        markers = self.changes.marker_columns(typed.schema.names, self.contract)
+
+        def others(_: int, table: pa.Table) -> Mask | Exception:
+            for name in markers:
+                # An empty column has whatever type its reader guessed.
+                if table[name].null_count == table.num_rows:
+                    table = table.set_column(table.column_names.index(name), name, pa.nulls(table.num_rows))
+            return row_failures(rule, table, {})["deleted"]
+
+        outcomes = list(typed.map(others, condition.columns(typed.schema.names) or typed.schema.names[:1]))
         for outcome in outcomes:
             if isinstance(outcome, Exception):
-                self.gate.record_error(MAX_DELETED, outcome)
-                check = self.gate.checks[MAX_DELETED]
-                self.gate.checks[MAX_DELETED] = replace(check, message=f"deleted= {check.message}")
-                return none
-        return ~np.concatenate([none[:0], *outcomes])
+                return none, outcome
+        return ~np.concatenate([none[:0], *outcomes]), None
 
     def _check_schema(self, typed: Delivery, has_rows: bool) -> Delivery:
         """Check the columns, and return the rows with the published ones. A delete needs only a key and an order."""
@@ -168,12 +191,13 @@ class _ChangeGate:
         for name, failing in gate.failures.items():
             own.failures[name] = row_set(np.flatnonzero(np.isin(changed, positions_of(failing))))
             own.checks[name] = judge(name, len(own.failures[name]), rows.rows, gate.checks[name].message)
-        rules = {name: rule for name, rule in gate.product.rules.items() if name not in rules_on_table(gate.product)}
-        if not rows.rows:
-            # A function need not cope with a table that has no rows.
-            for name, rule in list(rules.items()):
-                if isinstance(rule, Rule) and not rule.sql:
-                    own.checks[name] = judge(name, 0, 0, gate.promises[name], rules.pop(name))
+        rules, on_table = {}, rules_on_table(gate.product) | control_totals(gate.product)
+        for name, rule in gate.product.rules.items():
+            if not rows.rows and isinstance(rule, Rule) and not rule.sql:
+                # A function need not cope with a table that has no rows.
+                own.checks[name] = judge(name, 0, 0, gate.promises[name], rule)
+            elif name not in on_table:
+                rules[name] = rule
         found = own.check_values(rows, rules, publishing)
         return replace(found, checks={**found.checks, **self._quarantine_checks(found)})
 

@@ -64,7 +64,7 @@ class Merge:
     def deleting_all_but(self, present: Positions) -> "Merge":
         """Return the merge that also deletes each stored row whose position is not among these."""
         absent = all_but(present, self.stored.rows.rows)
-        keys = self.stored.rows.only(absent).collect(self.deletes.column_names[:-1])
+        keys = self.stored.rows.only(absent).collect(self.stored.key_and_order)
         return replace(
             self,
             deletes=pa.concat_tables([self.deletes, keys.append_column(ANNOUNCED, pa.repeat(False, len(absent)))]),
@@ -75,9 +75,13 @@ class Merge:
     @property
     def makes_release(self) -> bool:
         """Whether there is anything to store. The delete of a key that never came is, since the key may yet come."""
-        if self.reading == "restore" or not self.stored.was_merged:
+        if self.reading == "restore" or not self.stored.was_merged or self.stored.has_other_contract:
             return True
-        return bool(self.rows.rows or self.deletes.num_rows)
+        if self.rows.rows or self.deletes.num_rows:
+            return True
+        # Rows that were set aside must be read again, even if they lie far behind the cursor.
+        before, after = (cursor.start(self.stored.changes.lag) for cursor in (self.stored.cursor, self.cursor))
+        return self.counts.set_aside > 0 and before is not None and after is not None and after < before
 
     @property
     def keeps_rows(self) -> bool:

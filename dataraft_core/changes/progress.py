@@ -24,10 +24,14 @@ def advanced(
     cursor = Cursor(pc.max(taken).as_py()).joined(Cursor(before.value))
     if len(set_aside):
         first, last = pc.min(set_aside).as_py(), pc.max(set_aside).as_py()
-        cursor = cursor.joined(Cursor(None, just_before(first), first, last, len(set_aside)))
+        held = Cursor(
+            hold=just_before(first), first_set_aside=first, last_set_aside=last, rows_set_aside=len(set_aside)
+        )
+        cursor = cursor.joined(held)
     if read_at is None:
         # The source has not been asked for what it had up to these orders.
-        return cursor.joined(before).joined(Cursor(hold=before.start(changes.lag)))
+        start = before.start(changes.lag)
+        return cursor.joined(before).joined(Cursor(hold=start, reads_all=start is None))
     if isinstance(cursor.value, datetime) and cursor.value.tzinfo and cursor.value > read_at:
         # A clock that runs ahead must not hide the rows that others write until then.
         return cursor.joined(Cursor(hold=earlier_by(read_at, changes.lag)))

@@ -19,7 +19,8 @@ class Stored:
     rows: KeyedFiles
     deletes: KeyedFiles
     """The key and the order of each deleted row, so that an older version of it cannot come back."""
-    order_by: str
+    contract: Contract
+    changes: Changes
     release: Release | None = None
     cursor: Cursor = field(default_factory=Cursor)
 
@@ -28,7 +29,22 @@ class Stored:
         """Return the table of a product that has no release yet."""
         columns = [contract.schema.field(name) for name in dict.fromkeys([*contract.key, changes.order_by])]
         deletes = pa.schema([*columns, (ANNOUNCED, pa.bool_())])
-        return cls(KeyedFiles(contract.schema, contract.key), KeyedFiles(deletes, contract.key), changes.order_by)
+        return cls(KeyedFiles(contract.schema, contract.key), KeyedFiles(deletes, contract.key), contract, changes)
+
+    @property
+    def order_by(self) -> str:
+        return self.changes.order_by
+
+    @property
+    def key_and_order(self) -> list[str]:
+        return [name for name in self.deletes.schema.names if name != ANNOUNCED]
+
+    @property
+    def has_other_contract(self) -> bool:
+        """Whether its rows were checked under other promises than the product now makes."""
+        return (
+            self.release is not None and self.release.provenance["contract"]["fingerprint"] != self.contract.fingerprint
+        )
 
     @property
     def release_id(self) -> str | None:

@@ -6,12 +6,12 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from dataraft_core.commit.change_writer import MergeWriter, TableWriter, on_current_release
+from dataraft_core.commit.change_writer import on_current_release, writer_of
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.ledger import Ledger
 from dataraft_core.commit.lifecycle import close_if_possible, opened, take_over_twins
 from dataraft_core.commit.order import Order
-from dataraft_core.commit.port_writer import PortWriter
+from dataraft_core.commit.port_writer import deliver
 from dataraft_core.commit.receipts import Receipt, receipts_of
 from dataraft_core.commit.resume import recall
 from dataraft_core.commit.store import Store
@@ -107,16 +107,12 @@ class _Publication:
         return Progress(self.checked, state, receipts_of(self.checked.plan, self.order.journal), port)
 
     def _write(self, port: Port) -> None:
-        writer, journal = PortWriter, self.order.journal
         if port.takes_changes and port.is_first:
-            writer, self.checked = MergeWriter, on_current_release(self.checked, journal)
+            self.checked = on_current_release(self.checked, self.order.journal)
             if self.checked.record.blocked:
                 raise UnfitError("its changes fail a check on the table as another run has left it.")
-            journal.note_record(self.checked.record)
-        elif port.takes_changes:
-            writer = TableWriter
-        assert self.checked.delivery
-        writer(self.checked, port, self.order).deliver(self.checked.delivery)
+            self.order.journal.note_record(self.checked.record)
+        deliver([writer_of(self.checked, port, self.order)])
 
     def _hold_back(self) -> None:
         journal = self.order.journal

@@ -1,7 +1,8 @@
-"""Bringing one delivery to one port, exactly once and never over a later one."""
+"""Bringing deliveries to ports, each exactly once and never over a later one."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ from dataraft_core.commit.twins import appended_by_twin
 from dataraft_core.definition import sla
 from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import only_partitions
 from dataraft_core.errors import DefinitionError, PublishError
@@ -20,24 +22,109 @@ from dataraft_core.plan.adapter import Port
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.storage.lease import confirm_locks
 
+Transaction = Callable[[], contextlib.AbstractContextManager[Any]]
+"""Encloses the writes of several ports, and commits them as one. What it yields is given to each."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """What a port is about to be sent."""
+
+    rows: Delivery
+    context: Context
+    slots: Sequence[Slot]
+    earlier_heads: dict[Slot, Head] = field(default_factory=dict)
+
+
+def deliver(writers: Sequence["PortWriter"], transaction: Transaction | None = None) -> None:
+    """Leave all of the ports finished, or raise. Several need a transaction."""
+    with contextlib.ExitStack() as locks:
+        for writer in writers:
+            locks.enter_context(writer.order.ledger.locked(writer.port))
+        writes = [(writer, write) for writer in writers if (write := writer.next_write())]
+        if writes or (transaction and writers[0].port.is_first):
+            _write(writes, transaction or contextlib.nullcontext)
+    for writer in writers:
+        writer.store_receipt()
+
+
+def _write(writes: Sequence[tuple["PortWriter", Write]], transaction: Transaction) -> None:
+    for writer, write in writes:
+        writer.claim(write)
+    answers: list[dict[str, Any]] = []
+    try:
+        confirm_locks()
+        with transaction() as shared:
+            for writer, write in writes:
+                answers.append(writer.port.write(write.rows, replace(write.context, transaction=shared)))
+    except Exception as error:
+        landed = [writer.has_landed_despite(error, write) for writer, write in writes]
+        if not (landed and all(landed)):
+            raise
+    else:
+        for (writer, _), details in zip(writes, answers, strict=True):
+            writer.record(details)
+    for writer, write in writes:
+        writer.note_written(write)
+
 
 @dataclass(frozen=True)
 class PortWriter:
+    """One run at one port. All but `store_receipt` is done under the port's lock."""
+
     checked: Checked
     port: Port
     order: Order
 
-    def deliver(self, delivery: Delivery) -> None:
-        """Leave the port finished, or raise."""
-        state, journal, ledger = self._state, self.order.journal, self.order.ledger
-        place = self.port.place(self._context)
+    def next_write(self) -> Write | None:
+        """Return what the port must be sent. If that is nothing, it is left finished."""
+        state, place = self._state, self.port.place(self._context)
         state.address, state.place, state.held, state.message = place.shown, place.key, False, ""
-        with ledger.locked(self.port):
-            self._look_for_earlier_write()
-            if not state.finished:
-                self._write_in_order(delivery)
+        self._look_for_earlier_write()
+        return None if state.finished else self._write_in_order()
+
+    def claim(self, write: Write) -> None:
+        """Store the intent to write, and claim the slots."""
+        journal, ledger = self.order.journal, self.order.ledger
+        self._state.attempted = self._state.in_doubt = True
+        journal.save()
+        write.earlier_heads.update(ledger.heads(self.port, write.slots))
+        ledger.set_heads(self.port, dict.fromkeys(write.slots, Head(journal.sequence)))
+
+    def has_landed_despite(self, error: Exception, write: Write) -> bool:
+        """Ask whether only the commit's reply was lost. After a write that surely failed, the claim is given back."""
+        try:
+            if not getattr(error, "wrote_nothing", False) and self._confirm():
+                return True
+        except Exception:
+            return False
+        self._state.in_doubt = False
+        self.order.ledger.set_heads(self.port, {slot: write.earlier_heads.get(slot) for slot in write.slots})
+        return False
+
+    def record(self, details: dict[str, Any]) -> None:
+        """Note that the port has the delivery."""
+        state = self._state
+        state.details, state.committed_at = details, sla.now().isoformat()
+        # A target may say when it committed. Anything but an instant stays one of its details.
+        with contextlib.suppress(DefinitionError):
+            if said := as_instant(details.get("committed_at")):
+                state.committed_at = said.isoformat()
+                del details["committed_at"]
+        state.status, state.in_doubt = "published", False
+
+    def note_written(self, write: Write) -> None:
+        """Note what a later run, or a catalog, must know of a write that has landed."""
+        if self.port.view:
+            columns = {column.name: type_name(column.type) for column in write.rows.schema}
+            self._state.details["view"] = {"rows": write.rows.rows, "columns": columns}
+        if mark := self._mark(write.context):
+            self.order.ledger.set_heads(self.port, dict.fromkeys(write.slots, Head(self.order.journal.sequence, mark)))
+
+    def store_receipt(self) -> None:
+        state, journal = self._state, self.order.journal
         if state.committed_at and (day := self._context.business_date):
-            ledger.note_delivery(self.port, day, datetime.fromisoformat(state.committed_at))
+            self.order.ledger.note_delivery(self.port, day, datetime.fromisoformat(state.committed_at))
         # A finished run is closed next. Until then, a target that can confirm its write needs no stored receipt.
         if not (journal.finished and state.status == "published" and self.port.can_confirm):
             journal.save()
@@ -48,7 +135,13 @@ class PortWriter:
 
     @property
     def _context(self) -> Context:
-        return self.checked.plan.at_port(self.checked.context, self.port)
+        journal = self.order.journal
+        context = replace(self.checked.context, provenance={**journal.provenance, "sequence": journal.sequence})
+        return self.checked.plan.at_port(context, self.port)
+
+    def _mark(self, context: Context) -> str | None:
+        """Return what the ledger keeps of the port's state after a write."""
+        return self.port.change_mark(context) if self.port.is_first else None
 
     def _look_for_earlier_write(self) -> None:
         """Finish the port without a write if it has the delivery: from an earlier attempt, or from the run's twin."""
@@ -63,75 +156,32 @@ class PortWriter:
         if state.repeats and (twin := appended_by_twin(self.order, self.port, self.checked.is_new)):
             state.supersede(f"run {twin} has sent the port the same delivery")
 
-    def _write_in_order(self, delivery: Delivery) -> None:
-        port, journal, context, journals = self.port, self.order.journal, self._context, self.order.store.home
-        if (
-            self.checked.is_new
-            and port.is_first
-            and port.mode != "strict"
-            and journals.last_number() != journal.sequence
-        ):
+    def _write_in_order(self) -> Write | None:
+        port, journal, journals, delivery = self.port, self.order.journal, self.order.store.home, self.checked.delivery
+        assert delivery
+        can_move_up = self.checked.is_new and port.is_first and port.mode != "strict"
+        if can_move_up and journals.last_number() != journal.sequence:
             # Of racing runs, the one that writes the first port last is the latest.
             with journals.numbering():
                 journals.number_last(journal)
-        slots = slots_of(port, context)
+        context = self._context
         overtaken = self.order.overtaken(port, self.checked.is_new)
-        own = [slot for slot in slots if slot not in overtaken]
+        own = [slot for slot in slots_of(port, context) if slot not in overtaken]
         if overtaken and port.mode == "replace":
             if not own:
                 self._state.supersede("a later delivery has overtaken it")
-                return
+                return None
             delivery = only_partitions(delivery, str(context.partition_by), own)
             context = replace(context, partitions=tuple(own))
-        provenance = {**journal.provenance, "sequence": journal.sequence}
-        context = replace(context, overtaken=bool(overtaken), provenance=provenance)
+        context = replace(context, overtaken=bool(overtaken))
         if port.name not in self.checked.accepted_by and context.contract is None:
             # Only this keeps an empty or foreign delivery out of a port that was down when the run began.
             ask_port(port, delivery, context)
-        self._write(journal.as_retained(delivery), context, own)
-
-    def _write(self, delivery: Delivery, context: Context, slots: list[Slot]) -> None:
-        """Store the intent, claim the slots, and write. After a write that surely failed, the claim is given back."""
-        port, state, journal, ledger = self.port, self._state, self.order.journal, self.order.ledger
-        state.attempted = state.in_doubt = True
-        journal.save()
-        before, head = ledger.heads(port, slots), Head(journal.sequence)
-        ledger.set_heads(port, dict.fromkeys(slots, head))
-        try:
-            confirm_locks()
-            self._record(port.write(delivery, context))
-        except Exception as error:
-            landed = self._landed_despite(error)
-            if landed is False:
-                state.in_doubt = False
-                ledger.set_heads(port, {slot: before.get(slot) for slot in slots})
-            if not landed:
-                raise
-        if port.is_first and (mark := port.change_mark(context)):
-            ledger.set_heads(port, dict.fromkeys(slots, replace(head, mark=mark)))
-
-    def _landed_despite(self, error: Exception) -> bool | None:
-        """Ask whether only the commit's reply was lost. None if the target does not answer."""
-        if getattr(error, "wrote_nothing", False):
-            return False
-        try:
-            return self._confirm()
-        except Exception:
-            return None
+        return Write(*port.shown(journal.as_retained(delivery), context), own)
 
     def _confirm(self) -> bool:
         """Ask the target whether the run's write landed, and record it if so."""
         details = self.port.committed(self._context)
         if details is not None:
-            self._record(details)
+            self.record(details)
         return details is not None
-
-    def _record(self, details: dict[str, Any]) -> None:
-        state = self._state
-        state.details, state.committed_at = details, sla.now().isoformat()
-        # A target may say when it committed. Anything but an instant stays one of its details.
-        with contextlib.suppress(DefinitionError):
-            if said := as_instant(details.get("committed_at")):
-                state.committed_at = said.isoformat()
-                del details["committed_at"]
-        state.status, state.in_doubt = "published", False

@@ -46,7 +46,7 @@ def _rows_for(port: Port, checked: Checked, delivery: Delivery) -> Delivery:
 def ask_port(port: Port, delivery: Delivery, context: Context) -> bool:
     """Raise `UnfitError` if the port refuses the delivery. Returns whether it could tell."""
     try:
-        port.preflight(delivery, context)
+        port.preflight(*port.shown(delivery, context))
     except UnfitError:
         raise
     except Exception:

@@ -77,7 +77,7 @@ class Project:
         if self.resource:
             execution = self.resource.execution_of(product)
         ports = Hosted(product, execution).plan.ports
-        outputs = {name: Output(port.raw, port.sla) for name, port in ports.items()}
+        outputs = {name: Output(port.raw, port.sla, view=port.view and port.view.text) for name, port in ports.items()}
         return product.replace(outputs=outputs, execution=execution)
 
     def build_dbt(self) -> Any:

@@ -90,10 +90,10 @@ def _located(kind: type) -> Form:
 
 def _port(target: Form) -> Form:
     def build(values: dict[str, Any], reader: Reader) -> Output:
-        sla = values.pop("sla", None)
-        return Output(target.build(values, reader), sla)
+        sla, view = values.pop("sla", None), values.pop("view", None)
+        return Output(target.build(values, reader), sla, view=view)
 
-    return target.building(build, f"{target.name}Port", sla=_SLA)
+    return target.building(build, f"{target.name}Port", sla=_SLA, view=Text)
 
 
 def _shared(source: Form) -> Form:
@@ -168,11 +168,11 @@ _Column = or_text(Form.of(Column).building(_column).type, _BareColumn, "a type, 
 _PYTHON_RULE = Form(
     "PythonRule",
     "A rule whose check is a Python function or a quality check, as `module:name`.",
-    {**_PYTHON.fields, **Form.of(Rule, without=["check"]).fields},
+    {**_PYTHON.fields, **Form.of(Rule, without=["check"], inputs=named(_Source)).fields},
     lambda values, reader: Rule(_python(values, reader), **values),
 )
 _Rule = one_of(
-    Form.of(Rule, check=Text),
+    Form.of(Rule, check=Text, inputs=named(_Source)),
     Form.of(Reference, "reference", to=_Source),
     _PYTHON_RULE,
     text=_text(lambda text, _: Rule(text)),

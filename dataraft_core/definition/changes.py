@@ -90,6 +90,8 @@ class Changes(Definition):
             arrow = contract.columns[name].arrow_type
             if pa.types.is_floating(arrow) or pa.types.is_nested(arrow):
                 yield f"changes cannot be merged by {name}, which is {contract.columns[name].type}."
+        if self.deleted and self.order_by in contract.key:
+            yield f"a delete must come later than its row, so with deleted= the key cannot include {self.order_by}."
         column = contract.columns.get(self.order_by)
         if column is None:
             yield f"order_by names the column {self.order_by!r}, but the contract has: {choices(contract.columns)}."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -13,7 +13,7 @@ from dataraft_core.definition.contract import Column
 
 @dataclass(frozen=True)
 class Cursor:
-    """What a release keeps of its source's progress. All but the count are values of the column `order_by`."""
+    """What a release keeps of its source's progress. Its orders are values of the column `order_by`."""
 
     value: Any = None
     """The greatest order that has been published."""
@@ -23,6 +23,8 @@ class Cursor:
     last_set_aside: Any = None
     rows_set_aside: int = 0
     """So many rows between those two orders are in quarantine, and will be read again."""
+    reads_all: bool = False
+    """The next read takes all of the source, which has never been asked."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any], column: Column) -> "Cursor":
@@ -32,13 +34,13 @@ class Cursor:
 
     def describe(self) -> dict[str, Any]:
         """Return it as JSON-ready data, with each order as text."""
-        orders = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "rows_set_aside"}
+        orders = {name: getattr(self, name) for name in ("value", "hold", "first_set_aside", "last_set_aside")}
         spelled = {name: str(order) for name, order in orders.items() if order is not None}
-        return {**spelled, "rows_set_aside": self.rows_set_aside}
+        return {**spelled, "rows_set_aside": self.rows_set_aside, "reads_all": self.reads_all}
 
     def start(self, lag: timedelta | int | None) -> Any:
         """Return the order from which the source is read next, or None for all of it."""
-        if self.value is None:
+        if self.value is None or self.reads_all:
             return None
         return _least(earlier_by(self.value, lag), self.hold)
 
@@ -50,6 +52,7 @@ class Cursor:
             _least(self.first_set_aside, other.first_set_aside),
             _greatest(self.last_set_aside, other.last_set_aside),
             self.rows_set_aside + other.rows_set_aside,
+            self.reads_all or other.reads_all,
         )
 
 

@@ -36,7 +36,7 @@ def one_or_many(value: Any) -> Any:
 
 def _not_bool(value: Any) -> Any:
     if isinstance(value, bool):
-        raise DefinitionError("It is a share of the rows, from 0 to 1, not true or false.")
+        raise DefinitionError("It is a share of rows, from 0 to 1, not true or false.")
     return value
 
 

@@ -3,12 +3,13 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from dataraft_core.definition.address import Address
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.sla import SLA
+from dataraft_core.definition.view import View
 from dataraft_core.errors import DefinitionError
 
 
@@ -27,10 +28,16 @@ class Output(Definition):
     Args:
         target: Where the rows go: a target, or the path of a file or a lake.
         sla: When each business date is due there.
+        view: For a later port, an SQL query over `input` that gives it its own columns and rows, row by row.
+
+    Raises:
+        DefinitionError: The view does not work row by row.
     """
 
     target: Annotated[Any, BeforeValidator(_target)]
     sla: SLA | None = None
+    _: KW_ONLY
+    view: Annotated[Text, AfterValidator(lambda text: View.of(text).text)] | None = None
 
 
 @definition

@@ -18,7 +18,7 @@ from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text
 from dataraft_core.definition.period import Daily, Period
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
-from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.rule import FOOTER, Reference, Rule
 from dataraft_core.errors import DefinitionError, choices
 
 TABLE_CHECKS = ("schema", "nonempty", "unique_key", "partition")
@@ -188,10 +188,21 @@ class Product(Definition):
         return {name: rule for name, rule in self.rules.items() if isinstance(rule, Reference)}
 
     @property
+    def rule_inputs(self) -> Mapping[str, Any]:
+        """The other tables that its rules read, by name."""
+        rules = (rule for rule in self.rules.values() if isinstance(rule, Rule))
+        return {name: value for rule in rules for name, value in rule.inputs.items()}
+
+    @property
+    def everything_read(self) -> list[Any]:
+        """Its inputs, those of its rules, and the tables that it refers to."""
+        referred = (reference.to for reference in self.references.values())
+        return [*self.inputs.values(), *self.rule_inputs.values(), *referred]
+
+    @property
     def upstream(self) -> list["Product"]:
         """The products that this one reads or refers to."""
-        parts = [*self.inputs.values(), *(reference.to for reference in self.references.values())]
-        return [part for part in parts if isinstance(part, Product)]
+        return [part for part in self.everything_read if isinstance(part, Product)]
 
     @property
     def primary(self) -> Any:
@@ -255,10 +266,25 @@ class Product(Definition):
         for name in self.rules:
             if name in TABLE_CHECKS or ":" in name:
                 yield f"the rule name {name!r} is kept for contract checks: {choices(TABLE_CHECKS)} and names with ':'."
+        yield from self._rule_input_problems()
         for name, reference in self.references.items():
             yield from _unknown_columns(f"the reference {name}", reference.columns, self.contract)
             if isinstance(reference.to, Product):
                 yield from _unknown_columns(f"on= of {name}", reference.target_columns, reference.to.contract)
+
+    def _rule_input_problems(self) -> Iterator[str]:
+        taken = {name.casefold(): value for name, value in self.inputs.items()}
+        for rule in self.rules.values():
+            if not isinstance(rule, Rule):
+                continue
+            if rule.sql:
+                yield from sql.unknown_tables(rule.sql, ["input", FOOTER, *rule.inputs])
+            for name, value in rule.inputs.items():
+                other = taken.setdefault(name.casefold(), value)
+                if other is not value and not (
+                    isinstance(other, str | Definition) and type(other) is type(value) and other == value
+                ):
+                    yield f"two different inputs have the name {name}."
 
     def _partition_problems(self) -> Iterator[str]:
         if not self.partition_column or not self.contract:
@@ -287,6 +313,9 @@ class Product(Definition):
             for name, output in self.outputs.items():
                 if output.sla and output.sla.weekdays:
                     yield f"the SLA of {name} cannot leave out weekdays, since each {self.period.unit} is due once."
+        for name, output in list(self.outputs.items())[:1]:
+            if output.view:
+                yield f"the first port, {name}, holds the product itself, so only a later one can have a view."
         for name, output in list(self.outputs.items())[1:]:
             if hasattr(output.target, "execute") and not hasattr(output.target, "write"):
                 yield f"the port {name} owns its transaction, so it must be the first port."

@@ -50,12 +50,11 @@ class Update:
     """Brings a later port of a product with changes to one release."""
 
     release: str
-    rows: int
-    """How many rows the table has afterwards."""
+    """Names the release, and the view through which the port gets it."""
     since: str | None = None
-    """The release that the port holds. The delivery is then the rows that differ, and otherwise the whole table."""
+    """What the port holds, if that is known."""
     deleted: pa.Table | None = None
-    """The keys that have gone since."""
+    """The keys that have gone since. The delivery is then the rows that differ, and otherwise the whole table."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +94,8 @@ class Context:
     """For the lake that is the first port of a product with changes: what the delivery does to its table."""
     update: Update | None = None
     """For a later port of such a product."""
+    transaction: Any = None
+    """What the ports of a bundle that are in one lake or one database share, so that they commit as one."""
 
     @property
     def columns(self) -> Mapping[str, Column]:

@@ -1,18 +1,19 @@
 """Quality rules, references to other tables, and waivers."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from dataraft_core.definition import sql
-from dataraft_core.definition.frozen import Definition, FrozenDict, Names, Text, Threshold, definition
+from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Names, Text, Threshold, definition
 from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
 
 Action = Literal["block", "warn", "quarantine"]
+FOOTER = "footer"
 
 
 def _check(value: Any) -> Any:
@@ -38,6 +39,8 @@ class Rule(Definition):
         threshold: The fraction of rows that may fail, from 0 to 1. `quarantine` needs one.
         nulls: Whether a null verdict fails or passes.
         description: What the rule asks for. It becomes the check's message.
+        inputs: Other tables that it reads, by name. A function gets them as keyword arguments. A rule may also read
+            `footer`: the lines that its source skipped at the end of a file, as the text columns `c1`, `c2` and so on.
 
     Raises:
         DefinitionError: The SQL is not one condition, or the action does not suit the check or the threshold.
@@ -49,6 +52,7 @@ class Rule(Definition):
     nulls: Literal["fail", "pass"] = "fail"
     _: KW_ONLY
     description: str | None = None
+    inputs: Annotated[Mapping[Text, Any], Frozen] = FrozenDict()
 
     _stand_ins = FrozenDict(check=bool, action="block", threshold=1, nulls="fail")
 
@@ -62,11 +66,24 @@ class Rule(Definition):
         """Whether the rule cannot be judged without a business date."""
         if self.sql:
             return self.sql.dated
-        try:
-            date = inspect.signature(self.check).parameters.get("business_date")
-        except (TypeError, ValueError):
-            return False
+        date = self._parameters.get("business_date")
         return date is not None and date.default is date.empty
+
+    def reads(self, table: str) -> bool:
+        """Return whether it names a table: in its SQL, or as a parameter of its function."""
+        return table.casefold() in self.sql.tables if self.sql else table in self._parameters
+
+    @property
+    def reads_footer(self) -> bool:
+        """Whether it reads the lines that its source skipped. A function's first parameter is the rows."""
+        return self.reads(FOOTER) and next(iter(self._parameters), None) != FOOTER
+
+    @property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        try:
+            return inspect.signature(self.check).parameters
+        except (TypeError, ValueError):
+            return {}
 
     @property
     def summary(self) -> str:
@@ -76,10 +93,20 @@ class Rule(Definition):
         return self.description or str(getattr(self.check, "__name__", type(self.check).__name__))
 
     def problems(self) -> Iterator[str]:
-        """Yield a message for each reason that the rule cannot quarantine, if it is meant to."""
+        """Yield a message for each reason that the rule cannot quarantine, and for each mistake in its inputs."""
         yield from _ceiling_problems(self.action, self.threshold)
         if self.action == "quarantine" and self.sql and self.sql.scope == "table":
             yield f"{self.check!r} is one verdict on the table, so it has no rows to quarantine."
+        if self.inputs and isinstance(self.check, QualityCheck):
+            yield "An object with evaluate() gets only the delivery, so it takes no inputs."
+            return
+        for name, value in self.inputs.items():
+            if name.casefold() in ("input", FOOTER):
+                yield f"A rule has the table {name} already. Give its input another name."
+            elif not is_input(value):
+                yield f"The input {name} is a {type(value).__name__}, but must be a path, a table or another source."
+            elif not self.reads(name):
+                yield f"The rule never reads its input {name}."
 
 
 @definition

@@ -22,6 +22,7 @@ _NEVER_BOOLEAN = (
     *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg, exp.Pow, exp.DPipe, exp.Literal),
     *(exp.Count, exp.Sum, exp.Avg, exp.Abs, exp.Length, exp.Round, exp.Upper, exp.Lower, exp.Tuple),
 )
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.NullSafeEQ, exp.NullSafeNEQ)
 PARAMETERS = ("business_date", "period_start", "period_end")
 _GENERATORS = ("range", "generate_series", "unnest")
 
@@ -50,19 +51,23 @@ class Sql:
 @functools.lru_cache(maxsize=4096)
 def expression(text: str) -> Sql:
     """One expression over the table `input`."""
-    tree = _parse(text)
-    is_query = isinstance(tree, exp.Query) and not isinstance(tree, exp.Subquery)
-    if is_query or not isinstance(tree, exp.Condition | exp.Subquery | exp.Filter | exp.AtTimeZone | exp.Escape):
-        raise DefinitionError(f"{text!r} must be one SQL expression, such as 'amount >= 0'.")
-    sql = _summarize(text, tree)
+    sql = _any_expression(text)
     refuse(unknown_tables(sql, ["input"]))
     return sql
 
 
+def _any_expression(text: str) -> Sql:
+    tree = _parse(text)
+    is_query = isinstance(tree, exp.Query) and not isinstance(tree, exp.Subquery)
+    if is_query or not isinstance(tree, exp.Condition | exp.Subquery | exp.Filter | exp.AtTimeZone | exp.Escape):
+        raise DefinitionError(f"{text!r} must be one SQL expression, such as 'amount >= 0'.")
+    return _summarize(text, tree)
+
+
 @functools.lru_cache(maxsize=4096)
 def condition(text: str) -> Sql:
-    """One expression that can be true or false."""
-    sql = expression(text)
+    """One expression that can be true or false. Whoever owns it must refuse the tables that it may not read."""
+    sql = _any_expression(text)
     if isinstance(_parse(text).unnest(), _NEVER_BOOLEAN):
         raise DefinitionError(f"{text!r} is neither true nor false. Compare it with something, as in 'amount >= 0'.")
     if any(map(_multiplies, _parse(text).walk())):
@@ -78,6 +83,23 @@ def query(text: str) -> Sql:
     if not isinstance(tree, exp.Query | exp.Pivot | exp.Values) or tree.find(exp.Into, exp.DML):
         raise DefinitionError(f"{text!r} must be one SQL query, such as 'SELECT * FROM input'.")
     return _summarize(text, tree)
+
+
+def compared_sides(text: str) -> list[str]:
+    """Return the sides of the comparisons that a condition is made of, other than constants."""
+    found, waiting = [], [_parse(text)]
+    while waiting:
+        node = waiting.pop(0).unnest()
+        if isinstance(node, exp.And | exp.Or | exp.Not):
+            waiting = [*node.iter_expressions(), *waiting]
+        elif isinstance(node, _COMPARISONS):
+            found += [side.sql("duckdb") for side in node.iter_expressions() if side.find(exp.Column, exp.Star)]
+    return list(dict.fromkeys(found))
+
+
+def aggregates(tree: exp.Expr) -> bool:
+    """Return whether a parsed query has an aggregate function anywhere."""
+    return any(map(_is_aggregate, tree.walk()))
 
 
 def unknown_tables(sql: Sql, inputs: Collection[str]) -> Iterator[str]:
@@ -157,10 +179,13 @@ def _multiplies(node: exp.Expr) -> bool:
 
 
 def _scope(nodes: list[exp.Expr]) -> Literal["row", "window", "table"]:
-    aggregates = (node for node in nodes if isinstance(node, exp.AggFunc) or _unknown_function(node) in _AGGREGATES)
-    if any(not node.find_ancestor(exp.Window, exp.Select) for node in aggregates):
+    if any(not node.find_ancestor(exp.Window, exp.Select) for node in filter(_is_aggregate, nodes)):
         return "table"
     return "window" if any(isinstance(node, exp.Window | exp.Query) for node in nodes) else "row"
+
+
+def _is_aggregate(node: exp.Expr) -> bool:
+    return isinstance(node, exp.AggFunc) or _unknown_function(node) in _AGGREGATES
 
 
 def _uses_any_column(node: exp.Expr) -> bool:

@@ -58,6 +58,8 @@ class Skipped:
     line: int
     why: Literal["above the header", "repeated header", "comment", "footer"]
     text: str
+    cells: Sequence[str] = ()
+    """Those of a footer's line."""
 
 
 @dataclass(frozen=True, eq=False)

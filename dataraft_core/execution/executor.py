@@ -141,6 +141,8 @@ class _Graph:
         run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
         for name, source in plan.inputs.items():
             reader.read_input(name, (yield from self._resolved(run, source)))
+        for name, source in plan.rule_inputs.items():
+            reader.read_rule_input(name, (yield from self._resolved(run, source)))
         for name, source in plan.references.items():
             with reader.reading(f"reference:{name}"):
                 published = published_input(source, reader)
@@ -172,7 +174,9 @@ class _Graph:
         if isinstance(source, ProductInput):
             key = (source.plan.id, run.options.business_date)
             if key not in self.results:
-                options = replace(run.options, run_id=new_run_id(), held=(), carried=(), replayed=None, notes={})
+                options = replace(
+                    run.options, run_id=new_run_id(), held=(), carried=(), replayed=None, verdicts={}, notes={}
+                )
                 refuse(
                     [*validation.missing_options(source.plan, options), *validation.run_problems(source.plan, key[1])]
                 )

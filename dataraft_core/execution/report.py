@@ -27,6 +27,12 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
     yield Text.assemble((run.title, "bold"), ": ", status_text(run.status), *(f", {fact}" for fact in _headline(run)))
     if notable := [check for check in run.checks.values() if check.status != "passed" or check.failed]:
         yield grid(["check", "status", "rows", "expected"], [_check(check, reword) for check in notable])
+    if sides := [[name, side, cell(value)] for name, found in run.compared.items() for side, value in found.items()]:
+        yield grid(["check", "compared", "found"], sides)
+    if run.findings:
+        footer = [skipped for skipped in run.findings.read.origin.skipped if skipped.why == "footer"]
+        for skipped in footer[:3]:
+            yield line(f"Line {skipped.line} is skipped as the footer: {cell(skipped.text.strip())}")
     if run.findings and run.findings.rejected:
         yield from _failing_rows(run.definition, run.findings, reword)
     if run.ports:
@@ -108,7 +114,9 @@ def _cells(product: Product, check: str, row: dict[str, Any]) -> str:
     elif rule and rule.sql:
         columns = rule.sql.columns(columns)
     elif check == "unique_key" and product.contract:
-        columns = [*product.contract.key, *([product.changes.order_by] if product.changes else [])]
+        columns = list(product.contract.key)
+        if product.changes and product.changes.order_by not in columns:
+            columns.append(product.changes.order_by)
     elif not rule:
         columns = [check.partition(":")[2] or str(product.partition_column)]
     return ", ".join(f"{name}={cell(row[name])}" for name in columns[:6])

@@ -118,6 +118,11 @@ class RunState:
         return "failed" if self.status == "blocked" else self.record.validation
 
     @property
+    def compared(self) -> Mapping[str, Mapping[str, Any]]:
+        """For each rule that failed the whole table, the value of each side of its comparison."""
+        return FrozenDict(self.findings.compared if self.findings else {})
+
+    @property
     def rule_errors(self) -> dict[str, Exception]:
         """What each rule in `error` raised. Those of upstream products are named `<product>/<rule>`."""
         found: dict[str, Exception] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,8 @@ class Findings:
     """The rows that were set aside, if there was room to hold them."""
     files: tuple[Blob, ...] = ()
     """The rows that were kept, if they were written as they were checked."""
+    compared: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For a rule that failed the whole table, the value of each side of its comparisons. These are cell values."""
 
     @property
     def blocked(self) -> bool:

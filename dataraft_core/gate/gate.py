@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from dataraft_core.definition.check import Check
@@ -40,6 +42,11 @@ class Gate:
     engine: Engine
     released_types: Mapping[str, str] = field(default_factory=dict)
     """An undeclared column takes its type from here, if that changes none of its values."""
+    tables: Mapping[str, Delivery] = field(default_factory=dict)
+    """The inputs of the rules, and the footer."""
+    verdicts: Mapping[str, Check] = field(default_factory=dict)
+    """Those that stand for rules which cannot be judged again."""
+    compared: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     promises: dict[str, str] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
     failures: dict[str, RowSet] = field(default_factory=dict)
@@ -84,7 +91,7 @@ class Gate:
         for name in self.promises:
             skipped = Check(name, "skipped", message="needs a column that is missing or ambiguous")
             checks[name] = self.checks.get(name, skipped)
-        return Findings(checks, read, typed, self.failures, self.errors, self.set_aside)
+        return Findings(checks, read, typed, self.failures, self.errors, self.set_aside, compared=self.compared)
 
     def check_types(self) -> Delivery:
         """Return the rows in their types. A cell that does not fit fails a check, and is null."""
@@ -120,6 +127,9 @@ class Gate:
 
     def can_run(self, name: str, rule: Rule | Reference, typed: Delivery) -> bool:
         """Return whether a rule has the date and the columns that it needs."""
+        if name in self.verdicts:
+            self.checks[name] = self.verdicts[name]
+            return False
         if isinstance(rule, Rule) and rule.dated and not self.context.business_date:
             self.checks[name] = Check(name, "skipped", message="needs a business date", action=rule.action)
             return False
@@ -215,12 +225,14 @@ class Gate:
     def check_whole(self, name: str, rule: Rule, rows: Delivery) -> None:
         """Judge a rule that sees all of the rows at once."""
         try:
-            outcome = table_rules.evaluate(rule, rows, self.context)
+            outcome = table_rules.evaluate(rule, rows, self.tables, self.context)
             if outcome.rows is None and not outcome.passed and rule.action == "quarantine":
                 raise DataRaftError("it failed the whole table, so there are no rows to set aside.")
         except Exception as error:
             self.record_error(name, error)
             return
+        if outcome.compared:
+            self.compared[name] = outcome.compared
         if outcome.note:
             self.promises[name] += f"; {outcome.note}"
         if outcome.rows is None:
@@ -252,6 +264,9 @@ class Gate:
     def record_error(self, name: str, error: Exception) -> None:
         self.errors[name] = error
         reason = diagnose(error) or explain(error, path=False)
+        rule = self.product.rules.get(name)
+        if isinstance(rule, Rule) and rule.inputs and isinstance(error, duckdb.ConversionException):
+            reason += " If an input has amounts as text, give its source types=."
         self.checks[name] = Check(name, "error", message=f"could not be evaluated: {reason}")
 
 

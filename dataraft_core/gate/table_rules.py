@@ -1,8 +1,8 @@
 """Rules that see the whole delivery: aggregates, windows, subqueries, functions and third-party validators."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from dataraft_core.definition.protocols import Context, QualityCheck, Verdict
-from dataraft_core.definition.rule import Rule
-from dataraft_core.definition.sql import Sql
+from dataraft_core.definition.rule import FOOTER, Rule
+from dataraft_core.definition.sql import Sql, compared_sides
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_argument
 from dataraft_core.delivery.functions import call
@@ -30,6 +30,7 @@ class Outcome:
     rows: Positions | None = None
     passed: bool = True
     note: str = ""
+    compared: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,29 +45,58 @@ class _AsChecked(Delivery):
         return self.map(lambda _, table: without_nan(table), stored)
 
 
-def evaluate(rule: Rule, delivery: Delivery, context: Context) -> Outcome:
+def evaluate(rule: Rule, delivery: Delivery, tables: Mapping[str, Delivery], context: Context) -> Outcome:
+    """Judge a rule. `tables` has those that it reads besides the delivery, which for a bundle has no columns."""
     seen = _AsChecked(delivery.schema, delivery.pieces)
+    names = [*rule.inputs, *([FOOTER] if rule.reads_footer else [])]
+    others = {name: _AsChecked(tables[name].schema, tables[name].pieces) for name in names}
     if rule.sql:
-        return _by_sql(rule, rule.sql, seen, context)
+        return _by_sql(rule, rule.sql, seen, others, context)
     if isinstance(rule.check, QualityCheck):
         return _from_verdicts(rule.check.evaluate(seen, context), seen.rows)
-    return _from_flags(call(rule.check, context, as_argument(seen, rule.check)), rule, seen.rows)
+    named = {name: as_argument(rows, rule.check, name) for name, rows in others.items()}
+    if not seen.schema:
+        verdict = call(rule.check, context, **named)
+        if not isinstance(verdict, bool | np.bool_ | pa.BooleanScalar):
+            raise DataRaftError("it must return one boolean.")
+        return _from_flags(verdict, rule, 0)
+    return _from_flags(call(rule.check, context, as_argument(seen, rule.check), **named), rule, seen.rows)
 
 
-def _by_sql(rule: Rule, sql: Sql, seen: Delivery, context: Context) -> Outcome:
-    rows = seen.select(sql.columns(seen.schema.names) or seen.schema.names[:1])
+def _by_sql(rule: Rule, sql: Sql, seen: Delivery, others: Mapping[str, Delivery], context: Context) -> Outcome:
+    def used(rows: Delivery) -> Delivery:
+        return rows.select(sql.columns(rows.schema.names) or rows.schema.names[:1])
+
+    tables = {name: used(rows) for name, rows in {**others, "input": seen}.items() if rows.schema}
     values = context.parameters(sql.parameters)
+    if not seen.schema:
+        return _by_query(rule, sql, "", tables, values)
     if sql.scope == "table":
-        return _on_table(fetch(f"SELECT {enclosed(sql)} FROM input", {"input": rows}, values).column(0), rule)
+        return _by_query(rule, sql, "FROM input", tables, values)
     if sql.tables:
         # A subquery that uses nothing of the row beside it is a verdict on the table too.
         with contextlib.suppress(duckdb.BinderException):
-            return _on_table(fetch(f"SELECT {enclosed(sql)}", {"input": rows}, values).column(0), rule)
+            return _by_query(rule, sql, "", tables, values)
+    rows = tables["input"]
     with_positions = _AsChecked(rows.schema.append(pa.field(POSITION, pa.int64())), rows.pieces)
-    judged = f'SELECT "{POSITION}", {enclosed(sql)} AS verdict FROM numbered AS input'
+    judged = f'SELECT "{POSITION}", {enclosed(sql)} AS verdict FROM " numbered" AS input'
     query = f"SELECT * FROM ({judged}) WHERE verdict::BOOLEAN IS NOT TRUE"
-    doubtful = fetch(query, {"input": rows, "numbered": with_positions}, values)
+    doubtful = fetch(query, {**tables, " numbered": with_positions}, values)
     return Outcome(np.sort(doubtful[POSITION].to_numpy()[failing(doubtful["verdict"], rule)]))
+
+
+def _by_query(rule: Rule, sql: Sql, source: str, tables: Mapping[str, Delivery], values: Mapping[str, Any]) -> Outcome:
+    """Return one verdict on the table and, if that fails, what was compared."""
+    outcome = _on_table(fetch(f"SELECT {enclosed(sql)} {source}", tables, values).column(0), rule)
+    if outcome.passed or not (sides := compared_sides(sql.text)):
+        return outcome
+    selected = ", ".join(f"({side}) AS c{number}" for number, side in enumerate(sides))
+    needed = {name: value for name, value in values.items() if f"${name}" in selected}
+    # The values only explain the verdict, so a failure to get them changes nothing.
+    with contextlib.suppress(duckdb.Error, ValueError, OverflowError):
+        [found] = fetch(f"SELECT {selected} {source} LIMIT 1", tables, needed).to_pylist()
+        return replace(outcome, compared=dict(zip(sides, found.values(), strict=True)))
+    return outcome
 
 
 def _on_table(verdict: pa.ChunkedArray | pa.Array, rule: Rule) -> Outcome:

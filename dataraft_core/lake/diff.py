@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from dataraft_core.definition.protocols import Update
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.arrange import stacked
@@ -61,7 +60,7 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
     if retyped := [name for name in old.schema.names if name in new.schema.names and not _comparable(old, new, name)]:
         raise LakeError(f"The releases hold {choices(retyped)} in types that cannot be compared exactly.")
 
-    tables = _sides(old, new)
+    tables = sides_of(old, new)
     if key and key != new_key:
         _require_unique(tables, key)
     labels = {name: _apart(name, _ADDED, names) for name in names}
@@ -81,16 +80,7 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
     return Diff(added, removed, changed, new.rows - added - changed, columns, rows)
 
 
-def update_between(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> tuple[Delivery, Update]:
-    """Return the rows that are new or changed, and the update with the keys that have gone."""
-    tables, columns = _sides(old, new), ", ".join(map(quote, key))
-    rows = derive("SELECT * FROM new EXCEPT SELECT * FROM old", tables, None, Scratch())
-    keys = {side: rows.select(key) for side, rows in tables.items()}
-    deleted = derive(f"SELECT {columns} FROM old ANTI JOIN new USING ({columns})", keys, None, Scratch())
-    return stacked(new.schema, rows), Update(new.id, new.rows, old.id, deleted.collect().cast(keys["new"].schema))
-
-
-def _sides(old: LakeRelease, new: LakeRelease) -> dict[str, Delivery]:
+def sides_of(old: LakeRelease, new: LakeRelease) -> dict[str, Delivery]:
     """Return the rows that may differ. A file that both releases hold cannot, and need not be read."""
     shared = set(old.files()) & set(new.files()) if old.uri == new.uri else set()
     return {"old": _side(old, shared, new), "new": _side(new, shared, old)}

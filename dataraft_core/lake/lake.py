@@ -10,13 +10,13 @@ from dataraft_core.commit.prune import Cleaning
 from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
-from dataraft_core.definition.protocols import Capabilities, Context, Update
+from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, UnfitForLakeError, choices
 from dataraft_core.lake import evolution, pins
 from dataraft_core.lake.clean import clean
-from dataraft_core.lake.diff import Diff, compare, update_between
+from dataraft_core.lake.diff import Diff, compare, sides_of
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.stored import stored_table
 from dataraft_core.lake.table import Table, log_entry
@@ -211,9 +211,10 @@ class Lake(Definition):
         record = table.current()
         return stored_table(table, LakeRelease.of(table, record) if record else None, context, may_write)
 
-    def update_between(self, old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> tuple[Delivery, Update]:
-        """Return the rows, and the rest, that bring a port from one release to another with the same columns."""
-        return update_between(old, new, key)
+    def differing_rows(self, old: LakeRelease, new: LakeRelease) -> tuple[Delivery, Delivery]:
+        """Return the rows of two releases, without those in the files that both have."""
+        sides = sides_of(old, new)
+        return sides["old"], sides["new"]
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """Return the receipt of the run's release, or None if the run has made none."""

@@ -38,9 +38,8 @@ def stored_table(table: Table, release: LakeRelease | None, context: Context, ma
         return replace(empty, rows=replace(rows, files=_unsorted_files(release)), deletes=deletes, release=release)
     row_files, delete_files = read_manifest(table, record, pa.schema(map(contract.schema.field, contract.key)))
     cursor = Cursor.of(record["merge"]["cursor"], contract.columns[changes.order_by])
-    return Stored(
-        replace(rows, files=row_files), replace(deletes, files=delete_files), changes.order_by, release, cursor
-    )
+    rows, deletes = replace(rows, files=row_files), replace(deletes, files=delete_files)
+    return Stored(rows, deletes, contract, changes, release, cursor)
 
 
 def _refuse_other_key(product: str, record: Mapping[str, Any], contract: Contract, changes: Changes) -> None:

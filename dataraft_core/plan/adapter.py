@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -11,12 +11,16 @@ from dataraft_core.changes.stored import Stored
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.dated_path import DATE_MARK
 from dataraft_core.definition.period import Period
-from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, Update, capabilities_of
+from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.succession import refuse_suspect
+from dataraft_core.definition.view import View
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.partitions import partition_values
 from dataraft_core.errors import DefinitionError, MissingSourceError, UnfitError, wrap
 from dataraft_core.plan.place import Place
+from dataraft_core.plan.viewing import context_through, rows_through, view_problems
 from dataraft_core.storage.folder import Folder
 
 
@@ -93,6 +97,7 @@ class Port(Adapter):
     sla: SLA | None = None
     takes_changes: bool = False
     """Its product has changes. The first port merges them, and the others are brought to its table."""
+    view: View | None = None
 
     @property
     def mode(self) -> Literal["replace", "append", "strict"]:
@@ -127,6 +132,10 @@ class Port(Adapter):
 
     def port_problems(self, context: Context) -> Iterator[str]:
         """Yield what keeps the target from being a port of the product."""
+        if self.view:
+            by_partition = self.mode == "replace" and not self.dated
+            found = view_problems(self.view, context, by_partition, self.merges and self.capabilities.appends)
+            yield from (f"The port {self.name} of {self.product} is not valid: {problem}" for problem in found)
         if self.has("port_problems"):
             yield from self.raw.port_problems(context)
         elif self.capabilities.read and not self.capabilities.write:
@@ -152,9 +161,22 @@ class Port(Adapter):
         """Return the name of its table, if the other adapter reaches that too. This may connect."""
         return self._call("shared_table", other.raw)
 
+    def shown(self, delivery: Delivery, context: Context) -> tuple[Delivery, Context]:
+        """Return the rows and the context that it may have. Raises `UnfitError` if its view cannot be applied."""
+        if not self.view:
+            return delivery, context
+        rows = rows_through(self.view, delivery, context)
+        context = context_through(self.view, rows, context)
+        if context.partition_by and context.partitions and not context.period and self.capabilities.immutable:
+            # A release lists the partitions that it replaces, so it gets none that the view has always left out.
+            release = self.current_release()
+            known = {*partition_values(rows, context.partition_by), *(release.partitions() if release else ())}
+            context = replace(context, partitions=tuple(value for value in context.partitions if value in known))
+        return rows, context
+
     def preflight(self, delivery: Rows, context: Context) -> None:
         """Raise `UnfitError` if it could never take the delivery."""
-        period = context.period
+        period = context.period if context.partition_by else None
         if period and (problem := self.period_problem(period, delivery.schema.field(period.column).type)):
             raise UnfitError(problem)
         if self.has("preflight"):
@@ -170,14 +192,14 @@ class Port(Adapter):
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """Return the details of the run's write, or None unless it is known to have landed."""
-        answer = self._call("committed", context)
+        answer = self._call("committed", self._about(context))
         if answer is None or answer is False:
             return None
         return _details(answer)
 
     def settle(self, context: Context) -> None:
         """Let it drop what it kept for a retry of the run."""
-        self._call("settle", context)
+        self._call("settle", self._about(context))
 
     def release(self, id: str | None = None) -> Release:
         """Return the release with this id, by default the current one. Raises `NoReleaseError` if there is none."""
@@ -202,13 +224,13 @@ class Port(Adapter):
         """Return the table into which a lake merges changes."""
         return self.raw.stored_table(context, may_write)
 
-    def update_between(self, old: Release, new: Release, key: Sequence[str]) -> tuple[Rows, Update]:
-        """Return what brings another port from one of a lake's releases to a later one."""
-        return self.raw.update_between(old, new, key)
+    def differing_rows(self, old: Release, new: Release) -> tuple[Delivery, Delivery]:
+        """Return the rows of two of a lake's releases, without those that they are known to share."""
+        return self.raw.differing_rows(old, new)
 
     def held_release(self, context: Context) -> str | None:
         """Return the id of the release whose table a port that merges holds, if it is sure of that."""
-        return self.raw.held_release(context)
+        return self.raw.held_release(self._about(context))
 
     def state_folder(self) -> Folder | None:
         """Return the folder, if it offers one, in which all runs of the product keep their journals and their order."""
@@ -220,7 +242,13 @@ class Port(Adapter):
 
     def change_mark(self, context: Context) -> str | None:
         """Return text that differs after each write, if it has such a thing."""
-        return self._call("change_mark", context)
+        return self._call("change_mark", self._about(context))
+
+    def _about(self, context: Context) -> Context:
+        """Return the context for a question about a run. With a view, it says only which run that is."""
+        if not self.view:
+            return context
+        return replace(context, contract=None, provenance={}, partitions=None, changes=None, cursor=None)
 
     def __str__(self) -> str:
         return f"the port {self.name} of {self.product}"

@@ -70,6 +70,8 @@ def _field(subject: Any, name: str, redact: Redact) -> Any:
     value = getattr(subject, name)
     if name in ("check", "sla"):
         return describe(value, redact)
+    if name == "inputs":
+        return {each: describe_part(part, redact) for each, part in value.items()}
     if isinstance(value, Calendar):
         return value.describe(plain_days().years)
     if name in ("to", "target", "lake") and value is not None and (name == "to" or not is_path(value)):

@@ -19,7 +19,9 @@ def replaced_inputs(
     Without `follow_products`, `data` takes the place of an upstream product, and not of that product's own input.
     """
     if data is not None and sources is not None:
-        raise DefinitionError("Pass data= or sources=, not both.")
+        if not (isinstance(sources, Mapping) and sources and sources.keys() <= root.rule_inputs.keys()):
+            raise DefinitionError("Pass data= or sources=, not both. Only the inputs of rules can go with data=.")
+        return replaced_inputs(root, data, None, follow_products) | replaced_inputs(root, None, sources)
     if not isinstance(sources, Mapping | None):
         raise DefinitionError("sources= takes a dict of inputs by name. Pass a lone input as data=.")
     if data is not None:
@@ -29,7 +31,7 @@ def replaced_inputs(
         return {}
 
     products = graph(root, needs=_run_first)
-    names = dict.fromkeys([*root.inputs, *(name for name in products if name != root.id)])
+    names = dict.fromkeys([*root.inputs, *root.rule_inputs, *(name for name in products if name != root.id)])
     unknown = [name for name in sources if name not in names]
     refuse(f"sources= has no {name!r} to replace. The names are: {choices(names)}." for name in unknown)
     slots: dict[Slot, Any] = {}
@@ -37,7 +39,7 @@ def replaced_inputs(
         check_input(f"sources[{name!r}]", value)
         if name in root.inputs and name in products and root.inputs[name] is not products[name]:
             raise DefinitionError(f"sources= is ambiguous: {name!r} is both an input and the id of another product.")
-        current = {**products, **root.inputs}[name]
+        current = {**products, **root.rule_inputs, **root.inputs}[name]
         slot = (root.id, name)
         if isinstance(current, Product) and current.id in products:
             slot = _leaf(current, f"sources[{name!r}]")

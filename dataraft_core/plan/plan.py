@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any
 
 from dataraft_core.definition import sla
+from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_date
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
@@ -35,6 +36,7 @@ class Plan:
     """The `ports_key` of the product's own ports, if the run goes elsewhere. Its retry must not go to them."""
     is_overridden: bool = False
     """It reads something in place of a source that the product has."""
+    rule_inputs: Mapping[str, Input] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -85,7 +87,7 @@ class Plan:
         return f"{self.id} for {self.product.label(business_date)}" if business_date else self.id
 
     def _reads(self) -> list[Input]:
-        return [*self.inputs.values(), *self.references.values()]
+        return [*self.inputs.values(), *self.rule_inputs.values(), *self.references.values()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,8 @@ class Options:
     """The ports that are left pending on purpose."""
     carried: tuple[Mapping[str, Any], ...] = ()
     """Waivers recorded with the released rows that this run reads again. They hold whatever the digest."""
+    verdicts: Mapping[str, Check] = field(default_factory=dict)
+    """For released rows that are read again, those of the rules whose other tables came with the delivery."""
     earlier_waivers: tuple[Mapping[str, Any], ...] = ()
     """Those of the release that stands. They hold again only if this is the very delivery that they name."""
     notes: Mapping[str, Any] = field(default_factory=dict)

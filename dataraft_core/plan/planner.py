@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
+from dataraft_core.definition.view import View
 from dataraft_core.errors import DefinitionError, refuse
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.graph import graph
@@ -58,8 +59,9 @@ class Planner:
         return plan
 
     def _given(self, product: Product) -> dict[str, Any]:
-        """Return the product's inputs by name, with the overrides in place."""
-        return {**product.inputs, **{name: new for (owner, name), new in self.replaced.items() if owner == product.id}}
+        """Return the inputs of the product and of its rules by name, with the overrides in place."""
+        replaced = {name: new for (owner, name), new in self.replaced.items() if owner == product.id}
+        return {**product.inputs, **product.rule_inputs, **replaced}
 
     def _needs(self, product: Product) -> list[Product]:
         if self.published:
@@ -68,17 +70,18 @@ class Planner:
         return [value for value in values if isinstance(value, Product)]
 
     def _plan_one(self, product: Product, is_root: bool) -> Plan:
-        inputs = {
-            name: self._input(value, product, declared=product.inputs.get(name))
-            for name, value in self._given(product).items()
-        }
+        declared = {**product.inputs, **product.rule_inputs}
+        read = {name: self._input(value, product, declared.get(name)) for name, value in self._given(product).items()}
+        rule_inputs = {name: read[name] for name in product.rule_inputs}
+        inputs = {name: source for name, source in read.items() if name in product.inputs or name not in rule_inputs}
         references = {name: self._input(rule.to, None, rule.to) for name, rule in product.references.items()}
         engine = self.execution.engine or "local"
         if not is_root and product.execution and product.execution.engine:
             engine = product.execution.engine
         ports = self.ports(product, product.outputs)
         plan = Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
-        return replace(plan, is_overridden=any((product.id, name) in self.replaced for name in product.inputs))
+        is_overridden = any((product.id, name) in self.replaced for name in product.inputs)
+        return replace(plan, is_overridden=is_overridden, rule_inputs=rule_inputs)
 
     def _input(self, value: Any, consumer: Product | None, declared: Any) -> Input:
         """Return what reads a value for a consumer or, with none, for a reference."""
@@ -112,7 +115,8 @@ class Planner:
             output = given if isinstance(given, Output) else Output(given)
             try:
                 target = self.shorthands.as_target(output.target)
-                ports[name] = Port(target, name, product.id, number == 0, output.sla, product.changes is not None)
+                view = View.of(output.view) if output.view else None
+                ports[name] = Port(target, name, product.id, number == 0, output.sla, product.changes is not None, view)
             except DefinitionError as error:
                 self._problems += error.problems
         return ports

@@ -109,7 +109,7 @@ def date_users(plan: Plan, write: bool) -> Iterator[str]:
     if plan.product.period:
         yield f"its {type(plan.product.period).__name__.lower()} partitions"
     for name, port in plan.ports.items():
-        if port.sla or port.dated:
+        if port.sla or port.dated or (port.view and port.view.query.dated):
             yield f"the port {name}"
     for name, rule in plan.product.rules.items():
         if isinstance(rule, Rule) and rule.dated:
@@ -132,7 +132,11 @@ def _option_problems(root: Plan, plans: Sequence[Plan], options: Options) -> Ite
 
 def _always_run(plan: Plan) -> list[Plan]:
     """A referenced product that has a port may already be published, and then it does not run."""
-    read = [source.plan for source in plan.inputs.values() if isinstance(source, ProductInput)]
+    read = [
+        source.plan
+        for source in (*plan.inputs.values(), *plan.rule_inputs.values())
+        if isinstance(source, ProductInput)
+    ]
     return [upstream for upstream in plan.upstream if not upstream.ports or upstream in read]
 
 

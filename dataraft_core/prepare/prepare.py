@@ -14,6 +14,7 @@ from dataraft_core.gate.gate import Gate
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.reader import Reader
+from dataraft_core.prepare.rule_tables import rule_tables
 from dataraft_core.prepare.stop import stopping
 from dataraft_core.prepare.transform import transformed
 
@@ -43,7 +44,7 @@ def prepare(
     """
     plan, context, inputs = unchecked.plan, unchecked.context, dict(read.inputs)
     title = plan.title(context.business_date)
-    if basis and all(rows.origin.sparse and not rows.schema.names for rows in inputs.values()):
+    if basis and all(map(_is_nothing, inputs.values())):
         # A source with no records has no columns either, so there is nothing to transform.
         plan, inputs = replace(plan, transform=()), {"input": Delivery(basis.stored.rows.schema, ())}
     if plan.transform:
@@ -59,11 +60,19 @@ def prepare(
     delivery = transformed(plan, inputs, context)
 
     yield enter("checking")
+    tables = rule_tables(read)
     publishing = options.write and bool(plan.ports)
     with stopping(SourceError, f"{title} could not read its source"):
-        gate = Gate(plan.product, delivery, read.references, context, read.engine, released_types)
+        gate = Gate(
+            plan.product, delivery, read.references, context, read.engine, released_types, tables, options.verdicts
+        )
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
         return _waived(unchecked, findings, options)
+
+
+def _is_nothing(rows: Delivery) -> bool:
+    """Return whether a source gave no column as its way to say that it has no rows. A file needs its header."""
+    return not rows.schema.names and not rows.origin.flaws and (rows.origin.sparse or not rows.origin.blobs)
 
 
 def _waived(unchecked: Checked, findings: Findings, options: Options) -> Checked:

@@ -32,6 +32,7 @@ class Reader:
     engine: LocalEngine
     snapshots: Snapshots
     inputs: dict[str, Delivery] = field(default_factory=dict)
+    rule_inputs: dict[str, Delivery] = field(default_factory=dict)
     references: dict[str, Delivery] = field(default_factory=dict)
     described: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What was read, by the name of its input, or as `reference:<rule>`."""
@@ -41,14 +42,16 @@ class Reader:
         context = replace(self.context, contract=None) if self.plan.transform else self.context
         self.inputs[name] = self._read(name, source, context)
 
+    def read_rule_input(self, name: str, source: Input) -> None:
+        self.rule_inputs[name] = self._read(name, source, self._for_other_table)
+
     def read_reference(self, name: str, source: Input) -> None:
-        context = replace(self.context, contract=None, changes=None, cursor=None)
-        self.references[name] = self._read(f"reference:{name}", source, context)
+        self.references[name] = self._read(f"reference:{name}", source, self._for_other_table)
 
     def identity(self, reading: str = "changes") -> Identity:
         """Return which delivery it is. As a full read, the same rows are another one, since they also delete."""
         product = self.plan.id if reading == "changes" else f"{self.plan.id} {reading}"
-        return Identity(functools.partial(_digest, product, self.context.business_date, self.inputs))
+        return Identity(functools.partial(_digest, product, self.context.business_date, self.rule_inputs | self.inputs))
 
     @contextlib.contextmanager
     def reading(self, label: str) -> Iterator[None]:
@@ -61,6 +64,10 @@ class Reader:
             raise RunStoppedError(wrap(MissingSourceError, doing, error), error, "missing") from error
         except Exception as error:
             raise RunStoppedError(wrap(SourceError, doing, error), error) from error
+
+    @property
+    def _for_other_table(self) -> Context:
+        return replace(self.context, contract=None, changes=None, cursor=None)
 
     def _read(self, label: str, source: Input, context: Context) -> Delivery:
         with self.reading(label):

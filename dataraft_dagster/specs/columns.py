@@ -21,6 +21,10 @@ def table_lineage(lineage: Lineage, keys: Mapping[str, dg.AssetKey]) -> dg.Table
     return dg.TableColumnLineage({column: found for column, found in deps.items() if found})
 
 
+def columns_named(types: Mapping[str, str]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in types.items()])
+
+
 def declared_columns(contract: Contract) -> dg.TableSchema:
     columns = []
     for name, column in contract.columns.items():

@@ -8,9 +8,9 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Context, Product
-from dataraft_core.api.orchestration import Port, column_lineage, graph, targets_of
+from dataraft_core.api.orchestration import Port, column_lineage, graph, targets_of, view_columns
 from dataraft_dagster.specs.checks import CheckGroup
-from dataraft_dagster.specs.columns import declared_columns, table_lineage
+from dataraft_dagster.specs.columns import columns_named, declared_columns, table_lineage
 from dataraft_dagster.specs.dbt import model_key
 from dataraft_dagster.specs.names import unreserved
 from dataraft_dagster.specs.partitions import freshness_of, mapping_between, partitions_of
@@ -32,14 +32,19 @@ class DagsterDataRaftTranslator:
         metadata: dict[str, Any] = {}
         if product.defined_at:
             metadata["dagster/code_references"] = _code_reference(*product.defined_at)
-        if contract:
+        if output and output.view:
+            metadata["view"] = dg.MetadataValue.md(f"```sql\n{output.view}\n```")
+            if columns := view_columns(product, port):
+                metadata["dagster/column_schema"] = columns_named(columns)
+        elif contract:
             metadata |= {"dagster/column_schema": declared_columns(contract), "contract_version": contract.version}
         if lineage := self.column_lineage(product, port):
             metadata["dagster/column_lineage"] = lineage
         description = product.description or getattr(contract, "description", None)
         if previous := _port_before(product, port):
             key, description = f"{product.id}_{port}", f"The port {port} of {product.id}."
-            deps = [dg.AssetDep(self.key_of(product, previous))]
+            before = dict.fromkeys([previous, _port_with_rows_of(product, port)])
+            deps = [dg.AssetDep(self.key_of(product, other)) for other in before]
         else:
             key, deps = unreserved(product.id), self._upstream(product)
         return dg.AssetSpec(
@@ -79,8 +84,10 @@ class DagsterDataRaftTranslator:
 
     def column_lineage(self, product: Product, port: str) -> dg.TableColumnLineage | None:
         """As far as contracts tell. A run adds what it learns from the data."""
-        if previous := _port_before(product, port):
-            return table_lineage({name: [("", name)] for name in product.columns}, {"": self.key_of(product, previous)})
+        if _port_before(product, port):
+            view = product.outputs[port].view
+            lineage = column_lineage([view] if view else [], {"input": list(product.columns)})
+            return table_lineage(lineage, {"input": self.key_of(product, _port_with_rows_of(product, port))})
         parts = product.inputs.items()
         known = {
             name: list(part.contract.columns) for name, part in parts if isinstance(part, Product) and part.contract
@@ -106,7 +113,7 @@ class DagsterDataRaftTranslator:
             if key := self._asset_behind(part):
                 whole = isinstance(part, Product) and part.period
                 deps[key] = dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if whole else None)
-        for part in product.inputs.values():
+        for part in (*product.rule_inputs.values(), *product.inputs.values()):
             if key := self._asset_behind(part):
                 mapping = mapping_between(part, product) if isinstance(part, Product) else None
                 deps[key] = dg.AssetDep(key, partition_mapping=mapping)
@@ -123,6 +130,12 @@ def _code_reference(path: str, line: int) -> dg.CodeReferencesMetadataValue:
 def _port_before(product: Product, port: str) -> str | None:
     ports = ports_of(product)
     return dict(zip(ports[1:], ports, strict=False)).get(port)
+
+
+def _port_with_rows_of(product: Product, port: str) -> str:
+    """Return the last port before a later one that has all of the product's rows and columns."""
+    ports = ports_of(product)
+    return [name for name in ports[: ports.index(port)] if not product.outputs[name].view][-1]
 
 
 def _owners(product: Product) -> list[str] | None:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from dataraft_core import Receipt, Release, Result
 from dataraft_core.api.orchestration import lineage_of, type_name
-from dataraft_dagster.specs.columns import table_lineage
+from dataraft_dagster.specs.columns import columns_named, table_lineage
 
 STATUS, RUN = "dataraft/status", "dataraft/run_id"
 
@@ -20,9 +20,11 @@ def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.
         found["release"] = result.release.id
     if result.release and product.changes:
         found["dagster/row_count"] = result.release.rows
-    if result.delivery and set(result.delivery.schema.names) != set(product.columns):
-        columns = [dg.TableColumn(field.name, type_name(field.type)) for field in result.delivery.schema]
-        found["dagster/column_schema"] = dg.TableSchema(columns)
+    if result.plan.ports[receipt.port].view:
+        found |= _view_metadata(result, receipt)
+    elif result.delivery and set(result.delivery.schema.names) != set(product.columns):
+        types = {field.name: type_name(field.type) for field in result.delivery.schema}
+        found["dagster/column_schema"] = columns_named(types)
     if receipt.details.get("unchanged"):
         found["unchanged"] = "It held this table already, so nothing was written."
     if result.waivers:
@@ -34,6 +36,17 @@ def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.
         if input_keys:
             found["dagster/column_lineage"] = table_lineage(lineage_of(result), input_keys)
     return {name: value for name, value in found.items() if value is not None}
+
+
+def _view_metadata(result: Result, receipt: Receipt) -> dict[str, Any]:
+    """Return what a port with a view got, in place of what the product has. A count that is unknown is None."""
+    view = receipt.details.get("view", {})
+    found: dict[str, Any] = {"dagster/row_count": None, "dagster/partition_row_count": None}
+    if view:
+        found["dagster/column_schema"] = columns_named(view["columns"])
+    if view and not result.definition.changes:
+        found["dagster/partition_row_count" if result.definition.partition_by else "dagster/row_count"] = view["rows"]
+    return found
 
 
 def release_metadata(release: Release) -> dict[str, Any]:

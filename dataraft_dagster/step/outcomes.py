@@ -27,6 +27,9 @@ def gate_outcome(
         metadata |= {"checks": len(checks), **{check.name: check.failed for check in notable}}
     if result and result.reject_file and any(check.blocks or check.action == "quarantine" for check in notable):
         metadata["reject_file"] = dg.MetadataValue.path(result.reject_file)
+    if show_values and result and (compared := result.compared.get(worst.name)):
+        rows = [_as_text({"compared": side, "found": value}) for side, value in compared.items()]
+        metadata["compared"] = dg.MetadataValue.table(rows)
     broken = [check.name for check in notable if check.failed]
     if show_values and result and result.findings and broken:
         sample = result.findings.failing_rows(broken[0], _SAMPLE_ROWS).to_pylist()

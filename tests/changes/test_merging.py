@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import deltalake
+import pandas as pd
 import pyarrow as pa
 import pytest
 from change_support import CHANGES, CONTRACT, counts, feed, held, orders, rows_of, send
@@ -158,6 +159,26 @@ def test_a_full_read_deletes_what_the_source_no_longer_has():
     assert dr.check(orders(), feed((1, 1, 1))).digest != dr.check(orders(), feed((1, 1, 1)), full=True).digest
 
 
+def test_a_full_read_warns_of_rows_that_are_older_than_the_table():
+    send(orders(), (1, 9, 1))
+    result = send(orders(), (1, 2, 2), full=True)
+    assert (result.status, result.checks["order:at"].status) == ("cached", "warning")
+
+
+def test_a_new_contract_makes_a_release_and_judges_the_rows_that_stay():
+    send(orders(), (1, 1, 100), (2, 1, 5), (3, 1, 5))
+    columns = {**CONTRACT.columns, "kg": dr.Column("int64", max=10, unique=True), "note": dr.Column("string", False)}
+    tighter = orders(contract=CONTRACT.replace(columns=columns, version="2"))
+    assert failures(send(tighter, (4, 2, 1))) == {"max:kg": 1, "unique:kg": 2}
+    send(orders(), (1, 2), (2, 2))
+    assert send(tighter).release.collect().column_names == ["id", "at", "kg", "note"]
+
+
+def test_frames_with_an_empty_marker_or_no_columns():
+    assert counts(dr.run(orders(), pd.read_csv(file("a.csv", "id,at,kg,op", "1,1,1,")))) == (1, 0, 0, 0)
+    assert dr.run(orders(), pd.DataFrame([])).status == "cached"
+
+
 def test_a_check_writes_nothing():
     send(orders(), (1, 1, 10), (9, 1, 10))
     before = files_here()
@@ -194,7 +215,7 @@ def test_the_contract_can_gain_a_column_and_widen_a_type(small_files):
     assert deltalake.DeltaTable(result.release.uri).to_pyarrow_dataset().to_table().num_rows == 41
 
     required = wide.replace(columns={**wide.columns, "shop": "string"}, version="3")
-    with pytest.raises(dr.UnfitError, match="the new column shop is required"):
+    with pytest.raises(dr.ContractError, match="shop must not be null, also in the rows that the table keeps"):
         dr.run(orders(contract=required), table(id=[1], at=[2], kg=[1], shop=["a"], op=["U"]))
     with pytest.raises(dr.UnfitError, match=r"merged by \(id\) in the order of at"):
         dr.run(orders(contract=wide, changes=CHANGES.replace(order_by="kg")), feed((1, 1, 1)))
@@ -214,6 +235,7 @@ def test_a_table_that_was_replaced_until_now_goes_on_with_changes(small_files):
         ({"contract": None}, "needs a contract with a key"),
         ({"changes": dr.Changes("updated")}, "order_by names the column 'updated'"),
         ({"changes": dr.Changes("at", lag="5 minutes")}, "at is a number, so lag must be one too"),
+        ({"contract": CONTRACT.replace(key=["id", "at"])}, "the key cannot include at"),
         ({"partition_by": "kg"}, "cannot have partition_by as well"),
         ({"rules": {"max_deleted": "kg > 0"}}, "is kept for the check on its deletes"),
         ({"outputs": "orders.csv"}, "first port must be a Lake"),

@@ -70,6 +70,21 @@ def test_a_delivery_by_hand_does_not_hide_the_rows_of_the_source():
     assert api.cursors == [None, 1, 9]
 
 
+def test_a_first_delivery_by_hand_leaves_all_of_the_source_to_be_read():
+    api = Api((1, 1, 1))
+    send(orders(api), (9, 9, 9))
+    dr.run(orders(api))
+    assert held() == [(1, 1, 1), (9, 9, 9)]
+
+
+def test_a_row_that_only_a_full_read_finds_and_sets_aside_is_read_again():
+    api, rules = Api((2, 20, 1)), {"light": dr.Rule("kg < 100", "quarantine", 1)}
+    dr.run(orders(api, rules=rules))
+    api.rows.append((1, 1, 500))
+    dr.run(orders(api, rules=rules), full=True)
+    assert counts(dr.run(orders(api)))[0] == 1
+
+
 def test_a_clock_that_runs_ahead_does_not_hide_later_rows():
     ahead, cursors = datetime.now(UTC) + timedelta(hours=2), []
 

@@ -30,7 +30,7 @@ import dataraft_core as dr
         (lambda: dr.Rule("LOAD httpfs"), "SQL"),
         (lambda: dr.Rule("true) FROM input; SELECT (true"), "SQL"),
         (lambda: dr.Rule("x IN (SELECT * FROM read_csv('secret.csv'))"), "never files"),
-        (lambda: dr.Rule("x IN (SELECT * FROM 'secret.csv')"), "can read only: input"),
+        (lambda: dr.Product("p", rules={"r": "x IN (SELECT * FROM 'secret.csv')"}), "can read only: input"),
         (lambda: dr.Rule("x > $limit"), "business_date"),
         (lambda: dr.Rule("x > 0", action="quarantine"), "needs a threshold"),
         (lambda: dr.Rule("count(*) > 0", action="quarantine", threshold=0.1), "no rows to quarantine"),

@@ -104,7 +104,12 @@ class _Record:
         for number, (port, receipt) in enumerate(record["ports"].items()):
             if receipt["status"] == "published":
                 name = self._name(receipt["address"], f"{product}.{port}" if number else product)
-                yield OutputDataset(*name, written, facets=described | _version(receipt["details"]))
+                own, count = described, written
+                if view := receipt["details"].get("view"):
+                    fields = [facets.schema_dataset.SchemaDatasetFacetFields(*each) for each in view["columns"].items()]
+                    own = {"schema": _facet(facets.schema_dataset.SchemaDatasetFacet, fields)}
+                    count = {"outputStatistics": _facet(statistics, view["rows"])}
+                yield OutputDataset(*name, count, facets=own | _version(receipt["details"]))
         if not record["ports"] and not self.failed:
             yield OutputDataset(self.namespace, product, written, facets=described)
 

@@ -73,27 +73,38 @@ class Change:
         self.insert()
         self._confirm(scope, before + self.rows)
 
-    def upsert(self, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
+    def upsert(self, keys: Sequence[Sequence[str]], added: Sequence[str], only_differing: bool = False) -> None:
         """Update the rows that match by the first key, and add the rest. An overtaken delivery updates none."""
         self._refuse_gaps(added)
         key, update = keys[0], f"UPDATE{self.session.strictly} {self.target} AS t"
         changes = ", ".join(f"{self._stored(name)} = {self._new(name)}" for name in self.columns if name not in key)
         if changes and not self.context.overtaken:
-            self.session.rows(f"{update} SET {changes} FROM {self.staged} AS s WHERE {self._on(key)}")
+            test = self._on(key)
+            if only_differing:
+                test += f" AND {self._stored_row} <> {self._new_row}"
+            self.session.rows(f"{update} SET {changes} FROM {self.staged} AS s WHERE {test}")
         self.insert(f" LEFT JOIN {self.target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
         for other in keys[1:]:
             self._refuse_clashes(other, allowed=1)
         self._confirm(self._has_new_key(key), self.rows, compare_values=not self.context.overtaken)
 
-    def delete(self, keys: pa.Table) -> None:
-        """Delete the rows with these keys."""
+    def merge(self, deleted: pa.Table, keys: Sequence[Sequence[str]], added: Sequence[str]) -> int:
+        """Delete the rows with some keys, and upsert the delivery. Returns how many more rows the table then has."""
+        lost = self._delete(deleted) + self._count(self._has_new_key(keys[0]))
+        self.upsert(keys, added)
+        return self.rows - lost
+
+    def _delete(self, keys: pa.Table) -> int:
+        """Delete the rows with these keys, and return how many there were."""
         if not keys.num_rows:
-            return
+            return 0
         staged = stage_for(self.session, Delivery.of(keys), {name: self.columns[name] for name in keys.column_names})
         stored = ", ".join(map(self._stored, keys.column_names))
         scope = f"({stored}) IN (SELECT * FROM {staged} AS s)"
+        found = self._count(scope)
         self.session.rows(f"DELETE FROM {self.target} WHERE {scope}")
         self._confirm(scope, 0, compare_values=False)
+        return found
 
     def delete_others(self, key: Sequence[str]) -> None:
         """Delete the rows whose key the delivery does not have."""

@@ -210,9 +210,16 @@ class Database(Definition):
             return runs.receipt() if runs else None
 
     def held_release(self, context: Context) -> str | None:
-        """Return the id of the release that the table was last brought to, unless it has had other rows since."""
+        """Return the release that the table was last brought to, unless it has had other rows since."""
         with self._runs(context) as runs:
-            return runs.held_release(counted=runs.session.resolve(self._table)) if runs else None
+            if not runs:
+                return None
+            (release, rows), session = runs.last_release(), runs.session
+            if release and session.rows(f"SELECT count(*) FROM {session.sql(session.resolve(self._table))}") == [
+                (rows,)
+            ]:
+                return release
+        return None
 
     def delivery_log(self, context: Context) -> list[LoggedDelivery]:
         """Return the deliveries that the table took as the product's first port."""

@@ -85,23 +85,21 @@ class Runs:
             found.append(LoggedDelivery(position, run_id, datetime.fromisoformat(at), day, partitions, unsettled))
         return found
 
-    def held_release(self, counted: TableName | None = None) -> str | None:
-        """Return the id of the release that the last write brought, if the table `counted` still has its rows."""
+    def last_release(self) -> tuple[str | None, int]:
+        """Return the release that the last write brought, if it brought one, and how many rows it left."""
         found = self._select("run_id", f"run_id LIKE '{_RELEASE}%'", f"row_count = {self._entries() - 1}")
         if not found:
-            return None
+            return None, 0
         release, rows, _ = json.loads(found[0][0].removeprefix(_RELEASE))
-        if counted and self.session.rows(f"SELECT count(*) FROM {self.session.sql(counted)}") != [(rows,)]:
-            return None
-        return release
+        return release, rows
 
     def settle(self) -> None:
         name = _SETTLED + self.context.run_id
         if self.receipt() and not self._select("1", run_id=name):
             self._insert(name, sla.now().isoformat())
 
-    def record(self, rows: int, is_owner: bool) -> dict[str, Any]:
-        """Note the run's write, and return its receipt."""
+    def record(self, rows: int, is_owner: bool, table_rows: int | None = None) -> dict[str, Any]:
+        """Note the run's write, and return its receipt. `table_rows` counts the table, if that has other rows too."""
         session, context, at = self.session, self.context, sla.now().isoformat()
         ledger, contract = session.sql(self.ledger), context.contract
         if not self.ledger_exists:
@@ -113,7 +111,8 @@ class Runs:
             self._insert(context.run_id, at, rows, is_owner)
         if update := context.update:
             entries = replace(self, ledger_exists=True)._entries()
-            self._insert(_RELEASE + json.dumps([update.release, update.rows, entries]), at, entries, is_owner)
+            entry = [update.release, rows if table_rows is None else table_rows, entries]
+            self._insert(_RELEASE + json.dumps(entry), at, entries, is_owner)
         if context.first_port:
             self._record_order(at)
             if contract and (contract.version or "") not in self.contracts:

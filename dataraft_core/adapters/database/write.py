@@ -28,7 +28,7 @@ def write_table(
     update = context.update
     session.require_grants(table, "merge" if update else mode, has_keys=bool(keys))
     stored = session.columns(table)
-    if update and update.since and not (stored and Runs.of(session, table, context).held_release() == update.since):
+    if update and update.since and not (stored and Runs.of(session, table, context).last_release()[0] == update.since):
         raise ConflictError(f"The table {table.name} was changed while the rows that it lacks were looked up.")
     if not stored:
         shape.create_table(session, table, delivery.schema)
@@ -67,11 +67,11 @@ def write_table(
     current = session.columns(table) if added or narrow else stored
     change = Change.of(session, table, current, delivery, context)
     if update and update.deleted is not None:
-        change.delete(update.deleted)
-        change.upsert(keys, added)
-    elif update and mode == "upsert":
+        gained = change.merge(update.deleted, keys, added)
+        return runs.record(delivery.rows, is_owner, table_rows=runs.last_release()[1] + gained)
+    if update and (mode == "upsert" or update.since):
         change.delete_others(keys[0])
-        change.upsert(keys, added)
+        change.upsert(keys, added, only_differing=True)
     elif mode == "replace":
         change.replace(_scope(session, stored, change, delivery, context), keys, added)
     elif mode == "upsert":

@@ -79,6 +79,11 @@ class Dialect:
                     break
         return records, comments
 
+    def cells(self, line: str) -> Sequence[str]:
+        """Split a line that is no row, such as a footer's."""
+        records, _ = replace(self, comment=None).records([line], 1)
+        return records[0].cells if records else [line]
+
     def with_habits(self, texts: Sequence[str]) -> "Dialect":
         """Return it with what the text of the header and the first rows shows of spaces and quotes."""
         mark, quote = re.escape(self.delimiter), re.escape(self.quote or "")

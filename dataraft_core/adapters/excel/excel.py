@@ -95,7 +95,7 @@ class Excel(TabularFile):
                     f"{place} has a formula with no stored result in {cell}. "
                     "Open the workbook in a spreadsheet program, recalculate it, and save it."
                 )
-        skipped += [Skipped(place, line, "footer", _text(row)) for line, row in footer]
+        skipped += [Skipped(place, line, "footer", _text(row), list(map(spelled, row))) for line, row in footer]
         yield replace(empty_batch(place, header.names), skipped=skipped)
 
     def top_records(self, blob: Blob, expected: Expected) -> list[Record]:
@@ -208,7 +208,7 @@ class Excel(TabularFile):
             if is_comment(row, self.comment):
                 skipped.append(Skipped(place, line, "comment", _text(row)))
             elif line in markup.totals and _is_within(row, sheet.first_column, markup.totals[line]):
-                skipped.append(Skipped(place, line, "footer", _text(row)))
+                skipped.append(Skipped(place, line, "footer", _text(row), list(map(spelled, row))))
             elif line > header.last_line:
                 cells = [*row, *[None] * (len(header.names) - len(row))]
                 for number in texts if markup.paddings else ():

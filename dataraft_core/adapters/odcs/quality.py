@@ -57,6 +57,8 @@ def exported_rule(rule: Rule) -> dict[str, Any]:
     severity = "warning" if rule.action == "warn" else "error"
     if not rule.sql:
         return {"type": "text", "description": f"Checked in Python: {rule.summary}", "severity": severity}
+    if rule.inputs or rule.reads_footer:
+        return {"type": "text", "description": f"Checked against other tables: {rule.summary}", "severity": severity}
     shared = filled(severity=severity, description=rule.description or None)
     exact = filled(check=rule.check, action=rule.action, threshold=rule.threshold, nulls=rule.nulls)
     needs_dataraft = rule.sql.scope == "window" or rule.sql.tables or rule.sql.dated or rule.action == "quarantine"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,14 @@ import pyarrow as pa
 from dataraft_core.definition.changes import MAX_DELETED
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.types import is_text
 from dataraft_core.delivery.delivery import Flaw, Origin
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, plain_array
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
-from dataraft_core.display.text import counted
+from dataraft_core.display.text import cell, counted
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.rows import positions_of
 
@@ -121,6 +123,7 @@ class Causes:
         sentence, columns = self._sentence(check)
         count = check.failed if failing or check.total > 1 else 0
         advice = _standing(check) or _ADVICE.get(check.name.partition(":")[0], "")
+        advice = f"{self._compared(check.name)} {advice}".strip()
         cause = Cause(check.name, sentence, advice, check.blocks, count, positions, columns)
         if check.name.startswith("type:") and self.findings and failing:
             yield from self._by_reason(cause, columns[0])
@@ -129,6 +132,15 @@ class Causes:
             yield replace(cause, advice=f"{column.description or ''} {example}".strip())
         else:
             yield cause
+
+    def _compared(self, name: str) -> str:
+        """Say what a failed rule compared, unless a side may come from anything but the sender's own files."""
+        rule = self.product.rules.get(name)
+        if not (isinstance(rule, Rule) and self.rows_are_the_senders and all(map(_is_file, rule.inputs.values()))):
+            return ""
+        if self.product.changes and not (rule.inputs or rule.reads_footer):
+            return ""
+        return " ".join(f"{side} is {cell(value)}." for side, value in self.run.compared.get(name, {}).items())
 
     def _good_example(self, cause: Cause) -> str:
         """Show one of the sender's own values that has no such problem, since few people read a pattern."""
@@ -196,6 +208,10 @@ class Causes:
             key, sentence = f"{cause.key}:{reason}", f"{self.header(name)}: {reason}"
             advice = _how_to_write(arrow, notation)
             yield replace(cause, key=key, sentence=sentence, advice=advice, count=len(positions), positions=positions)
+
+
+def _is_file(source: Any) -> bool:
+    return is_path(source) or bool(getattr(source, "suffixes", ()))
 
 
 def _reason(text: str, arrow: pa.DataType, notation: Notation) -> str:
