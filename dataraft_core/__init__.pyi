@@ -31,6 +31,7 @@ from .commit.receipts import Receipt as Receipt
 from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt
 from .dbt.project import DbtProject as DbtProject
+from .definition.bundle import Bundle as Bundle
 from .definition.calendar import Calendar as Calendar
 from .definition.changes import ChangeCounts as ChangeCounts
 from .definition.changes import Changes as Changes
@@ -55,6 +56,7 @@ from .definition.protocols import Target as Target
 from .definition.protocols import TransactionalTarget as TransactionalTarget
 from .definition.protocols import Transform as Transform
 from .definition.protocols import Verdict as Verdict
+from .definition.release import BundleRelease as BundleRelease
 from .definition.release import Release as Release
 from .definition.rule import Reference as Reference
 from .definition.rule import Rule as Rule
@@ -80,6 +82,7 @@ from .errors import QualityError as QualityError
 from .errors import SourceError as SourceError
 from .errors import TransformError as TransformError
 from .errors import UnfitError as UnfitError
+from .execution.result import BundleResult as BundleResult
 from .execution.result import Event as Event
 from .execution.result import Result as Result
 from .lake.lake import Lake as Lake

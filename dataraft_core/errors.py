@@ -51,7 +51,7 @@ class BlockedError(DataRaftError):
     def checks(self) -> Mapping[str, Any]:
         """The checks of the product that was blocked, which may be an upstream one."""
         for run in (self.result, *self.result.upstream.values()):
-            if run.status == "blocked" and run.checks:
+            if run.status == "blocked" and any(check.blocks for check in run.checks.values()):
                 return run.checks
         return self.result.checks
 
@@ -193,6 +193,14 @@ def explain(cause: BaseException, path: bool = True) -> str:
 def choices(names: Iterable[object]) -> str:
     """Return the names as a list for a message."""
     return ", ".join(map(str, names)) or "none"
+
+
+def member_alone(product: str, bundle: str) -> str:
+    """Say that a member of a bundle cannot be published by itself."""
+    return (
+        f"{product} is a member of the bundle {bundle}, and cannot be published alone. "
+        f"Run the bundle with members=[{product!r}], or run it once without {product}, which then leaves it."
+    )
 
 
 def refuse(problems: Iterable[str]) -> None:

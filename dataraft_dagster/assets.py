@@ -8,14 +8,12 @@ import dagster as dg
 
 from dataraft_core import DefinitionError, Product
 from dataraft_core.api.orchestration import hosting_problems, refuse
-from dataraft_dagster.specs.checks import SLA, CheckGroup, check_groups
-from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
-from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name, plain_name
+from dataraft_dagster.specs.assets import refuse_clashing_outputs, specs_of
+from dataraft_dagster.specs.names import RESOURCE_KEY, op_name
 from dataraft_dagster.specs.partitions import backfill_policy_of, partition_problems
-from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.config import ProductConfig
 
-_SLA_CHECK = CheckGroup(SLA, (), "The business date was first published by its deadline.", blocking=False)
 _CONFIG = ProductConfig.to_fields_dict()
 
 
@@ -51,30 +49,14 @@ def dataraft_assets(
         raise DefinitionError(f"Expected a Product, but got a {type(product).__name__}.")
     refuse(hosting_problems(product))
     translator = translator or DagsterDataRaftTranslator()
-    label = ProductId.of(product, translator.input_keys(product))
     changes: dict[str, Any] = {
         "group_name": group_name,
         "partitions_def": partitions_def,
         "automation_condition": automation_condition,
     }
-
-    specs: list[dg.AssetSpec] = []
-    checks: list[dg.AssetCheckSpec] = []
-    for port in ports_of(product):
-        spec = translator.spec_of(product, port)
-        groups = []
-        if not specs:
-            spec, groups = spec.merge_attributes(deps=list(deps)), check_groups(product)
-        if port in product.outputs and product.outputs[port].sla:
-            groups.append(_SLA_CHECK)
-        spec = spec.replace_attributes(
-            skippable=True,
-            metadata={**spec.metadata, PRODUCT: label, PORT: port, "dagster/io_manager_key": RESOURCE_KEY},
-            **{field: value for field, value in changes.items() if value is not None},
-        )
-        checks += [translator.get_check_spec(product, group, spec) for group in groups]
-        specs.append(spec)
-    refuse([*partition_problems(product, specs[0].partitions_def), *clashes(_outputs(product, specs, checks))])
+    specs, checks = specs_of(product, translator, deps, changes)
+    refuse(partition_problems(product, specs[0].partitions_def))
+    refuse_clashing_outputs(specs, checks)
 
     def decorate(body: Callable[..., Any]) -> dg.AssetsDefinition:
         return dg.multi_asset(
@@ -108,14 +90,3 @@ def build_product_assets(product: Product, **options: Any) -> dg.AssetsDefinitio
 
 def _run(context: dg.AssetExecutionContext) -> Iterator[Any]:
     yield from context.resources.dataraft.run(context)
-
-
-def _outputs(
-    product: Product, specs: Iterable[dg.AssetSpec], checks: Iterable[dg.AssetCheckSpec]
-) -> Iterator[tuple[str, str]]:
-    """Assets and checks are all outputs of one op."""
-    for spec in specs:
-        yield plain_name("__".join(spec.key.path)), f"the port {spec.metadata[PORT]} of {product.id}"
-    for check in checks:
-        key = "__".join(check.asset_key.path)
-        yield plain_name(f"{key}_{check.name}"), f"the check {check.name} of {key}"

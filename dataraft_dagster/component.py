@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from dataraft_core import Product, load_project
+from dataraft_core import Bundle, Product, load_project
 from dataraft_core.api.orchestration import Trigger, frozen
 from dataraft_dagster.definitions import build_definitions
 from dataraft_dagster.resource import DataRaftResource
@@ -34,13 +34,13 @@ def definitions_from_project(project: Any = "dataraft.yaml", **options: Any) -> 
     translator = options["translator"] = options.get("translator") or DagsterDataRaftTranslator()
     for id, triggers in project.triggers.items():
         for trigger in triggers:
-            made = _started_by(trigger, project.products[id], translator)
+            made = _started_by(trigger, project.bundles.get(id) or project.products[id], translator)
             if trigger.kind == "schedule":
                 schedules.append(made)
             else:
                 sensors.append(made)
     return build_definitions(
-        list(project.products.values()),
+        [*project.products.values(), *project.bundles.values()],
         dbt=DbtBinding(project.dbt, project.dbt_sources) if project.dbt else None,
         metrics=list(project.metrics.values()),
         sensors=sensors,
@@ -50,7 +50,7 @@ def definitions_from_project(project: Any = "dataraft.yaml", **options: Any) -> 
     )
 
 
-def _started_by(trigger: Trigger, product: Product, translator: DagsterDataRaftTranslator) -> Any:
+def _started_by(trigger: Trigger, product: Product | Bundle, translator: DagsterDataRaftTranslator) -> Any:
     """Return the sensor or the schedule, switched on."""
     if trigger.kind == "schedule":
         running = dg.DefaultScheduleStatus.RUNNING

@@ -5,9 +5,18 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import DefinitionError, Metric, Product
-from dataraft_core.api.orchestration import choices, frozen, graph, refuse, shared_place_problems
+from dataraft_core import Bundle, DefinitionError, Metric, Product
+from dataraft_core.api.orchestration import (
+    choices,
+    frozen,
+    graph,
+    products_in,
+    refuse,
+    shared_place_problems,
+    sharing_problems,
+)
 from dataraft_dagster.assets import build_product_assets
+from dataraft_dagster.bundle import build_bundle_assets
 from dataraft_dagster.dbt import build_dbt_assets
 from dataraft_dagster.metrics import build_metric_assets
 from dataraft_dagster.resource import DataRaftResource
@@ -25,7 +34,7 @@ _DEFAULT_RESOURCE = DataRaftResource()
 
 
 def build_definitions(
-    products: Product | Sequence[Product],
+    products: Product | Bundle | Sequence[Product | Bundle],
     *,
     name: str | None = None,
     dbt: DbtBinding | None = None,
@@ -47,7 +56,7 @@ def build_definitions(
     a run of their own, they build on the published dates even when another date is blocked.
 
     Args:
-        products: One product or several. Their upstream products are included.
+        products: One product or bundle, or several. Their upstream products are included.
         name: Goes before the names of that job and of the sensors, so that the result can be merged with another.
         dbt: A dbt project, and the products that its sources read.
         metrics: Each becomes an asset.
@@ -67,7 +76,10 @@ def build_definitions(
     analytics = []
     if dbt:
         bound = [*dbt.sources.values(), *bound]
-    every = graph(*frozen.one_or_many(products), *(part for part in bound if isinstance(part, Product)))
+    bundles = [each for each in frozen.one_or_many(products) if isinstance(each, Bundle)]
+    read = [*(part for bundle in bundles for part in bundle.as_product.upstream), *bound]
+    every = graph(*products_in(frozen.one_or_many(products)), *(part for part in read if isinstance(part, Product)))
+    refuse(sharing_problems(bundles, every))
     if unknown := [part for part in bound if isinstance(part, str) and part not in every]:
         raise DefinitionError(f"There is no product {choices(unknown)}. The products are: {choices(every)}.")
     metrics = [
@@ -77,9 +89,13 @@ def build_definitions(
 
     prefix = f"{name}_" if name else ""
     job_name = f"{prefix}analytics" if dbt or metrics else None
-    refuse(_conflicts(every, job_name, translator))
-    policies = {"retry_policy": retry_policy, "backfill_policy": backfill_policy}
-    built = [build_product_assets(product, translator=translator, **policies) for product in every.values()]
+    refuse(_conflicts(every | {bundle.id: bundle.as_product for bundle in bundles}, job_name, translator))
+    policies: dict[str, Any] = {"retry_policy": retry_policy, "backfill_policy": backfill_policy}
+    bundled = {member.id for member in products_in(bundles)}
+    alone = [product for id, product in every.items() if id not in bundled]
+    built = {product.id: build_product_assets(product, translator=translator, **policies) for product in alone}
+    built |= {bundle.id: build_bundle_assets(bundle, translator=translator, **policies) for bundle in bundles}
+    subjects: list[Product | Bundle] = [*alone, *bundles]
     if dbt:
         analytics.append(build_dbt_assets(dbt, translator=translator))
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
@@ -87,13 +103,16 @@ def build_definitions(
     running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}
     watchers = []
     if every:
-        watchers.append(release_sensor(list(every.values()), name=f"{prefix}dataraft_releases", **running))
+        watchers.append(release_sensor(subjects, name=f"{prefix}dataraft_releases", **running))
     if on_alert or any(output.sla for product in every.values() for output in product.outputs.values()):
-        watchers.append(sla_sensor(list(every.values()), on_alert, name=f"{prefix}dataraft_sla", **running))
+        watchers.append(sla_sensor(subjects, on_alert, name=f"{prefix}dataraft_sla", **running))
     jobs = []
     if job_name:
         derived = _made_from_dbt(every.values())
-        members = [*analytics, *(asset for product, asset in zip(every, built, strict=True) if product in derived)]
+        for bundle in bundles:
+            if not bundle.period and derived & bundle.products.keys():
+                derived |= {bundle.id, *bundle.products}
+        members = [*analytics, *(asset for id, asset in built.items() if id in derived)]
         jobs.append(dg.define_asset_job(job_name, dg.AssetSelection.assets(*members), description=_ANALYTICS))
         ids = dict.fromkeys(getattr(part, "id", part) for part in bound)
         if feeding := [every[product] for product in ids if product not in derived]:
@@ -101,7 +120,7 @@ def build_definitions(
                 release_sensor(feeding, jobs[0], latest_only=True, name=f"{job_name}_on_release", **running)
             )
     return dg.Definitions(
-        assets=[*with_staleness([*built, *analytics], every.values(), translator), *assets],
+        assets=[*with_staleness([*built.values(), *analytics], every.values(), translator), *assets],
         jobs=jobs,
         sensors=[*watchers, *sensors],
         schedules=list(schedules),

@@ -66,9 +66,14 @@ def silent_output(key: dg.AssetKey) -> dg.MaterializeResult[Any]:
     return dg.MaterializeResult(asset_key=key, metadata={"__source_asset_observation__": True})
 
 
-def check_target(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str) -> Any:
+def indivisible(assets: dg.AssetsDefinition) -> dg.AssetsDefinition:
+    """Return assets that can only be selected together. Made that way at once, all their checks would need a result."""
+    return dg.AssetsDefinition.dagster_internal_init(**{**assets.get_attributes_dict(), "can_subset": False})
+
+
+def check_target(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None) -> Any:
     """Return the partition's latest materialization, without which the UI takes a check's result to be out of date."""
-    wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition])
+    wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
     for record in instance.fetch_materializations(wanted, limit=1).records:
         return _CHECK_TARGET(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
     return None

@@ -10,12 +10,13 @@ import dagster as dg
 import pyarrow as pa
 from pydantic import Field
 
-from dataraft_core import DefinitionError, ExecutionConfig, Product, Release
-from dataraft_core.api.orchestration import Hosted, as_business_date
+from dataraft_core import Bundle, DefinitionError, ExecutionConfig, Product, Release
+from dataraft_core.api.orchestration import Hosted, HostedBundle, as_business_date
 from dataraft_dagster import internals
 from dataraft_dagster.specs.label import product_of
 from dataraft_dagster.step.ancestry import bound_release
-from dataraft_dagster.step.config import ProductConfig
+from dataraft_dagster.step.bundle import BundleStep
+from dataraft_dagster.step.config import BundleConfig, ProductConfig
 from dataraft_dagster.step.failures import redacting
 from dataraft_dagster.step.request import Step
 from dataraft_dagster.step.run import run_step
@@ -52,6 +53,11 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         """
         return run_step(Step(context, config or _config_of(context), self.hosted, self.show_values), data)
 
+    def run_bundle(self, context: dg.AssetExecutionContext, bundle: Bundle, config: BundleConfig) -> Iterator[Any]:
+        """Run the step that `build_bundle_assets` has made."""
+        own = Step(context, config, self.hosted, self.show_values, bundle.id)
+        return BundleStep(own, self.hosted_bundle(bundle), config).run()
+
     def release(self, context: dg.AssetExecutionContext, product: Product) -> Release:
         """Return the release that this run made, else the current one. All steps and retries of a run get the same.
 
@@ -63,6 +69,10 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
     def hosted(self, product: Product) -> Hosted:
         """Return the product with this resource's places."""
         return Hosted(product, self.execution_of(product), self.evidence)
+
+    def hosted_bundle(self, bundle: Bundle) -> HostedBundle:
+        """Return the bundle with this resource's places."""
+        return HostedBundle(bundle, self.execution_of(bundle.as_product), self.evidence)
 
     def execution_of(self, product: Product) -> ExecutionConfig:
         own = product.execution or ExecutionConfig()

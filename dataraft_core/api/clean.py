@@ -2,18 +2,21 @@
 
 from datetime import UTC, datetime, timedelta
 
+from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import plan_for
 from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.commit.store import Store
 from dataraft_core.definition import sla
+from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.lake.clean import clean as clean_table
 from dataraft_core.lake.lake import check_retention
+from dataraft_core.plan.plan import Plan
 
 
 def clean(
-    product: Product,
+    product: Product | Bundle,
     *,
     keep: int = 10,
     older_than: timedelta = timedelta(0),
@@ -23,7 +26,7 @@ def clean(
     """Clean a product's table in each lake among its ports, as `Lake.clean` does, and its part of the workdir.
 
     Args:
-        product: The product. If it has no lake, it keeps its newest `keep` reject files.
+        product: The product, or a bundle. If it has no lake, it keeps its newest `keep` reject files.
         keep: How many of the newest releases stay.
         older_than: Whatever is younger stays too.
         apply: Whether to remove anything. Without it, this is a preview.
@@ -36,8 +39,18 @@ def clean(
         LakeError: A table is damaged, or another program has changed it. Nothing of it is removed.
     """
     check_retention(keep, older_than)
-    plan, outcome = plan_for(product, execution), Cleaning(apply)
-    workdir = plan.workdir
+    outcome = Cleaning(apply)
+    if not isinstance(product, Bundle):
+        _clean(plan_for(product, execution), keep, older_than, outcome)
+        return outcome
+    bundle = bundle_plan(product, execution)
+    for plan in (*bundle.members.values(), bundle.own):
+        _clean(plan, keep, older_than, outcome)
+    return outcome
+
+
+def _clean(plan: Plan, keep: int, older_than: timedelta, outcome: Cleaning) -> None:
+    product, workdir = plan.product, plan.workdir
     tables = [port.raw.table(product.id) for port in plan.ports.values() if port.is_lake]
     tables = [table for table in tables if table.is_ours]
     for table in tables:
@@ -51,4 +64,3 @@ def clean(
         prune_workdir(workdir, product.id, before, (), outcome)
     if (store := Store(plan)).is_shared and not (tables and plan.first_port.is_lake):
         prune_workdir(store.home.workdir, product.id, sla.now() - older_than, (), outcome)
-    return outcome

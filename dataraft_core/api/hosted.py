@@ -8,6 +8,7 @@ from datetime import date, datetime
 from typing import Any
 
 from dataraft_core.api import shorthand
+from dataraft_core.api.binding import bound_release
 from dataraft_core.api.due import due_date, due_now, periods_of
 from dataraft_core.api.planning import options_for
 from dataraft_core.api.records import standing_of
@@ -35,12 +36,11 @@ from dataraft_core.plan.inputs import DerivedInput, Input, PublishedInput
 from dataraft_core.plan.overrides import replaced_inputs
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.planner import Planner
+from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.plan.validation import date_users, needs_releases, wiring_problems
 from dataraft_core.plan.viewing import declared_schema
-from dataraft_core.storage.lock import locked
 from dataraft_core.storage.workdir import Workdir
 
-_BINDING_FORMAT = 1
 _DEFAULTS = ExecutionConfig()
 Published = Callable[[Product], Any]
 """Gives the release, or the `first_port_input`, that stands for an upstream product."""
@@ -71,6 +71,10 @@ class Hosted:
     @property
     def needs_date(self) -> bool:
         return any(date_users(self.plan, write=True))
+
+    @property
+    def workdir(self) -> str:
+        return self.plan.workdir.root.address
 
     def options(self, business_date: date | None, **more: Any) -> Options:
         return options_for(self.plan, business_date, self.evidence, **more)
@@ -173,20 +177,29 @@ class Hosted:
         """Return the release with this id or else the one that was current when this reader first asked."""
         if not self.plan.keeps_releases:
             raise DefinitionError(needs_releases(self.product.id, f"Reading {self.product.id} in Dagster"))
-        port, store = self.plan.first_port, Store(self.plan)
-        if release_id:
-            return port.release(release_id)
-        current = port.release()
-        if not (store.local.workdir.folder("bindings") / self.product.id).file(f"{reader}.json"):
-            # Whoever may only read the lake keeps the binding in the workdir.
-            with contextlib.suppress(OSError):
-                return self._bind(store.home.workdir, reader, current)
-        return self._bind(store.local.workdir, reader, current)
+        return self.plan.first_port.release(release_id) if release_id else bound_release(self.plan, reader)
 
-    def as_published(self) -> Any:
+    def release_made(self, run_id_of: Callable[[str], str]) -> str | None:
+        """Return the id of the release that a run left. `run_id_of` names the run for a product or a bundle."""
+        if found := self.publication(run_id_of(self.product.id)):
+            return found.release_id
+        if self.plan.ports and (bundle := self.plan.first_port.bundle_id()):
+            manifest = self.plan.first_port.bundle_home(bundle).log.manifest_of(run_id_of(bundle))
+            return manifest["members"].get(self.product.id) if manifest else None
+        return None
+
+    def released_with(self, release: Release) -> dict[str, str]:
+        """Return the id of a release, and of those of its bundle's other members that belong to it, by product."""
+        found = {release.product: release.id}
+        if bundle := release.provenance.get("bundle"):
+            manifest = self.plan.first_port.bundle_home(bundle["id"]).log.manifest(release.provenance["bundle_version"])
+            found |= {member: id for member, id in (manifest["members"] if manifest else {}).items() if id}
+        return found
+
+    def as_published(self, releases: CurrentReleases) -> Any:
         """Return the input that stands for it: its current release, or whatever else its first port holds."""
         if self.plan.keeps_releases:
-            return PublishedInput(self.plan.first_port.release)
+            return PublishedInput(functools.partial(releases.of, self.plan.first_port))
         return self.first_port_input()
 
     def first_port_input(self) -> Input:
@@ -206,14 +219,6 @@ class Hosted:
     def _plan(self, published: Published, data: Any = None) -> Plan:
         replaced = replaced_inputs(self.product, data, None, follow_products=False)
         return Planner(shorthand, self.execution, replaced, published).plan(self.product)
-
-    def _bind(self, workdir: Workdir, reader: str, current: Release) -> Release:
-        folder = workdir.prepared("bindings") / self.product.id
-        with locked(folder, "binding"):
-            bound = folder.read_record(f"{reader}.json", _BINDING_FORMAT)
-            if not bound:
-                folder.write_record(f"{reader}.json", {"release": current.id}, _BINDING_FORMAT)
-        return self.plan.first_port.release(bound["release"]) if bound else current
 
 
 def targets_of(product: Product) -> dict[str, Port]:

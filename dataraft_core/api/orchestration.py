@@ -15,6 +15,7 @@ from dataraft_core.api.hosted import (
     targets_of,
     view_columns,
 )
+from dataraft_core.api.hosted_bundle import HostedBundle, bundle_hosting_problems, dating_product
 from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build as build_dbt
 from dataraft_core.dbt.graph import Graph as DbtGraph
@@ -22,6 +23,7 @@ from dataraft_core.dbt.outcome import Build as DbtBuild
 from dataraft_core.dbt.project import DbtModel
 from dataraft_core.definition import frozen, sla
 from dataraft_core.definition.automation import Trigger
+from dataraft_core.definition.bundle import products_in, sharing_problems
 from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.lineage import Lineage, column_lineage
 from dataraft_core.definition.product import safe_name
@@ -31,12 +33,14 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.display.text import standing
 from dataraft_core.errors import choices, explain, refuse, require
 from dataraft_core.execution.evidence import lineage_of
-from dataraft_core.gate.promises import VALUE_CONSTRAINTS, checks_to_waive, promises
+from dataraft_core.execution.waiving import waiver_for
+from dataraft_core.gate.promises import VALUE_CONSTRAINTS, promises
 from dataraft_core.metrics.measure import latest_date, measure_selection
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.report import Report
 from dataraft_core.metrics.selection import Selection
 from dataraft_core.plan.adapter import Port
+from dataraft_core.plan.bundle import member_run_id
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.inputs import PublishedInput
 from dataraft_core.plan.plan import Options

@@ -1,30 +1,34 @@
 """Taking released rows through the gate again: to check them as they stand, or to roll back to them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
+from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record
-from dataraft_core.definition.release import Release
+from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.definition.rule import Rule
-from dataraft_core.errors import NoReleaseError, refuse
+from dataraft_core.errors import DefinitionError, NoReleaseError, refuse
+from dataraft_core.execution.bundle import execute_bundle
 from dataraft_core.execution.executor import Job, execute
 from dataraft_core.execution.result import Event, Result
+from dataraft_core.plan.bundle import BundlePlan
 from dataraft_core.plan.inputs import ReleaseInput
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.validation import needs_releases
 
 
 def rollback(
-    product: Product,
-    to: Release | str,
+    product: Product | Bundle,
+    to: Release | BundleRelease | str,
     *,
     partitions: Any = None,
     by: str,
@@ -37,10 +41,11 @@ def rollback(
     """Publish an earlier release's rows as a new release, through the gate and every port.
 
     Args:
-        product: The product. Its first port must keep releases, and all of its ports must replace.
+        product: The product, or a bundle. Its first port must keep releases, and all of its ports must replace.
         to: The release, or its id.
         partitions: Those to roll back, which a partitioned product must name. Each period is a run
-            of its own, and all are checked before any is published.
+            of its own, and all are checked before any is published. A bundle's periods go one after another, and
+            its members with no partitions are rolled back whole.
         by: Who rolls back. It is stored with the new release.
         reason: Why.
         evidence, stop_on_failure, execution, progress: As for `run`, whose errors this raises too.
@@ -51,16 +56,59 @@ def rollback(
     Raises:
         NoReleaseError: The release is not kept, or does not hold one of the partitions.
     """
-    plan, named = (
-        plan_for(product, execution),
-        one_or_many(sorted(partitions) if isinstance(partitions, set) else partitions),
-    )
-    refuse(_rollback_problems(plan, to, named, by, reason))
-    release = to if isinstance(to, Release) else plan.first_port.release(to)
+    named = one_or_many(sorted(partitions) if isinstance(partitions, set) else partitions)
+    if isinstance(product, Bundle):
+        bundle = bundle_plan(product, execution)
+        return finish(_bundle_rollback(bundle, to, named, by, reason, evidence), stop_on_failure, progress=progress)
+    plan = plan_for(product, execution)
+    refuse([*_release_problems(plan.id, to), *_rollback_problems(plan, named, by, reason)])
+    release = to if isinstance(to, Release) else plan.first_port.release(str(to))
     notes = {"rollback": {"to": release.id, "by": by, "reason": reason}}
     groups: list[Any] = [[plan.business_date(day)] for day in named] if product.period else [list(named) or None]
     jobs = [replayed(plan, release, group, options_for(plan, None, evidence, notes=notes)) for group in groups]
     return finish(execute(*jobs), stop_on_failure, progress=progress)
+
+
+def _bundle_rollback(
+    plan: BundlePlan, to: Any, partitions: Sequence[Any], by: str, reason: str, evidence: Path | None
+) -> Iterator[Event]:
+    bundle, lake = plan.bundle, next(iter(plan.members.values())).first_port
+    if not isinstance(to, str | BundleRelease) or (isinstance(to, BundleRelease) and to.bundle != bundle.id):
+        raise DefinitionError(f"to= takes a release of {bundle.id} or its id, such as result.release.")
+    partitioned = [member for member in plan.members.values() if member.product.partition_by]
+    if partitions and not partitioned:
+        raise DefinitionError(f"{bundle.id} has no partitions.")
+    for member in plan.members.values():
+        refuse(_rollback_problems(member, partitions if member in partitioned else (), by, reason))
+    release = to if isinstance(to, BundleRelease) else lake.bundle_release(bundle.id, to)
+    groups: list[Any] = [[plan.own.business_date(day)] for day in partitions] if bundle.period else [list(partitions)]
+    notes = {"rollback": {"to": release.id, "by": by, "reason": reason}}
+    runs = [
+        replayed_bundle(plan, release, group, options_for(plan.own, None, evidence, notes=notes)) for group in groups
+    ]
+    for options, jobs in runs:
+        for event in execute_bundle(plan, options, jobs):
+            yield event
+        if not event.result.ok:
+            return
+
+
+def replayed_bundle(
+    plan: BundlePlan, release: BundleRelease, partitions: Sequence[Any], options: Options
+) -> tuple[Options, dict[str, Job]]:
+    """Return the options of a run whose members are their released rows, and those members' jobs."""
+    jobs = {}
+    for id, member in plan.members.items():
+        if id in release:
+            own = plan.member_options(id, options)
+            if rollback := options.notes.get("rollback"):
+                own = replace(own, notes={**own.notes, "rollback": {**rollback, "to": release[id].id}})
+            is_named = member.product.period if plan.bundle.period else member.product.partition_by
+            jobs[id] = replayed(member, release[id], partitions if partitions and is_named else None, own)
+    record = Record.of(release.provenance)
+    day = partitions[0] if plan.bundle.period else record.business_date
+    verdicts = _verdicts_as_delivered(plan.bundle.rules, [record])
+    return replace(options, business_date=day, carried=record.waivers, verdicts=verdicts), jobs
 
 
 def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, options: Options) -> Job:
@@ -69,6 +117,7 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
         if release.origin(partition) is None:
             raise NoReleaseError(f"Release {release.id} of {plan.id} does not hold {partition}.")
     origins, contract, day = release.origins(partitions), plan.product.contract, None
+    records = [Record.of(origin.provenance) for origin in origins]
     waivers = tuple(waiver for origin in origins for waiver in origin.provenance["waivers"])
     recorded = max((origin.provenance["business_date"] or "" for origin in origins), default="")
     if recorded and (partitions or not plan.product.period):
@@ -78,14 +127,14 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
     plan = replace(
         plan, inputs={"input": ReleaseInput(release, partitions, columns=columns)}, transform=(), rule_inputs={}
     )
-    options = replace(options, verdicts=_verdicts_as_delivered(plan.product, origins))
+    options = replace(options, verdicts=_verdicts_as_delivered(plan.product.rules, records))
     return plan, replace(options, business_date=day, carried=waivers, replayed=release)
 
 
-def _verdicts_as_delivered(product: Product, origins: Sequence[Release]) -> dict[str, Check]:
+def _verdicts_as_delivered(rules: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Check]:
     """Return the verdicts of the rules that read other tables. Those came with the rows, and may have changed since."""
-    verdicts, records = {}, [Record.of(origin.provenance) for origin in origins]
-    for name, rule in product.rules.items():
+    verdicts = {}
+    for name, rule in rules.items():
         if not isinstance(rule, Rule) or not (rule.inputs or rule.reads_footer):
             continue
         found = [record.checks[name] for record in records if name in record.checks]
@@ -99,13 +148,16 @@ def _verdicts_as_delivered(product: Product, origins: Sequence[Release]) -> dict
     return verdicts
 
 
-def _rollback_problems(plan: Plan, to: Any, partitions: Sequence[Any], by: str, reason: str) -> Iterator[str]:
-    if not plan.keeps_releases:
-        yield needs_releases(plan.id, "rollback")
+def _release_problems(product: str, to: Any) -> Iterator[str]:
     if not isinstance(to, Release | str):
         yield f"to= takes a release or its id, such as result.release, not a {type(to).__name__}."
-    if isinstance(to, Release) and to.product != plan.id:
-        yield f"Release {to.id} is of {to.product}, not of {plan.id}."
+    if isinstance(to, Release) and to.product != product:
+        yield f"Release {to.id} is of {to.product}, not of {product}."
+
+
+def _rollback_problems(plan: Plan, partitions: Sequence[Any], by: str, reason: str) -> Iterator[str]:
+    if not plan.keeps_releases:
+        yield needs_releases(plan.id, "rollback")
     if partitions and not plan.product.partition_by:
         yield f"{plan.id} has no partitions."
     if plan.product.partition_by and not partitions:

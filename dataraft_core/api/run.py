@@ -6,27 +6,33 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
+from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import Path, config_of, options_for, plan_for
 from dataraft_core.api.shorthand import as_lake, as_target
+from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.rule import Waiver
-from dataraft_core.errors import DefinitionError, explain
+from dataraft_core.errors import DefinitionError, choices, explain
+from dataraft_core.execution.bundle import execute_bundle
 from dataraft_core.execution.executor import execute
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.interrupts import interruptible
 from dataraft_core.plan import validation
+from dataraft_core.plan.bundle import BundlePlan
+from dataraft_core.plan.plan import Plan
 
 _last_failure: deque[Result] = deque(maxlen=1)
 
 
 def run(
-    product: Product,
+    product: Product | Bundle,
     data: Any = None,
     *,
     sources: Mapping[str, Any] | None = None,
+    members: Sequence[str] | None = None,
     business_date: date | str | None = None,
     write: bool = True,
     stop_on_failure: bool = True,
@@ -42,9 +48,11 @@ def run(
     """Read, transform and check a product, then commit it to its ports in order.
 
     Args:
-        product: The product. Those that it reads run first.
+        product: The product, or a bundle. Those that it reads run first.
         data: Takes the place of the one input, at the end of a chain of single-input products.
-        sources: The same for several inputs, by their names or by the ids of upstream products.
+        sources: The same for several inputs, by their names or by the ids of upstream products. For a bundle,
+            by the ids of its members.
+        members: Those of a bundle that are delivered. The others stay as they are released.
         business_date: The date that the delivery is for, or its period: `2026-05`, `2026-W19`, `2026-05-04T13:00Z`.
         write: Whether to write anything. Without it, this is `check`.
         stop_on_failure: Whether a run that fails raises. Otherwise its result is returned.
@@ -58,7 +66,7 @@ def run(
         progress: Called with an `Event` at each stage.
 
     Returns:
-        What the run did.
+        What the run did. For a bundle, it is a `BundleResult`.
 
     Raises:
         DefinitionError: A definition or an argument is wrong. Nothing has been read.
@@ -67,14 +75,16 @@ def run(
         TransformError: A step failed.
         PublishError: A port could not be written.
     """
-    plan, waivers = plan_for(product, execution, data, sources, lake), one_or_many(waiver)
+    plan, waivers = _plan(product, execution, data, sources, members, lake), one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
-    options = options_for(plan, business_date, evidence, write=write, cache=cache, full=full, waivers=waivers)
-    return finish(execute((plan, options)), stop_on_failure, notify if write else None, progress)
+    own = plan.own if isinstance(plan, BundlePlan) else plan
+    options = options_for(own, business_date, evidence, write=write, cache=cache, full=full, waivers=waivers)
+    events = execute_bundle(plan, options) if isinstance(plan, BundlePlan) else execute((plan, options))
+    return finish(events, stop_on_failure, notify if write else None, progress)
 
 
-def check(product: Product, data: Any = None, **options: Any) -> Result:
+def check(product: Product | Bundle, data: Any = None, **options: Any) -> Result:
     """Run the gate, and write nothing.
 
     Args:
@@ -93,7 +103,7 @@ def check(product: Product, data: Any = None, **options: Any) -> Result:
     return run(product, data, **{"stop_on_failure": False, **options}, write=False)
 
 
-def publish(product: Product, to: Any = None, **options: Any) -> Result:
+def publish(product: Product | Bundle, to: Any = None, **options: Any) -> Result:
     """Run a product into `to`, else into its own ports, else into the lake `./lake`.
 
     Args:
@@ -101,8 +111,9 @@ def publish(product: Product, to: Any = None, **options: Any) -> Result:
         to: A target, or the path of a file or a lake.
         **options: Those of `run`, whose result and errors this has too.
     """
-    config = config_of(product, options.get("execution"))
-    if to is None and not product.outputs and config.lake is None:
+    parts = product.members if isinstance(product, Bundle) else [product]
+    config = config_of(product.as_product if isinstance(product, Bundle) else product, options.get("execution"))
+    if to is None and not any(part.outputs for part in parts) and config.lake is None:
         to = "lake"
     if is_path(to):
         to = as_lake(as_target(to), config.layer)
@@ -110,10 +121,11 @@ def publish(product: Product, to: Any = None, **options: Any) -> Result:
 
 
 def validate(
-    product: Product,
+    product: Product | Bundle,
     data: Any = None,
     *,
     sources: Mapping[str, Any] | None = None,
+    members: Sequence[str] | None = None,
     business_date: date | str | None = None,
     cache: bool = False,
     lake: Any = None,
@@ -126,8 +138,25 @@ def validate(
     Raises:
         DefinitionError: Its `problems` are the mistakes in the product and in all that it reads.
     """
-    plan = plan_for(product, execution, data, sources, lake)
-    validation.validate(plan, options_for(plan, business_date, cache=cache), about_to_run=False)
+    plan = _plan(product, execution, data, sources, members, lake)
+    if isinstance(plan, BundlePlan):
+        validation.validate_bundle(plan, options_for(plan.own, business_date, cache=cache), about_to_run=False)
+    else:
+        validation.validate([plan], options_for(plan, business_date, cache=cache), about_to_run=False)
+
+
+def _plan(
+    subject: Product | Bundle, execution: ExecutionConfig | None, data: Any, sources: Any, members: Any, lake: Any
+) -> Plan | BundlePlan:
+    if not isinstance(subject, Bundle):
+        if members is not None:
+            raise DefinitionError("members= is for a bundle.")
+        return plan_for(subject, execution, data, sources, lake)
+    if data is not None:
+        raise DefinitionError(
+            f"A bundle has several inputs. Pass sources= with its members' ids: {choices(subject.products)}."
+        )
+    return bundle_plan(subject, execution, sources, members, lake)
 
 
 def last_failure(clear: bool = False) -> Result | None:

@@ -21,7 +21,7 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_error
 from dataraft_core.cli.options import DEFAULT_FILE
 from dataraft_core.display.text import grid, line, plain
-from dataraft_core.errors import DataRaftError, DefinitionError, explain
+from dataraft_core.errors import DataRaftError, DefinitionError, choices, explain
 from dataraft_core.interrupts import interruptible
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _AS_OPTIONS = {
     r"\nAfter the repair, call retry_ports.*": "",
     r"Call retry_ports\(product, '\S+'\), or run:": "Run:",
-    r"abandon\(product, '(\S+)'\)": r"`dataraft retry \1 --abandon`",
+    r"abandon\((?:product|bundle), '(\S+)'\)": r"`dataraft retry \1 --abandon`",
     r"Set (encoding|sheet)=(?: on the source)?": r"Set the source's option `\1`",
     r"pass allow_gaps=True": "give --allow-gaps",
     r"cache=True": "--cache",
@@ -44,6 +44,8 @@ _AS_OPTIONS = {
     r"assume=\{'(\S+)': '(\w+)'\}": r"--assume \1=\2",
     r"needs a business_date": "needs --date",
     r"pass data=": "pass --data",
+    r"\bmembers= ": "--member ",
+    r"\bsources= ": "--source ",
     r"resend_catalogs\(product\)": "`dataraft retry --catalogs`",
     r"Run verify\(\)": "Run `dataraft verify`",
 }
@@ -79,9 +81,26 @@ class Shell:
         return {"evidence": self.project.evidence, "stop_on_failure": False}
 
     def products(self, id: str | None = None) -> Iterator["dr.Product"]:
-        """Return the product with this id, or else all of the project's."""
-        ids = [id] if id else self.project.products
-        return map(self.project.product, ids)
+        """Return the product or the members of the bundle with this id, or else all of the project's products."""
+        if id and id in self.project.bundles:
+            return map(self.project.product, self.project.bundles[id].products)
+        return map(self.project.product, [id] if id else self.project.products)
+
+    def subjects(self) -> Iterator["dr.Product | dr.Bundle"]:
+        """Return what can be run: the bundles, and the products that are no members."""
+        yield from map(self.project.bundle, self.project.bundles)
+        yield from (self.project.product(id) for id in self.project.products if not self.project.bundle_of(id))
+
+    def subject(self, id: str | None) -> "dr.Product | dr.Bundle":
+        """Return the product or the bundle with this id. An only one needs none."""
+        if id is None and self.project.bundles:
+            subjects = list(self.subjects())
+            if len(subjects) > 1:
+                raise DefinitionError(f"Name a product or a bundle: {choices(each.id for each in subjects)}.")
+            return subjects[0]
+        if id and id in self.project.bundles:
+            return self.project.bundle(id)
+        return self.project.product(id)
 
     def show(self, *parts: RenderableType) -> None:
         """Print for people. A string is a line of plain text, never markup."""

@@ -25,18 +25,19 @@ def span_of(text: str, period: "Period | None" = None) -> tuple[date, date]:
     return first, last
 
 
-def days_of(written: Sequence[str] | None, product: "dr.Product", any_date: bool = False) -> list[date]:
+def days_of(written: Sequence[str] | None, subject: "dr.Product | dr.Bundle", any_date: bool = False) -> list[date]:
     """Return the business dates that `--date` names, each once and in order. A range leaves out the closed ones.
 
     Unless `any_date`, one that is not the product's is refused, so that a range does not stop half-way for that.
     """
+    from dataraft_core.api.hosted_bundle import dating_product
     from dataraft_core.api.planning import plan_for
     from dataraft_core.definition.period import plain_days
     from dataraft_core.plan.validation import run_problems
 
     if not written:
         return []
-    plan, days = plan_for(product), set[date]()
+    plan, days = plan_for(dating_product(subject)), set[date]()
     period = plan.product.dated_by or plain_days()
     for text in written:
         first, last = span_of(text, period)

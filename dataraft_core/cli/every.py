@@ -1,4 +1,4 @@
-"""`run --all`: every product of a project once, each after those that it reads."""
+"""`run --all`: every product and bundle of a project once, each after those that it reads."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import code_of_error, gravest
 from dataraft_core.cli.console import Shell
 from dataraft_core.cli.dates import days_ending_in
+from dataraft_core.cli.given import Given
 from dataraft_core.cli.outcome import Outcome, offer_waiver, tell
 from dataraft_core.cli.progress import working
 from dataraft_core.cli.ranges import deliver_each
@@ -19,6 +20,7 @@ from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, 
 
 if TYPE_CHECKING:
     from dataraft_core.api.hosted import Hosted
+    from dataraft_core.api.hosted_bundle import HostedBundle
 
 
 def run_all(shell: Shell, dates: Sequence[str]) -> None:
@@ -28,7 +30,7 @@ def run_all(shell: Shell, dates: Sequence[str]) -> None:
 
     declared, whole = shell.project.products, _WholeProject(shell, dates)
     refuse(problem for product in declared.values() for problem in hosting_problems(product))
-    order = graph(*declared.values(), needs=whole.needs)
+    order = graph(*map(whole.node_of, declared.values()), needs=whole.needs)
     days = {id: whole.days_of(id) for id in order}
     for id, product in order.items():
         whole.run(product, days[id])
@@ -46,19 +48,29 @@ class _WholeProject:
     failed: dict[str, set[date | None]] = field(default_factory=dict)
     """The dates that each product did not publish."""
 
+    def node_of(self, product: "dr.Product") -> "dr.Product":
+        """Return what is run for a product: itself, or the one that stands for its bundle."""
+        bundle = self.shell.project.bundle_of(product.id)
+        return bundle.as_product if bundle else product
+
     def needs(self, product: "dr.Product") -> list["dr.Product"]:
+        upstream = [other for part in self._parts(product) for other in part.upstream]
         if self._reads_dbt(product):
-            return [*product.upstream, *self.shell.project.dbt_sources.values()]
-        return product.upstream
+            upstream += self.shell.project.dbt_sources.values()
+        is_bundle = product.id in self.shell.project.bundles
+        return [node for node in map(self.node_of, upstream) if not (is_bundle and node is product)]
 
     def days_of(self, id: str) -> Sequence[date | None]:
         """Return the dates for which a product runs: those named, else those that are due. None if it needs none."""
         from dataraft_core.api.due import periods_of
+        from dataraft_core.api.hosted import Hosted
+        from dataraft_core.api.hosted_bundle import dating_product
         from dataraft_core.definition import sla
 
-        hosted = self._hosted(id)
-        if not hosted.plan.inputs:
-            raise DefinitionError(f"{id} has no source, so it cannot be run with --all.")
+        if absent := [product.id for product in self.shell.products(id) if not self._hosted(product.id).plan.inputs]:
+            raise DefinitionError(f"{choices(absent)} has no source, so it cannot be run with --all.")
+        runner = self._runner(id)
+        hosted = Hosted(dating_product(self.shell.subject(id)), runner.execution)
         if not hosted.needs_date:
             return [None]
         if self.dates:
@@ -81,10 +93,12 @@ class _WholeProject:
                 self.failed[product.id], wanted = set(days), []
             shell.show(Text.assemble(title, f": {which}, since {choices(causes)} did not succeed"))
             self.not_run.append(product.id)
-        attempt = functools.partial(self._attempt, self._hosted(product.id))
+        attempt = functools.partial(self._attempt, self._runner(product.id))
         if len(wanted) > 1:
             shell.show(title)
-            self.records += deliver_each(shell, product, [day for day in wanted if day], None, attempt)["runs"]
+            self.records += deliver_each(
+                shell, shell.subject(product.id), [day for day in wanted if day], Given(), attempt
+            )["runs"]
         elif wanted:
             with working(shell, product.id) as progress:
                 result = attempt(wanted[0], progress)
@@ -92,7 +106,7 @@ class _WholeProject:
             shell.code = gravest([shell.code, outcome.code])
             self.records.append(outcome.record)
             tell(shell, result)
-            offer_waiver(shell, result, None)
+            offer_waiver(shell, result, Given())
 
     def _failed_before(self, product: "dr.Product", day: date | None) -> bool:
         """Return whether an upstream product failed for what this date would read of it."""
@@ -106,17 +120,31 @@ class _WholeProject:
         return False
 
     def _attempt(
-        self, hosted: "Hosted", business_date: date | None, progress: Callable[["dr.Event"], None]
+        self, hosted: "Hosted | HostedBundle", business_date: date | None, progress: Callable[["dr.Event"], None]
     ) -> "dr.Result":
         from dataraft_core.api.run import finish
+        from dataraft_core.plan.releases import CurrentReleases
 
+        releases = CurrentReleases()
         events = hosted.deliver(
-            hosted.options(business_date), lambda other: self._hosted(other.id).as_published(), None
+            hosted.options(business_date), lambda other: self._hosted(other.id).as_published(releases), None
         )
         result = finish(events, stop_on_failure=False, progress=progress)
         if not result.ok:
             self.failed[hosted.product.id].add(business_date)
         return result
+
+    def _parts(self, product: "dr.Product") -> list["dr.Product"]:
+        bundle = self.shell.project.bundles.get(product.id)
+        return [product, *bundle.members] if bundle else [product]
+
+    def _runner(self, id: str) -> "Hosted | HostedBundle":
+        from dataraft_core.api.hosted_bundle import HostedBundle
+
+        if id not in self.shell.project.bundles:
+            return self._hosted(id)
+        bundle = self.shell.project.bundle(id)
+        return HostedBundle(bundle, bundle.execution or dr.ExecutionConfig(), self.shell.project.evidence)
 
     def _hosted(self, id: str) -> "Hosted":
         from dataraft_core.api.hosted import Hosted
@@ -127,7 +155,8 @@ class _WholeProject:
     def _reads_dbt(self, product: "dr.Product") -> bool:
         from dataraft_core.dbt.project import DbtModel
 
-        models = (part for part in product.inputs.values() if isinstance(part, DbtModel))
+        inputs = (source for part in self._parts(product) for source in part.inputs.values())
+        models = (source for source in inputs if isinstance(source, DbtModel))
         return any(model.project == self.shell.project.dbt for model in models)
 
     @functools.cached_property

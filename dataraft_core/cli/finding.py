@@ -28,6 +28,19 @@ def release_named(home: Any, product: str, name: str | None) -> Any:
     raise NoReleaseError(f"{product} has no kept release of version {name}. `dataraft releases` lists them.")
 
 
+def bundle_release_named(shell: Shell, bundle: str, name: str) -> Any:
+    """A bundle's release by its id, or by the version number with which an id starts."""
+    lake = lake_of_bundle(shell, bundle)
+    for release in lake.bundle_releases(bundle):
+        if name in (release.id, str(release.version)):
+            return release
+    raise NoReleaseError(f"{bundle} has no kept release {name}. `dataraft releases {bundle}` lists them.")
+
+
+def lake_of_bundle(shell: Shell, bundle: str) -> "dr.Lake":
+    return as_lake(*home_of(shell, shell.project.bundle(bundle).lead.id))
+
+
 def home_of(shell: Shell, id: str | None, path: str | None = None, layer: str = "products") -> tuple[Any, str]:
     """The target that keeps a product's releases, and the product's id."""
     from dataraft_core.plan.validation import needs_releases
@@ -50,6 +63,9 @@ def tables_of(shell: Shell, id: str | None, path: str | None, layer: str) -> lis
 
     A lake may be shared, so a project's commands reach only the project's own products.
     """
+    if id and not path and shell.has_project and id in shell.project.bundles:
+        lake = lake_of_bundle(shell, id)
+        return [(lake, member) for member in lake.bundle(id)]
     if id:
         return [(as_lake(*home_of(shell, id, path, layer)), id)]
     if path or not shell.has_project:

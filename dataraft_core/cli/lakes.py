@@ -1,6 +1,6 @@
 """The commands that look at a lake. Given `--lake`, they need no project file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from itertools import groupby
 from typing import Annotated, Any
@@ -12,11 +12,19 @@ from typer import Argument, Option
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit
 from dataraft_core.cli.console import Shell, shell_for
-from dataraft_core.cli.finding import as_lake, home_of, release_before, release_named, tables_of
+from dataraft_core.cli.finding import (
+    as_lake,
+    home_of,
+    lake_of_bundle,
+    lakes_of,
+    release_before,
+    release_named,
+    tables_of,
+)
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
 from dataraft_core.display.text import SHOWN_ROWS, cell, clock, counted, status_text
-from dataraft_core.errors import choices
+from dataraft_core.errors import NoReleaseError, choices
 
 _RELEASE = "A release id or version number. By default,"
 
@@ -29,16 +37,36 @@ def releases(
     file: File = None,
     as_json: Json = False,
 ) -> None:
-    """List a product's releases, oldest first."""
+    """List the releases of a product or a bundle, oldest first."""
     with shell_for(file, as_json) as shell:
+        if shell.has_project and not lake and isinstance(subject := shell.subject(product), dr.Bundle):
+            _bundle_releases(shell, subject.id, last)
+            return
         home, id = home_of(shell, product, lake, layer)
         kept = home.releases(id) or [home.release(id)]
         shown = kept[-last:]
         rows = [_release_row(release) for release in shown]
         shell.table(["release", "published", "date", "rows", "validation", "remarks"], rows, right=["rows"])
-        if len(shown) < len(kept):
-            shell.show(f"The newest {len(shown):,} of {len(kept):,}. --last 0 lists them all.")
+        _say_if_cut(shell, len(shown), len(kept))
         shell.answer({"product": id, "total": len(kept), "releases": list(map(_release_record, shown))})
+
+
+def dissolve(
+    bundle: Annotated[str, Argument(metavar="BUNDLE", help="The bundle's id.")],
+    lake: LakePath = None,
+    layer: Layer = "products",
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """End a bundle. Its members keep their releases, and can be published alone again."""
+    with shell_for(file, as_json) as shell:
+        homes = [home for home in lakes_of(shell, lake, layer) if home.bundle_releases(bundle)]
+        if not homes:
+            raise NoReleaseError(f"No lake here has a bundle {bundle!r}.")
+        members = list(homes[0].bundle(bundle))
+        homes[0].dissolve(bundle)
+        shell.answer({"bundle": bundle, "members": members})
+        shell.show(f"{bundle} is dissolved. These can be published alone again: {choices(members)}.")
 
 
 def diff(
@@ -108,7 +136,9 @@ def clean(
         with working(shell, doing):
             options: dict[str, Any] = {"keep": keep, "older_than": timedelta(older_than), "apply": apply}
             if shell.has_project and not lake:
-                outcomes = [dr.clean(chosen, **options) for chosen in shell.products(product)]
+                bundle = shell.project.bundle_of(product or "")
+                chosen = [shell.subject(bundle.id if bundle else product)] if product else shell.subjects()
+                outcomes = [dr.clean(each, **options) for each in chosen]
             else:
                 outcomes = [home.clean(id, **options) for home, id in tables_of(shell, product, lake, layer)]
         gone = [release for outcome in outcomes for release in outcome.releases]
@@ -133,16 +163,38 @@ def _brief(releases: Sequence[str]) -> Iterator[str]:
         yield from names
 
 
+def _bundle_releases(shell: Shell, id: str, last: int) -> None:
+    lake = lake_of_bundle(shell, id)
+    kept = [release for release in lake.bundle_releases(id) if release] or [lake.bundle(id)]
+    shown, rows = kept[-last:], []
+    for release in shown:
+        members = ", ".join(f"{member} {release.release_ids[member]}" for member in release)
+        identity = [release.id, clock(release.published_at), release.provenance["business_date"] or ""]
+        rows.append([*identity, members, _remarks(release.provenance)])
+    shell.table(["release", "published", "date", "members", "remarks"], rows)
+    _say_if_cut(shell, len(shown), len(kept))
+    shell.answer({"bundle": id, "total": len(kept), "releases": list(map(_release_record, shown))})
+
+
+def _say_if_cut(shell: Shell, shown: int, kept: int) -> None:
+    if shown < kept:
+        shell.show(f"The newest {shown:,} of {kept:,}. --last 0 lists them all.")
+
+
 def _release_row(release: "dr.Release") -> list[Any]:
     record = release.provenance
+    identity = [release.id, clock(release.published_at), record["business_date"] or ""]
+    return [*identity, f"{release.rows:,}", status_text(record["validation"]), _remarks(record)]
+
+
+def _remarks(record: Mapping[str, Any]) -> str:
     remarks = [f"{choices(w['checks'])} waived by {w['by']}: {w['reason']}" for w in record["waivers"]]
     if rollback := record.get("rollback"):
         remarks.append(f"rolled back to {rollback['to']} by {rollback['by']}: {rollback['reason']}")
-    identity = [release.id, clock(release.published_at), record["business_date"] or ""]
-    return [*identity, f"{release.rows:,}", status_text(record["validation"]), "; ".join(remarks)]
+    return "; ".join(remarks)
 
 
-def _release_record(release: "dr.Release") -> dict[str, Any]:
+def _release_record(release: "dr.Release | dr.BundleRelease") -> dict[str, Any]:
     kept = ("business_date", "validation", "waivers", "rollback")
     return {**release.describe(), "run_id": release.run_id, **{name: release.provenance.get(name) for name in kept}}
 

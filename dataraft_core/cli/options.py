@@ -7,7 +7,8 @@ from typer import Argument, Option
 DEFAULT_FILE = "dataraft.yaml"
 
 ProductId = Annotated[
-    str | None, Argument(metavar="PRODUCT", help="The product's id. It may be left out if there is only one.")
+    str | None,
+    Argument(metavar="PRODUCT", help="The id of a product or a bundle. It may be left out if there is only one."),
 ]
 AnyProductId = Annotated[str | None, Argument(metavar="PRODUCT", help="One product's id. By default, all of them.")]
 File = Annotated[
@@ -27,6 +28,14 @@ Dates = Annotated[
     Option("--date", "-d", metavar="DATE", help="A date, a month (2026-05) or a range (A..B). Repeatable."),
 ]
 Data = Annotated[str | None, Option("--data", metavar="PATH", help="Read this file in place of the product's source.")]
+Members = Annotated[
+    list[str] | None,
+    Option("--member", metavar="ID", help="Deliver only this member of a bundle. The others stay. Repeatable."),
+]
+Sources = Annotated[
+    list[str] | None,
+    Option("--source", metavar="NAME=PATH", help="Read this file in place of a member or an input. Repeatable."),
+]
 LakePath = Annotated[
     str | None, Option("--lake", metavar="PATH", help="A lake's folder or address. No project file is needed.")
 ]

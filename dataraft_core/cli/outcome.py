@@ -6,6 +6,7 @@ from typing import Any
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, code_of_result
 from dataraft_core.cli.console import Shell, option
+from dataraft_core.cli.given import Given
 from dataraft_core.errors import UnfitError
 
 
@@ -37,30 +38,34 @@ def conclude(shell: Shell, result: "dr.Result") -> None:
 
 
 def tell(shell: Shell, result: "dr.Result") -> None:
-    from dataraft_core.execution.report import renderable
-
-    for run in result.upstream.values():
+    upstream = _upstream(result)
+    for run in upstream:
         if not run.ok or run.ports:
-            shell.show(renderable(run, shell.reword), "")
-    shell.show(renderable(result, shell.reword))
-    for run in (*result.upstream.values(), result):
+            shell.show(run.renderable(shell.reword), "")
+    shell.show(result.renderable(shell.reword))
+    for run in (*upstream, result):
         if run.unfinished and not isinstance(run.error, UnfitError):
             shell.suggest("After the repair, this writes the remaining ports:", "retry", run.run_id)
 
 
-def offer_waiver(shell: Shell, result: "dr.Result", data: str | None) -> None:
+def offer_waiver(shell: Shell, result: "dr.Result", given: Given) -> None:
     """If waivers alone would let the delivery through, show the command that gives them."""
-    from dataraft_core.gate.promises import checks_to_waive
+    from dataraft_core.execution.waiving import waiver_for
 
-    blocked = [run for run in (result, *result.upstream.values()) if run.status == "blocked" and run.checks]
-    if len(blocked) != 1:
+    blocked = [run for run in (result, *_upstream(result)) if run.status == "blocked"]
+    blocked = [run for run in blocked if run.checks or isinstance(run, dr.BundleResult)]
+    if len(blocked) != 1 or shell.project.bundle_of(result.product) or not (waiver := waiver_for(blocked[0])):
         return
-    run = blocked[0]
-    if names := checks_to_waive(run.definition, run.checks):
-        day = result.business_date and result.definition.label(result.business_date)
-        words = ["run", result.product, *option("--date", day), *option("--data", data)]
-        if run.is_full_read:
-            words.append("--full")
-        words += [word for name in names for word in ("--waive", name)]
-        words += ["--digest", run.digest, "--by", "WHO", "--reason", "WHY"]
-        shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)
+    names, digest = waiver
+    day = result.business_date and result.definition.label(result.business_date)
+    words = ["run", result.product, *option("--date", day), *given.words()]
+    if blocked[0].is_full_read:
+        words.append("--full")
+    words += [word for name in names for word in ("--waive", name)]
+    words += ["--digest", digest, "--by", "WHO", "--reason", "WHY"]
+    shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)
+
+
+def _upstream(result: "dr.Result") -> list["dr.Result"]:
+    """Return the runs of the products that it read. A bundle's members are part of its own."""
+    return [run for id, run in result.upstream.items() if id not in getattr(result, "members", ())]

@@ -6,14 +6,19 @@ from typing import Any
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
-from dataraft_core.cli.console import Shell, option
+from dataraft_core.cli.console import Shell
+from dataraft_core.cli.given import Given
 from dataraft_core.cli.outcome import Outcome, tell
 from dataraft_core.cli.progress import working
 from dataraft_core.display.text import status_text
 
 
 def deliver_each(
-    shell: Shell, product: "dr.Product", days: Sequence[date], data: str | None, attempt: Callable[..., "dr.Result"]
+    shell: Shell,
+    product: "dr.Product | dr.Bundle",
+    days: Sequence[date],
+    given: Given,
+    attempt: Callable[..., "dr.Result"],
 ) -> dict[str, Any]:
     """Run the dates and show how each went. Returns that as the command's answer."""
     from dataraft_core.api.backfill import Backfill
@@ -32,7 +37,7 @@ def deliver_each(
     shell.table(["date", "status", "rows", "remarks"], rows, right=["rows"])
     shell.show(backfill.summary())
     if blocked := next((day for day, outcome in outcomes.items() if outcome.code is Exit.BLOCKED), None):
-        words = ["check", product.id, "--date", blocked, *option("--data", data)]
+        words = ["check", product.id, "--date", blocked, *given.words()]
         shell.suggest("To see the rows that block a date, and whether it can be waived:", *words)
     return {"runs": [outcome.record for outcome in outcomes.values()], "not_run": backfill.not_run}
 
@@ -44,11 +49,15 @@ def _rows(outcome: Outcome) -> str:
 
 
 def _remarks(shell: Shell, outcome: Outcome) -> str:
-    checks = [check for check in outcome.record["checks"] if check["status"] != "passed"]
+    checks = list(outcome.record["checks"])
+    for id, member in outcome.record.get("members", {}).items():
+        checks += [{**check, "name": f"{id}/{check['name']}"} for check in member["checks"]]
+    checks = [check for check in checks if check["status"] != "passed"]
     if outcome.code is Exit.BLOCKED:
         checks = [check for check in checks if check["status"] in ("failed", "error")]
     if outcome.code is not Exit.OK and not (outcome.code is Exit.BLOCKED and checks):
-        return shell.reword(outcome.record["error"]["message"].splitlines()[0])
+        lines = outcome.record["error"]["message"].splitlines()
+        return shell.reword(next(line for line in lines if not line.startswith("No member of ")))
     named = ", ".join(map(_remark, checks[:3]))
     if len(checks) > 3:
         named += f" and {len(checks) - 3} more"

@@ -90,8 +90,11 @@ def _measured(
 ) -> list["Measurement"]:
     """Measure the named metrics.
 
-    Metrics of one product are all measured on the same release, even if another is published meanwhile.
+    Metrics of one product or bundle are all measured on the same release, even if another is published meanwhile.
     """
+    from dataraft_core.api.planning import plan_for
+    from dataraft_core.plan.releases import CurrentReleases
+
     declared = shell.project.metrics
     if unknown := [name for name in names if name not in declared]:
         raise DefinitionError(f"There is no metric {choices(unknown)}. The metrics are: {choices(declared)}.")
@@ -99,7 +102,11 @@ def _measured(
     products = {metric.product_id for metric in metrics}
     if release and len(products) > 1:
         raise DefinitionError("--release names a release of one product, but these metrics are of several.")
-    releases = {id: release_named(*home_of(shell, id), release) for id in products}
+    current, releases = CurrentReleases(), {}
+    for named in products:
+        home, id = home_of(shell, named)
+        port = plan_for(shell.project.product(id)).first_port
+        releases[named] = release_named(home, id, release) if release else current.of(port)
     at = between = None
     if period:
         between = span_of(period)

@@ -42,11 +42,13 @@ def retry(
             conclude(shell, result)
 
 
-def _owner(shell: Shell, run_id: str) -> "dr.Product":
+def _owner(shell: Shell, run_id: str) -> "dr.Product | dr.Bundle":
     from dataraft_core.api.retry import has_run
 
     outage = None
-    for product in shell.products():
+    # A member may have a run of its own from before it joined.
+    owners: list[dr.Product | dr.Bundle] = [*map(shell.project.bundle, shell.project.bundles), *shell.products()]
+    for product in owners:
         try:
             if has_run(product, run_id):
                 return product

@@ -9,12 +9,13 @@ import dataraft_core as dr
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
 from dataraft_core.cli.every import run_all
-from dataraft_core.cli.finding import release_named
-from dataraft_core.cli.options import Data, Dates, File, Json, ProductId
+from dataraft_core.cli.finding import bundle_release_named, release_named
+from dataraft_core.cli.given import Given
+from dataraft_core.cli.options import Data, Dates, File, Json, Members, ProductId, Sources
 from dataraft_core.cli.outcome import conclude, offer_waiver
 from dataraft_core.cli.progress import working
 from dataraft_core.cli.ranges import deliver_each
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import DefinitionError, MissingSourceError, choices
 
 _WAIVER = "Waiver"
 Full = Annotated[
@@ -29,6 +30,8 @@ def check(
     product: ProductId = None,
     dates: Dates = None,
     data: Data = None,
+    member: Members = None,
+    source: Sources = None,
     report: Report = None,
     full: Full = False,
     file: File = None,
@@ -36,13 +39,15 @@ def check(
 ) -> None:
     """Run the gate on a delivery, and write nothing."""
     with shell_for(file, as_json) as shell:
-        _deliver(shell, shell.project.product(product), dates, data, report, write=False, full=full)
+        _deliver(shell, shell.subject(product), dates, Given(data, member, source), report, write=False, full=full)
 
 
 def run(
     product: ProductId = None,
     dates: Dates = None,
     data: Data = None,
+    member: Members = None,
+    source: Sources = None,
     report: Report = None,
     full: Full = False,
     every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
@@ -63,10 +68,13 @@ def run(
     A range of dates goes on past those that are blocked or missing, and stops at a port that fails.
     """
     with shell_for(file, as_json) as shell:
+        instead = Given(data, member, source)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if product or data or report or cache or full or any(given.values()):
-                raise DefinitionError("--all takes no product, --data, --report, --cache, --full or waiver.")
+            if product or instead or report or cache or full or any(given.values()):
+                raise DefinitionError(
+                    "--all takes no product, --data, --member, --source, --report, --cache, --full or waiver."
+                )
             run_all(shell, dates or [])
             return
         if any(given.values()) and (absent := [name for name, value in given.items() if not value]):
@@ -76,9 +84,9 @@ def run(
         waiver = dr.Waiver(waive, digest=digest, by=by, reason=reason) if waive else None
         _deliver(
             shell,
-            shell.project.product(product),
+            _to_publish(shell, product),
             dates,
-            data,
+            instead,
             report,
             write=True,
             waiver=waiver,
@@ -101,8 +109,11 @@ def rollback(
 ) -> None:
     """Publish an earlier release's rows again, through the gate and every port."""
     with shell_for(file, as_json) as shell:
-        chosen = shell.project.product(product)
-        release = release_named(chosen.primary, chosen.id, to) if chosen.keeps_releases else to
+        chosen, release = _to_publish(shell, product), to
+        if isinstance(chosen, dr.Bundle):
+            release = bundle_release_named(shell, chosen.id, to)
+        elif chosen.keeps_releases:
+            release = release_named(chosen.primary, chosen.id, to)
         partitions = [*days_of(dates, chosen, any_date=True), *(partition or ())]
         with working(shell, chosen.id) as progress:
             options = {"by": by, "reason": reason, "progress": progress, **shell.run_options}
@@ -110,8 +121,27 @@ def rollback(
         conclude(shell, result)
 
 
+def _to_publish(shell: Shell, id: str | None) -> "dr.Product | dr.Bundle":
+    from dataraft_core.api.planning import plan_for
+    from dataraft_core.definition.bundle import products_in
+    from dataraft_core.plan.graph import graph
+
+    if id and (bundle := shell.project.bundle_of(id)):
+        raise DefinitionError(
+            f"{id} is published with its bundle. Name {bundle.id}, and give --member {id} to deliver no other member."
+        )
+    subject = shell.subject(id)
+    own = {product.id: product for product in products_in([subject])}
+    for other in graph(*own.values()):
+        bundle = None if other in own else shell.project.bundle_of(other)
+        # Once the lake knows of the bundle, its members are read as they are released.
+        if bundle and not plan_for(shell.project.product(other)).first_port.bundle_id():
+            raise MissingSourceError(f"{subject.id} reads {other}, whose bundle has no release. Run {bundle.id} first.")
+    return subject
+
+
 def _deliver(
-    shell: Shell, product: "dr.Product", dates: Dates, data: str | None, report: str | None, **options: Any
+    shell: Shell, product: "dr.Product | dr.Bundle", dates: Dates, given: Given, report: str | None, **options: Any
 ) -> None:
     days = days_of(dates, product)
     if report:
@@ -120,24 +150,25 @@ def _deliver(
         check_report_name(report)
         if len(days) > 1:
             raise DefinitionError("--report is about one delivery. Each blocked date of a run gets its own anyway.")
-    if options["write"] and not data:
+    if options["write"] and not given.data:
         _build_dbt(shell, product)
-    attempt = functools.partial(dr.run, product, data, **options, **shell.run_options)
+    attempt = functools.partial(dr.run, product, **given.arguments(), **options, **shell.run_options)
     if len(days) > 1:
-        shell.answer(deliver_each(shell, product, days, data, attempt))
+        shell.answer(deliver_each(shell, product, days, given, attempt))
         return
     with working(shell, product.id) as progress:
         result = attempt(business_date=next(iter(days), None), progress=progress)
     conclude(shell, result)
     if report:
         shell.show(f"Wrote {result.write_report(report)}")
-    offer_waiver(shell, result, data)
+    offer_waiver(shell, result, given)
 
 
-def _build_dbt(shell: Shell, product: "dr.Product") -> None:
+def _build_dbt(shell: Shell, subject: "dr.Product | dr.Bundle") -> None:
     from dataraft_core.config.project import dbt_models
+    from dataraft_core.definition.bundle import products_in
 
-    models = dbt_models(product)
+    models = [model for product in products_in([subject]) for model in dbt_models(product)]
     if unbound := [model.name for model in models if model.project != shell.project.dbt]:
         advice = "To build it first, use a project with its DbtBinding."
         shell.complain("Warning", "yellow", f"{choices(unbound)} is read as dbt last built it. {advice}")

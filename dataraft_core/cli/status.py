@@ -37,6 +37,8 @@ def status(
             if records:
                 shell.show("")
             records.append(_describe(shell, chosen, _asked(chosen, dates, alone=bool(product))))
+        for run_id in dict.fromkeys(record["unfinished"][0]["run_id"] for record in records if record["unfinished"]):
+            shell.suggest("To finish the oldest unfinished run:", "retry", run_id)
         shell.answer({"products": records})
         if html:
             shell.show("", f"Wrote {_write_page(shell, product, dates, html)}")
@@ -74,8 +76,6 @@ def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict
         shell.code = Exit.PARTIAL
         rows = [[run["run_id"], run["business_date"] or "", _ports(run["ports"])] for run in unfinished]
         shell.table(["unfinished run", "date", "ports"], rows)
-        purpose = "To finish it:" if len(rows) == 1 else "To finish the oldest:"
-        shell.suggest(purpose, "retry", rows[0][0])
     return {
         "product": product.id,
         "release": release and release.describe(),

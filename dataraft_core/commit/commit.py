@@ -131,13 +131,8 @@ class _Publication:
     def _stopped(self, port: Port, error: Exception) -> Progress:
         """Record why a port was not written. A delivery that the first port can never take is not kept."""
         journal = self.order.journal
-        state = journal.ports[port.name]
-        state.message = explain(error, path=port.is_built_in)
-        if state.in_doubt and state.repeats and not port.can_confirm:
-            state.status = "unknown"
-        elif not isinstance(error, WaitingError):
-            state.status = "failed"
-        if port.is_first and self.checked.is_new and not state.in_doubt:
+        note_failure(journal, port, error)
+        if port.is_first and self.checked.is_new and not journal.ports[port.name].in_doubt:
             self.order.elsewhere.note_position()
         with contextlib.suppress(OSError, DataRaftError):
             journal.save()
@@ -189,6 +184,16 @@ class _Publication:
         before, after = names[: names.index(port.name)], names[names.index(port.name) + 1 :]
         held = [name for name, state in earlier.ports.items() if state.held]
         return [name for name in before if name in held or name in self.checked.held] + after
+
+
+def note_failure(journal: Journal, port: Port, error: Exception) -> None:
+    """Note in a journal why a port was not written."""
+    state = journal.ports[port.name]
+    state.message = explain(error, path=port.is_built_in)
+    if state.in_doubt and state.repeats and not port.can_confirm:
+        state.status = "unknown"
+    elif not isinstance(error, WaitingError):
+        state.status = "failed"
 
 
 def _waiting(run_ids: Iterable[str], detail: str) -> WaitingError:

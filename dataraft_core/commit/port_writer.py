@@ -36,13 +36,15 @@ class Write:
     earlier_heads: dict[Slot, Head] = field(default_factory=dict)
 
 
-def deliver(writers: Sequence["PortWriter"], transaction: Transaction | None = None) -> None:
-    """Leave all of the ports finished, or raise. Several need a transaction."""
+def deliver(
+    writers: Sequence["PortWriter"], transaction: Transaction | None = None, even_if_empty: bool = False
+) -> None:
+    """Leave all of the ports finished, or raise. The transaction is made if any needs a write, or `even_if_empty`."""
     with contextlib.ExitStack() as locks:
         for writer in writers:
             locks.enter_context(writer.order.ledger.locked(writer.port))
         writes = [(writer, write) for writer in writers if (write := writer.next_write())]
-        if writes or (transaction and writers[0].port.is_first):
+        if writes or even_if_empty:
             _write(writes, transaction or contextlib.nullcontext)
     for writer in writers:
         writer.store_receipt()
@@ -56,7 +58,7 @@ def _write(writes: Sequence[tuple["PortWriter", Write]], transaction: Transactio
         confirm_locks()
         with transaction() as shared:
             for writer, write in writes:
-                answers.append(writer.port.write(write.rows, replace(write.context, transaction=shared)))
+                answers.append(writer.write(write, shared))
     except Exception as error:
         landed = [writer.has_landed_despite(error, write) for writer, write in writes]
         if not (landed and all(landed)):
@@ -90,6 +92,14 @@ class PortWriter:
         journal.save()
         write.earlier_heads.update(ledger.heads(self.port, write.slots))
         ledger.set_heads(self.port, dict.fromkeys(write.slots, Head(journal.sequence)))
+
+    def write(self, write: Write, transaction: Any) -> dict[str, Any]:
+        """Send the rows. An error says which port raised it, since several may commit together."""
+        try:
+            return self.port.write(write.rows, replace(write.context, transaction=transaction))
+        except Exception as error:
+            vars(error)["dataraft_port"] = (self.port.product, self.port.name)
+            raise
 
     def has_landed_despite(self, error: Exception, write: Write) -> bool:
         """Ask whether only the commit's reply was lost. After a write that surely failed, the claim is given back."""

@@ -18,7 +18,7 @@ from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.encoding import encoded
-from dataraft_core.errors import DefinitionError, MissingSourceError, choices, refuse
+from dataraft_core.errors import DefinitionError, MissingSourceError, choices, member_alone, refuse
 from dataraft_core.plan.describe import describe
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.checked import Checked, partitions_of
@@ -89,6 +89,8 @@ def assumption_problems(journal: Journal, assume: Mapping[str, str]) -> Iterator
 def forward(plan: Plan, release: Release, day: date | None, ports: Collection[str]) -> tuple[str, Release]:
     """Make later ports owed what a release holds for a date. Returns the run to resume, and its release."""
     product, store = plan.product, Store(plan)
+    if bundle := plan.first_port.bundle_id():
+        raise DefinitionError(member_alone(plan.id, bundle))
     partitions = [day] if product.period and day else None
     origin = release.origin(day) if partitions else release
     if origin is None:
@@ -97,6 +99,7 @@ def forward(plan: Plan, release: Release, day: date | None, ports: Collection[st
     whole = bool(product.partition_by) and not partitions
     run_id = f"{origin.run_id}.all" if whole else origin.run_id
     record = replace(Record.of(origin.provenance), contract=describe(product.contract))
+    record = replace(record, notes={name: note for name, note in record.notes.items() if name != "bundle"})
     rows = Delivery.of(release.delivery(partitions))
     if product.changes:
         # Its later ports are written from the lake, so no row need be retained.
@@ -145,6 +148,8 @@ def abandon(plan: Plan, run_id: str) -> None:
         # Its journal is in another workdir, or lost. Later runs need no longer wait for it.
         plan.first_port.settle(replace(plan.context(run_id), first_port=True, strict_ports_follow=True))
         return
+    if bundle := journal_of(plan, run_id).record.notes.get("bundle"):
+        raise DefinitionError(f"This is a part of run {bundle['run_id']} of the bundle {bundle['id']}. Abandon that.")
     with Journals(journal_of(plan, run_id).workdir, plan.id).locked(run_id):
         journal = journal_of(plan, run_id)
         if journal.retained:

@@ -1,4 +1,4 @@
-"""A project: the products, metrics and dbt project that one YAML or Python file declares."""
+"""A project: the products, bundles, metrics and dbt project that one YAML or Python file declares."""
 
 import contextlib
 import os
@@ -10,12 +10,14 @@ from typing import Any
 from dataraft_core.adapters.yamltext import read_yaml
 from dataraft_core.api.hosted import Hosted
 from dataraft_core.api.impact import Affected, affected
+from dataraft_core.api.planning import plan_for
 from dataraft_core.config.environment import Environment
 from dataraft_core.config.python import names_in_file, names_in_module
 from dataraft_core.config.reader import Reader
 from dataraft_core.dbt.project import DbtModel, DbtProject
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.automation import Trigger
+from dataraft_core.definition.bundle import Bundle, sharing_problems
 from dataraft_core.definition.compatibility import ContractDiff
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.port import ExecutionConfig, Output
@@ -23,6 +25,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.plan.graph import graph
+from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.plan.validation import needs_releases
 
 
@@ -40,8 +43,9 @@ class Project:
         evidence: A folder for one JSON record of each run.
         environment: The variables that the file uses, so that their values can be redacted.
         resource: A Python project's `DataRaftResource`, which then says where its products run.
-        triggers: When Dagster starts each product, by its id.
+        triggers: When Dagster starts each product or bundle, by its id.
         alerts: What Dagster calls with each alert.
+        bundles: The bundles as declared, by id.
     """
 
     products: Mapping[str, Product]
@@ -55,6 +59,7 @@ class Project:
     resource: Any = field(default=None, repr=False, compare=False)
     triggers: Mapping[str, Sequence[Trigger]] = field(default_factory=FrozenDict)
     alerts: Sequence[Callable[..., object]] = ()
+    bundles: Mapping[str, Bundle] = field(default_factory=FrozenDict)
 
     def product(self, id: str | None = None) -> Product:
         """Return a product with the project's places, and with at least one port.
@@ -69,16 +74,29 @@ class Project:
             [id] = self.products
         if id is None:
             raise DefinitionError(f"Name a product. The products are: {choices(self.products)}.")
+        if id in self.bundles:
+            raise DefinitionError(f"{id} is a bundle. Name one of its members: {choices(self.bundles[id].products)}.")
         if id not in self.products:
             raise DefinitionError(f"There is no product {id!r}. The products are: {choices(self.products)}.")
         product = self.products[id]
-        own = product.execution or ExecutionConfig()
-        execution = own.replace(lake=own.lake or self.lake, workdir=own.workdir or self.workdir)
-        if self.resource:
-            execution = self.resource.execution_of(product)
+        execution = self._execution_of(product)
         ports = Hosted(product, execution).plan.ports
         outputs = {name: Output(port.raw, port.sla, view=port.view and port.view.text) for name, port in ports.items()}
         return product.replace(outputs=outputs, execution=execution)
+
+    def bundle(self, id: str) -> Bundle:
+        """Return a bundle with the project's places.
+
+        Raises:
+            DefinitionError: There is no such bundle.
+        """
+        if id not in self.bundles:
+            raise DefinitionError(f"There is no bundle {id!r}. The bundles are: {choices(self.bundles)}.")
+        return self.bundles[id].replace(execution=self._execution_of(self.bundles[id].as_product))
+
+    def bundle_of(self, product: str) -> Bundle | None:
+        """Return the bundle, as declared, of which a product is a member."""
+        return next((bundle for bundle in self.bundles.values() if product in bundle.products), None)
 
     def build_dbt(self) -> Any:
         """Build the dbt project on the current release of each product that it binds.
@@ -95,7 +113,8 @@ class Project:
             raise DefinitionError("The project declares no dbt project.")
         bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
         refuse(needs_releases(product.id, "dbt") for product in bound.values() if not product.keeps_releases)
-        return self.dbt.build(sources={name: product.primary.release(product.id) for name, product in bound.items()})
+        releases = CurrentReleases()
+        return self.dbt.build(sources={name: releases.of(plan_for(each).first_port) for name, each in bound.items()})
 
     def affected(self, id: str, diff: ContractDiff) -> list[Affected]:
         """Return whom a change of contract reaches. Every dbt model is taken to read all that dbt is bound to.
@@ -116,6 +135,12 @@ class Project:
                 if metric.product_id in built:
                     found.append(Affected("metric", metric.name, f"is measured on {metric.product_id}"))
         return found
+
+    def _execution_of(self, product: Product) -> ExecutionConfig:
+        if self.resource:
+            return self.resource.execution_of(product)
+        own = product.execution or ExecutionConfig()
+        return own.replace(lake=own.lake or self.lake, workdir=own.workdir or self.workdir)
 
 
 def dbt_models(product: Product) -> list[DbtModel]:
@@ -155,6 +180,7 @@ def _from_yaml(reader: Reader) -> Project:
         declared = reader.once((), reader.data, PROJECT.validate_python)
     reader.finish()
     products, (dbt, sources) = declared["products"], declared.get("dbt", (None, {}))
+    refuse(sharing_problems(declared.get("bundles", {}).values(), products))
     return Project(
         FrozenDict(products),
         FrozenDict(declared.get("metrics", {})),
@@ -166,6 +192,7 @@ def _from_yaml(reader: Reader) -> Project:
         reader.environment,
         triggers=FrozenDict(reader.triggers),
         alerts=declared.get("alerts", ()),
+        bundles=FrozenDict(declared.get("bundles", {})),
     )
 
 
@@ -187,11 +214,14 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
     dbt, sources = None, dict[str, Any]()
     if bindings:
         dbt, sources = bindings[0].project, bindings[0].sources
+    bundles = list({id(item): item for item in found if isinstance(item, Bundle)}.values())
+    found += [part for bundle in bundles for part in (*bundle.members, *bundle.as_product.upstream)]
     roots = [*found, *(metric.product for metric in metrics), *sources.values()]
     if not (products := graph(*(item for item in roots if isinstance(item, Product)))):
         raise DefinitionError(f"{path} has no Product at its top level.")
     if len(bindings) > 1 or len({metric.name for metric in metrics}) < len(set(map(id, metrics))):
         raise DefinitionError(f"{path} has two metrics of one name, or several dbt bindings. Keep one of each.")
+    refuse(sharing_problems(bundles, products))
     resource = _resource(path, found)
     return Project(
         FrozenDict(products),
@@ -200,6 +230,7 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
         FrozenDict({name: products[getattr(part, "id", part)] for name, part in sources.items()}),
         evidence=resource and resource.evidence,
         resource=resource,
+        bundles=FrozenDict({bundle.id: bundle for bundle in bundles}),
     )
 
 

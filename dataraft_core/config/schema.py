@@ -19,6 +19,7 @@ from dataraft_core.config.reader import Reader
 from dataraft_core.config.triggers import TRIGGER, trigger_problems
 from dataraft_core.dbt.project import DbtProject
 from dataraft_core.definition import sql
+from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
@@ -29,7 +30,7 @@ from dataraft_core.definition.product import Name, Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.types import declared_type
-from dataraft_core.errors import DefinitionError, refuse
+from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics.metric import Metric
 
@@ -112,6 +113,17 @@ def _build_product(values: dict[str, Any], reader: Reader) -> Product:
     return product
 
 
+def _build_bundle(values: dict[str, Any], reader: Reader) -> Bundle:
+    id = str(reader.building[-1][-1])
+    triggers = values.pop("runs", ())
+    bundle = Bundle(id, **values)
+    refuse(trigger_problems(bundle, triggers))
+    if started := [member for member in bundle.products if reader.triggers.get(member)]:
+        raise DefinitionError(f"its members run with it, so move the runs of {choices(started)} here.")
+    reader.triggers[id] = triggers
+    return bundle
+
+
 def _build_dbt(values: dict[str, Any], reader: Reader) -> tuple[DbtProject, dict[str, str]]:
     sources = values.pop("sources", {})
     return _DBT_PROJECT.build(values, reader), sources
@@ -181,6 +193,7 @@ _Rule = one_of(
 _Step = one_of(_PYTHON, text=_text(lambda text, _: sql.query(text).text), text_is="an SQL query")
 _Catalog = one_of(Form.of(OpenLineage, "openlineage"), Form.of(OpenMetadata, "openmetadata"), _PYTHON)
 
+_Execution = Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type
 _PRODUCT_FIELDS = Form.of(
     Product,
     without=["id"],
@@ -192,11 +205,13 @@ _PRODUCT_FIELDS = Form.of(
     partition_by=or_text(_PERIOD.type, Text, "a column's name, or a mapping with the key column"),
     changes=Form.of(Changes, lag=StrictInt | Text).type,
     catalogs=several(_Catalog),
-    execution=Form.of(ExecutionConfig, lake=_Path, workdir=_Path).type,
+    execution=_Execution,
 )
 _PRODUCT: TypeAdapter[Product] = TypeAdapter(
     _PRODUCT_FIELDS.building(_build_product, inputs=named(_Source), runs=several(TRIGGER)).type
 )
+_BUNDLE_FIELDS = Form.of(Bundle, without=["id"], members=several(_ProductId), rules=named(_Rule), execution=_Execution)
+_BundleForm = _BUNDLE_FIELDS.building(_build_bundle, runs=several(TRIGGER)).type
 _METRIC_FIELDS = Form.of(Metric, without=["name"], product=_ProductId)
 _MetricForm = _METRIC_FIELDS.building(lambda values, reader: Metric(reader.building[-1][-1], **values)).type
 _DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path)
@@ -213,6 +228,7 @@ _FILE = Form(
         "lake": NotRequired[_Path],
         "alerts": NotRequired[several(one_of(Form.of(Webhook, "webhook"), _PYTHON))],
         "products": _each("products", _PRODUCT),
+        "bundles": NotRequired[_each("bundles", TypeAdapter(_BundleForm))],
         "metrics": NotRequired[_each("metrics", TypeAdapter(_MetricForm))],
         "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
     },

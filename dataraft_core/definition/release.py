@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any
@@ -122,3 +122,47 @@ class Release(ABC):
         """Return what names the release, as JSON-ready data."""
         identity = {"product": self.product, "release": self.id, "version": self.version, "uri": self.uri}
         return {**identity, "rows": self.rows, "published_at": self.published_at.isoformat()}
+
+
+@dataclass(frozen=True)
+class BundleRelease(Mapping[str, Release]):
+    """The releases of a bundle's members that belong together, by the members' ids.
+
+    Attributes:
+        bundle: The bundle's id.
+        id: Names it for good.
+        version: Grows with each release of the bundle.
+        published_at: When it was committed.
+        run_id: The run that made it.
+        release_ids: The id of each member's release. It is None for a member that has never been delivered.
+        provenance: That run's `checks`, `waivers`, `digest` and `business_date`.
+    """
+
+    bundle: str
+    id: str
+    version: int
+    published_at: datetime
+    run_id: str
+    release_ids: Mapping[str, str | None] = field(compare=False)
+    provenance: Mapping[str, Any] = field(repr=False, compare=False)
+    _find: Callable[[str, str], Release] = field(repr=False, compare=False)
+
+    def __getitem__(self, member: str) -> Release:
+        """Return a member's release. Raises `NoReleaseError` if that has been cleaned away."""
+        if not (release_id := self.release_ids.get(member)):
+            raise KeyError(f"Release {self.id} of {self.bundle} has no {member!r}. It has: {choices(self)}.")
+        return self._find(member, release_id)
+
+    def __contains__(self, member: object) -> bool:
+        return member in set(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return (member for member, release_id in self.release_ids.items() if release_id)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def describe(self) -> dict[str, Any]:
+        """Return what names it and its members' releases, as JSON-ready data."""
+        identity = {"bundle": self.bundle, "release": self.id, "version": self.version}
+        return {**identity, "members": dict(self.release_ids), "published_at": self.published_at.isoformat()}

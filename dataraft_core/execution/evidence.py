@@ -8,7 +8,7 @@ from dataraft_core.definition.lineage import Lineage, column_lineage
 from dataraft_core.definition.product import safe_name
 from dataraft_core.definition.types import type_name
 from dataraft_core.errors import DataRaftError
-from dataraft_core.execution.result import Result
+from dataraft_core.execution.result import BundleResult, Result
 from dataraft_core.storage.folder import Folder
 
 FORMAT = 1
@@ -16,7 +16,9 @@ FORMAT = 1
 
 def describe_result(result: Result) -> dict[str, Any]:
     """Return a run as JSON-ready data."""
-    product = result.definition
+    product, more = result.definition, {}
+    if isinstance(result, BundleResult):
+        more["members"] = {id: describe_result(member) for id, member in result.members.items()}
     return {
         "run_id": result.run_id,
         "product": product.id,
@@ -31,12 +33,13 @@ def describe_result(result: Result) -> dict[str, Any]:
         "columns": _columns(result),
         "column_lineage": {name: scrub(made) for name, made in lineage_of(result).items()},
         "ports": {name: scrub(dataclasses.asdict(receipt)) for name, receipt in result.ports.items()},
-        "release": result.release and result.release.describe(),
+        "release": None if result.release is None else result.release.describe(),
         "upstream": {name: {"run_id": run.run_id, "status": run.status} for name, run in result.upstream.items()},
         "reject_file": result.reject_file,
         "report_file": result.report_file,
         "workdir": result.workdir,
         "error": result.failure and {"kind": type(result.failure).__name__, "message": str(result.failure)},
+        **more,
     }
 
 

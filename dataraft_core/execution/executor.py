@@ -1,6 +1,7 @@
 """The executor: it validates plans, prepares their deliveries, and commits them. Every interface comes through here."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.engines.local import LocalEngine
-from dataraft_core.errors import DataRaftError, PublishError, refuse
+from dataraft_core.errors import DataRaftError, DefinitionError, PublishError, member_alone, refuse
 from dataraft_core.execution import cache
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.run import Run
@@ -21,8 +22,9 @@ from dataraft_core.execution.upstream import failed_like, published_input, resul
 from dataraft_core.plan import validation
 from dataraft_core.plan.describe import describe
 from dataraft_core.plan.graph import walk
-from dataraft_core.plan.inputs import Input, ResultInput
+from dataraft_core.plan.inputs import Input, PublishedInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput, new_run_id
+from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.prepare.basis import basis_of, with_cursor
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.prepare import prepare
@@ -36,23 +38,11 @@ Job = tuple[Plan, Options]
 def execute(*jobs: Job) -> Generator[Event]:
     """Run plans: all are checked before any is published. A mistake in a definition raises; all else is a result."""
     for plan, options in jobs:
-        validation.validate(plan, options)
-    graph = _Graph(_scratch(*jobs[0]))
-    # A run that yields a job waits while that one runs. They are stacked here, so depth is no limit.
-    running = [graph.run(jobs)]
-    try:
-        while running:
-            step = next(running[-1], None)
-            if step is None:
-                running.pop()
-            elif isinstance(step, Event):
-                graph.results[step.result.product, step.result.business_date] = step.result
-                yield step
-            else:
-                running.append(graph.run([step]))
-    finally:
-        for unfinished in reversed(running):
-            unfinished.close()
+        validation.validate([plan], options)
+        if options.write and plan.ports and (bundle := _bundle_of(plan)):
+            raise DefinitionError(member_alone(plan.id, bundle))
+    graph = Graph(scratch_for([jobs[0][0]], jobs[0][1]))
+    yield from graph.follow(graph.run(jobs))
 
 
 def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Release | None = None) -> Generator[Event]:
@@ -61,6 +51,8 @@ def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Rele
     `assume` settles those whose outcome is unknown, and `release` is the run's own if its journal does not name it.
     """
     journal = resume.journal_of(plan, options.run_id)
+    if bundle := journal.record.notes.get("bundle"):
+        raise DefinitionError(f"This is a part of run {bundle['run_id']} of the bundle {bundle['id']}. Retry that.")
     refuse([*journal.changes(plan), *resume.assumption_problems(journal, assume)])
     refuse(validation.wiring_problems([plan], journal.record.business_date))
     run = Run(resume.without_rows(plan, journal), options)
@@ -98,19 +90,38 @@ def _publish(runs: Sequence[Run]) -> Iterator[Event]:
 
 
 @dataclass
-class _Graph:
+class Graph:
     """What the runs of one call share."""
 
     scratch: Scratch
     results: dict[tuple[str, date | None], Result] = field(default_factory=dict)
     snapshots: Snapshots = field(default_factory=dict)
+    releases: CurrentReleases = field(default_factory=CurrentReleases)
+
+    def follow(self, work: Generator[Event | Job]) -> Generator[Event]:
+        """Yield the events of some work. When it yields a job, it waits while that one runs."""
+        # They are stacked here, so depth is no limit.
+        running = [work]
+        try:
+            while running:
+                step = next(running[-1], None)
+                if step is None:
+                    running.pop()
+                elif isinstance(step, Event):
+                    self.results[step.result.product, step.result.business_date] = step.result
+                    yield step
+                else:
+                    running.append(self.run([step]))
+        finally:
+            for unfinished in reversed(running):
+                unfinished.close()
 
     def run(self, jobs: Sequence[Job]) -> Generator[Event | Job]:
         runs = []
         for plan, options in jobs:
-            run = Run(self._unchecked(plan, options), options)
+            run = Run(self.unchecked(plan, options), options)
             try:
-                yield from self._prepare(run)
+                yield from self.prepare(run)
             except RunStoppedError as stopped:
                 run.stop(stopped)
             if run.result.status != "running":
@@ -119,7 +130,8 @@ class _Graph:
             runs.append(run)
         yield from _publish(runs)
 
-    def _unchecked(self, plan: Plan, options: Options) -> Checked:
+    def unchecked(self, plan: Plan, options: Options) -> Checked:
+        """Return a run before it has read anything."""
         product, notes = plan.product, {**options.notes, "workdir": plan.workdir.root.address}
         if plan.bypassed:
             notes["bypassed"] = plan.bypassed
@@ -128,7 +140,7 @@ class _Graph:
         context = plan.context(options.run_id, options.business_date, scratch=self.scratch)
         return Checked(plan, context, record, held=options.held)
 
-    def _prepare(self, run: Run) -> Iterator[Event | Job]:
+    def prepare(self, run: Run) -> Iterator[Event | Job]:
         """Take a run as far as its first port. One that has nothing to write gets its final status."""
         plan, options, title = run.checked.plan, run.options, run.result.title
         publishing = options.write and bool(plan.ports)
@@ -140,13 +152,13 @@ class _Graph:
         reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
         run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
         for name, source in plan.inputs.items():
-            reader.read_input(name, (yield from self._resolved(run, source)))
+            reader.read_input(name, (yield from self.resolved(run, source)))
         for name, source in plan.rule_inputs.items():
-            reader.read_rule_input(name, (yield from self._resolved(run, source)))
+            reader.read_rule_input(name, (yield from self.resolved(run, source)))
         for name, source in plan.references.items():
             with reader.reading(f"reference:{name}"):
-                published = published_input(source, reader)
-            reader.read_reference(name, published or (yield from self._resolved(run, source)))
+                published = published_input(source, reader, self.releases)
+            reader.read_reference(name, published or (yield from self.resolved(run, source)))
         identity = reader.identity(basis.reading) if basis else reader.identity()
         run.take(replace(run.checked, record=replace(run.checked.record, identity=identity)))
         with reader.reading("input"):
@@ -169,10 +181,13 @@ class _Graph:
         with stopping(PublishError, f"{title} could not be published"):
             run.take(replace(run.checked, delivery=reader.engine.encode(run.checked.delivery, self.scratch)))
 
-    def _resolved(self, run: Run, source: Input) -> Generator[Job, None, Input]:
+    def resolved(self, run: Run, source: Input) -> Generator[Job, None, Input]:
         """Return what to read for an input. For an upstream product that is its result, and it runs if it has none."""
         if isinstance(source, ProductInput):
             key = (source.plan.id, run.options.business_date)
+            if key not in self.results and _bundle_of(source.plan):
+                # A member is published only with its bundle.
+                return PublishedInput(functools.partial(self.releases.of, source.plan.first_port), not source.whole)
             if key not in self.results:
                 options = replace(
                     run.options, run_id=new_run_id(), held=(), carried=(), replayed=None, verdicts={}, notes={}
@@ -193,8 +208,16 @@ class _Graph:
         return result_input(upstream, whole=isinstance(source, ProductInput) and source.whole)
 
 
-def _scratch(root: Plan, options: Options) -> Scratch:
-    plans = list(walk([root]))
+def _bundle_of(plan: Plan) -> str | None:
+    """Return the bundle of which the product's lake has it as a member. A lake that is down will say so itself."""
+    with contextlib.suppress(OSError):
+        return plan.first_port.bundle_id() if plan.ports else None
+    return None
+
+
+def scratch_for(roots: Sequence[Plan], options: Options) -> Scratch:
+    """Return the room for the snapshots of one call."""
+    root, plans = roots[0], list(walk(roots))
     if any(plan.engine != "local" for plan in plans):
         return root.workdir.scratch(copies="none")
     if options.write and any(plan.ports for plan in plans):

@@ -25,10 +25,7 @@ def renderable(run: RunState, reword: Reword = str) -> RenderableType:
 
 def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
     yield Text.assemble((run.title, "bold"), ": ", status_text(run.status), *(f", {fact}" for fact in _headline(run)))
-    if notable := [check for check in run.checks.values() if check.status != "passed" or check.failed]:
-        yield grid(["check", "status", "rows", "expected"], [_check(check, reword) for check in notable])
-    if sides := [[name, side, cell(value)] for name, found in run.compared.items() for side, value in found.items()]:
-        yield grid(["check", "compared", "found"], sides)
+    yield from verdicts(run, reword)
     if run.findings:
         footer = [skipped for skipped in run.findings.read.origin.skipped if skipped.why == "footer"]
         for skipped in footer[:3]:
@@ -40,7 +37,7 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
     if run.release:
         yield line(f"Release {run.release.id}: {run.release.rows:,} rows in all")
     for name, error in run.rule_errors.items():
-        yield line(reword(scrub(f"{name} raised {type(error).__name__}: {error}")))
+        yield raised(name, error, reword)
     if run.failure and not (run.status == "blocked" and run.checks):
         yield line(reword(str(run.failure)))
     if run.error is not run.failure and str(run.error) not in str(run.failure):
@@ -49,6 +46,19 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
         yield line(f"Rejected rows: {reword(run.reject_file)}")
     if run.report_file:
         yield line(f"Report for the sender: {reword(run.report_file)}")
+
+
+def verdicts(run: RunState, reword: Reword) -> Iterator[RenderableType]:
+    """Yield the checks that did not simply pass, and what those that failed the whole table compared."""
+    if notable := [check for check in run.checks.values() if check.status != "passed" or check.failed]:
+        yield grid(["check", "status", "rows", "expected"], [_check(check, reword) for check in notable])
+    if sides := [[name, side, cell(value)] for name, found in run.compared.items() for side, value in found.items()]:
+        yield grid(["check", "compared", "found"], sides)
+
+
+def raised(name: str, error: Exception, reword: Reword) -> RenderableType:
+    """Return the line that tells what a rule raised."""
+    return line(reword(scrub(f"{name} raised {type(error).__name__}: {error}")))
 
 
 def _headline(run: RunState) -> Iterator[str]:

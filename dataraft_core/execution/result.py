@@ -1,6 +1,7 @@
 """What a run did, as its caller sees it."""
 
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,12 +9,13 @@ import pyarrow as pa
 
 from dataraft_core.changes.gate import ChangeFindings
 from dataraft_core.definition.address import canonical
+from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.protocols import EarlierRun
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.display.printed import Printed
-from dataraft_core.errors import DataRaftError
+from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.execution.rejects import StoredRejects
-from dataraft_core.execution.run_state import RunState
+from dataraft_core.execution.run_state import BundleState, RunState
 from dataraft_core.gate.findings import Findings
 from dataraft_core.storage.folder import split
 
@@ -112,10 +114,42 @@ class Result(RunState, Printed, EarlierRun):
             raise DataRaftError(f"Run {self.run_id} holds no rows now. The failing ones are in {self.reject_file}")
         return StoredRejects(self.checks, self.checked(), self.reject_file)
 
-    def __rich__(self) -> Any:
+    def renderable(self, reword: Callable[[str], str] = str) -> Any:
+        """Return the report that it prints as, for rich. `reword` is applied to messages and addresses."""
         from dataraft_core.execution.report import renderable
 
-        return renderable(self)
+        return renderable(self, reword)
+
+    def __rich__(self) -> Any:
+        return self.renderable()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BundleResult(BundleState, Result):
+    """A read-only view of one run of a bundle. Its `checks` are the bundle's own, and `rule_errors` covers the members.
+
+    Attributes:
+        members: The result of each member that was delivered, by id. One that passed its gate, in a run that was
+            stopped before the lake, is `completed`. One that is unchanged is `cached`.
+        release: The bundle's release, which gives each member's by its id.
+    """
+
+    members: Mapping[str, Result] = FrozenDict()
+
+    def checked(self) -> Delivery:
+        """Raise, since only the members have rows."""
+        self.raise_for_status()
+        raise DataRaftError(f"A bundle has no rows of its own. Ask one of its members: {choices(self.members)}.")
+
+    def as_input(self) -> Delivery:
+        """Raise, since only the members have rows."""
+        return self.checked()
+
+    def renderable(self, reword: Callable[[str], str] = str) -> Any:
+        """Return the reports of the members, and then the bundle's own."""
+        from dataraft_core.execution.bundle_report import renderable
+
+        return renderable(self, reword)
 
 
 State = Literal["reading", "transforming", "checking", "checked", "publishing", "committed", "finished"]

@@ -39,11 +39,11 @@ _CHECKS_NAMED = 20
 
 
 class Run:
-    def __init__(self, checked: Checked, options: Options) -> None:
+    def __init__(self, checked: Checked, options: Options, kind: type[Result] = Result) -> None:
         self.options = options
         self.followers: list[str] = []
         """The titles of the runs that are committed after this one, and only if it succeeds."""
-        self.result = Result(checked.plan, checked.context.run_id, checked.record, checked.started_at)
+        self.result = kind(checked.plan, checked.context.run_id, checked.record, checked.started_at)
         self.take(checked)
 
     def update(self, **changes: Any) -> None:
@@ -73,8 +73,8 @@ class Run:
                 )
         if checked.record.blocked:
             if self.options.write:
-                self._only_warn(self._store_report)
-            raise self._blocked()
+                self.store_report()
+            raise self.blocked()
 
     def stop(self, stopped: RunStoppedError) -> None:
         self.update(status=stopped.status, failure=stopped.failure, error=stopped.cause or stopped.failure)
@@ -139,14 +139,17 @@ class Run:
             self.accept(checked.with_findings(with_clash(checked.findings, checked.plan.product.unique, error)))
         if progress.closed and progress.checked.record.blocked:
             self.update(ports=FrozenDict(), delivery=None)
-            raise self._blocked()
-        advice = f"After the repair, call retry_ports(product, {run_id!r}), or run: dataraft retry {run_id}"
+            raise self.blocked()
+        whose = "product"
+        if bundle := checked.record.notes.get("bundle"):
+            whose, run_id = "bundle", bundle["run_id"]
+        advice = f"After the repair, call retry_ports({whose}, {run_id!r}), or run: dataraft retry {run_id}"
         if progress.closed:
-            advice = "Then run the product again."
+            advice = f"Then run the {whose} again."
         elif isinstance(error, UnfitError):
-            advice = f"Retry if the port can be changed. If not, give this run up with abandon(product, {run_id!r})."
+            advice = f"Retry if the port can be changed. If not, give this run up with abandon({whose}, {run_id!r})."
         elif isinstance(error, OutOfOrderError):
-            advice = f"Give it up with abandon(product, {run_id!r}), and run the delivery again if it is still wanted."
+            advice = f"Give it up with abandon({whose}, {run_id!r}), and run the delivery again if it is still wanted."
         elif isinstance(error, WaitingError):
             advice = advice.replace("After the repair", "Once they can be finished, or are abandoned")
         if self.followers:
@@ -156,7 +159,8 @@ class Run:
         failure.args = (f"{failure}\n{advice}",)
         raise RunStoppedError(failure, error)
 
-    def _blocked(self) -> RunStoppedError:
+    def blocked(self) -> RunStoppedError:
+        """Return the stop of a run whose checks block it."""
         result = self.result
         broken = [check for check in result.checks.values() if check.blocks]
         lines = [f"{result.title} is blocked, and nothing was published."]
@@ -170,10 +174,11 @@ class Run:
         kind = QualityError if all(check.name in result.definition.rules for check in broken) else ContractError
         return RunStoppedError(kind("\n".join(lines)), None, "blocked")
 
-    def _store_report(self) -> None:
+    def store_report(self) -> None:
+        """Write the sender's report of a blocked run. A failure only warns."""
         from dataraft_core.execution.sender.write import store_report
 
-        self.update(report_file=store_report(replace(self.result, status="blocked")))
+        self._only_warn(lambda: self.update(report_file=store_report(replace(self.result, status="blocked"))))
 
     def _write_evidence(self) -> None:
         if self.options.evidence:

@@ -11,7 +11,7 @@ from dataraft_core.definition.check import Check
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record, Validation
-from dataraft_core.definition.release import Release
+from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DataRaftError
 from dataraft_core.gate.findings import Findings
@@ -130,3 +130,19 @@ class RunState:
             if run.findings:
                 found |= {prefix + name: error for name, error in run.findings.errors.items()}
         return found
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BundleState(RunState):
+    members: Mapping[str, RunState] = FrozenDict()
+    release: BundleRelease | None = None  # type: ignore[assignment]
+
+    @property
+    def rows_set_aside(self) -> int:
+        """How many rows the members' rules quarantined."""
+        return sum(member.rows_set_aside for member in self.members.values())
+
+    @property
+    def is_full_read(self) -> bool:
+        """Whether it read all of a member's source of changes."""
+        return any(member.is_full_read for member in self.members.values())

@@ -3,16 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from dataraft_core.definition.protocols import Context
-from dataraft_core.delivery.arrange import stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import BlockedError, DataRaftError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution.result import Result
 from dataraft_core.plan.inputs import DerivedInput, Input, ReleaseInput, ResultInput
 from dataraft_core.plan.plan import Plan, ProductInput
-from dataraft_core.prepare.checked import partitions_of
+from dataraft_core.plan.releases import CurrentReleases
+from dataraft_core.prepare.afterwards import Afterwards, kept_partitions
 from dataraft_core.prepare.reader import Reader
 from dataraft_core.prepare.stop import RunStoppedError
 
@@ -28,13 +26,13 @@ def result_input(upstream: Result, whole: bool) -> Input:
     return DerivedInput(lambda _: _as_if_published(upstream), upstream.describe_as_input())
 
 
-def published_input(source: Input, reader: Reader) -> Input | None:
+def published_input(source: Input, reader: Reader, releases: CurrentReleases) -> Input | None:
     """Return what a referenced product's first port holds now, if it can be read and holds anything."""
     if not isinstance(source, ProductInput) or not source.plan.ports:
         return None
     plan, port = source.plan, source.plan.first_port
     if plan.keeps_releases:
-        release = port.current_release()
+        release = releases.or_none(port)
         return ReleaseInput(release) if release else None
     if not port.has("read"):
         return None
@@ -61,12 +59,5 @@ def failed_like(consumer: Result, upstream: Result, failure: DataRaftError) -> R
 def _as_if_published(result: Result) -> Delivery:
     """Return the whole table that a partitioned product would hold after a run that wrote nothing."""
     plan, new = result.plan, result.checked()
-    if not (release := plan.first_port.current_release()):
-        return new
-    replaced = partitions_of(plan, plan.context(business_date=result.business_date), new) or ()
-    kept = Delivery.of(release.delivery([value for value in release.partitions() if value not in replaced]))
-    if not kept.rows:
-        return new
-    # The lake has been asked, so each of the new types is the old one or wider.
-    schema = pa.schema({field.name: field.type for field in (*kept.schema, *new.schema)})
-    return stacked(schema, kept, new)
+    context = plan.context(business_date=result.business_date)
+    return Afterwards(kept_partitions(plan, context, new, plan.first_port.current_release()), new).table

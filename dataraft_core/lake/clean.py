@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.definition import sla
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, uniqueness
 from dataraft_core.lake.history import History
@@ -57,6 +58,8 @@ def clean(
         runs_in_use |= {history.run_ids[version] for version in kept}
         runs_in_use |= {history.origins.get(name) or run_of(name) or "" for name in needed}
     prune_workdir(SharedWorkdir(table.private), table.product, before, runs_in_use, outcome)
+    if log := table.bundle():
+        prune_workdir(SharedWorkdir(log.folder), log.bundle, before, (), outcome)
     own_runs, own_ports = set(history.run_ids.values()), {None, Place(table.folder.address).key, first_port}
 
     def is_own(run_id: str, port: str | None) -> bool:
@@ -85,15 +88,36 @@ def _expired(
     history: History, keep: int, cutoff: datetime, pinned: Mapping[str, list[str]], outcome: Cleaning
 ) -> set[int]:
     """The versions of the releases that go. They, and those that only a pin keeps, are noted in the outcome."""
-    expired = set()
-    for version, record in list(history.records.items())[:-keep]:
+    expired, records = set(), list(history.records.items())
+    newest, bundled = dict(records[-keep:]), _kept_by_bundle(history.table, keep, cutoff)
+    for version, record in records[:-1]:
         label = f"{history.table.product}/{record['id']}"
+        if record["run_id"] in pinned and version in newest:
+            continue
         if record["run_id"] in pinned:
             outcome.pinned[label] = pinned[record["run_id"]]
+        elif bundled.get(record["id"], version in newest):
+            continue
         elif datetime.fromisoformat(record["published_at"]) <= cutoff:
             expired.add(version)
             outcome.releases.append(label)
     return expired
+
+
+def _kept_by_bundle(table: Table, keep: int, cutoff: datetime) -> dict[str, bool]:
+    """Return whether each release that a member's bundle names stays, so that all members keep the same ones.
+
+    Those of the bundle's newest and young releases stay, and those of the first that has any pinned release.
+    """
+    if not (log := table.bundle()) or not (manifests := list(log.manifests())):
+        return {}
+    kept = manifests[:keep] + [each for each in manifests if datetime.fromisoformat(each["published_at"]) > cutoff]
+    for member in manifests[0]["members"]:
+        for run_id in pins.pinned_runs(table.beside(member)):
+            ending = f"-{digest_of(run_id)[:8]}"
+            kept += [each for each in manifests if (each["members"].get(member) or "").endswith(ending)][-1:]
+    named = {each["members"].get(table.product): False for each in manifests}
+    return named | {each["members"].get(table.product): True for each in kept}
 
 
 def _remove_merge_state(

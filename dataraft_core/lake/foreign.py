@@ -10,9 +10,15 @@ if TYPE_CHECKING:
 
 
 def foreign_change(table: Table, delta: "DeltaTable", release: dict[str, Any] | None) -> str | None:
-    """What is wrong, if a Delta reader gets other rows or columns than those of the last release."""
+    """What is wrong, if a Delta reader gets other rows or columns than those of the last release.
+
+    The commit of a bundle's unfinished run is none of another program's.
+    """
     released = release["version"] if release else 0
-    if released == delta.version():
+    if released == delta.version() or table.unreleased(delta.version()):
+        return None
+    if released < delta.version() and table.record(delta.version()):
+        # Its bundle has released it in this very moment.
         return None
     if not _deletes_rows(table, released, delta.version()):
         with table.explained():

@@ -11,16 +11,28 @@ from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
 from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.definition.release import BundleRelease
 from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError, UnfitError, UnfitForLakeError, choices
+from dataraft_core.errors import (
+    ConflictError,
+    DefinitionError,
+    LakeError,
+    NoReleaseError,
+    UnfitError,
+    UnfitForLakeError,
+    choices,
+)
 from dataraft_core.lake import evolution, pins
 from dataraft_core.lake.clean import clean
 from dataraft_core.lake.diff import Diff, compare, sides_of
 from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.shared_lake import SharedLake
 from dataraft_core.lake.stored import stored_table
 from dataraft_core.lake.table import Table, log_entry
 from dataraft_core.lake.verify import Verification, verify
+from dataraft_core.plan.plan import new_run_id
+from dataraft_core.storage.bundle_log import BundleLog
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.workdir import Workdir
 
@@ -104,6 +116,53 @@ class Lake(Definition):
         kept = (version for version in versions if version not in removed and log_entry(version) in entries)
         return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
 
+    def bundle(self, bundle_id: str, id: str | None = None) -> BundleRelease:
+        """Return the releases of a bundle's members that belong together.
+
+        Args:
+            bundle_id: The bundle.
+            id: The id of one of its releases. By default, that of the current one.
+
+        Raises:
+            NoReleaseError: It was never published.
+        """
+        home = self.bundle_home(bundle_id)
+        if id is None:
+            manifest = home.log.current()
+        else:
+            number = str(id).partition("-")[0]
+            manifest = home.log.manifest(int(number)) if number.isdecimal() else None
+        if manifest is None or id not in (None, manifest["id"], str(manifest["version"])):
+            wanted = "release" if id is None else f"release {id!r}"
+            raise NoReleaseError(f"The layer {self.layer} of {self.folder.address} holds no {wanted} of {bundle_id}.")
+        return home.release_of(manifest)
+
+    def bundle_releases(self, bundle_id: str) -> list[BundleRelease]:
+        """Return those of a bundle's releases that have not been cleaned, oldest first."""
+        home = self.bundle_home(bundle_id)
+        found = [home.release_of(manifest) for manifest in home.log.manifests()][::-1]
+        removed = {member: self.table(member).removed() for member in {name for each in found for name in each}}
+
+        def is_kept(release: BundleRelease) -> bool:
+            return not any(int(str(release.release_ids[name]).partition("-")[0]) in removed[name] for name in release)
+
+        return list(filter(is_kept, found))
+
+    def dissolve(self, bundle_id: str) -> None:
+        """End a bundle. Its members keep their releases, and can be published alone again.
+
+        Raises:
+            NoReleaseError: It was never published.
+            ConflictError: It has an unfinished run.
+        """
+        from dataraft_core.lake.bundles import commit_manifest
+
+        log = self.bundle_home(self.bundle(bundle_id).bundle).log
+        with log.locked():
+            if runs := [run["run_id"] for run in log.unfinished_runs()]:
+                raise ConflictError(f"Finish or abandon the runs of {bundle_id} first: {choices(runs)}.")
+            commit_manifest(log, log.last_number() + 1, new_run_id(), {"members": {}})
+
     def diff(self, old: LakeRelease, new: LakeRelease, key: Sequence[str] | None = None) -> Diff:
         """Compare the rows of two releases.
 
@@ -153,7 +212,7 @@ class Lake(Definition):
         """Remove old releases, the files that only they need, and their rejected rows in the workdir.
 
         Args:
-            product_id: One product of this layer. By default, every product of every layer.
+            product_id: One product of this layer, with the other members of its bundle. By default, every product.
             keep: How many of each product's newest releases stay. Pinned ones stay too.
             older_than: Whatever is younger stays.
             apply: Whether to remove anything. Without it, this is a preview.
@@ -166,7 +225,10 @@ class Lake(Definition):
         """
         check_retention(keep, older_than)
         outcome = Cleaning(apply)
-        for table in self._tables(product_id):
+        tables = self._tables(product_id)
+        if product_id and (log := tables[0].bundle()) and (manifest := log.current()):
+            tables = [self.table(member) for member, release_id in manifest["members"].items() if release_id]
+        for table in tables:
             clean(table, keep, older_than, Workdir(), outcome)
         return outcome
 
@@ -228,6 +290,15 @@ class Lake(Definition):
     def settle(self, context: Context) -> None:
         """Remove the pin that kept the run's release from `clean`, since the run is over."""
         pins.unpin(self.table(context.product), pins.run_pin(context.run_id), context.run_id)
+
+    def bundle_home(self, bundle_id: str) -> SharedLake:
+        """Return what a run of a bundle needs of the lake."""
+        return SharedLake(BundleLog.in_layer(self.folder / self.layer, safe_name(bundle_id)), self.table, self.release)
+
+    def bundle_of(self, product_id: str) -> str | None:
+        """Return the id of the bundle of which a product is a member."""
+        log = self.table(product_id).bundle()
+        return log.bundle if log else None
 
     def state_folder(self, product_id: str) -> Folder:
         """Return the folder of the product's journals and ledger, with which any process can finish its runs."""

@@ -16,8 +16,9 @@ from dataraft_core.changes.key_hashes import KeyHashes
 from dataraft_core.definition.dates import file_name
 from dataraft_core.errors import DataRaftError, LakeError, UnfitForLakeError
 from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.bundle_log import BundleLog
 from dataraft_core.storage.failures import is_store_failure, store_error
-from dataraft_core.storage.folder import Folder, check_format
+from dataraft_core.storage.folder import Folder, check_format, split
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -36,6 +37,7 @@ CHECKPOINT_INTERVAL = 20
 _DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?(\.p[\dT-]+)?\.parquet")
 _PERIOD_OF_FILE = r"\.p(?P<period>[\dT-]+)\.parquet$"
 _LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
+_BUNDLE = "bundle.json"
 _LATEST = "latest.json"
 """Names the version of the latest release, so that a log which has lost its end is noticed."""
 
@@ -114,6 +116,45 @@ class Table:
         return self.record_in(self.actions(version), version)
 
     def record_in(self, actions: list[dict[str, Any]], version: int) -> dict[str, Any] | None:
+        """The release that a commit is. That of a bundle's member is one only if the bundle's manifest names it."""
+        record = self._written_record(actions, version)
+        return None if record is None or self._is_unreleased(record) else record
+
+    def unreleased(self, version: int) -> dict[str, Any] | None:
+        """The record of a member's commit that its bundle has not released, if the version is such a one."""
+        record = self._written_record(self.actions(version), version)
+        return record if record and self._is_unreleased(record) else None
+
+    def bundle_log(self, bundle: str) -> BundleLog:
+        return BundleLog.in_layer(self._layer, bundle)
+
+    def beside(self, product: str) -> "Table":
+        """The table of another product in the same layer."""
+        return Table(product, self._layer / product)
+
+    def bundle(self) -> BundleLog | None:
+        """The bundle of which the product is a member now."""
+        marker = self.private.read_record(_BUNDLE, 1)
+        if marker and (log := self.bundle_log(marker["bundle"])).has_member(self.product):
+            return log
+        return None
+
+    def join(self, bundle: str) -> None:
+        """Note where to look up whether the product is a member."""
+        if self.private.read_record(_BUNDLE, 1) != {"format": 1, "bundle": bundle}:
+            self.private.write_record(_BUNDLE, {"bundle": bundle}, 1)
+
+    @property
+    def _layer(self) -> Folder:
+        return split(self.folder.address, self.folder.options)[0]
+
+    def _is_unreleased(self, record: dict[str, Any]) -> bool:
+        if "bundle_version" not in record:
+            return False
+        manifest = self.bundle_log(record["bundle"]["id"]).manifest(record["bundle_version"])
+        return manifest is None or manifest["members"].get(self.product) != record["id"]
+
+    def _written_record(self, actions: list[dict[str, Any]], version: int) -> dict[str, Any] | None:
         text = _commit_info(actions).get("dataraft")
         if text is None:
             return None

@@ -17,14 +17,14 @@ from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.succession import contract_versions
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.errors import ConflictError, LakeError, StorageError, UnfitForLakeError
+from dataraft_core.errors import ConflictError, LakeError, StorageError, UnfitForLakeError, member_alone
 from dataraft_core.lake import evolution
 from dataraft_core.lake.foreign import foreign_change
 from dataraft_core.lake.table import CHECKPOINT_INTERVAL, FORMAT, SETTINGS, Table, count_rows, live_files
 from dataraft_core.storage.lease import confirm_locks
 
 ATTEMPTS = 200
-_KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 """Whatever another program has made of the table's settings."""
 
 Record = dict[str, Any]
@@ -44,6 +44,12 @@ class Attempt:
     @classmethod
     def on(cls, table: Table, delta: DeltaTable, schema: pa.Schema, context: Context) -> "Attempt":
         """Begin an attempt. Raises unless the table is as its last release left it, and suits the product."""
+        if not context.transaction and (log := table.bundle()):
+            raise UnfitForLakeError(member_alone(table.product, log.bundle))
+        if pending := table.unreleased(delta.version()):
+            raise ConflictError(
+                f"Run {pending['bundle']['run_id']} of the bundle {pending['bundle']['id']} is unfinished."
+            )
         previous = table.latest_record(delta.version())
         if change := foreign_change(table, delta, previous):
             raise LakeError(change)
@@ -74,7 +80,7 @@ class Attempt:
             return False
         with self.table.explained():
             self.delta.alter.add_feature(
-                TableFeatures.TimestampWithoutTimezone, True, post_commithook_properties=_KEEP_THE_LOG
+                TableFeatures.TimestampWithoutTimezone, True, post_commithook_properties=KEEP_THE_LOG
             )
         return True
 
@@ -100,6 +106,8 @@ class Attempt:
             "partitions": context.partitions,
             **contents,
         }
+        if context.transaction:
+            record["bundle_version"] = context.transaction.number
         text, schema = json.dumps(record, default=str), evolution.schema_of(contents["columns"])
         # The version is fixed before the locks are confirmed, so whoever takes them later also commits later.
         confirm_locks()
@@ -111,10 +119,13 @@ class Attempt:
                 partition_by=evolution.delta_column(schema, context),
                 partition_filters=filters,
                 commit_properties=CommitProperties({"dataraft": text}, 0, [Transaction(context.run_id, version)]),
-                post_commithook_properties=_KEEP_THE_LOG,
+                post_commithook_properties=KEEP_THE_LOG,
             )
         table.make_durable(version)
-        table.note_latest(version)
+        if context.transaction:
+            context.transaction.written[table.product] = record
+        else:
+            table.note_latest(version)
         return json.loads(text)
 
 

@@ -1,5 +1,6 @@
 """Adapters, each wrapped once. Only this module asks whether one has an optional member."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from dataraft_core.definition.address import scrub
 from dataraft_core.definition.dated_path import DATE_MARK
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
-from dataraft_core.definition.release import Release
+from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.definition.view import View
@@ -231,6 +232,26 @@ class Port(Adapter):
     def held_release(self, context: Context) -> str | None:
         """Return the id of the release whose table a port that merges holds, if it is sure of that."""
         return self.raw.held_release(self._about(context))
+
+    def bundle_id(self) -> str | None:
+        """Return the bundle of which a lake has the product as a member."""
+        return self._call("bundle_of", self.product)
+
+    def bundle_home(self, bundle: str) -> Any:
+        """Return what a lake keeps of a bundle."""
+        return self.raw.bundle_home(bundle)
+
+    def bundle_release(self, bundle: str, id: str | None = None) -> BundleRelease:
+        """Return one of a bundle's releases in a lake. Raises `NoReleaseError` if there is none."""
+        return self.raw.bundle(bundle, id)
+
+    def database_key(self) -> object | None:
+        """Return what the ports that can commit in one transaction have in common, if it is such a one."""
+        return self._call("database_key")
+
+    def transaction(self, ports: Sequence["Port"]) -> contextlib.AbstractContextManager[Any]:
+        """Enclose the writes of the ports that have this one's `database_key`."""
+        return self.raw.transaction([port.raw for port in ports])
 
     def state_folder(self) -> Folder | None:
         """Return the folder, if it offers one, in which all runs of the product keep their journals and their order."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dataraft_core.definition.address import scrub
+from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
@@ -26,6 +27,11 @@ def describe(subject: Any, redact: Redact = scrub) -> Any:
         return subject
     if isinstance(subject, Product):
         return _product(subject, redact)
+    if isinstance(subject, Bundle):
+        rules = {name: describe(rule, redact) for name, rule in subject.rules.items()}
+        members = {member.id: _product(member, redact) for member in subject.members}
+        about = {"owner": subject.owner, "description": subject.description}
+        return {"id": subject.id, "members": members, "rules": rules, **about}
     if isinstance(subject, Contract | Waiver | Period | Changes):
         return subject.describe()
     if isinstance(subject, _BY_FIELD):

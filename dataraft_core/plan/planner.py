@@ -33,15 +33,17 @@ class Planner:
     execution: ExecutionConfig
     replaced: Mapping[Slot, Any] = field(default_factory=dict)
     published: Callable[[Product], Any] | None = None
-    """If set, no upstream product runs: this gives the input that stands for it."""
+    """Gives the input that stands for an upstream product, which then does not run, or else None."""
     _plans: dict[str, Plan] = field(default_factory=dict)
     _sources: dict[str, Any] = field(default_factory=dict)
+    _stand_ins: dict[str, Any] = field(default_factory=dict)
     _problems: list[str] = field(default_factory=list)
 
     def plan(self, root: Product, lake: Any = None) -> Plan:
         """Return the root's plan. `lake` takes the place of all of its ports."""
         for product in graph(root, needs=self._needs).values():
-            self._plans[product.id] = self._plan_one(product, product is root)
+            if product is root or product.id not in self._plans:
+                self._plans[product.id] = self._plan_one(product, product is root)
         plan, config = self._plans[root.id], self.execution
         if lake is not None:
             if is_path(lake):
@@ -56,6 +58,7 @@ class Planner:
             plan = replace(plan, ports=self.ports(root, {"primary": home}))
         if self._problems:
             refuse([*self._problems, *wiring_problems(self._plans.values())])
+        self._plans[root.id] = plan
         return plan
 
     def _given(self, product: Product) -> dict[str, Any]:
@@ -64,10 +67,13 @@ class Planner:
         return {**product.inputs, **product.rule_inputs, **replaced}
 
     def _needs(self, product: Product) -> list[Product]:
-        if self.published:
-            return []
         values = [*self._given(product).values(), *(reference.to for reference in product.references.values())]
-        return [value for value in values if isinstance(value, Product)]
+        return [value for value in values if isinstance(value, Product) and self._stand_in(value) is None]
+
+    def _stand_in(self, product: Product) -> Any:
+        if product.id not in self._stand_ins:
+            self._stand_ins[product.id] = self.published(product) if self.published else None
+        return self._stand_ins[product.id]
 
     def _plan_one(self, product: Product, is_root: bool) -> Plan:
         declared = {**product.inputs, **product.rule_inputs}
@@ -87,8 +93,8 @@ class Planner:
         """Return what reads a value for a consumer or, with none, for a reference."""
         by_date = bool(consumer and consumer.period)
         if isinstance(value, Product):
-            if self.published:
-                return input_of(self.published(value), by_date)
+            if (stand_in := self._stand_in(value)) is not None:
+                return input_of(stand_in, by_date)
             if consumer and has_other_periods(value, consumer):
                 return self._published_input(self._plans[value.id], by_date)
             return ProductInput(self._plans[value.id], whole=not (by_date and value.period))

@@ -11,16 +11,17 @@ from dataraft_core.definition.rule import Rule
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.gate.promises import waivable
 from dataraft_core.plan.adapter import Adapter, Port
+from dataraft_core.plan.bundle import BundlePlan
 from dataraft_core.plan.graph import walk
 from dataraft_core.plan.place import Place
 from dataraft_core.plan.plan import Options, Plan, ProductInput
 
 
-def validate(root: Plan, options: Options, about_to_run: bool = True) -> None:
+def validate(roots: Sequence[Plan], options: Options, about_to_run: bool = True) -> None:
     """Raise one `DefinitionError` with every mistake. Only a plan that is about to run must have its data and date."""
-    plans = list(walk([root]))
-    problems = list(_option_problems(root, plans, options))
-    for plan in walk([root], _always_run):
+    plans = list(walk(roots))
+    problems = list(_option_problems(roots[0], plans, options))
+    for plan in walk(roots, _always_run):
         if about_to_run:
             problems += missing_options(plan, options)
         problems += run_problems(plan, options.business_date)
@@ -31,6 +32,13 @@ def validate(root: Plan, options: Options, about_to_run: bool = True) -> None:
     refuse(problems)
     if options.write:
         refuse(_shared_table_problems(plans))
+
+
+def validate_bundle(plan: BundlePlan, options: Options, about_to_run: bool = True) -> None:
+    """Do the same for a bundle."""
+    if options.cache:
+        raise DefinitionError(f"{plan.bundle.id} needs no cache=True: an unchanged member keeps its release anyway.")
+    validate([*(plan.members[id] for id in plan.delivered), plan.own], options, about_to_run)
 
 
 def missing_options(plan: Plan, options: Options) -> Iterator[str]:

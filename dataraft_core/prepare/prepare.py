@@ -1,11 +1,12 @@
 """From what was read to a `Checked`: transform it, run the gate once, and apply the waivers."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
 from dataraft_core.changes.gate import Basis, inspect_changes
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.record import Record
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import SourceError
@@ -67,7 +68,13 @@ def prepare(
             plan.product, delivery, read.references, context, read.engine, released_types, tables, options.verdicts
         )
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
-        return _waived(unchecked, findings, options)
+        return waived(unchecked, findings, options)
+
+
+def _for_delivery(waivers: Sequence[Waiver], record: Record) -> Iterator[Waiver]:
+    """Yield the waivers. One that joins several digests with `+` is narrowed to this delivery's, if it has that."""
+    for waiver in waivers:
+        yield waiver.replace(digest=record.digest) if record.digest in waiver.digest.split("+") else waiver
 
 
 def _is_nothing(rows: Delivery) -> bool:
@@ -75,12 +82,12 @@ def _is_nothing(rows: Delivery) -> bool:
     return not rows.schema.names and not rows.origin.flaws and (rows.origin.sparse or not rows.origin.blobs)
 
 
-def _waived(unchecked: Checked, findings: Findings, options: Options) -> Checked:
+def waived(unchecked: Checked, findings: Findings, options: Options) -> Checked:
     """Apply the waivers, and record those that changed a verdict."""
     record, used = unchecked.record, []
     carried = [Waiver(**{**waiver, "digest": record.digest}) for waiver in options.carried]
     carried += [Waiver(**waiver) for waiver in options.earlier_waivers if waiver["digest"] == record.digest]
-    for waiver in (*options.waivers, *carried):
+    for waiver in (*_for_delivery(options.waivers, record), *carried):
         before, findings = findings, findings.waive(waiver, str(record.digest))
         if any(findings.checks[name].status != check.status for name, check in before.checks.items()):
             used.append(waiver.describe())

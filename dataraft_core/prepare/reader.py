@@ -41,6 +41,9 @@ class Reader:
         # A contract describes what the transform gives, and not what it reads.
         context = replace(self.context, contract=None) if self.plan.transform else self.context
         self.inputs[name] = self._read(name, source, context)
+        if self.plan.rule_inputs and self.inputs[name].origin.blobs:
+            # The delivery's digest covers the rules' inputs too, so it does not tell whether a file was published.
+            self.described[name]["digest"] = content_digest(self.inputs[name])
 
     def read_rule_input(self, name: str, source: Input) -> None:
         self.rule_inputs[name] = self._read(name, source, self._for_other_table)

@@ -163,6 +163,15 @@ class Bucket:
         """Write over that version or, given "create", where there is no object. Raises `ChangedError` otherwise."""
         return _version(self._request(obstore.put, address, content, mode=condition, use_multipart=False))
 
+    def create(self, address: str, content: bytes) -> bool:
+        """Write an object unless there is one. Returns whether it was written."""
+        try:
+            self.put_if(address, content, "create")
+        except ChangedError:
+            # The client repeats a request whose answer was lost, and then meets its own object.
+            return self.read(address) == content
+        return True
+
     def _as_it_stands(self, address: str) -> Version | str:
         try:
             return _version(self._request(obstore.head, address))

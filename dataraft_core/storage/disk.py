@@ -74,6 +74,20 @@ class Disk:
             written.replace(target)
         sync(target.parent)
 
+    def create(self, path: str, content: bytes) -> bool:
+        """Write a file whole and durably, unless there is one. Returns whether it was written."""
+        target = Path(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft(target.parent, private=False) as written:
+            written.write_bytes(content)
+            sync(written)
+            try:
+                target.hardlink_to(written)
+            except FileExistsError:
+                return False
+        sync(target.parent)
+        return True
+
     def link(self, source: str, path: str) -> bool:
         """Give a file a second name, if the disk allows it and the name is free."""
         target = Path(path)

@@ -140,6 +140,11 @@ class Folder:
     def write_record(self, name: str, record: Mapping[str, Any], version: int) -> None:
         self.write(name, json.dumps({"format": version, **record}, default=str).encode())
 
+    def create_record(self, name: str, record: Mapping[str, Any], version: int) -> bool:
+        """Store a record unless the name is taken. Of several writers, exactly one gets True."""
+        confirm_locks()
+        return self._store.create(self.uri(name), json.dumps({"format": version, **record}, default=str).encode())
+
     def read_record(self, name: str, version: int) -> dict[str, Any] | None:
         """A stored record of this format or an earlier one, or None if there is none."""
         try:

@@ -8,10 +8,17 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import ExecutionConfig, Product, SourceError
-from dataraft_core.api.orchestration import ArrivedFile, Inbox, choices, digest_of, file_name, targets_of
+from dataraft_core import Bundle, ExecutionConfig, Product, SourceError
+from dataraft_core.api.orchestration import ArrivedFile, Inbox, choices, digest_of, file_name, products_in, targets_of
 from dataraft_dagster import internals
-from dataraft_dagster.sensors.jobs import has_partition, job_of, latest_materialization, run_request
+from dataraft_dagster.sensors.jobs import (
+    has_partition,
+    job_of,
+    latest_materialization,
+    leading_spec,
+    run_request,
+    with_assets,
+)
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.failures import redacting
@@ -38,7 +45,7 @@ class _Seen:
 
 
 def delivery_sensor(
-    product: Product,
+    product: Product | Bundle,
     job: Any = None,
     *,
     quiet_seconds: float = 30,
@@ -49,10 +56,11 @@ def delivery_sensor(
 ) -> dg.SensorDefinition:
     """Return a sensor that starts one run for each new file, and none for the same bytes again.
 
+    A period waits for the files of all members, and for those that rules read.
     A file that came before the rows that it refers to is tried again once their product has been published.
 
     Args:
-        product: A product with one file source.
+        product: A product with one file source, or a bundle whose members have some.
         job: What to run. The default is all of the product's ports.
         quiet_seconds: A file has arrived once it is unchanged for this long.
         marker: With `".done"`, a file has arrived once `<file>.done` is there instead.
@@ -67,8 +75,8 @@ def delivery_sensor(
     Inbox(product)
     keys = translator or DagsterDataRaftTranslator()
     name = name or plain_name(f"{product.id}_deliveries")
-    spec = keys.spec_of(product)
-    referred = [keys.spec_of(other) for other in product.upstream]
+    spec, parts = leading_spec(product, keys), {each.id: each for each in with_assets(product)}
+    referred = [keys.spec_of(other) for each in parts.values() for other in each.upstream if other.id not in parts]
     options.setdefault("description", f"Runs {product.id} for each new file, once it has arrived whole.")
 
     def is_whole(file: ArrivedFile, old: _Seen | None) -> bool:
@@ -77,7 +85,7 @@ def delivery_sensor(
         return old is not None and _seen(file, old) is old and time.time() - old.since >= quiet_seconds
 
     @dg.sensor(name=name, target=job or job_of(product, name, keys), **options)
-    @redacting(product.id, (product.execution or ExecutionConfig()).workdir, show_values=False)
+    @redacting(product.id, (parts[product.id].execution or ExecutionConfig()).workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
         inbox, now, runs, passed_over = Inbox(product), dict[str, _Seen](), [], []
@@ -143,7 +151,7 @@ def _key_if_new(inbox: Inbox, files: Sequence[ArrivedFile], known: Sequence[_See
 
 
 def _key_to_try_again(
-    context: dg.SensorEvaluationContext, product: Product, spec: dg.AssetSpec, seen: _Seen, newest: int
+    context: dg.SensorEvaluationContext, subject: Product | Bundle, spec: dg.AssetSpec, seen: _Seen, newest: int
 ) -> str | None:
     """Return a run key if only references kept the file out, and their products have been published since."""
     if not seen.tried or seen.tried[1] >= newest:
@@ -157,12 +165,8 @@ def _key_to_try_again(
         return None
     if any(internals.materializations(run.run_id, context.instance)):
         return None
-    replaces = not product.outputs or any(port.mode != "append" for port in targets_of(product).values())
-    if (
-        replaces
-        and not (product.period or product.changes)
-        and latest_materialization(context.instance, spec) > tried_at
-    ):
+    products = products_in([subject])
+    if any(map(_is_replaced_whole, products)) and latest_materialization(context.instance, spec) > tried_at:
         # It could undo a later file.
         return None
     failed = {
@@ -170,6 +174,11 @@ def _key_to_try_again(
         for check in internals.check_evaluations(run.run_id, context.instance)
         if check.blocking and not check.passed and check.severity == dg.AssetCheckSeverity.ERROR
     }
-    if not failed <= set(map(plain_name, product.references)):
+    if not failed <= {plain_name(name) for product in products for name in product.references}:
         return None
     return f"{key.partition(' ')[0]} {newest}"
+
+
+def _is_replaced_whole(product: Product) -> bool:
+    replaces = not product.outputs or any(port.mode != "append" for port in targets_of(product).values())
+    return replaces and not (product.period or product.changes)

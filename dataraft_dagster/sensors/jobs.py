@@ -5,15 +5,26 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Product
+from dataraft_core import Bundle, Product
+from dataraft_core.api.orchestration import products_in
 from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
 from dataraft_dagster.step.request import DATE_TAG
 
 
-def job_of(product: Product, name: str, keys: DagsterDataRaftTranslator) -> Any:
-    assets = [keys.key_of(product, port) for port in ports_of(product)]
-    return dg.define_asset_job(f"{name}_job", assets, description=f"Checks and publishes {product.id}.")
+def job_of(subject: Product | Bundle, name: str, keys: DagsterDataRaftTranslator) -> Any:
+    assets = [keys.key_of(product, port) for product in with_assets(subject) for port in ports_of(product)]
+    return dg.define_asset_job(f"{name}_job", assets, description=f"Checks and publishes {subject.id}.")
+
+
+def with_assets(subject: Product | Bundle) -> list[Product]:
+    """Return the product or, for a bundle, its members and the product that stands for it."""
+    return [*subject.members, subject.as_product] if isinstance(subject, Bundle) else [subject]
+
+
+def leading_spec(subject: Product | Bundle, keys: DagsterDataRaftTranslator) -> dg.AssetSpec:
+    """Return an asset that has the partitions of the product's or the bundle's job."""
+    return keys.spec_of(max(products_in([subject]), key=lambda product: product.period is not None))
 
 
 def run_request(spec: dg.AssetSpec, day: date | None, run_key: str | None, **tags: str) -> dg.RunRequest:

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Product, Release
+from dataraft_core import Bundle, BundleRelease, Product, Release
 from dataraft_core.api.orchestration import Hosted, Record, comes_early
 from dataraft_dagster.internals import materialization_tags
 from dataraft_dagster.sensors.evaluations import Evaluations
@@ -14,7 +14,7 @@ from dataraft_dagster.specs.checks import check_groups
 from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.ancestry import DAGSTER_RUN
-from dataraft_dagster.step.metadata import recorded, release_metadata
+from dataraft_dagster.step.metadata import bundle_metadata, recorded, release_metadata
 from dataraft_dagster.step.outcomes import gate_outcome
 
 Unfinished = dict[str, dict[str, list[str]]]
@@ -51,13 +51,25 @@ def made_outside(
                 yield _materialization(keys.key_of(product, port), details, _partition(product, found.record))
 
 
+def bundle_made_outside(
+    context: dg.SensorEvaluationContext, bundle: Bundle, release: BundleRelease, keys: DagsterDataRaftTranslator
+) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
+    """Yield the events of the bundle's own asset."""
+    record, key = Record.of(release.provenance), keys.key_of(bundle.as_product)
+    if DAGSTER_RUN not in record.notes:
+        partition, evaluations = _partition(bundle, record), Evaluations(context)
+        yield _materialization(key, bundle_metadata(release), partition)
+        for group in check_groups(bundle.as_product):
+            yield evaluations.new(key, partition, gate_outcome(group, record.checks))
+
+
 def is_early(product: Product, release: Release) -> bool:
     """Return whether a release is of a period that has no partition yet. Dagster would forget its materialization."""
     day = Record.of(release.provenance).business_date
     return bool(product.period and day and not comes_early(product) and day == product.period.at(datetime.now(UTC)))
 
 
-def _partition(product: Product, record: Record) -> str | None:
+def _partition(product: Product | Bundle, record: Record) -> str | None:
     return partition_key(record.business_date) if product.period and record.business_date else None
 
 

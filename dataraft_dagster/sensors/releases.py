@@ -8,11 +8,11 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import NoReleaseError, Product, Release
-from dataraft_core.api.orchestration import Hosted, Record, frozen
+from dataraft_core import Bundle, NoReleaseError, Product, Release
+from dataraft_core.api.orchestration import Hosted, HostedBundle, Record, frozen, products_in
 from dataraft_dagster.internals import has_queued_run
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.outside import Unfinished, is_early, made_outside
+from dataraft_dagster.sensors.outside import Unfinished, bundle_made_outside, is_early, made_outside
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.staleness import all_dates_key
@@ -34,7 +34,7 @@ class _State:
 
 
 def release_sensor(
-    products: Product | Sequence[Product],
+    products: Product | Bundle | Sequence[Product | Bundle],
     job: Any = None,
     *,
     latest_only: bool = False,
@@ -45,7 +45,7 @@ def release_sensor(
     """Return a sensor that runs a job once for each release, bound to that release, from the first on.
 
     Args:
-        products: One product or several.
+        products: One product or several. A bundle stands for its members.
         job: A job or an asset selection. With none, the sensor reports releases that were published outside Dagster
             as materializations, with their checks.
         latest_only: Whether one run covers all releases that are new at a tick.
@@ -53,7 +53,8 @@ def release_sensor(
         translator: That of the products' assets.
         **options: Those of `dagster.sensor`.
     """
-    watched: Sequence[Product] = frozen.one_or_many(products)
+    watched = products_in(frozen.one_or_many(products))
+    bundles = [each for each in frozen.one_or_many(products) if isinstance(each, Bundle)]
     keys = translator or DagsterDataRaftTranslator()
     if not name and hasattr(job, "name"):
         name = plain_name(f"{watched[0].id}_releases_to_{job.name}")
@@ -82,6 +83,12 @@ def release_sensor(
                 new += found
                 if job is None:
                     events += made_outside(context, hosted, found, state.unfinished, keys)
+        for bundle in bundles if job is None else ():
+            with dataraft.redacting(bundle.as_product):
+                made = _releases_after(dataraft.hosted_bundle(bundle), state.seen.get(bundle.id))[:RELEASES_A_TICK]
+                for release in made:
+                    state.seen[bundle.id] = (release.version, release.id)
+                    events += bundle_made_outside(context, bundle, release, keys)
         cursor = json.dumps(asdict(state))
         if job is None:
             return dg.SensorResult(asset_events=events, cursor=cursor)
@@ -89,12 +96,13 @@ def release_sensor(
             return dg.SensorResult([], cursor=cursor, skip_reason="No new release.")
         if latest_only:
             return dg.SensorResult([dg.RunRequest(run_key=" ".join(release.id for release in new))], cursor=cursor)
-        return dg.SensorResult([_request(release, _is_partitioned(context, sensor)) for release in new], cursor=cursor)
+        hosts, dated = {product.id: dataraft.hosted(product) for product in watched}, _is_partitioned(context, sensor)
+        return dg.SensorResult([_request(hosts[release.product], release, dated) for release in new], cursor=cursor)
 
     return sensor
 
 
-def _releases_after(hosted: Hosted, seen: tuple[int, str] | None) -> Sequence[Release]:
+def _releases_after(hosted: Hosted | HostedBundle, seen: tuple[int, str] | None) -> Sequence[Any]:
     if seen:
         version, release_id = seen
         found = hosted.releases(after=version - 1)
@@ -129,12 +137,11 @@ def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) ->
     return ready
 
 
-def _request(release: Release, dated: bool) -> dg.RunRequest:
+def _request(hosted: Hosted, release: Release, dated: bool) -> dg.RunRequest:
     day = Record.of(release.provenance).business_date
     partition = partition_key(day) if day and dated else None
-    return dg.RunRequest(
-        f"{release.product}:{release.id}", tags={release_tag(release.product): release.id}, partition_key=partition
-    )
+    tags = {release_tag(product): release_id for product, release_id in hosted.released_with(release).items()}
+    return dg.RunRequest(f"{release.product}:{release.id}", tags=tags, partition_key=partition)
 
 
 def _is_partitioned(context: dg.SensorEvaluationContext, sensor: dg.SensorDefinition) -> bool:

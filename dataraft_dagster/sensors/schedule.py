@@ -4,17 +4,17 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import DefinitionError, Product
-from dataraft_core.api.orchestration import periods_of, slas_of
+from dataraft_core import Bundle, DefinitionError, Product
+from dataraft_core.api.orchestration import dating_product, periods_of, products_in, slas_of
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.jobs import has_partition, job_of, run_request
+from dataraft_dagster.sensors.jobs import has_partition, job_of, leading_spec, run_request
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.request import FULL_TAG
 
 
 def product_schedule(
-    product: Product,
+    product: Product | Bundle,
     cron: str,
     *,
     timezone: str | None = None,
@@ -26,7 +26,7 @@ def product_schedule(
     """Return a schedule that runs a product for the business dates that are due, by its SLA and its calendar.
 
     Args:
-        product: The product.
+        product: The product, or a bundle.
         cron: When, such as `0 7 * * *`.
         timezone: That of `cron`. The default is that of the product's first SLA, else of its periods.
         full: Whether its runs read all of the source of a product with changes, and delete the rows that it lacks.
@@ -38,23 +38,24 @@ def product_schedule(
         DefinitionError: `cron` is not a cron expression.
     """
     keys = translator or DagsterDataRaftTranslator()
-    kind, tags, spec = "schedule", {}, keys.spec_of(product)
+    kind, tags, spec = "schedule", {}, leading_spec(product, keys)
+    dated = dating_product(product)
     if full:
-        if not product.changes:
+        if not any(each.changes for each in products_in([product])):
             raise DefinitionError(f"A full read is for a product with changes, which {product.id} does not have.")
         kind, tags = "full_read", {FULL_TAG: product.id}
         options.setdefault(
             "description", f"Reads all of the source of {product.id}, and deletes the rows that it lacks."
         )
     name = name or plain_name(f"{product.id}_{kind}")
-    timezone = timezone or next((sla.timezone for sla in slas_of(product)), periods_of(product).timezone)
+    timezone = timezone or next((sla.timezone for sla in slas_of(dated)), periods_of(dated).timezone)
     options.setdefault("description", f"Runs {product.id} for the business dates that are due.")
 
     def evaluate(context: dg.ScheduleEvaluationContext, dataraft: DataRaftResource) -> Any:
-        hosted = dataraft.hosted(product)
+        hosted = dataraft.hosted(dated)
         if not hosted.needs_date:
             return dg.RunRequest(tags=tags)
-        with dataraft.redacting(product):
+        with dataraft.redacting(dated):
             days = hosted.dates_to_run(context.scheduled_execution_time)
         runs = [run_request(spec, day, str(day), **tags) for day in days if has_partition(spec, day)]
         return runs or dg.SkipReason(f"Nothing of {product.id} is due.")

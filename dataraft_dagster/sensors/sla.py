@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 import dagster as dg
 
-from dataraft_core import Product
+from dataraft_core import Bundle, Product
 from dataraft_core.api.orchestration import as_business_date, explain, frozen, periods_of, sla
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.evaluations import Evaluations
+from dataraft_dagster.sensors.jobs import with_assets
 from dataraft_dagster.specs.checks import SLA
 from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
@@ -66,7 +67,7 @@ class _State:
 
 
 def sla_sensor(
-    products: Product | Sequence[Product],
+    products: Product | Bundle | Sequence[Product | Bundle],
     on_alert: OnAlert = None,
     *,
     name: str = "dataraft_sla",
@@ -76,7 +77,7 @@ def sla_sensor(
     """Return a sensor that turns the `sla` check red for a missing date, and raises the alerts.
 
     Args:
-        products: One product or several. Only deadlines that pass after the sensor was first started count.
+        products: One product or bundle, or several. Only deadlines that pass after the sensor was first started count.
         on_alert: A function or a `Webhook`, or a list of them. Each is called once for each failed run and each late
             or missing date, and again if it raises.
         name: The sensor's name.
@@ -91,7 +92,7 @@ def sla_sensor(
         now = sla.now()
         state = _State(**json.loads(context.cursor)) if context.cursor else _State(now.timestamp(), now.timestamp())
         tick = _Tick(context, dataraft, keys, state, now, Evaluations(context))
-        for product in frozen.one_or_many(products):
+        for product in (each for subject in frozen.one_or_many(products) for each in with_assets(subject)):
             if on_alert:
                 tick.watch_runs(product)
             with dataraft.redacting(product):

@@ -7,8 +7,8 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import SLA, DefinitionError, Period, Product
-from dataraft_core.api.orchestration import comes_early, graph, periods_of, targets_of
+from dataraft_core import SLA, Bundle, DefinitionError, Period, Product
+from dataraft_core.api.orchestration import comes_early, graph, periods_of, products_in, targets_of
 
 _HOUR_KEY = "%Y-%m-%d-%H:%M"
 """Dagster's own, so that a consumer's `HourlyPartitionsDefinition` has the same keys."""
@@ -56,15 +56,16 @@ def mapping_between(upstream: Product, consumer: Product) -> dg.PartitionMapping
     return dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
 
 
-def backfill_policy_of(product: Product) -> dg.BackfillPolicy | None:
+def backfill_policy_of(subject: Product | Bundle) -> dg.BackfillPolicy | None:
     """Return the policy by which a range is one run.
 
     Dagster puts assets with the same policy into one run, where one blocked period would hold up a consumer's whole
     range. So a product's policy differs from those of all that it reads.
     """
-    if not product.period:
+    if not subject.period:
         return None
-    if upstream := [other for other in graph(*product.upstream).values() if other.period]:
+    own = {product.id: product for product in products_in([subject])}
+    if upstream := [id for id, other in graph(*own.values()).items() if other.period and id not in own]:
         return dg.BackfillPolicy.multi_run(_MOST_A_RUN + len(upstream))
     return dg.BackfillPolicy.single_run()
 

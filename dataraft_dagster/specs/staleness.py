@@ -26,6 +26,7 @@ def with_staleness(
     views: dict[dg.AssetKey, dg.AssetSpec] = {}
 
     parents = {spec.key: [dep.asset_key for dep in spec.deps] for each in assets for spec in each.specs}
+    same_step = {key: each.keys for each in assets for key in each.keys}
     behind: dict[dg.AssetKey, set[dg.AssetKey]] = {}
     for key in graphlib.TopologicalSorter(parents).static_order():
         behind[key] = {found for parent in parents.get(key, ()) for found in {parent} & products | behind[parent]}
@@ -34,7 +35,7 @@ def with_staleness(
         # An automation condition would wait for the virtual asset, and keeps its own asset current anyway.
         if spec.partitions_def or spec.automation_condition:
             return spec
-        found = {key: _all_dates(key) for key in sorted(behind[spec.key])}
+        found = {key: _all_dates(key) for key in sorted(behind[spec.key] - same_step[spec.key])}
         views.update(found)
         return spec.merge_attributes(deps=[view.key for view in found.values()]) if found else spec
 

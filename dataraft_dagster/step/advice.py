@@ -7,7 +7,7 @@ from datetime import date
 import dagster as dg
 
 from dataraft_core import ConflictError, Result, UnfitError
-from dataraft_core.api.orchestration import Backfill, checks_to_waive
+from dataraft_core.api.orchestration import Backfill, waiver_for
 from dataraft_dagster.step.ancestry import DAGSTER_RUN
 from dataraft_dagster.step.request import Request, Step
 
@@ -34,8 +34,8 @@ def advice(request: Request, result: Result) -> list[str]:
         lines = lines or ["Materialize it again once its data has arrived."]
     elif result.status == "blocked":
         lines.append("Materialize it again once the data is corrected.")
-        if names := checks_to_waive(result.definition, result.checks):
-            waiver = {"checks": names, "digest": result.digest, "by": "WHO", "reason": "WHY"}
+        if needed := waiver_for(result):
+            waiver = {"checks": needed[0], "digest": needed[1], "by": "WHO", "reason": "WHY"}
             config = {**step.config.model_dump(exclude_defaults=True), "waiver": waiver}
             config.pop("dry_run", None)
             if result.is_full_read:

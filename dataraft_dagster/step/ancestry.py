@@ -7,7 +7,7 @@ from datetime import date
 import dagster as dg
 
 from dataraft_core import PublishError, Release
-from dataraft_core.api.orchestration import Hosted, Publication, digest_of, file_name
+from dataraft_core.api.orchestration import Hosted, HostedBundle, Publication, digest_of, file_name
 from dataraft_dagster import internals
 from dataraft_dagster.internals import FROM_ASSET_FAILURE
 from dataraft_dagster.step.metadata import RUN
@@ -64,7 +64,9 @@ class EarlierAttempts:
         runs = self.runs if by_ancestors else self.runs[:1]
         return any((key, run_id) in self._materialized[each] for each in runs)
 
-    def run_to_continue(self, hosted: Hosted, day_of_range: date | None) -> tuple[str, Publication | None]:
+    def run_to_continue(
+        self, hosted: Hosted | HostedBundle, day_of_range: date | None
+    ) -> tuple[str, Publication | None]:
         """Return the id under which a step publishes, and what it or a run that it resumes has begun to publish.
 
         A blocked delivery leaves nothing to resume. An attempt that never reached its lake may wait on another
@@ -86,7 +88,7 @@ class EarlierAttempts:
                     continue
                 raise PublishError(
                     f"Run {run_id} began to write the ports of {product}, but its journal is not in the workdir "
-                    f"{hosted.plan.workdir.root.address}. Starting afresh could deliver its rows twice, so nothing "
+                    f"{hosted.workdir}. Starting afresh could deliver its rows twice, so nothing "
                     "was written. Retry where its workdir is. To let any machine finish a run, give all of them one "
                     "workdir, or make a lake the first port."
                 )
@@ -107,8 +109,7 @@ def bound_release(hosted: Hosted, run: dg.DagsterRun, instance: dg.DagsterInstan
     if internals.is_range(run):
         # It has a release for each period, and a resume is there for the periods that its inputs lacked.
         runs = runs[:1]
-    publications = (hosted.publication(run_id_for(run_id, product)) for run_id in runs)
-    made = next((found.release_id for found in publications if found and found.release_id), None)
+    made = next(filter(None, (hosted.release_made(functools.partial(run_id_for, run_id)) for run_id in runs)), None)
     return hosted.bound_release(runs[-1], made or run.tags.get(release_tag(product)))
 
 

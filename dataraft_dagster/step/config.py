@@ -1,4 +1,4 @@
-"""The run config of a product's step, as the launchpad shows it."""
+"""The run config of a product's or a bundle's step, as the launchpad shows it."""
 
 import dagster as dg
 from pydantic import Field
@@ -13,16 +13,28 @@ class WaiverConfig(dg.Config):
     reason: str
 
 
-class ProductConfig(dg.Config):
-    """What one run of a product's step can be told."""
+class StepConfig(dg.Config):
+    """What one run of a product's or a bundle's step can be told."""
 
-    data: str | None = Field(default=None, description="A file to read in place of the product's source.")
     dry_run: bool = Field(default=False, description="Run the gate, and write nothing.")
     full: bool = Field(
         default=False, description="For changes: read all of the source, and delete the rows that it no longer has."
     )
     waiver: WaiverConfig | None = None
+    business_date: str | None = Field(default=None, description="For a product with no partitions, such as 2026-05-04.")
+
+
+class ProductConfig(StepConfig):
+    """What one run of a product's step can be told."""
+
+    data: str | None = Field(default=None, description="A file to read in place of the product's source.")
     hold_back: list[str] = Field(
         default=[], description="Later ports that are not written now. They stay pending until they are materialized."
     )
-    business_date: str | None = Field(default=None, description="For a product with no partitions, such as 2026-05-04.")
+
+
+class BundleConfig(StepConfig):
+    """What one run of a bundle's step can be told."""
+
+    members: list[str] = Field(default=[], description="Deliver only these members. The others stay as released.")
+    sources: dict[str, str] = Field(default={}, description="Files to read in place of members' or rules' inputs.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Receipt, Release, Result
+from dataraft_core import BundleRelease, Receipt, Release, Result
 from dataraft_core.api.orchestration import lineage_of, type_name
 from dataraft_dagster.specs.columns import columns_named, table_lineage
 
@@ -57,6 +57,11 @@ def release_metadata(release: Release) -> dict[str, Any]:
     if record["partition_by"]:
         found["dagster/partition_row_count"] = record["rows"]
     return found | _change_counts(record.get("changes")) | recorded(record, "rollback", "waivers", "inputs")
+
+
+def bundle_metadata(release: BundleRelease) -> dict[str, Any]:
+    found = {"release": release.id, "members": dg.MetadataValue.json(dict(release.release_ids)), RUN: release.run_id}
+    return found | recorded(release.provenance, "rollback", "waivers", "inputs")
 
 
 def _change_counts(counts: Mapping[str, int] | None) -> dict[str, int]:

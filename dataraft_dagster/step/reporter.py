@@ -62,11 +62,19 @@ class Reporter:
         if forwarding:
             return result
         if result.ok:
-            self._observe_unfinished(result)
+            self.observe_unfinished(result)
         if result.status == "blocked":
             yield from self.gate(result)
         yield from self.standing(step.product.outputs.keys() - self.materialized)
         return result
+
+    def materialize(self, result: Result, port: str, details: Mapping[str, Any]) -> Iterator[Any]:
+        if self.step.is_range:
+            yield self._materialization(result, port, details)
+        else:
+            version = dg.DataVersion(_version(result))
+            yield dg.MaterializeResult(asset_key=self.step.keys[port], metadata=details, data_version=version)
+        self.materialized.add(port)
 
     def gate(self, result: Result) -> Iterator[Any]:
         step = self.step
@@ -100,19 +108,19 @@ class Reporter:
     def failure(self, result: Result) -> dg.Failure:
         """Return the step's failure. A failed delivery is also observed, which is how `sla_sensor` learns of it."""
         step = self.step
-        status = "partial" if result.ports and result.status == "error" else result.status
+        status = "partial" if (result.ports or result.unfinished) and result.status == "error" else result.status
         errors = (result.error, *result.rule_errors.values())
         causes = [error for error in errors if error and error is not result.failure]
         hidden = tracebacks(causes, result.product, result.workdir, step.show_values)
         if step.selected_ports and not step.config.dry_run:
             self.observe(result, status, hidden)
-            self._observe_unfinished(result)
+            self.observe_unfinished(result)
         description = "\n".join([*advice(self.request, result), str(result.failure)])
         # Bad data stays bad.
         can_retry = result.status != "blocked"
         return dg.Failure(description, metadata.outcome_metadata(result, status) | hidden, allow_retries=can_retry)
 
-    def _observe_unfinished(self, result: Result) -> None:
+    def observe_unfinished(self, result: Result) -> None:
         """Dagster shows all unwritten ports alike, so each says whether it failed, waits or was held back."""
         step = self.step
         for port, receipt in result.ports.items():
@@ -138,11 +146,7 @@ class Reporter:
         if not is_new:
             # It is reported all the same, or its consumers would be skipped.
             details["already_written"] = f"An earlier attempt wrote it at {receipt.committed_at:%Y-%m-%d %H:%M} UTC."
-        if step.is_range:
-            yield self._materialization(result, port, details)
-        else:
-            yield dg.MaterializeResult(asset_key=key, metadata=details, data_version=dg.DataVersion(_version(result)))
-        self.materialized.add(port)
+        yield from self.materialize(result, port, details)
         if port == step.first_port:
             if any(check.status != "passed" for check in result.checks.values()):
                 claim_resume(step.context.run, step.context.instance)
@@ -181,7 +185,7 @@ class Reporter:
         if (port, outcome["check_name"]) in self._checked:
             return
         self._checked.add((port, outcome["check_name"]))
-        if not partition or step.has_one_partition:
+        if not step.is_range and (not partition or step.has_one_partition):
             yield dg.AssetCheckResult(asset_key=key, **outcome)
             return
         # Dagster takes a result's partition from the run, and this run has several or none.

@@ -16,7 +16,7 @@ from dataraft_dagster.specs.checks import SLA
 from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
 from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.step.ancestry import DAGSTER_RUN, EarlierAttempts, bound_release, run_id_for
-from dataraft_dagster.step.config import ProductConfig
+from dataraft_dagster.step.config import ProductConfig, StepConfig
 
 FILE_TAG = "dataraft/file"
 """`delivery_sensor` names the product and the file that it saw, as `<product>:<path>`."""
@@ -30,10 +30,12 @@ class Step:
     """What holds for all business dates of a step."""
 
     context: dg.AssetExecutionContext
-    config: ProductConfig
+    config: StepConfig
     host: Callable[[Product], Hosted]
     """Gives a product the resource's places."""
     show_values: bool
+    part: str | None = None
+    """In a bundle's step, the id of the member or of the bundle that this is about."""
     _releases: dict[str, Release] = field(default_factory=dict)
 
     @property
@@ -91,7 +93,8 @@ class Step:
 
     @functools.cached_property
     def is_range(self) -> bool:
-        return self.is_partitioned and internals.is_range(self.context.run)
+        has_partitions = any(spec.partitions_def for spec in self.context.assets_def.specs)
+        return has_partitions and internals.is_range(self.context.run)
 
     @functools.cached_property
     def has_one_partition(self) -> bool:
@@ -136,7 +139,8 @@ class Step:
 
     @functools.cached_property
     def _specs(self) -> list[dg.AssetSpec]:
-        if specs := [spec for spec in self.context.assets_def.specs if PORT in spec.metadata]:
+        specs = [spec for spec in self.context.assets_def.specs if PORT in spec.metadata]
+        if specs := [spec for spec in specs if self.part in (None, spec.metadata[PRODUCT])]:
             return specs
         raise DefinitionError("dataraft.run(context) belongs in a function that is decorated with @dataraft_assets.")
 
@@ -165,12 +169,13 @@ class Request:
     def options(self) -> Options:
         step = self.step
         run_id, later = step.context.run.run_id, list(step.hosted.plan.ports)[1:]
-        if not set(step.config.hold_back) <= set(later):
+        held = step.config.hold_back if isinstance(step.config, ProductConfig) else []
+        if not set(held) <= set(later):
             raise DefinitionError(f"hold_back takes the ports of {step.product.id} after its first: {choices(later)}.")
         return step.hosted.options(
             self.day,
             run_id=run_id_for(run_id, step.product.id, self.day_of_range),
-            held=step.config.hold_back,
+            held=held,
             full=step.config.full or (step.context.run.tags.get(FULL_TAG) == step.product.id),
             waivers=self._waivers(),
             earlier_waivers=tuple(self.standing_release.provenance["waivers"]) if self.standing_release else (),

@@ -1,48 +1,62 @@
 """One product's step: what was selected decides what the executor is asked, for one business date or for each."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from dataraft_core import DefinitionError, MissingSourceError, Result
 from dataraft_core.api.orchestration import Backfill
 from dataraft_dagster import internals
 from dataraft_dagster.step.advice import RangeFailure
+from dataraft_dagster.step.config import ProductConfig
 from dataraft_dagster.step.failures import redacting, refuse_unsafe_executor
 from dataraft_dagster.step.reporter import Reporter, Reports
 from dataraft_dagster.step.request import Request, Step
+
+Work = Callable[[Reporter], Reports]
+"""Runs one business date, and reports on it."""
 
 
 def run_step(step: Step, data: Any) -> Iterator[Any]:
     with redacting(step.product.id, step.hosted.execution.workdir, step.show_values):
         refuse_unsafe_executor(step.context.job_def.executor_def)
-        if step.config.data:
-            data = step.config.data
+        if _given_file(step):
+            data = _given_file(step)
         elif data is None:
             data = step.sensed_file
+        work = functools.partial(_selected, data=data)
         if step.is_range:
-            yield from _run_range(step, data)
-            return
-        report = Reporter(Request(step, step.only_day()))
-        result = yield from _selected(report, data)
-        if not (result and result.ok) or step.config.dry_run:
-            internals.unplan_checks(step.context)
-        if result and report.fails(result):
-            failure = report.failure(result)
-            if not failure.allow_retries:
-                internals.forbid_run_retries(step.context)
-            raise failure
+            written = yield from run_range(step, work)
+            yield from (internals.silent_output(step.keys[port]) for port in written)
+        else:
+            yield from run_one(step, step.only_day(), work)
 
 
-def _run_range(step: Step, data: Any) -> Iterator[Any]:
-    """Run each period by itself. The step fails at the end, and Dagster then shows the unpublished ones in red."""
+def run_one(step: Step, day: date | None, work: Work) -> Iterator[Any]:
+    report = Reporter(Request(step, day))
+    result = yield from work(report)
+    if not (result and result.ok) or step.config.dry_run:
+        internals.unplan_checks(step.context)
+    if result and report.fails(result):
+        failure = report.failure(result)
+        if not failure.allow_retries:
+            internals.forbid_run_retries(step.context)
+        raise failure
+
+
+def run_range(step: Step, work: Work) -> Generator[Any, None, list[str]]:
+    """Run each period by itself, and return the ports that all have written.
+
+    The step fails at the end, and Dagster then shows the unpublished ones in red.
+    """
     backfill, failed = Backfill(step.days()), RangeFailure(step)
     written = set(step.selected_ports)
     for number, day in enumerate(backfill, 1):
         report = Reporter(Request(step, day))
         try:
-            result = yield from _selected(report, data)
+            result = yield from work(report)
         except MissingSourceError as error:
             # Only checks or later ports were selected, and the period has no release.
             backfill.statuses[day] = "missing"
@@ -61,7 +75,11 @@ def _run_range(step: Step, data: Any) -> Iterator[Any]:
             internals.forbid_run_retries(step.context)
         raise failed.failure(backfill)
     step.context.log.info(backfill.summary())
-    yield from (internals.silent_output(step.keys[port]) for port in step.selected_ports if port in written)
+    return [port for port in step.selected_ports if port in written]
+
+
+def _given_file(step: Step) -> str | None:
+    return step.config.data if isinstance(step.config, ProductConfig) else None
 
 
 def _selected(report: Reporter, data: Any) -> Reports:
@@ -81,7 +99,7 @@ def _selected(report: Reporter, data: Any) -> Reports:
             # A run of format 1 may have had only some of the ports, and is over for the others.
             options = options if begun else replace(options, run_id=run_id)
             return (yield from report.publication(hosted.deliver(options, step.published, data), options.run_id))
-    if step.config.data and not step.context.run.parent_run_id:
+    if _given_file(step) and not step.context.run.parent_run_id:
         raise DefinitionError(
             f"Without the first port of {step.product.id}, this run would use the current release and not the file "
             "in `data`. Select that port too, or set `dry_run` to check the file."

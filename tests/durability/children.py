@@ -68,21 +68,42 @@ def s3_steps():
 
 def die_at(step, kinds):
     """Kill this process just after its nth step of these kinds."""
+    after_step(step, kinds, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def after_step(step, kinds, happen):
     steps = itertools.count()
 
     def arm(owner, name, counts=lambda *args: True):
         real = getattr(owner, name)
 
-        def deadly(*args, **options):
+        def armed(*args, **options):
             answer = real(*args, **options)
             if counts(*args) and next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
+                happen()
             return answer
 
-        setattr(owner, name, deadly)
+        setattr(owner, name, armed)
 
     for kind in kinds():
         arm(*kind)
+
+
+def run_failing_at(product, step):
+    """Let the nth step report an error, though it took effect. Returns whether the run had fewer steps."""
+    failed = []
+
+    def fail():
+        failed.append(step)
+        raise OSError("the disk is full")
+
+    after_step(step, all_steps, fail)
+    dr.run(product, stop_on_failure=False)
+    return not failed
+
+
+def status_of_run(product):
+    return dr.run(product, stop_on_failure=False).status
 
 
 def run(product, step, kinds=local_steps):

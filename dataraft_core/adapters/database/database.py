@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, Literal
 
@@ -194,15 +194,27 @@ class Database(Definition):
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         refuse(self.port_problems(context))
         rows = Delivery.of(delivery, context.scratch)
-        receipt = None
+        transaction = contextlib.nullcontext(context.transaction) if context.transaction else self.transaction([self])
+        with transaction as session, explained(PublishError, f"{self._title} could not be written"):
+            return write_table(session, session.resolve(self._table), rows, context, self.mode, self.adopt)
+
+    def database_key(self) -> object:
+        """Return what is the same for all that are known to reach one database."""
+        location = known_location(self.url_or_connection)
+        return str(location) if location else id(self.url_or_connection)
+
+    @contextlib.contextmanager
+    def transaction(self, ports: Sequence["Database"]) -> Iterator[Session]:
+        """Open the transaction in which the tables of some ports in this database are written, and commit it."""
+        tables, is_committing = sorted((port._table for port in ports), key=lambda table: table.name), False
         try:
-            with self._session(PublishError, "could not be written", True) as session, session.writing(self._table):
-                receipt = write_table(session, session.resolve(self._table), rows, context, self.mode, self.adopt)
+            with self._session(PublishError, "could not be written", True) as session, session.writing(tables):
+                yield session
+                is_committing = True
         except DataRaftError as error:
             # Only a failure of the commit itself leaves the outcome open.
-            vars(error)["wrote_nothing"] = receipt is None
+            vars(error)["wrote_nothing"] = not is_committing
             raise
-        return receipt
 
     def committed(self, context: Context) -> dict[str, Any] | None:
         """The receipt of this run's write, if the table that took it still exists."""
@@ -230,7 +242,7 @@ class Database(Definition):
         """Note that the run is over, so that runs from other workdirs need no longer wait for it."""
         if not context.strict_ports_follow:
             return
-        with self._session(PublishError, "could not be written", True) as session, session.writing(self._table):
+        with self._session(PublishError, "could not be written", True) as session, session.writing([self._table]):
             table = session.resolve(self._table)
             if session.columns(table):
                 Runs.of(session, table, context).settle()

@@ -236,10 +236,11 @@ class PostgresSession(Session):
             yield
 
     @contextlib.contextmanager
-    def _transaction(self, table: TableName) -> Iterator[None]:
+    def _transaction(self, tables: Sequence[TableName]) -> Iterator[None]:
         with self._ours():
             self.rows("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            self._lock(table.name)
+            for table in tables:
+                self._lock(table.name)
             self._configure()
             yield
             self.commit()

@@ -180,13 +180,13 @@ class Session(ABC):
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def writing(self, table: TableName) -> Iterator[None]:
-        """Run one transaction, during which no other port writes to the table."""
+    def writing(self, tables: Sequence[TableName]) -> Iterator[None]:
+        """Run one transaction, during which no other port writes to the tables."""
         if self.has_open_work():
             raise ConflictError(
                 "The connection has an open transaction, which publishing would end. Commit it or roll it back first."
             )
-        with self._transaction(table), self.staging():
+        with self._transaction(tables), self.staging():
             yield
             # Whoever takes a lost lock must wait for this transaction, and so commits after it.
             confirm_locks()
@@ -215,7 +215,7 @@ class Session(ABC):
         self._staged.append(name)
         return self._load(name, pa.schema([(f"c{n}", kind) for n, kind in enumerate(delivery.schema.types)]), delivery)
 
-    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
+    def _transaction(self, tables: Sequence[TableName]) -> contextlib.AbstractContextManager[None]:
         return self._committing("BEGIN")
 
     @contextlib.contextmanager

@@ -220,7 +220,7 @@ class SqliteSession(Session):
     def reading(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.has_open_work() else self._committing("BEGIN")
 
-    def _transaction(self, table: TableName) -> contextlib.AbstractContextManager[None]:
+    def _transaction(self, tables: Sequence[TableName]) -> contextlib.AbstractContextManager[None]:
         return self._committing("BEGIN IMMEDIATE")
 
     def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:

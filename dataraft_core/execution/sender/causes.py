@@ -21,7 +21,7 @@ from dataraft_core.delivery.delivery import Flaw, Origin
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, plain_array
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.display.text import cell, counted
-from dataraft_core.execution.run_state import RunState
+from dataraft_core.execution.run_state import BundleState, RunState
 from dataraft_core.gate.rows import positions_of
 
 _EXPLAINED = 20_000
@@ -136,7 +136,12 @@ class Causes:
     def _compared(self, name: str) -> str:
         """Say what a failed rule compared, unless a side may come from anything but the sender's own files."""
         rule = self.product.rules.get(name)
-        if not (isinstance(rule, Rule) and self.rows_are_the_senders and all(map(_is_file, rule.inputs.values()))):
+        if not isinstance(rule, Rule):
+            return ""
+        members = self.run.members if isinstance(self.run, BundleState) else {}
+        own = [Causes(member) for member in members.values()] or [self]
+        others = [source for table, source in rule.inputs.items() if table not in members]
+        if not (all(each.rows_are_the_senders for each in own) and all(map(_is_file, others))):
             return ""
         if self.product.changes and not (rule.inputs or rule.reads_footer):
             return ""

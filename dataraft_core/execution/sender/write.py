@@ -1,17 +1,18 @@
 """Putting a sender's report together, and writing it."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from dataraft_core.definition.product import Product
 from dataraft_core.display.pages import render
-from dataraft_core.display.sender_report import EXAMPLES, Problem, SenderReport
+from dataraft_core.display.sender_report import EXAMPLES, Problem, SenderReport, SenderTable
 from dataraft_core.display.text import clock, counted
 from dataraft_core.display.workbook import is_report, write_report_workbook
 from dataraft_core.errors import DefinitionError
-from dataraft_core.execution.run_state import RunState
+from dataraft_core.execution.run_state import BundleState, RunState
 from dataraft_core.execution.sender.causes import Cause, Causes
 from dataraft_core.execution.sender.memory import problems_before, remember
 from dataraft_core.execution.sender.rows import SenderRows, file_title
@@ -30,22 +31,63 @@ def write_report(run: RunState, folder: Folder, name: str, causes: Sequence[Caus
     """Write the report and, if it cannot show all rows, the list of them beside it. Returns the report's address."""
     check_report_name(name)
     _refuse_to_lose(run, folder, name)
+    stem, table = PurePosixPath(name).stem, None
+    if isinstance(run, BundleState):
+        report = _of_bundle(run, folder, stem)
+    else:
+        report, table = _of_product(run, folder, stem, causes)
+    with folder.writing(name) as path:
+        if name.lower().endswith(".xlsx"):
+            write_report_workbook(path, report, table and table())
+        else:
+            path.write_text(render("report.html", report=report), encoding="utf-8", errors="replace")
+    return folder.uri(name)
+
+
+def _of_product(
+    run: RunState, folder: Folder, stem: str, causes: Sequence[Cause] | None = None
+) -> tuple[SenderReport, Callable[[], SenderTable | None] | None]:
+    """Return a product's report and what gives its table. If it cannot show all rows, their list is written."""
     run = _where_it_stopped(run)
     found = Causes(run)
     causes = found.all() if causes is None else causes
     rows = SenderRows(found) if run.findings and found.rows_are_the_senders else None
     report = _report(run, causes, rows)
-    rows_file = f"{PurePosixPath(name).stem}.rows.csv"
     if rows and any(len(cause.positions) + len(cause.flaws) > EXAMPLES for cause in causes):
-        with folder.writing(rows_file) as path:
+        with folder.writing(f"{stem}.rows.csv") as path:
             rows.write_list(causes, path)
-        report = replace(report, rows_file=rows_file)
-    with folder.writing(name) as path:
-        if name.lower().endswith(".xlsx"):
-            write_report_workbook(path, report, rows.table(causes) if rows else None)
-        else:
-            path.write_text(render("report.html", report=report), encoding="utf-8", errors="replace")
-    return folder.uri(name)
+        report = replace(report, rows_file=f"{stem}.rows.csv")
+    return report, functools.partial(rows.table, causes) if rows else None
+
+
+def _of_bundle(run: BundleState, folder: Folder, stem: str) -> SenderReport:
+    """Return one report with the problems of all members, each under its name, and then the bundle's own."""
+    parts = {id: _of_product(member, folder, f"{stem}.{id}")[0] for id, member in run.members.items()}
+    own, must_fix, noted = _report(run, Causes(run).all(), None), list[Problem](), list[Problem]()
+    for id, part in parts.items():
+        if run.members[id].status in ("missing", "error") and not run.members[id].checks:
+            must_fix.append(Problem(f"{id}: {part.verdict}", part.summary))
+        must_fix += (replace(problem, sentence=f"{id}: {problem.sentence}") for problem in part.must_fix)
+        noted += (replace(problem, sentence=f"{id}: {problem.sentence}") for problem in part.noted)
+    must_fix += own.must_fix
+    verdict, accepted, summary = _verdict(run, len(must_fix))
+    facts = {name: fact for part in parts.values() for name, fact in part.facts.items()} | dict(own.facts)
+    if files := [part.facts["File"] for part in parts.values() if "File" in part.facts]:
+        facts["File"] = ", ".join(files)
+    return replace(
+        own,
+        verdict=verdict,
+        accepted=accepted,
+        summary=summary,
+        facts=facts,
+        must_fix=must_fix,
+        noted=[*noted, *own.noted],
+        is_correction=False,
+        fixed=[*(f"{id}: {sentence}" for id, part in parts.items() for sentence in part.fixed), *own.fixed],
+        place="line" if all(part.place == "line" for part in parts.values()) else "row",
+        several_files=any(part.several_files for part in parts.values()),
+        rows_file=", ".join(filter(None, (part.rows_file for part in parts.values()))) or None,
+    )
 
 
 def store_report(run: RunState) -> str:

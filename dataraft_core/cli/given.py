@@ -1,0 +1,33 @@
+"""What a command is given to deliver, in place of what its project declares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dataraft_core.cli.console import option
+from dataraft_core.errors import DefinitionError
+
+
+@dataclass(frozen=True)
+class Given:
+    data: str | None = None
+    members: Sequence[str] | None = None
+    sources: Sequence[str] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.data or self.members or self.sources)
+
+    def arguments(self) -> dict[str, Any]:
+        """Return it as arguments of `run`."""
+        sources = {}
+        for text in self.sources or ():
+            name, _, path = text.partition("=")
+            if not path or name in sources:
+                raise DefinitionError(f"--source takes NAME=PATH, and each name once, unlike {text!r}.")
+            sources[name] = path
+        return {"data": self.data, "members": self.members or None, "sources": sources or None}
+
+    def words(self) -> list[object]:
+        """Return it as options, for a command that is suggested."""
+        named = [("--member", id) for id in self.members or ()] + [("--source", text) for text in self.sources or ()]
+        return [word for name, value in (("--data", self.data), *named) for word in option(name, value)]
