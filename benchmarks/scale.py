@@ -13,6 +13,7 @@ from pathlib import Path
 
 import dataraft_core as dr
 from benchmarks.backfill import year_of_flights
+from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
 from benchmarks.changes import many_deliveries, merging
 from benchmarks.contenders import pandera_polars
@@ -153,6 +154,8 @@ STUDIES = {
     "10,000 changes to 10 million rows, scattered keys": functools.partial(merging, "scattered"),
     "10,000 changes to 10 million rows, UUID keys": functools.partial(merging, "UUID"),
     "Small deliveries of changes": many_deliveries,
+    "A bundle of 20 members of 1,000 rows": functools.partial(twenty_members, 1_000),
+    "A bundle of 20 members of 100,000 rows": functools.partial(twenty_members, 100_000),
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
     "A year of flights as a Dagster backfill": year_of_flights,
