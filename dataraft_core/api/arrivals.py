@@ -63,8 +63,9 @@ class Inbox:
                 f"delivery_sensor needs {subject.id} to have {wanted}, with {DATE_MARK} in its path if it has periods."
             )
         self._unit = subject.period.unit if subject.period else "day"
-        # A file with no date in its name belongs to no one period, so it is read as it is.
+        # A file with no date in its name belongs to no one period, so it only has to be there.
         self._sources = [place for place in sources if place.is_dated == is_dated]
+        self._needed = [place for place in sources if place.is_dated != is_dated]
         self._others = []
         if is_dated or not self._is_one_by_file:
             others = [_Place(each, part) for each in readers for part in each.rule_inputs.values() if _is_file(part)]
@@ -75,6 +76,8 @@ class Inbox:
 
     def deliveries(self, marker: str | None) -> list[list[ArrivedFile]]:
         """Group the files, and leave out each group that lacks one. A run replaces its period, so it reads them all."""
+        if not all(any(place.files(self._unit, marker)) for place in self._needed):
+            return []
         found = [list(place.files(self._unit, marker)) for place in (*self._sources, *self._others)]
         by_day: list[dict[date | None, list[ArrivedFile]]] = [{} for _ in found]
         for days, files in zip(by_day, found, strict=True):

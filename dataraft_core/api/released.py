@@ -45,7 +45,7 @@ def rollback(
         to: The release, or its id.
         partitions: Those to roll back, which a partitioned product must name. Each period is a run
             of its own, and all are checked before any is published. A bundle's periods go one after another, and
-            its members with no partitions are rolled back whole.
+            its members with no partitions are rolled back only if none is named.
         by: Who rolls back. It is stored with the new release.
         reason: Why.
         evidence, stop_on_failure, execution, progress: As for `run`, whose errors this raises too.
@@ -78,10 +78,12 @@ def _bundle_rollback(
     partitioned = [member for member in plan.members.values() if member.product.partition_by]
     if partitions and not partitioned:
         raise DefinitionError(f"{bundle.id} has no partitions.")
-    for member in plan.members.values():
-        refuse(_rollback_problems(member, partitions if member in partitioned else (), by, reason))
+    for member in _rolled_back(plan, partitions) or partitioned:
+        refuse(_rollback_problems(member, partitions, by, reason))
     release = to if isinstance(to, BundleRelease) else lake.bundle_release(bundle.id, to)
-    groups: list[Any] = [[plan.own.business_date(day)] for day in partitions] if bundle.period else [list(partitions)]
+    groups: list[Any] = (
+        [[plan.own.business_date(day)] for day in partitions] if bundle.period and partitions else [partitions]
+    )
     notes = {"rollback": {"to": release.id, "by": by, "reason": reason}}
     runs = [
         replayed_bundle(plan, release, group, options_for(plan.own, None, evidence, notes=notes)) for group in groups
@@ -93,20 +95,27 @@ def _bundle_rollback(
             return
 
 
+def _rolled_back(plan: BundlePlan, partitions: Sequence[Any]) -> list[Plan]:
+    """Return the members that have such partitions or, if none is named, those that have none."""
+    members = plan.members.values()
+    if not partitions:
+        return [member for member in members if not member.product.partition_by]
+    return [each for each in members if (each.product.period if plan.bundle.period else each.product.partition_by)]
+
+
 def replayed_bundle(
     plan: BundlePlan, release: BundleRelease, partitions: Sequence[Any], options: Options
 ) -> tuple[Options, dict[str, Job]]:
     """Return the options of a run whose members are their released rows, and those members' jobs."""
     jobs = {}
-    for id, member in plan.members.items():
-        if id in release:
+    for member in _rolled_back(plan, partitions):
+        if (id := member.id) in release:
             own = plan.member_options(id, options)
             if rollback := options.notes.get("rollback"):
                 own = replace(own, notes={**own.notes, "rollback": {**rollback, "to": release[id].id}})
-            is_named = member.product.period if plan.bundle.period else member.product.partition_by
-            jobs[id] = replayed(member, release[id], partitions if partitions and is_named else None, own)
+            jobs[id] = replayed(member, release[id], partitions or None, own)
     record = Record.of(release.provenance)
-    day = partitions[0] if plan.bundle.period else record.business_date
+    day = partitions[0] if plan.bundle.period and partitions else record.business_date
     verdicts = _verdicts_as_delivered(plan.bundle.rules, [record])
     return replace(options, business_date=day, carried=record.waivers, verdicts=verdicts), jobs
 

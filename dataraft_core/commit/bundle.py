@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from dataraft_core.commit.bundle_journal import BundleJournal
 from dataraft_core.commit.change_writer import on_current_release, writer_of
 from dataraft_core.commit.commit import Progress, State, WaitingError, note_failure
-from dataraft_core.commit.ledger import Ledger
+from dataraft_core.commit.ledger import Head, Ledger
 from dataraft_core.commit.lifecycle import opened
-from dataraft_core.commit.order import Order
+from dataraft_core.commit.order import Order, slots_of
 from dataraft_core.commit.port_writer import Transaction, deliver
 from dataraft_core.commit.receipts import receipts_of
 from dataraft_core.commit.store import Store
@@ -49,6 +49,7 @@ class BundleCommit:
                 if outage:
                     raise outage
                 self._orders[id] = Order(store, Ledger(checked.plan), journal, checked.context)
+                self._spare_ports(id)
             yield from (self.progress(id, "begun") for id in self.members)
             lakes = [self.plan.members[id].first_port for id in self.plan.members]
             for group in (lakes, *self.plan.port_groups()):
@@ -72,6 +73,14 @@ class BundleCommit:
         """Return how far a member has come."""
         checked = self.members[id]
         return Progress(checked, state, receipts_of(checked.plan, self._orders[id].journal), port)
+
+    def _spare_ports(self, id: str) -> None:
+        """Count the ports that append, and have a member's rows from an earlier run, as having this delivery."""
+        order = self._orders[id]
+        for name in filter(order.journal.owes, self.journal.spared[id]):
+            port = self.plan.members[id].ports[name]
+            order.ledger.set_heads(port, dict.fromkeys(slots_of(port, order.context), Head(order.journal.sequence)))
+            order.journal.ports[name].supersede("it has these rows from an earlier run")
 
     def _write_lake(self, ports: Sequence[Port]) -> None:
         for port in ports:

@@ -24,6 +24,8 @@ class BundleJournal:
     members: list[str]
     written: list[str]
     """The members whose deliveries go to their ports. The others keep their releases."""
+    spared: Mapping[str, list[str]]
+    """Each member's ports that append, and have its rows from an earlier run."""
     kept: Mapping[str, Mapping[str, Any]]
     """The record of each member whose delivery was unchanged."""
     onto: Mapping[str, str | None]

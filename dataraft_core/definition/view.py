@@ -30,6 +30,11 @@ class View:
     def query(self) -> sql.Sql:
         return sql.query(self.text)
 
+    @property
+    def filters(self) -> bool:
+        """Whether it may leave rows out."""
+        return self._select.args.get("where") is not None
+
     def keeps(self, column: str) -> bool:
         """Return whether it passes a column on unchanged, under its own name."""
         folded, found = column.casefold(), False

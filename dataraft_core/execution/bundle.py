@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from dataraft_core.commit.bundle_journal import BundleJournal
 from dataraft_core.commit.store import Store
-from dataraft_core.commit.unchanged import is_unchanged
+from dataraft_core.commit.unchanged import Owed, ports_behind, ports_with_rows
+from dataraft_core.definition.release import Release
 from dataraft_core.errors import ConflictError, DataRaftError, DefinitionError, PublishError, choices, explain, refuse
 from dataraft_core.execution.bundle_check import BundleCheck
 from dataraft_core.execution.bundle_run import BundleRun
@@ -136,8 +137,11 @@ def _publish(run: BundleRun, earlier: list[BundleJournal]) -> Iterator[Event]:
         for port in each.ports
         if each.owes(port)
     }
-    releases = {id: plan.members[id].first_port.current_release() for id in check.runs}
-    unchanged = [id for id, member in check.runs.items() if is_unchanged(member.checked, releases[id], owed)]
+    releases = {id: member.first_port.current_release() for id, member in plan.members.items()}
+    served = {id: ports_with_rows(member.checked, releases[id], owed) for id, member in check.runs.items()}
+    unchanged = [id for id, ports in served.items() if len(ports) == len(plan.members[id].ports)]
+    if len(unchanged) < len(served):
+        _refuse_mix(run, releases, owed)
     if lacking := sorted({id for id, _ in owed if id in unchanged}):
         runs = choices(journal.run_id for journal in earlier)
         raise ConflictError(f"a port of {choices(lacking)} still lacks these rows. Retry the earlier runs {runs}.")
@@ -147,6 +151,7 @@ def _publish(run: BundleRun, earlier: list[BundleJournal]) -> Iterator[Event]:
         started_at=run.own.result.started_at.isoformat(),
         members=list(plan.members),
         written=[id for id in check.runs if id not in unchanged],
+        spared={id: [port for port in served[id] if plan.members[id].ports[port].mode == "append"] for id in served},
         kept={id: check.runs[id].checked.record.provenance() for id in unchanged},
         onto={id: member.release.id if member.release else None for id, member in check.members.items()},
         after=plan.home.log.last_number(),
@@ -159,6 +164,21 @@ def _publish(run: BundleRun, earlier: list[BundleJournal]) -> Iterator[Event]:
         run.journal.close(plan)
         raise
     yield from run.write(earlier)
+
+
+def _refuse_mix(run: BundleRun, releases: Mapping[str, Release | None], owed: Owed) -> None:
+    """Raise if a member that is left out is behind its release in a database, as after a run that was abandoned."""
+    plan, day = run.check.plan, run.own.result.business_date
+    groups = [group for group in plan.port_groups() if any(port.product in run.check.runs for port in group)]
+    for id, member in plan.members.items():
+        ports = [port for group in groups for port in group if port.product == id]
+        if id in run.check.runs or not ports or not (release := releases[id]):
+            continue
+        partitions = None
+        if member.product.partition_by:
+            partitions = (day,) if member.product.period else tuple(release.partitions())
+        if behind := list(ports_behind(member, release, ports, member.context("", day, partitions=partitions), owed)):
+            raise ConflictError(f"{choices(behind)} is behind its release, and would not match. Deliver {id} too.")
 
 
 def _join(plan: BundlePlan) -> None:

@@ -39,7 +39,7 @@ def execute(*jobs: Job) -> Generator[Event]:
     """Run plans: all are checked before any is published. A mistake in a definition raises; all else is a result."""
     for plan, options in jobs:
         validation.validate([plan], options)
-        if options.write and plan.ports and (bundle := _bundle_of(plan)):
+        if options.write and (bundle := plan.bundle_id()):
             raise DefinitionError(member_alone(plan.id, bundle))
     graph = Graph(scratch_for([jobs[0][0]], jobs[0][1]))
     yield from graph.follow(graph.run(jobs))
@@ -185,7 +185,7 @@ class Graph:
         """Return what to read for an input. For an upstream product that is its result, and it runs if it has none."""
         if isinstance(source, ProductInput):
             key = (source.plan.id, run.options.business_date)
-            if key not in self.results and _bundle_of(source.plan):
+            if key not in self.results and source.plan.bundle_id():
                 # A member is published only with its bundle.
                 return PublishedInput(functools.partial(self.releases.of, source.plan.first_port), not source.whole)
             if key not in self.results:
@@ -206,13 +206,6 @@ class Graph:
         if upstream.failure:
             raise failed_like(run.result, upstream, upstream.failure)
         return result_input(upstream, whole=isinstance(source, ProductInput) and source.whole)
-
-
-def _bundle_of(plan: Plan) -> str | None:
-    """Return the bundle of which the product's lake has it as a member. A lake that is down will say so itself."""
-    with contextlib.suppress(OSError):
-        return plan.first_port.bundle_id() if plan.ports else None
-    return None
 
 
 def scratch_for(roots: Sequence[Plan], options: Options) -> Scratch:

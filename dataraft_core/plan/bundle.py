@@ -66,7 +66,8 @@ class BundlePlan:
 
     def member_options(self, member: str, options: Options) -> Options:
         """Return the options of a member's part in a run of the bundle."""
-        notes = {**options.notes, "bundle": {"id": self.bundle.id, "run_id": options.run_id}}
+        own = {"id": self.bundle.id, "run_id": options.run_id, "ports": port_marks(self.members[member])}
+        notes = {**options.notes, "bundle": own}
         return replace(options, run_id=member_run_id(options.run_id, member), notes=notes)
 
     def port_groups(self) -> list[list[Port]]:
@@ -108,6 +109,12 @@ class BundlePlan:
             addresses = [getattr(port.raw, "url_or_connection", None) for port in group]
             if len({url for url in addresses if isinstance(url, str) and url.startswith("postgres")}) > 1:
                 yield f"{choices(group)} commit in one transaction, so they must have the very same address."
+
+
+def port_marks(plan: Plan) -> dict[str, str]:
+    """Return, for each later port, a hash that changes with its place, its options and its view."""
+    later = list(plan.ports.values())[1:]
+    return {port.name: digest_of(port.describe(), port.view and port.view.text)[:16] for port in later}
 
 
 def member_run_id(run_id: str, member: str) -> str:

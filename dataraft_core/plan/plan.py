@@ -1,5 +1,6 @@
 """A plan says what a product reads and where it writes. Options say what one run of it is asked to do."""
 
+import contextlib
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,12 @@ class Plan:
         if product.changes:
             more |= {"changes": product.changes, "order_type": product.columns[product.changes.order_by].arrow_type}
         return Context(run_id, self.id, product.contract, business_date, column, period=product.period, **more)
+
+    def bundle_id(self) -> str | None:
+        """Return the bundle of which its lake has it as a member. A lake that is down will say so itself."""
+        with contextlib.suppress(OSError):
+            return self.first_port.bundle_id() if self.ports else None
+        return None
 
     def business_date(self, value: Any) -> date:
         """Read a business date as a user gave it. Raises `DefinitionError` unless it names one period."""

@@ -22,8 +22,10 @@ def validate(roots: Sequence[Plan], options: Options, about_to_run: bool = True)
     plans = list(walk(roots))
     problems = list(_option_problems(roots[0], plans, options))
     for plan in walk(roots, _always_run):
-        if about_to_run:
-            problems += missing_options(plan, options)
+        missing = list(missing_options(plan, options)) if about_to_run else []
+        # An upstream member of a bundle is read as it is released, and needs nothing.
+        if missing and (plan in roots or not plan.bundle_id()):
+            problems += missing
         problems += run_problems(plan, options.business_date)
     problems += wiring_problems(plans, options.business_date, with_ports=options.write)
     for plan in plans:

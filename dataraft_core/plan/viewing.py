@@ -80,5 +80,7 @@ def view_problems(view: View, context: Context, replaces_partitions: bool, upser
         yield f"it replaces rows by {context.partition_by}, so its view must pass that column on as it is."
     if upserts and context.contract and context.contract.key and not kept_key(view, context):
         yield "it matches rows by key, so its view must pass the key on as it is."
+    if upserts and view.filters and not context.changes:
+        yield "it never deletes, so it would keep a row that its view's WHERE no longer takes. Let it replace."
     if context.changes and view.query.dated:
         yield "it gets the whole table of a product with changes, so its view cannot use the business date."

@@ -2,6 +2,7 @@
 
 import threading
 from datetime import date
+from pathlib import Path
 
 import pytest
 from bundle_support import by_member, close, delivery, sums
@@ -115,7 +116,7 @@ def test_a_member_is_not_published_alone(lake):
 def test_a_consumer_reads_the_members_as_released(lake):
     bundle = close()
     dr.run(bundle, sources=delivery(5, 7))
-    mart = dr.Product("mart", lake.release("orders"), transform="SELECT count(*) AS n FROM input")
+    mart = dr.Product("mart", bundle.members[0], transform="SELECT count(*) AS n FROM input")
     assert dr.check(mart).collect()["n"].to_pylist() == [2]
 
 
@@ -197,3 +198,36 @@ def test_a_bundle_in_an_object_store(bucket, s3_server):
     assert sums(lake.bundle("close")) == (5, 5)
     port.broken = False
     assert sums(dr.retry_ports(bundle, failed.run_id).release) == (6, 6)
+
+
+def test_the_same_rows_go_to_a_port_with_a_new_view_but_are_not_appended_again(sqlite):
+    for view in ("SELECT * FROM input", "SELECT id FROM input", "SELECT id FROM input"):
+        ports = {"log": sqlite("log", mode="append"), "partner": dr.Output("orders.csv", view=view)}
+        result = dr.run(close(orders_to=ports), sources=delivery(5))
+    assert (Path("orders.csv").read_text().split(), sqlite.rows(table="log")) == (["id", "1"], [(1, 5)])
+    assert result.status == "cached"
+
+
+def test_a_member_that_a_database_lacks_cannot_be_left_out(sqlite):
+    bundle = in_database(sqlite)
+    dr.run(bundle, sources=delivery(5))
+    sqlite.sql("CREATE TRIGGER no BEFORE INSERT ON lines BEGIN SELECT raise(ABORT, 'no'); END")
+    dr.abandon(bundle, dr.run(bundle, sources=delivery(6), stop_on_failure=False))
+    sqlite.sql("DROP TRIGGER no")
+    split = table(order_id=[1, 1], net=[2, 4])
+    with pytest.raises(dr.ConflictError, match="Deliver orders too"):
+        dr.run(bundle, sources={"lines": split}, members=["lines"])
+    dr.run(bundle, sources={**delivery(6), "lines": split})
+    assert sqlite.rows(table="orders") == [(1, 6)]
+
+
+def test_a_month_and_a_member_with_no_periods_are_rolled_back_apart(lake):
+    bundle = close(partition_by=dr.Monthly("month", start="2026-01"))
+    bundle = bundle.replace(members=[*bundle.members, dr.Product("shops", outputs=lake)])
+    releases = []
+    for total in (1, 2):
+        sources = {**delivery(total, month=date(2026, 1, 1)), "shops": table(shop=range(total))}
+        releases.append(dr.run(bundle, sources=sources, business_date="2026-01").release)
+    month = dr.rollback(bundle, releases[0], partitions="2026-01", **WHO).release
+    assert (sums(month), month["shops"].rows) == ((1, 1), 2)
+    assert dr.rollback(bundle, releases[0], **WHO).release["shops"].rows == 1

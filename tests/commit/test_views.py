@@ -153,6 +153,7 @@ def test_a_view_that_fails_on_the_rows_stops_the_run_before_any_port():
         ("SELECT id, email AS id FROM input", {}, "two columns one name"),
         ("SELECT * EXCLUDE (country) FROM input", {"partition_by": "country"}, "must pass that column on"),
         ("SELECT * REPLACE (lower(country) AS country) FROM input", {"partition_by": "country"}, "must pass that"),
+        ("SELECT id FROM input WHERE country = 'DE'", {"mode": "upsert"}, "never deletes"),
         ("SELECT id + 1 AS id FROM input", {"mode": "upsert"}, "must pass the key on"),
     ],
 )

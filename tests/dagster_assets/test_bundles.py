@@ -172,3 +172,13 @@ def test_a_product_between_two_members_is_refused():
     last = dr.Product("last", dr.Product("middle", first, outputs="lake"))
     with pytest.raises(dr.DefinitionError, match="middle reads a member of close"):
         drd.build_definitions(dr.Bundle("close", [first, last]))
+
+
+def test_the_sensor_waits_for_a_file_that_has_no_date():
+    bundle = close(sources=PATHS, partition_by=MONTHS)
+    bundle = bundle.replace(members=[*bundle.members, dr.Product("shops", "in/shops.csv", outputs="lake")])
+    location = Location(bundle, sensors=[drd.delivery_sensor(bundle, quiet_seconds=0)])
+    arrive(1, 5)
+    assert [location.run_requested("close_deliveries") for _ in range(2)] == [[], []]
+    file("in/shops.csv", "shop,size", "a,1")
+    assert [location.run_requested("close_deliveries") for _ in range(2)] == [[], [("2026-01-01", True)]]
