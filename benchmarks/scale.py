@@ -12,6 +12,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import dataraft_core as dr
+from benchmarks import history
 from benchmarks.backfill import year_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
@@ -156,6 +157,9 @@ STUDIES = {
     "Small deliveries of changes": many_deliveries,
     "A bundle of 20 members of 1,000 rows": functools.partial(twenty_members, 1_000),
     "A bundle of 20 members of 100,000 rows": functools.partial(twenty_members, 100_000),
+    **{f"History on {name.replace('_', ' ')}": functools.partial(history.trial, name) for name in history.TABLES},
+    "History's cost on 10 million rows": history.cost,
+    "Drafts from one day": history.drafts,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
     "A year of flights as a Dagster backfill": year_of_flights,

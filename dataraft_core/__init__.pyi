@@ -11,6 +11,8 @@ from .adapters.odcs.importing import import_odcs as import_odcs
 from .adapters.parquet import Parquet as Parquet
 from .adapters.rds.rds import Rds as Rds
 from .adapters.webhook import Webhook as Webhook
+from .api.backtest import Backtest as Backtest
+from .api.backtest import backtest as backtest
 from .api.clean import clean as clean
 from .api.impact import affected as affected
 from .api.records import inspect as inspect
@@ -39,6 +41,7 @@ from .definition.check import Check as Check
 from .definition.compatibility import diff_contracts as diff_contracts
 from .definition.contract import Column as Column
 from .definition.contract import Contract as Contract
+from .definition.history import History as History
 from .definition.period import Daily as Daily
 from .definition.period import Hourly as Hourly
 from .definition.period import Monthly as Monthly

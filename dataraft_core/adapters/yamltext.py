@@ -79,9 +79,13 @@ def read_yaml(path: str | os.PathLike[str]) -> Document:
         raise DefinitionError(f"{path} is not plain text. Save it as UTF-8.") from error
 
 
-def dump_yaml(data: Any) -> str:
-    """Write text that readers of YAML 1.1 and 1.2 take to mean `data`. A `Decimal` becomes an exact number."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+def dump_yaml(data: Any, flow: bool = False) -> str:
+    """Write text that readers of YAML 1.1 and 1.2 take to mean `data`. A `Decimal` becomes an exact number.
+
+    With `flow`, a list or a mapping that holds no other is written on one line.
+    """
+    style = None if flow else False
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120, default_flow_style=style)
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """How a product's recent periods went, for its owner's page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
+from dataraft_core.api.backtest import Backtest, replay_lake
 from dataraft_core.api.due import periods_of, recent_periods
 from dataraft_core.api.records import standing_of
 from dataraft_core.commit.ledger import Ledger
@@ -11,8 +12,10 @@ from dataraft_core.commit.store import Store
 from dataraft_core.definition import sla
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.record import Record
+from dataraft_core.display.plot import Plot
 from dataraft_core.display.text import clock, standing
 from dataraft_core.execution.sender.memory import Note, all_notes
+from dataraft_core.history.finding import Finding
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.plan.plan import Plan
 from dataraft_core.plan.validation import date_users
@@ -40,6 +43,16 @@ class Trouble:
 
 
 @dataclass(frozen=True)
+class Unusual:
+    """A finding of the history rule."""
+
+    label: str
+    sentence: str
+    is_strong: bool
+    plot: Plot
+
+
+@dataclass(frozen=True)
 class Overview:
     product: str
     about: str
@@ -49,10 +62,12 @@ class Overview:
     rows: list[tuple[str, int | None]]
     """The rows of each period, or of each release."""
     troubles: list[Trouble]
+    unusual: list[Unusual] | None
+    """The latest first. None if its history was not looked at."""
 
 
-def overview(plan: Plan, days: list[date]) -> Overview:
-    """Describe the given periods of a product or, with none, its recent ones."""
+def overview(plan: Plan, days: list[date], alarms: Mapping[str, Sequence[Finding]] | None = None) -> Overview:
+    """Describe the given periods of a product or, with none, its recent ones. `alarms` are those of a backtest."""
     product, notes = plan.product, all_notes(plan)
     release = plan.first_port.current_release()
     if not any(date_users(plan, write=True)):
@@ -75,7 +90,16 @@ def overview(plan: Plan, days: list[date]) -> Overview:
         ]
     calendar = [_day(plan, day, day in blocked) for day in days]
     troubles = [*_unfinished(plan), *(_trouble(plan, note) for note in notes[:_LATEST_PROBLEMS])]
-    return Overview(product.id, product.description or "", facts, periods_of(product).unit, calendar, rows, troubles)
+    unit = periods_of(product).unit
+    if alarms is None and product.history_rules and isinstance(release, LakeRelease):
+        alarms = Backtest.of(product.id, replay_lake(plan, _SHOWN[unit], planted=0)).alarms
+    unusual = None if alarms is None else _unusual(alarms)
+    return Overview(product.id, product.description or "", facts, unit, calendar, rows, troubles, unusual)
+
+
+def _unusual(alarms: Mapping[str, Sequence[Finding]]) -> list[Unusual]:
+    found = [(label, each) for label in reversed(list(alarms)) for each in alarms[label]]
+    return [Unusual(label, each.sentence, each.is_strong, Plot.of(each.course, each.usual)) for label, each in found]
 
 
 def _day(plan: Plan, day: date, is_blocked: bool) -> Day:

@@ -11,6 +11,7 @@ from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.frozen import one_or_many
+from dataraft_core.definition.history import History
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record
@@ -141,10 +142,10 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
 
 
 def _verdicts_as_delivered(rules: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Check]:
-    """Return the verdicts of the rules that read other tables. Those came with the rows, and may have changed since."""
+    """Return the verdicts of the rules that read other tables or the history, which may have changed since."""
     verdicts = {}
     for name, rule in rules.items():
-        if not isinstance(rule, Rule) or not (rule.inputs or rule.reads_footer):
+        if not isinstance(rule, History) and not (isinstance(rule, Rule) and (rule.inputs or rule.reads_footer)):
             continue
         found = [record.checks[name] for record in records if name in record.checks]
         if found and len(found) == len(records):
@@ -152,7 +153,7 @@ def _verdicts_as_delivered(rules: Mapping[str, Any], records: Sequence[Record]) 
             verdicts[name] = replace(check, message=f"{rule.summary}; as it was judged when the rows were delivered")
         else:
             verdicts[name] = Check(
-                name, "skipped", message="needs tables that came with the delivery", action=rule.action
+                name, "skipped", message="is judged only when rows are delivered", action=rule.action
             )
     return verdicts
 

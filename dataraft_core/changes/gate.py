@@ -124,6 +124,7 @@ class _ChangeGate:
             set_aside,
             found.aside,
             compared=gate.compared,
+            sample=found.sample,
             merge=merge,
         )
 

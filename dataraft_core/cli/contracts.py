@@ -12,7 +12,8 @@ from dataraft_core.cli.codes import Exit
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.finding import home_of, release_named
 from dataraft_core.cli.options import AnyProductId, File, Json, ProductId
-from dataraft_core.display.text import status_text
+from dataraft_core.cli.progress import working
+from dataraft_core.display.text import counted, status_text
 from dataraft_core.errors import DefinitionError, NoReleaseError
 
 
@@ -20,6 +21,33 @@ class Format(StrEnum):
     ODCS = "odcs"
     DBT_SOURCE = "dbt-source"
     DBT_MODEL = "dbt-model"
+
+
+def suggest(product: ProductId = None, file: File = None, as_json: Json = False) -> None:
+    """Propose the promises that every delivery in the lake has kept. It changes no file."""
+    with shell_for(file, as_json) as shell:
+        from dataraft_core.adapters.yamltext import dump_yaml
+        from dataraft_core.config.suggest import suggestions
+
+        chosen = shell.project.product(product)
+        with working(shell, "reading"):
+            deliveries, found = suggestions(chosen)
+        shell.answer({"product": chosen.id, "deliveries": deliveries, "suggestions": list(map(_without_values, found))})
+        shell.show(
+            Text.assemble((chosen.id, "bold"), f": {counted(len(found), 'suggestion')} from {deliveries:,} deliveries")
+        )
+        rows = [[each.subject, dump_yaml(each.setting, flow=True).strip(), each.evidence] for each in found]
+        shell.table(["for", "add", "since"], rows)
+        if found:
+            shell.show(
+                f"What has held {deliveries:,} times may still fail about once in {deliveries + 2:,} deliveries. "
+                "Take only what must hold, and give the contract a new version."
+            )
+
+
+def _without_values(suggestion: Any) -> dict[str, Any]:
+    setting = {name: len(value) if name == "allowed" else value for name, value in suggestion.setting.items()}
+    return {"for": suggestion.subject, "add": setting, "since": suggestion.evidence}
 
 
 def diff(

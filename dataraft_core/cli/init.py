@@ -1,6 +1,8 @@
 """`init`: from the user's own file to a project."""
 
 import os
+import re
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +10,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 import dataraft_core as dr
-from dataraft_core.cli.console import Shell, shell_for
+from dataraft_core.cli.console import Shell, option, shell_for
 from dataraft_core.cli.options import DEFAULT_FILE, Json
 from dataraft_core.cli.outcome import conclude
 from dataraft_core.cli.progress import working
@@ -17,15 +19,18 @@ from dataraft_core.errors import BlockedError, DefinitionError, choices
 
 if TYPE_CHECKING:
     from dataraft_core.config.draft import Draft
+    from dataraft_core.config.file_set import FileSet
 
 _PREAMBLE = """\
-# The contract is a draft from one delivery: a column is required if no row left it empty.
-# Make it say what you know of the data, and give it a new version whenever you change it after a release.
-#   a column:  {type: int64, required: false, min: 0, max: 100, allowed: [1, 2], unique: true}
+# A draft: only the types and the key block a delivery, and the rules warn. `dataraft contract suggest` later says more.
+# Make it say what you know of the data, and give the contract a new version whenever you change it after a release.
+#   a column:  {type: int64, required: true, min: 0, max: 100, allowed: [1, 2], unique: true}
 #   a key:     key: [customer, day]
-#   rules, beside the contract:  rules: {no_refunds: "amount >= 0"}
-# In Dagster it runs whenever its file changes. It can also run with {schedule: "0 7 * * *"} or after_inputs.
+#   a rule that blocks:  no_refunds: "amount >= 0"
+# In Dagster a product runs on_arrival of its file, with {schedule: "0 7 * * *"}, or after_inputs.
 # To be told of blocked, late and missing data in Slack or Teams, add:  alerts: {webhook: "${ALERT_WEBHOOK}"}
+version: 1
+products:
 """
 _FOR_DAGSTER = {
     "definitions.py": f'''\
@@ -39,7 +44,7 @@ defs = drd.definitions_from_project(Path(__file__).with_name("{DEFAULT_FILE}"))
 ''',
     "workspace.yaml": "load_from:\n  - python_file: definitions.py\n",
 }
-_SHOWN_ROWS, _SHOWN_COLUMNS = 3, 8
+_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_SKIPPED = 3, 8, 200
 
 
 def _reading(help: str, metavar: str = "TEXT") -> Any:
@@ -47,7 +52,14 @@ def _reading(help: str, metavar: str = "TEXT") -> Any:
 
 
 def init(
-    path: Annotated[str, Argument(metavar="FILE", help="A CSV, Parquet, Excel, JSON, JSON lines or zip file.")],
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE...",
+            help="CSV, Parquet, Excel, JSON or zip files of one table, their folder, or a database's address.",
+        ),
+    ],
+    table: Annotated[str | None, Option(help="The table, if the source is a database.", metavar="NAME")] = None,
     id: Annotated[str | None, Option(help="The product's id. By default it is made from the file's name.")] = None,
     header: Annotated[str | None, _reading("The header's line, several as 3,4, or none.", "LINES")] = None,
     columns: Annotated[str | None, _reading("Names by position, as day,text,amount.", "NAMES")] = None,
@@ -64,18 +76,15 @@ def init(
     records: Annotated[str | None, _reading("The keys that lead to a JSON document's array, as data.items.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Start a project from your own file: a drafted contract, a product, and a workspace for Dagster.
+    """Draft a product from your own files or table. A date in the files' names makes each of them a period.
 
-    It writes dataraft.yaml, definitions.py and workspace.yaml here, and never overwrites a file.
+    It writes dataraft.yaml, definitions.py and workspace.yaml here, or adds to the dataraft.yaml that is here.
     """
     with shell_for(None, as_json) as shell:
-        from dataraft_core.api.shorthand import as_source
-        from dataraft_core.config.draft import draft, id_for
-        from dataraft_core.config.layout import with_format
-        from dataraft_core.config.writing import file_data, product_data, project_text
+        from dataraft_core.config.draft import draft
 
         shell.wording[r"Set the source's option `(\w+)`(?: to)?"] = r"Give --\1"
-        if taken := [name for name in (DEFAULT_FILE, *_FOR_DAGSTER) if _is_taken(name)]:
+        if not Path(DEFAULT_FILE).is_file() and (taken := list(filter(_is_taken, (DEFAULT_FILE, *_FOR_DAGSTER)))):
             raise DefinitionError(
                 f"init never overwrites, and this folder has {choices(taken)}. Delete that, or use another folder."
             )
@@ -86,23 +95,83 @@ def init(
         given = {name: _option(name, value) for name, value in typed.items() if value is not None}
         if null:
             given["null"] = null
-        source = with_format(as_source(path)).replace(**given)
+        source, files, named = _source(paths, table, given)
         try:
             with working(shell, "reading"):
-                drafted = draft(id or id_for(path), source, given)
+                drafted = draft(id or named, source, given, files)
         except BlockedError as error:
             conclude(shell, error.result)
             shell.show("", "No contract can be drafted from the file as it is. Repair it, and try again.")
             return
-        product = drafted.product
-        data = {"source": file_data(product.source), **product_data(product), "outputs": {"lake": "lake"}}
-        data["runs"] = "on_arrival"
-        files = {DEFAULT_FILE: _PREAMBLE + project_text(product.id, data)}
-        files |= {name: text for name, text in _FOR_DAGSTER.items() if not os.path.lexists(name)}
-        for name, text in files.items():
-            with Path(name).open("x", encoding="utf-8") as file:
-                file.write(text)
-        _present(shell, drafted, list(files))
+        _present(shell, drafted, _write(drafted), files)
+
+
+def _source(paths: list[str], table: str | None, given: dict[str, Any]) -> tuple[Any, "FileSet | None", str]:
+    """Return what is read, the files behind it, and an id for its product."""
+    from dataraft_core.api.shorthand import as_source
+    from dataraft_core.config.draft import id_for
+    from dataraft_core.config.file_set import file_set
+    from dataraft_core.config.layout import with_format
+
+    if table or paths[0].startswith(("duckdb:", "sqlite:", "postgres:", "postgresql:")):
+        if not table or len(paths) > 1 or given:
+            raise DefinitionError("For a database, give one address and --table, and no option for reading files.")
+        return dr.Database(paths[0], table=table), None, id_for(f"{table.rpartition('.')[2]}.table")
+    files = file_set(paths)
+    named = id_for(files.dated.template if files.dated else files.path)
+    return with_format(as_source(files.path)).replace(**given), files, named
+
+
+def _write(drafted: "Draft") -> list[str]:
+    """Write the product into a new project, or into the one that is here. Returns the names of the files."""
+    from dataraft_core.config.writing import file_data, product_data, product_text
+
+    product, source = drafted.product, drafted.product.source
+    if isinstance(source, dr.Database):
+        address = _variable_of(product) or source.url_or_connection
+        data: dict[str, Any] = {"source": {"database": address, "table": source.table}}
+        runs: Any = {"schedule": "0 7 * * *"}
+    else:
+        data, runs = {"source": file_data(source)}, "on_arrival"
+    data |= {"outputs": {"lake": "lake"}, "runs": runs, **product_data(product)}
+    text = product_text(product.id, data, drafted.evidence)
+    if variable := _variable_of(product):
+        text = text.replace(f"database: {variable}", f'database: "${{{variable}}}"', 1)
+    if Path(DEFAULT_FILE).is_file():
+        _add_to_project(product.id, text)
+        return [DEFAULT_FILE]
+    files = {DEFAULT_FILE: _PREAMBLE + textwrap.indent(text, "  ")}
+    files |= {name: text for name, text in _FOR_DAGSTER.items() if not os.path.lexists(name)}
+    for name, text in files.items():
+        with Path(name).open("x", encoding="utf-8") as file:
+            file.write(text)
+    return list(files)
+
+
+def _variable_of(product: "dr.Product") -> str | None:
+    """Return the name of the variable that stands for its source's address, if that has a password."""
+    from dataraft_core.definition.address import redact
+
+    source = product.source
+    if isinstance(source, dr.Database) and redact(str(source.url_or_connection)) != source.url_or_connection:
+        return "DATABASE_OF_" + re.sub(r"\W", "_", product.id).upper()
+    return None
+
+
+def _add_to_project(id: str, product: str) -> None:
+    from dataraft_core.adapters.yamltext import read_yaml
+    from dataraft_core.config.writing import with_product
+    from dataraft_core.definition.address import canonical
+    from dataraft_core.storage.folder import split
+
+    project, text = read_yaml(DEFAULT_FILE), Path(DEFAULT_FILE).read_bytes().decode("utf-8", "surrogateescape")
+    extended = with_product(project, text, product) if isinstance(project.data, dict) else None
+    if extended is None:
+        raise DefinitionError(f"init adds to {DEFAULT_FILE} only if that has `products:` with one on the lines below.")
+    if id in {*project.data["products"], *(project.data.get("bundles") or ())}:
+        raise DefinitionError(f"{DEFAULT_FILE} has {id} already. Delete that draft, or give another --id.")
+    folder, name = split(canonical(Path(DEFAULT_FILE).resolve()))
+    folder.write(name, extended.encode("utf-8", "surrogateescape"))
 
 
 def _option(name: str, text: Any) -> Any:
@@ -131,7 +200,7 @@ def _show_lines(shell: Shell, read: "dr.Delivery") -> None:
     )
     shell.show("", "The first and the last rows:")
     shell.table(["line" if read.origin.locate else "row", *names], list(taken))
-    if skipped := sorted(read.origin.skipped, key=lambda each: (each.file, each.line)):
+    if skipped := sorted(read.origin.skipped, key=lambda each: (each.file, each.line))[:_SHOWN_SKIPPED]:
         shell.show("", "Skipped. If any of this is a row, delete the draft and give --header or --footer:")
         shell.table(["line", "as", "text"], [[each.line, each.why, each.text[:120]] for each in skipped])
     shell.show("")
@@ -147,17 +216,24 @@ def _is_taken(name: str) -> bool:
     return os.path.lexists(name)
 
 
-def _present(shell: Shell, drafted: "Draft", files: list[str]) -> None:
-    id, contract, rows, notes = drafted.product.id, drafted.product.contract, drafted.read.rows, drafted.notes
+def _present(shell: Shell, drafted: "Draft", written: list[str], files: "FileSet | None") -> None:
+    product, contract, notes = drafted.product, drafted.product.contract, list(drafted.notes)
     assert contract
+    dates = None
+    if product.period and files:
+        dates = "..".join(dict.fromkeys(map(product.label, (files.days[0], files.days[-1]))))
+        notes.append(f"Each file is one {product.period.unit}, by the column {product.period.column}.")
+    if variable := _variable_of(product):
+        notes.append(f"The address has a password, so it is not written down. Put it in the variable {variable}.")
     skipped = [{"line": each.line, "why": each.why} for each in drafted.read.origin.skipped]
-    shell.answer({"product": id, "contract": contract.describe(), "files": files, "notes": notes, "skipped": skipped})
+    described = {"product": product.id, "contract": contract.describe()}
+    shell.answer({**described, "files": written, "notes": notes, "skipped": skipped})
     roles = {name: "required" for name, column in contract.columns.items() if column.required}
     roles |= dict.fromkeys(contract.key, "key")
-    columns = [[name, column.type, roles.get(name, "optional")] for name, column in contract.columns.items()]
-    shell.show(Text.assemble((id, "bold"), f": a contract drafted from {counted(rows, 'row')}"))
+    columns = [[name, column.type, roles.get(name, "")] for name, column in contract.columns.items()]
+    shell.show(Text.assemble((product.id, "bold"), f": a contract drafted from {counted(drafted.read.rows, 'row')}"))
     shell.table(["column", "type", ""], columns)
     _show_lines(shell, drafted.read)
-    shell.show(*notes, "", f"Wrote {choices(files)}.")
-    shell.suggest(f"Look over {DEFAULT_FILE}, then publish the first release to ./lake:", "run", id)
+    shell.show(*notes, "", f"Wrote {choices(written)}.")
+    shell.suggest(f"Look over {DEFAULT_FILE}, then publish to ./lake:", "run", product.id, *option("--date", dates))
     shell.show("", "To open it in Dagster, with the extra `ui` installed:", Text("  dagster dev", "cyan"))

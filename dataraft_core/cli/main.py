@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.status],
+    "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.status, status.backtest],
     "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.dissolve],
     "Metrics": [reports.measure],
 }
@@ -28,8 +28,9 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 
-contract = typer.Typer(help="Compare, import and export contracts.", no_args_is_help=True)
+contract = typer.Typer(help="Compare, tighten, import and export contracts.", no_args_is_help=True)
 contract.command("diff")(contracts.diff)
+contract.command("suggest")(contracts.suggest)
 contract.command("import")(contracts.import_)
 contract.command("export")(contracts.export)
 app.add_typer(contract, name="contract", rich_help_panel="Contracts")

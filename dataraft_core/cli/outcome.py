@@ -64,6 +64,8 @@ def offer_waiver(shell: Shell, result: "dr.Result", given: Given) -> None:
     words += [word for name in names for word in ("--waive", name)]
     words += ["--digest", digest, "--by", "WHO", "--reason", "WHY"]
     shell.suggest("If the data is right as it is, waive that for this delivery alone:", *words)
+    if blocked[0].definition.history_rules.keys() & set(names):
+        shell.show("If later deliveries will be like this one, add --new-normal.")
 
 
 def _upstream(result: "dr.Result") -> list["dr.Result"]:

@@ -60,6 +60,9 @@ def run(
     ] = None,
     by: Annotated[str | None, Option(help="Who waives it.", rich_help_panel=_WAIVER)] = None,
     reason: Annotated[str | None, Option(help="Why.", rich_help_panel=_WAIVER)] = None,
+    new_normal: Annotated[
+        bool, Option("--new-normal", help="Start the history again from this delivery.", rich_help_panel=_WAIVER)
+    ] = False,
     file: File = None,
     as_json: Json = False,
 ) -> None:
@@ -71,17 +74,17 @@ def run(
         instead = Given(data, member, source)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if product or instead or report or cache or full or any(given.values()):
+            if product or instead or report or cache or full or new_normal or any(given.values()):
                 raise DefinitionError(
                     "--all takes no product, --data, --member, --source, --report, --cache, --full or waiver."
                 )
             run_all(shell, dates or [])
             return
-        if any(given.values()) and (absent := [name for name, value in given.items() if not value]):
+        if (new_normal or any(given.values())) and (absent := [name for name, value in given.items() if not value]):
             raise DefinitionError(f"A waiver also needs {choices(absent)}. A blocked run shows the whole command.")
         if by == "WHO" or reason == "WHY":
             raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
-        waiver = dr.Waiver(waive, digest=digest, by=by, reason=reason) if waive else None
+        waiver = dr.Waiver(waive, digest=digest, by=by, reason=reason, new_normal=new_normal) if waive else None
         _deliver(
             shell,
             _to_publish(shell, product),

@@ -1,4 +1,4 @@
-"""Where each product stands: its release, its unfinished runs and its SLAs."""
+"""Where each product stands: its release, its unfinished runs, its SLAs and its history."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,18 +12,18 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
-from dataraft_core.cli.options import AnyProductId, Dates, File, Json
+from dataraft_core.cli.options import AnyProductId, Dates, File, Json, ProductId
+from dataraft_core.cli.progress import working
 from dataraft_core.display.text import clock, standing, status_text
 
 RECENT_PERIODS = 7
+Page = Annotated[str | None, Option("--html", metavar="PATH", help="Also write a page for the product's owner.")]
 
 
 def status(
     product: AnyProductId = None,
     dates: Dates = None,
-    html: Annotated[
-        str | None, Option("--html", metavar="PATH", help="Also write a page for the product's owner.")
-    ] = None,
+    html: Page = None,
     file: File = None,
     as_json: Json = False,
 ) -> None:
@@ -41,18 +41,44 @@ def status(
             shell.suggest("To finish the oldest unfinished run:", "retry", run_id)
         shell.answer({"products": records})
         if html:
-            shell.show("", f"Wrote {_write_page(shell, product, dates, html)}")
+            shell.show("", f"Wrote {_write_page(_overviews(shell, product, dates), html)}")
 
 
-def _write_page(shell: Shell, id: str | None, dates: Sequence[str] | None, path: str) -> str:
+def backtest(
+    product: ProductId = None,
+    last: Annotated[int, Option(min=1, metavar="N", help="Judge the latest N deliveries.")] = 365,
+    planted: Annotated[int, Option(min=0, metavar="N", help="Plant each kind of fault in N of them.")] = 20,
+    html: Page = None,
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a history rule would have said of the deliveries in the lake, and which faults it would catch."""
+    with shell_for(file, as_json) as shell:
+        from dataraft_core.api.overview import overview
+        from dataraft_core.api.planning import plan_for
+
+        chosen = shell.project.product(product)
+        with working(shell, "replaying"):
+            outcome = dr.backtest(chosen, last=last, planted=planted)
+        shell.answer(outcome.describe())
+        shell.show(outcome)
+        if html:
+            shell.show("", f"Wrote {_write_page([overview(plan_for(chosen), [], outcome.alarms)], html)}")
+
+
+def _overviews(shell: Shell, id: str | None, dates: Sequence[str] | None) -> list[Any]:
     from dataraft_core.api.overview import overview
     from dataraft_core.api.planning import plan_for
+
+    return [overview(plan_for(each), _asked(each, dates, alone=bool(id))) for each in shell.products(id)]
+
+
+def _write_page(products: Sequence[Any], path: str) -> str:
     from dataraft_core.definition import sla
     from dataraft_core.definition.address import canonical
     from dataraft_core.display.pages import render
     from dataraft_core.storage.folder import split
 
-    products = [overview(plan_for(each), _asked(each, dates, alone=bool(id))) for each in shell.products(id)]
     folder, name = split(canonical(path))
     folder.write(name, render("status.html", products=products, now=clock(sla.now())).encode(errors="replace"))
     return folder.uri(name)

@@ -1,24 +1,36 @@
-"""Drafting a contract from one delivery. It promises only what the next delivery is likely to keep."""
+"""Drafting a contract from what has come so far. It promises only what the next delivery is likely to keep."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from sqlglot.dialects.duckdb import DuckDB
 
+from dataraft_core.adapters.database.database import Database
 from dataraft_core.adapters.file import File, compression_of
 from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.api.run import check
+from dataraft_core.config.draft_types import drafted_type
+from dataraft_core.config.file_set import FileSet
 from dataraft_core.config.layout import with_layout
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.history import History
+from dataraft_core.definition.period import Daily, Monthly, Period
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.rule import AnyRule, Rule
+from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.sql import fetch
+from dataraft_core.display.text import counted
 from dataraft_core.errors import SourceError, choices
+from dataraft_core.history.exact import FEWEST
 
 _MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "\\N")
 _LOOKS = {
@@ -31,41 +43,128 @@ def id_for(path: str) -> str:
     """Return a product id for a file: `Orders (May) 2026-05-04.csv.gz` gives `orders_may`."""
     if compression_of(path):
         path = Path(path).stem
-    plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", Path(path).stem)).lower()
-    return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"\d{4}-\d\d-\d\d", " ", plain)))[:100] or "product"
+    undated = re.sub(r"\d{4}-\d\d-\d\d|\{business_date.*?\}", " ", path)
+    return _plain(Path(undated).stem) or _plain(Path(undated).parent.name) or "product"
+
+
+def _plain(text: str) -> str:
+    plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)).lower()
+    return "_".join(re.findall(r"[a-z0-9]+", plain))[:100]
 
 
 @dataclass(frozen=True)
 class Draft:
     product: Product
     read: Delivery
-    """The file's rows as they were read, with the lines that were skipped."""
+    """The rows as they were read, with the lines that were skipped."""
     notes: list[str]
+    evidence: Mapping[str, str]
+    """What speaks for each rule, by its name."""
 
 
-def draft(id: str, source: File, given: Collection[str] = ()) -> Draft:
-    """Return a product with a drafted layout and contract. The options that were `given` stay as they are.
+def draft(id: str, source: File | Database, given: Collection[str] = (), files: FileSet | None = None) -> Draft:
+    """Return a product with a drafted layout, contract and rules. The options that were `given` stay as they are.
 
-    The contract has types, which columns are always filled, and an evident key. It has no bounds, patterns or lists.
+    Only types and an evident key block. What else has held so far becomes a rule that warns.
     """
-    source = with_layout(source, given)
+    if isinstance(source, File):
+        source = with_layout(source, given)
     rows = check(Product(id, source), stop_on_failure=True).checked()
     if not rows.rows:
-        raise SourceError(f"{source.path} has no rows, so there is nothing to draft a contract from.")
-    source, rows, notes = _with_markers(id, source, rows)
+        where = source.path if isinstance(source, File) else "The table"
+        raise SourceError(f"{where} has no rows, so there is nothing to draft a contract from.")
+    types, notes = {field.name: type_name(field.type) for field in rows.schema}, []
+    if isinstance(source, TextFile):
+        source, rows, marked = _with_markers(id, source, rows)
+        drafted = {name: drafted_type(name, rows) for name in rows.schema.names}
+        types = {name: kind for name, (kind, _) in drafted.items()}
+        notes = [*marked, *(f"{name} is {kind}, since {why}." for name, (kind, why) in drafted.items() if why)]
 
-    # The gate itself finds what the strictest draft gets wrong.
-    types = {field.name: type_name(field.type) for field in rows.schema}
+    period = _period_of(files, rows) if files and files.dated else None
     key = [name for name, kind in types.items() if _names_a_row(name, id) and kind.startswith(("int", "string"))][:1]
+    if period and key and period.column in types:
+        # Whether an id comes again in a later period cannot be told.
+        key.insert(0, period.column)
+    is_by_file = period is not None and period.column not in types
+    # The gate itself finds what the strictest draft gets wrong.
     trial = check(Product(id, source, contract=Contract(types, key=key)))
     broken = {name for name, verdict in trial.checks.items() if verdict.blocks}
     if not trial.checks or any(not name.startswith(("not_null:", "unique_key")) for name in broken):
         trial.raise_for_status()
-    columns = {name: Column(kind, required=f"not_null:{name}" not in broken) for name, kind in types.items()}
-    key = [name for name in key if columns[name].required and "unique_key" not in broken]
-    product = Product(id, source, contract=Contract(columns, key=key, version="1.0"))
+    filled = [name for name in types if f"not_null:{name}" not in broken]
+    if ("unique_key" in broken and not is_by_file) or not set(key) <= set(filled):
+        key = []
+    needed = {*key, *([period.column] if period else [])}
+    columns = {name: Column(kind, required=name in needed) for name, kind in types.items()}
+    rules, evidence = _rules(
+        [name for name in filled if name not in needed], rows.rows, len(files.days) if files else 0
+    )
+    product = _plainest(Product(id, source, contract=Contract(columns, key=key, version="1.0"), rules=rules), given)
+    if files and period:
+        product = _by_period(product, files, period)
     assert trial.findings
-    return Draft(_plainest(product, given), trial.findings.read, [*notes, *_doubts(rows)])
+    return Draft(product, trial.findings.read, [*notes, *_doubts(rows)], evidence)
+
+
+def _rules(filled: Sequence[str], rows: int, periods: int) -> tuple[dict[str, AnyRule], dict[str, str]]:
+    """Return the rules that warn, and the evidence for each."""
+    rules: dict[str, AnyRule] = {"usual": History()}
+    evidence = {"usual": f"From the {FEWEST + 1}th delivery on. `dataraft backtest` shows whether it could be `block`."}
+    usual = rows // max(periods, 1)
+    if usual >= 20:
+        rules["enough_rows"] = Rule(f"count(*) >= {usual // 5}", "warn")
+        evidence["enough_rows"] = f"A fifth of the {usual:,} rows that a delivery had."
+    for number, column in enumerate(filled):
+        name = f"{_plain(column) or 'column'}_filled"
+        if name in rules:
+            name += f"_{number}"
+        rules[name] = Rule(f"{_in_sql(column)} IS NOT NULL", "warn")
+        evidence[name] = f"Filled in all of {counted(rows, 'row')}."
+    return rules, evidence
+
+
+def _in_sql(column: str) -> str:
+    """Return a column's name as people write it: in quotes only if it needs them."""
+    is_plain = re.fullmatch(r"[a-z][a-z0-9_]*", column) and not column.startswith(("current_", "local"))
+    return column if is_plain and column not in _keywords() else quote(column)
+
+
+@functools.cache
+def _keywords() -> set[str]:
+    found = fetch("SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'", {})
+    return {*found.column(0).to_pylist(), *map(str.lower, DuckDB.Tokenizer.KEYWORDS)}
+
+
+def _period_of(files: FileSet, rows: Delivery) -> Period:
+    """Return the periods of dated files, by the first column whose dates are those of the files, or else a new one."""
+    assert files.dated
+    kind = Monthly if files.dated.unit == "month" else Daily
+    for name in (field.name for field in rows.schema if field.type == pa.date32()):
+        period = kind(name, start=files.days[0])
+        found = {day for batch in rows.tables([name]) for day in batch[name].unique().to_pylist()}
+        if None not in found and set(files.days) == set(map(period.containing, found)):
+            return period
+    name = "business_date"
+    while name.casefold() in map(str.casefold, rows.schema.names):
+        name += "_"
+    return kind(name, start=files.days[0])
+
+
+def _by_period(product: Product, files: FileSet, period: Period) -> Product:
+    """Return the product with a file for each period. Rows with no date of their own get that of their file."""
+    assert files.dated and product.contract
+    source, contract = product.source.replace(path=files.dated.template), product.contract
+    if period.column in contract.columns:
+        return product.replace(source=source, partition_by=period)
+    if isinstance(source, TextFile):
+        source = source.replace(types={name: column.type for name, column in contract.columns.items()})
+    key = (period.column, *contract.key) if contract.key else ()
+    contract = contract.replace(columns={period.column: Column("date"), **contract.columns}, key=key)
+    transform = f"SELECT $business_date AS {period.column}, * FROM input"
+    product = product.replace(source=source, transform=transform, contract=contract, partition_by=period)
+    if key and any(check(product, business_date=day).checks["unique_key"].blocks for day in files.days):
+        return product.replace(contract=contract.replace(key=()))
+    return product
 
 
 def _plainest(product: Product, given: Collection[str]) -> Product:
@@ -78,12 +177,12 @@ def _plainest(product: Product, given: Collection[str]) -> Product:
     return plainer if check(plainer).ok else product
 
 
-def _with_markers(id: str, source: File, rows: Delivery) -> tuple[File, Delivery, tuple[str, ...]]:
+def _with_markers(id: str, source: TextFile, rows: Delivery) -> tuple[TextFile, Delivery, tuple[str, ...]]:
     """Read the file again with markers such as `NA` as nulls, if that is safe.
 
     `NA` among numbers or dates is a missing value. Among text it may be a value, so there the user decides.
     """
-    if not isinstance(source, TextFile) or not (marked := _markers_by_column(rows)):
+    if not (marked := _markers_by_column(rows)):
         return source, rows, ()
     markers = sorted(set().union(*marked.values()))
     other = source.replace(null=[*source.null, *markers])

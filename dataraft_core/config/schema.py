@@ -24,6 +24,7 @@ from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Text
+from dataraft_core.definition.history import History
 from dataraft_core.definition.period import Period, period_of
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Name, Product
@@ -186,6 +187,7 @@ _PYTHON_RULE = Form(
 _Rule = one_of(
     Form.of(Rule, check=Text, inputs=named(_Source)),
     Form.of(Reference, "reference", to=_Source),
+    Form.of(History, "history"),
     _PYTHON_RULE,
     text=_text(lambda text, _: Rule(text)),
     text_is="an SQL condition",

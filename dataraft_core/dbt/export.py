@@ -12,8 +12,9 @@ import yaml
 from dataraft_core.dbt.binding import sql_types
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import one_or_many
+from dataraft_core.definition.history import History
 from dataraft_core.definition.product import Product, safe_name
-from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.rule import AnyRule, Reference
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.errors import DefinitionError
 
@@ -118,9 +119,11 @@ class _Table:
             else:
                 self._add_condition(f"{check}:{name}", condition, nulls="pass")
 
-    def _add_rule(self, name: str, rule: Rule | Reference) -> None:
+    def _add_rule(self, name: str, rule: AnyRule) -> None:
         warn = rule.action == "warn"
-        if rule.action == "quarantine":
+        if isinstance(rule, History):
+            self._omit(name, "it needs the earlier deliveries")
+        elif rule.action == "quarantine":
             self._omit(name, "dbt cannot set rows aside")
         elif rule.threshold:
             self._omit(name, "dbt tolerates a number of rows, not a share of them")

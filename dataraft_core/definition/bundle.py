@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition
+from dataraft_core.definition.history import History
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Name, Product
@@ -27,6 +28,8 @@ def _members(value: Any) -> Any:
 def _rule(value: Any) -> Rule:
     if isinstance(value, Reference):
         raise DefinitionError("A reference is a rule of the member that has the columns.")
+    if isinstance(value, History):
+        raise DefinitionError("A history is a rule of each member.")
     return value if isinstance(value, Rule) else Rule(value)
 
 

@@ -50,7 +50,7 @@ class Calendar(Definition):
 
     def is_open(self, day: date) -> bool:
         """Return whether a date is a working day."""
-        return day.weekday() in self.weekdays and not self._is_holiday(day)
+        return day.weekday() in self.weekdays and not self.is_holiday(day)
 
     def working_days_after(self, day: date, count: int) -> date:
         """Return the working day that comes `count` of them after a date. For 0, the first from that date on.
@@ -79,7 +79,7 @@ class Calendar(Definition):
         if self.subdivision and not self.country:
             yield "Calendar subdivision: it needs a country."
         try:
-            self._is_holiday(date(2000, 1, 1))
+            self.is_holiday(date(2000, 1, 1))
         except NotImplementedError as error:
             yield f"Calendar: the holidays package says: {error}."
 
@@ -87,7 +87,8 @@ class Calendar(Definition):
         named = (f", {name}={getattr(self, name)!r}" for name in ("country", "market") if getattr(self, name))
         return f"Calendar(weekdays={self.weekdays}{''.join(named)})"
 
-    def _is_holiday(self, day: date) -> bool:
+    def is_holiday(self, day: date) -> bool:
+        """Return whether a day is one of its holidays, whatever its weekday."""
         return any(day in closed for closed in self._closures)
 
     @functools.cached_property
@@ -104,4 +105,4 @@ class Calendar(Definition):
 
     def _holidays_in(self, years: range) -> Iterator[date]:
         first, end = date(years.start, 1, 1).toordinal(), date(years.stop, 1, 1).toordinal()
-        return filter(self._is_holiday, map(date.fromordinal, range(first, end)))
+        return filter(self.is_holiday, map(date.fromordinal, range(first, end)))

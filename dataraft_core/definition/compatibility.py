@@ -14,9 +14,10 @@ import sqlglot
 
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition
+from dataraft_core.definition.history import History
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
-from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.rule import AnyRule, Rule
 from dataraft_core.definition.types import widens
 from dataraft_core.errors import DefinitionError, choices
 
@@ -197,7 +198,7 @@ def _table_changes(old: Contract, new: Contract) -> Iterator[Change]:
         yield Change("table", what, old.allow_empty, new.allow_empty)
 
 
-def _rule_changes(old: Mapping[str, Rule | Reference], new: Mapping[str, Rule | Reference]) -> Iterator[Change]:
+def _rule_changes(old: Mapping[str, AnyRule], new: Mapping[str, AnyRule]) -> Iterator[Change]:
     added = {name: rule for name, rule in new.items() if name not in old}
     for name, rule in old.items():
         if name in new:
@@ -211,7 +212,7 @@ def _rule_changes(old: Mapping[str, Rule | Reference], new: Mapping[str, Rule | 
         yield Change(f"rule {name}", f"added, to {rule.action}", rule.action != "warn", False)
 
 
-def _setting_changes(subject: str, old: Rule | Reference, new: Rule | Reference) -> Iterator[Change]:
+def _setting_changes(subject: str, old: AnyRule, new: AnyRule) -> Iterator[Change]:
     stops, stopped = new.action != "warn", old.action != "warn"
     if _condition(old) != _condition(new):
         yield Change(subject, "its condition changed, or cannot be shown to be the same", stops, stopped)
@@ -223,11 +224,11 @@ def _setting_changes(subject: str, old: Rule | Reference, new: Rule | Reference)
         yield Change(subject, f"changed from {was} to {now}", accepts < accepted, publishes > published)
 
 
-def _handling(rule: Rule | Reference) -> str:
+def _handling(rule: AnyRule) -> str:
     return f"{rule.action} (threshold {rule.threshold})" if rule.threshold else rule.action
 
 
-def _tolerance(rule: Rule | Reference) -> tuple[float, float]:
+def _tolerance(rule: AnyRule) -> tuple[float, float]:
     """The largest fraction of failing rows that a delivery may hold, and that may be published."""
     if rule.action == "warn":
         return 1, 1
@@ -236,10 +237,12 @@ def _tolerance(rule: Rule | Reference) -> tuple[float, float]:
     return rule.threshold or 0, rule.threshold or 0
 
 
-def _condition(rule: Rule | Reference) -> Any:
+def _condition(rule: AnyRule) -> Any:
     """Return what a rule is compared by. SQL becomes a tree, in which spacing, comments and keywords' case are lost."""
     if isinstance(rule, Rule):
         return sqlglot.parse_one(rule.check, dialect="duckdb") if rule.sql else rule.check
+    if isinstance(rule, History):
+        return frozenset(rule.ignore)
     if isinstance(rule.to, Product):
         return rule.columns, rule.target_columns, rule.to.id
     if is_path(rule.to) or isinstance(rule.to, Definition):

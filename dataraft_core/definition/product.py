@@ -15,10 +15,11 @@ from dataraft_core.definition import sql
 from dataraft_core.definition.changes import MAX_DELETED, Changes
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
+from dataraft_core.definition.history import History
 from dataraft_core.definition.period import Daily, Period
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
-from dataraft_core.definition.rule import FOOTER, Reference, Rule
+from dataraft_core.definition.rule import FOOTER, AnyRule, Reference, Rule
 from dataraft_core.errors import DefinitionError, choices
 
 TABLE_CHECKS = ("schema", "nonempty", "unique_key", "partition")
@@ -79,8 +80,8 @@ def _rules(value: Any) -> Any:
     return value or {}
 
 
-def _rule(value: Any) -> Rule | Reference:
-    return value if isinstance(value, Rule | Reference) else Rule(value)
+def _rule(value: Any) -> AnyRule:
+    return value if isinstance(value, AnyRule) else Rule(value)
 
 
 def _ports(value: Any) -> Any:
@@ -105,7 +106,7 @@ class Product(Definition):
             a product, a result or a release. Without one, each run is given `data=`.
         transform: One step or a list of them: an SQL query, a function of a table, or a `Transform`.
         contract: The columns, types and key that every delivery must have.
-        rules: Further checks by name: a `Rule`, a `Reference`, or what `Rule` takes.
+        rules: Further checks by name: a `Rule`, a `Reference`, a `History`, or what `Rule` takes.
         outputs: One port, or a dict of named ones in the order of their commits: an `Output`, a target or a path.
         partition_by: `Hourly`, `Daily`, `Weekly` or `Monthly`, or a column. A delivery then replaces only its own
             partitions.
@@ -126,7 +127,7 @@ class Product(Definition):
     transform: Annotated[tuple[Annotated[Any, BeforeValidator(_step)], ...], BeforeValidator(one_or_many)] = ()
     contract: Annotated[Contract | None, BeforeValidator(_contract)] = None
     rules: Annotated[
-        Mapping[Text, Annotated[Rule | Reference, BeforeValidator(_rule)]],
+        Mapping[Text, Annotated[AnyRule, BeforeValidator(_rule)]],
         BeforeValidator(_rules),
         Frozen,
     ] = FrozenDict()
@@ -186,6 +187,11 @@ class Product(Definition):
     def references(self) -> Mapping[str, Reference]:
         """Those of the rules that refer to another table."""
         return {name: rule for name, rule in self.rules.items() if isinstance(rule, Reference)}
+
+    @property
+    def history_rules(self) -> Mapping[str, History]:
+        """Those of the rules that compare a delivery with the earlier ones."""
+        return {name: rule for name, rule in self.rules.items() if isinstance(rule, History)}
 
     @property
     def rule_inputs(self) -> Mapping[str, Any]:
@@ -267,6 +273,9 @@ class Product(Definition):
             if name in TABLE_CHECKS or ":" in name:
                 yield f"the rule name {name!r} is kept for contract checks: {choices(TABLE_CHECKS)} and names with ':'."
         yield from self._rule_input_problems()
+        for name, history in self.history_rules.items():
+            if self.contract and not self.contract.allow_extra:
+                yield from _unknown_columns(f"ignore= of {name}", history.ignore, self.contract)
         for name, reference in self.references.items():
             yield from _unknown_columns(f"the reference {name}", reference.columns, self.contract)
             if isinstance(reference.to, Product):

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from dataraft_core.definition import sql
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Names, Text, Threshold, definition
+from dataraft_core.definition.history import History
 from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
 
@@ -155,6 +156,9 @@ class Reference(Definition):
             yield f"A reference points to a product, a release, a source or a table, not {type(self.to).__name__}."
 
 
+AnyRule = Rule | Reference | History
+
+
 @definition
 class Waiver(Definition):
     """Lets the named rules or value constraints fail for the one delivery whose `result.digest` is given.
@@ -164,6 +168,7 @@ class Waiver(Definition):
         digest: The `result.digest` of the delivery.
         by: Who allows it.
         reason: Why. It is recorded with the release.
+        new_normal: Whether a `History` starts again from this delivery. Otherwise it leaves the delivery out.
 
     Raises:
         DefinitionError: It names no check, or a field is blank.
@@ -173,7 +178,9 @@ class Waiver(Definition):
     digest: Text
     by: Text
     reason: Text
+    new_normal: bool = False
 
     def describe(self) -> dict[str, Any]:
         """Return the fields as JSON-ready data."""
-        return {"checks": list(self.checks), "digest": self.digest, "by": self.by, "reason": self.reason}
+        described = {"checks": list(self.checks), "digest": self.digest, "by": self.by, "reason": self.reason}
+        return described | ({"new_normal": True} if self.new_normal else {})

@@ -10,7 +10,7 @@ from dataraft_core.commit.receipts import Receipt
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.rule import Reference
+from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.display.text import SHOWN_ROWS, cell, grid, line, standing, status_text
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.findings import Findings
@@ -121,7 +121,7 @@ def _cells(product: Product, check: str, row: dict[str, Any]) -> str:
     rule, columns = product.rules.get(check), [name for name in row if not name.startswith("_")]
     if isinstance(rule, Reference):
         columns = list(rule.columns)
-    elif rule and rule.sql:
+    elif isinstance(rule, Rule) and rule.sql:
         columns = rule.sql.columns(columns)
     elif check == "unique_key" and product.contract:
         columns = list(product.contract.key)

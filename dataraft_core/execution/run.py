@@ -112,6 +112,7 @@ class Run:
             self._only_warn(self._write_evidence)
             if self.result.status in ("published", "cached") and self.checked.is_new:
                 self._only_warn(lambda: remember_publication(self.result))
+            self._only_warn(self._keep_profile)
             self._only_warn(lambda: tell_catalogs(self.result))
         return event
 
@@ -179,6 +180,14 @@ class Run:
         from dataraft_core.execution.sender.write import store_report
 
         self._only_warn(lambda: self.update(report_file=store_report(replace(self.result, status="blocked"))))
+
+    def _keep_profile(self) -> None:
+        plan, release, profile = self.checked.plan, self.result.release, self.checked.profile
+        if not (profile and release and release.run_id == self.result.run_id and plan.first_port.is_lake):
+            return
+        # The first load of a table of changes is like none of the deliveries after it.
+        if not plan.product.changes or release.provenance["merge"]["onto"]:
+            plan.first_port.keep_profile(release, profile)
 
     def _write_evidence(self) -> None:
         if self.options.evidence:

@@ -25,6 +25,7 @@ from dataraft_core.gate.expressions import row_failures
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 from dataraft_core.storage.scratch import Scratch
 
+SAMPLE = ":sample"
 RowTest = Callable[[int, pa.Table], Mask | None]
 """Given a batch's first position and its rows: the rows that fail, or None if none does."""
 
@@ -89,6 +90,8 @@ class Inspection:
     observers: Mapping[str, Callable[[pa.Table], Any]]
     untrusted: bool
     """The rows come from a sender's binary file, whose strings and decimals may be malformed."""
+    sampled: Positions | None = None
+    """The positions of the rows that are noted as the `SAMPLE`, unless they are set aside."""
 
     def __call__(self, start: int, table: pa.Table) -> Tally:
         return self.sift(start, table)[0]
@@ -109,6 +112,9 @@ class Inspection:
             seen = without_nan(table)
         self._apply_rules(False, seen, tally, start, caught)
         tally.notes = {name: [observe(seen)] for name, observe in self.observers.items()}
+        if self.sampled is not None:
+            wanted = np.setdiff1d(within(self.sampled, start, table.num_rows + len(caught)), caught)
+            tally.notes[SAMPLE] = [decoded(table.take(wanted - np.searchsorted(caught, wanted)))]
         return tally, table
 
     def _apply_rules(self, sieving: bool, table: pa.Table, tally: Tally, start: int, caught: Positions) -> None:

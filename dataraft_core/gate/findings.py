@@ -35,6 +35,8 @@ class Findings:
     """The rows that were kept, if they were written as they were checked."""
     compared: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For a rule that failed the whole table, the value of each side of its comparisons. These are cell values."""
+    sample: pa.Table | None = None
+    """Some of the rows that were kept, if the product has a history rule."""
 
     @property
     def blocked(self) -> bool:
@@ -57,7 +59,10 @@ class Findings:
     def waive(self, waiver: Waiver, digest: str) -> "Findings":
         checks = dict(self.checks)
         for name, check in self.checks.items():
-            if name in waiver.checks and check.status == "failed":
+            # A history that only warns can be told of a new normal too.
+            if name in waiver.checks and (
+                check.status == "failed" or (waiver.new_normal and check.status == "warning")
+            ):
                 if waiver.digest == digest:
                     note = f"waived by {waiver.by}: {waiver.reason}"
                     checks[name] = replace(check, status="waived", message=f"{check.message}; {note}")

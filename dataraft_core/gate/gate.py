@@ -8,16 +8,18 @@ import duckdb
 import pyarrow as pa
 
 from dataraft_core.definition.check import Check
+from dataraft_core.definition.history import History
 from dataraft_core.definition.product import Product, can_partition
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.rule import AnyRule, Reference, Rule
 from dataraft_core.definition.types import arrow_type, type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import before_dropping
+from dataraft_core.delivery.sample import sample_positions
 from dataraft_core.delivery.sql import diagnose
 from dataraft_core.errors import DataRaftError, choices, explain
 from dataraft_core.gate import table_rules
-from dataraft_core.gate.batch_checks import Inspection, RowTest, Sieve, Tally
+from dataraft_core.gate.batch_checks import SAMPLE, Inspection, RowTest, Sieve, Tally
 from dataraft_core.gate.conform import conform, period_type, target_schema, with_types
 from dataraft_core.gate.constraints import column_tests, partition_test, period_test
 from dataraft_core.gate.engine import DuplicateFinder, Engine
@@ -52,6 +54,7 @@ class Gate:
     failures: dict[str, RowSet] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     set_aside: RowSet = field(default_factory=RowSet)
+    sample: pa.Table | None = None
 
     def __post_init__(self) -> None:
         self.promises = self.promises or promises(self.product)
@@ -67,9 +70,11 @@ class Gate:
             self.checks["schema"] = schema
         return self.check_values(self.check_types(), self.product.rules, publishing)
 
-    def check_values(self, typed: Delivery, all_rules: Rules, publishing: bool) -> Findings:
+    def check_values(self, typed: Delivery, all_rules: Mapping[str, AnyRule], publishing: bool) -> Findings:
         """Run the contract's constraints and these rules on rows that have their types."""
-        rules = {name: rule for name, rule in all_rules.items() if self.can_run(name, rule, typed)}
+        # A history is judged afterwards, on the sample.
+        rules = {name: rule for name, rule in all_rules.items() if not isinstance(rule, History)}
+        rules = {name: rule for name, rule in rules.items() if self.can_run(name, rule, typed)}
         by_row = {name: rule for name, rule in rules.items() if _is_by_row(rule)}
         by_whole = {name: rule for name, rule in rules.items() if isinstance(rule, Rule) and name not in by_row}
         for name, rule in by_whole.items():
@@ -84,7 +89,7 @@ class Gate:
                 self.check_whole(name, rule, kept)
         if contract := self.product.contract:
             self._judge("nonempty", int(not kept.rows and not contract.allow_empty), 1)
-        return replace(self._findings(self.read, typed), aside=aside, files=files)
+        return replace(self._findings(self.read, typed), aside=aside, files=files, sample=self.sample)
 
     def _findings(self, read: Delivery, typed: Delivery) -> Findings:
         checks = {name: check for name, check in self.checks.items() if name not in self.promises}
@@ -151,7 +156,8 @@ class Gate:
         sieve = Sieve(sieves, positions_of(self.set_aside), scratch)
         untrusted = bool(self.read.origin.blobs) and not self.read.origin.notation
         names = {name for rule in by_sql.values() if rule.sql for name in rule.sql.parameters}
-        inspection = Inspection(tests, by_sql, self.context.parameters(names), sieve, observers, untrusted)
+        sampled = sample_positions(typed.rows) if self.product.history_rules else None
+        inspection = Inspection(tests, by_sql, self.context.parameters(names), sieve, observers, untrusted, sampled)
         try:
             tally, files = self.engine.inspect(typed, inspection, scratch, writing)
         except (OSError, pa.ArrowException):
@@ -164,6 +170,8 @@ class Gate:
             for name in broken:
                 self.record_error(name, tally.errors[name])
             return self._check_rows(typed, {name: rules[name] for name in rules if name not in broken}, writing=False)
+        if SAMPLE in tally.notes:
+            self.sample = pa.concat_tables(part.cast(typed.schema) for part in tally.notes[SAMPLE])
         self._settle_all([*tests, *by_sql], finders, tally, typed)
         if not tally.set_aside or any(batch is None for batch in tally.set_aside):
             return None, files
@@ -250,7 +258,7 @@ class Gate:
 
     def _mistyped(self, name: str, rows: Delivery) -> RowSet:
         """The rows that a check cannot judge. A cell of the wrong type is null by now, and has been counted already."""
-        if rule := self.product.rules.get(name):
+        if isinstance(rule := self.product.rules.get(name), Rule | Reference):
             columns = _columns_of(rule, rows.schema.names)
         elif name == "partition":
             columns = [str(self.product.partition_column)]

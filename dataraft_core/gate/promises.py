@@ -7,12 +7,12 @@ from dataraft_core.definition.changes import GUARDED_ROWS, MAX_DELETED
 from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.rule import Action, Reference, Rule
+from dataraft_core.definition.rule import Action, AnyRule
 
 VALUE_CONSTRAINTS = ("min", "max", "allowed", "pattern", "length")
 
 
-def judge(name: str, failed: int, total: int, message: str, rule: Rule | Reference | None = None) -> Check:
+def judge(name: str, failed: int, total: int, message: str, rule: AnyRule | None = None) -> Check:
     """Compare `failed / total` with the rule's threshold as it was written, with no rounding.
 
     A check that is no rule blocks at the first failing row.

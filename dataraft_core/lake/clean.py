@@ -11,6 +11,7 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, uniqueness
 from dataraft_core.lake.history import History
+from dataraft_core.lake.profiles import run_of_profile
 from dataraft_core.lake.table import Table, log_entry, run_of
 from dataraft_core.plan.place import Place
 from dataraft_core.storage.entry import Entry
@@ -29,6 +30,7 @@ def clean(
         # In this order: a writer pins before it stages a file, and commits before it lets go of the pin.
         stored = {entry.name: entry for entry in table.folder.entries() if run_of(entry.name)}
         state_files = [entry for entry in table.merge_state.entries() if run_of(entry.name)]
+        profiles = list(table.profiles.entries())
         pinned = pins.pinned_runs(table)
         history = _whole_history(table, stored)
 
@@ -45,6 +47,10 @@ def clean(
             if name not in needed and not is_staged:
                 outcome.remove(table.folder, entry)
         _remove_merge_state(table, history, state_files, kept, pinned, outcome)
+        profiled = {*pinned, *(history.run_ids[version] for version in kept), *map(run_of, needed)}
+        for entry in profiles:
+            if run_of_profile(entry.name) not in profiled:
+                outcome.remove(table.profiles, entry)
         _remove_leftovers(table, history, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)

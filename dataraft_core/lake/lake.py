@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Annotated, Any, ClassVar
 
 from dataraft_core.changes.stored import Stored
@@ -23,7 +23,8 @@ from dataraft_core.errors import (
     UnfitForLakeError,
     choices,
 )
-from dataraft_core.lake import evolution, pins
+from dataraft_core.history.profile import Delivered, Profile
+from dataraft_core.lake import evolution, pins, profiles
 from dataraft_core.lake.clean import clean
 from dataraft_core.lake.diff import Diff, compare, sides_of
 from dataraft_core.lake.release import LakeRelease
@@ -272,6 +273,14 @@ class Lake(Definition):
         table = self.table(context.product)
         record = table.current()
         return stored_table(table, LakeRelease.of(table, record) if record else None, context, may_write)
+
+    def earlier_deliveries(self, product_id: str, before: date | None, most: int, may_write: bool) -> list[Delivered]:
+        """Return what a history rule compares with. It may store the profiles that it has to make if `may_write`."""
+        return profiles.earlier_deliveries(self.table(product_id), before, most, may_write)
+
+    def keep_profile(self, release: LakeRelease, profile: Profile) -> None:
+        """Store the profile of the delivery that made a release."""
+        profiles.keep_profile(release.table, release, profile)
 
     def differing_rows(self, old: LakeRelease, new: LakeRelease) -> tuple[Delivery, Delivery]:
         """Return the rows of two releases, without those in the files that both have."""

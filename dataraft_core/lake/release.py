@@ -89,6 +89,13 @@ class LakeRelease(Release):
             listed = listed.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
         return listed["path"].to_pylist()
 
+    def files_by_partition(self) -> dict[Any, list[str]]:
+        """Return the names of each partition's files."""
+        found: dict[Any, list[str]] = {}
+        for partition, name in zip(self._partition_values().to_pylist(), self.files(), strict=True):
+            found.setdefault(partition, []).append(name)
+        return found
+
     def delivery(self, partitions: Sequence[Any] | None = None) -> Delivery:
         """Return the rows, without loading them.
 

@@ -57,6 +57,11 @@ class Table:
         """The files, other than rows, that belong to releases of changes: their manifests and their deleted keys."""
         return self.private / "changes"
 
+    @property
+    def profiles(self) -> Folder:
+        """What a history rule knows of each delivery."""
+        return self.private / "profiles"
+
     def key_hashes(self, may_write: bool = True) -> KeyHashes:
         """Return the lists that tell which keys a file does not hold."""
         return KeyHashes(self.private / "keys", may_write)

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from dataraft_core.definition.view import View
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import partition_values
 from dataraft_core.errors import DefinitionError, MissingSourceError, UnfitError, wrap
+from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.plan.place import Place
 from dataraft_core.plan.viewing import context_through, rows_through, view_problems
 from dataraft_core.storage.folder import Folder
@@ -232,6 +234,14 @@ class Port(Adapter):
     def held_release(self, context: Context) -> str | None:
         """Return the id of the release whose table a port that merges holds, if it is sure of that."""
         return self.raw.held_release(self._about(context))
+
+    def earlier_deliveries(self, before: date | None, most: int, may_write: bool) -> Sequence[Delivered]:
+        """Return the latest deliveries in a lake from before a business date, oldest first."""
+        return self.raw.earlier_deliveries(self.product, before, most, may_write)
+
+    def keep_profile(self, release: Release, profile: Profile) -> None:
+        """Store the profile of the delivery that made one of a lake's releases."""
+        self.raw.keep_profile(release, profile)
 
     def bundle_id(self) -> str | None:
         """Return the bundle of which a lake has the product as a member."""

@@ -9,6 +9,7 @@ from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.history import History
 from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
@@ -18,7 +19,7 @@ from dataraft_core.definition.sla import SLA
 from dataraft_core.plan.inputs import SourceInput, input_of
 
 Redact = Callable[[Any], Any]
-_BY_FIELD = (Rule, Reference, Output, SLA, ExecutionConfig)
+_BY_FIELD = (Rule, Reference, History, Output, SLA, ExecutionConfig)
 
 
 def describe(subject: Any, redact: Redact = scrub) -> Any:

@@ -97,6 +97,8 @@ def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: 
             yield from port.port_problems(context)
             yield from _partition_problems(plan, port)
             yield from _change_problems(plan, port)
+            if port.is_first and plan.product.history_rules and not port.is_lake:
+                yield f"{plan.id} has a history rule, so its first port must be a Lake, which keeps earlier deliveries."
             for place in port.places(context):
                 if any(source.covers(place) for source in read):
                     yield f"Writing {port} would overwrite an input: {place.shown}."

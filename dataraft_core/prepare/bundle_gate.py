@@ -48,7 +48,9 @@ def check_bundle(
         if isinstance(rule, Reference):
             child, _ = plan.bundle.references[name]
             _check_reference(gate, name, rule, child, members)
-        elif name not in verdicts and (lacking := [table for table in rule.inputs if table not in gate.tables]):
+            continue
+        assert isinstance(rule, Rule)
+        if name not in verdicts and (lacking := [table for table in rule.inputs if table not in gate.tables]):
             _skip(gate, name, rule, lacking)
         elif gate.can_run(name, rule, _NOTHING):
             gate.check_whole(name, rule, _NOTHING)

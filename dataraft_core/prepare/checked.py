@@ -15,6 +15,7 @@ from dataraft_core.definition.record import Record
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import partition_values
 from dataraft_core.gate.findings import Findings
+from dataraft_core.history.profile import Profile
 from dataraft_core.plan.plan import Plan
 
 
@@ -35,6 +36,8 @@ class Checked:
     """The ports that have just said that they take the delivery."""
     deletes: pa.Table | None = None
     """Of a product with changes, whose `delivery` is the rows that are inserted or updated."""
+    profile: Profile | None = None
+    """That of the rows that passed, if the product has a history rule."""
 
     @property
     def is_new(self) -> bool:

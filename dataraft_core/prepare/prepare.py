@@ -14,6 +14,7 @@ from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import Gate
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.history import with_history
 from dataraft_core.prepare.reader import Reader
 from dataraft_core.prepare.rule_tables import rule_tables
 from dataraft_core.prepare.stop import stopping
@@ -68,7 +69,10 @@ def prepare(
             plan.product, delivery, read.references, context, read.engine, released_types, tables, options.verdicts
         )
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
-        return waived(unchecked, findings, options)
+    with stopping(SourceError, f"{title} could not read its earlier deliveries"):
+        findings, profile = with_history(plan, findings, options)
+    with stopping(SourceError, f"{title} could not read its source"):
+        return waived(replace(unchecked, profile=profile), findings, options)
 
 
 def _for_delivery(waivers: Sequence[Waiver], record: Record) -> Iterator[Waiver]:

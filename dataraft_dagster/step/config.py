@@ -11,6 +11,7 @@ class WaiverConfig(dg.Config):
     digest: str = Field(description="The digest that the blocked run reported.")
     by: str
     reason: str
+    new_normal: bool = Field(default=False, description="A history rule starts again from this delivery.")
 
 
 class StepConfig(dg.Config):

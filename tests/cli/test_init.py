@@ -16,7 +16,9 @@ ORDERS = ("order_id,customer_id,zip,amount,day,note", "1,7,00420,9.5,2026-05-04,
 
 def drafted():
     [product] = dr.load_project().products.values()
-    return {name: column.type + "?" * (not column.required) for name, column in product.contract.columns.items()}
+    warned = [rule.sql.columns(list(product.columns)) for name, rule in product.rules.items() if "_filled" in name]
+    filled = {*product.contract.key, *(name for [name] in warned)}
+    return {name: column.type + "?" * (name not in filled) for name, column in product.columns.items()}
 
 
 def test_from_a_file_to_a_release_and_to_dagster(dataraft, monkeypatch, tmp_path):
@@ -36,8 +38,8 @@ def test_from_a_file_to_a_release_and_to_dagster(dataraft, monkeypatch, tmp_path
 
 def test_the_draft_takes_another_delivery_but_not_a_broken_one(dataraft):
     dataraft(f"init {file('orders.csv', *ORDERS)}")
-    assert list(drafted().values()) == ["int64", "int64", "string", "float64", "date", "string?"]
-    later = file("later.csv", ORDERS[0], "90000000000,7,AB1 2CD,-3.125,2031-01-01,x", "4,7,1,0,2031-01-01,")
+    assert list(drafted().values()) == ["int64", "int64", "string", "decimal(18,2)", "date", "string?"]
+    later = file("later.csv", ORDERS[0], "90000000000,7,AB1 2CD,-3.12,2031-01-01,x", "4,7,1,0,2031-01-01,")
     assert dataraft(f"check --data {later}").code == 0
     assert dataraft(f"check --data {file('twice.csv', *ORDERS, ORDERS[1])}").code == 3
 
@@ -56,9 +58,9 @@ def test_spellings_with_two_readings_stay_text_and_are_pointed_out(dataraft):
 
 
 def test_odd_names_stay_text(dataraft):
-    name = file("Übersicht [1] ${HOME} #1: 2026-05-04.CSV", "NO;1.10;[bold];null;a: b;${X}", "1;2,5;3;4;5;6")
+    name = file("Übersicht [1] ${HOME} #1: May.CSV", "NO;1.10;[bold];null;a: b;${X}", "1;2,5;3;4;5;6")
     answer = dataraft(f"init {shlex.quote(name)}")
-    assert ("[bold]" in answer.out, answer.suggested) == (True, "run ubersicht_1_home_1")
+    assert ("[bold]" in answer.out, answer.suggested) == (True, "run ubersicht_1_home_1_may")
     assert dataraft(answer.suggested).code == 0
     assert list(drafted()) == ["NO", "1.10", "[bold]", "null", "a: b", "${X}"]
     assert list(map(id_for, ["订单.csv", "../-x.csv.gz", "2026-05-04.csv"])) == ["product", "x", "product"]
@@ -104,7 +106,7 @@ def test_a_file_that_cannot_be_drafted_leaves_nothing(dataraft, lines, arguments
 
 def test_a_deleted_draft_can_be_made_again(dataraft):
     assert "delete the draft and give --null NA" in dataraft(f"init {file('a.csv', 'kg,cc', '1,DE', 'NA,NA')}").out
-    assert "this folder has dataraft.yaml. Delete that" in dataraft("init a.csv --null NA").err
+    assert "has a already. Delete that" in dataraft("init a.csv --null NA").err
     Path("dataraft.yaml").unlink()
     assert "Wrote dataraft.yaml.\n" in dataraft("init a.csv --null NA").out
     assert drafted()["kg"] == "int64?"

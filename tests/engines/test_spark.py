@@ -89,6 +89,15 @@ def test_spark_gives_the_local_engines_verdicts_and_publishes_the_same_rows(spar
         dr.run(product, spark.createDataFrame(clean))
 
 
+def test_spark_judges_the_history_as_the_local_engine_does(spark, lake):
+    product = dr.Product("p", rules={"usual": dr.History("block")}, outputs=lake)
+    for number in range(8):
+        dr.run(product, pa.table({"kg": [number + n / 7 for n in range(100, 200)]}))
+    heavy = as_files(pa.table({"kg": [100.0 * n for n in range(100, 200)]}))
+    spread = dr.check(product, heavy, execution=SPARK)
+    assert (spread.status, spread.checks) == ("blocked", dr.check(product, heavy).checks)
+
+
 def test_a_step_that_cannot_be_distributed_is_refused_by_name():
     rules = {"enough": "count(*) > 9", "custom": len}
     product = dr.Product("p", file("in.csv", "a"), transform="FROM input", rules=rules, outputs={"partner": "out.csv"})

@@ -15,7 +15,7 @@ from dataraft_core.adapters.yamltext import dump_yaml
 from dataraft_core.definition.compatibility import contract_of
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.types import is_number
 from dataraft_core.errors import DefinitionError, choices
 
@@ -83,7 +83,11 @@ def _table(product: Product, contract: Contract, table: str, standard: str) -> d
     for name, rule in product.rules.items():
         if isinstance(rule, Rule):
             quality.append({"name": name, **exported_rule(rule)})
-        elif standard >= "v3.1" and (relationship := exported_reference(name, rule, table)):
+        elif (
+            isinstance(rule, Reference)
+            and standard >= "v3.1"
+            and (relationship := exported_reference(name, rule, table))
+        ):
             relationships.append(relationship)
         else:
             quality.append({"name": name, "type": "text", "description": rule.summary})

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.changes import MAX_DELETED
 from dataraft_core.definition.check import Check
+from dataraft_core.definition.history import History
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.release import Release
@@ -157,7 +158,10 @@ class Causes:
     def _sentence(self, check: Check) -> tuple[str, list[str]]:
         """Return what is wrong, and the columns in which it is."""
         product, (kind, _, name) = self.product, check.name.partition(":")
-        if rule := product.rules.get(check.name):
+        rule = product.rules.get(check.name)
+        if isinstance(rule, History):
+            return f"It is unlike the earlier deliveries: {check.message.removeprefix(f'{rule.summary}; ')}", []
+        if rule:
             return self._rule_sentence(check.name, rule)
         if check.name == "nonempty":
             return "The table has no rows", []
