@@ -80,7 +80,8 @@ class Limits:
 
     def _without_gross(self, errors: np.ndarray) -> np.ndarray:
         """Leave out the errors of bad deliveries that nobody noticed, or the limits would let the same in again."""
-        gross = _GROSS * self._least
+        # A mean has no scale of its own on which an error is gross: any rain is far more than none.
+        gross = np.where([statistic == "mean" for _, statistic in self._keys], np.inf, _GROSS * self._least)
         gross[self._rows] = math.log(_GROSS_ROWS)
         return np.where(errors > np.maximum(gross, _GROSS * quantile(errors, 0.75)), np.nan, errors)
 
