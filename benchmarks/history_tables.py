@@ -59,7 +59,7 @@ def many_columns():
     """100 columns, whose levels and shares of nulls each wander by themselves."""
     random, days, levels = np.random.default_rng(4), {}, np.zeros(80)
     scales, nulls = 10 ** random.uniform(0, 5, 80), random.choice([0, 0, 0.02, 0.2], 80)
-    for number in range(130):
+    for number in range(200):
         rows, levels = random.poisson(500), 0.9 * levels + 0.03 * random.standard_t(4, 80)
         columns = {}
         for n in range(80):

@@ -47,6 +47,7 @@ class Limits:
         moments = [*(each.moment for each in past), moment]
         forecasts = forecast(values, _seasons(moments))
         self._expected, self._errors = forecasts[-1], values - forecasts[:-1]
+        self._level = quantile(values[-COURSE:], 0.5)
         ordinary = self._without_gross(np.abs(self._errors))
         known = np.isfinite(ordinary).sum(axis=0)
         self._by_past = _PAST_ERRORS * quantile(ordinary, 0.95) * (1 + _DOUBT / np.maximum(known, 1))
@@ -74,6 +75,9 @@ class Limits:
             is_strong = _is_strong(key, expected, found, scores[index])
             if key == ROWS and 0 < found - expected < math.log(4) and profile.sampled == profile.rows:
                 # Had they been sent twice, the repeats would show it.
+                is_strong = False
+            if abs(found - self._level[index]) <= limit:
+                # It is only unusual for its season, of which few deliveries are known.
                 is_strong = False
             usual = (float(expected - limit), float(expected + limit))
             yield Finding(key[0], sentence(key, expected, found), bool(is_strong), course, usual)
