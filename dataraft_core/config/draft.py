@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -80,7 +81,7 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
         types = {name: kind for name, (kind, _) in drafted.items()}
         notes = [*marked, *(f"{name} is {kind}, since {why}." for name, (kind, why) in drafted.items() if why)]
 
-    period = _period_of(files, rows) if files and files.dated else None
+    period = _period_of(id, source, files, rows) if files and files.dated else None
     key = [name for name, kind in types.items() if _names_a_row(name, id) and kind.startswith(("int", "string"))][:1]
     if period and key and period.column in types:
         # Whether an id comes again in a later period cannot be told.
@@ -135,7 +136,7 @@ def _keywords() -> set[str]:
     return {*found.column(0).to_pylist(), *map(str.lower, DuckDB.Tokenizer.KEYWORDS)}
 
 
-def _period_of(files: FileSet, rows: Delivery) -> Period:
+def _period_of(id: str, source: Any, files: FileSet, rows: Delivery) -> Period:
     """Return the periods of dated files, by the first column whose dates are those of the files, or else a new one."""
     assert files.dated
     kind = Monthly if files.dated.unit == "month" else Daily
@@ -143,7 +144,9 @@ def _period_of(files: FileSet, rows: Delivery) -> Period:
         period = kind(name, start=files.days[0])
         found = {day for batch in rows.tables([name]) for day in batch[name].unique().to_pylist()}
         if None not in found and set(files.days) == set(map(period.containing, found)):
-            return period
+            dated = Product(id, source.replace(path=files.dated.template), partition_by=period)
+            if all(check(dated, business_date=day).ok for day in set(files.days)):
+                return period
     name = "business_date"
     while name.casefold() in map(str.casefold, rows.schema.names):
         name += "_"

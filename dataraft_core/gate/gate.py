@@ -275,6 +275,8 @@ class Gate:
         rule = self.product.rules.get(name)
         if isinstance(rule, Rule) and rule.inputs and isinstance(error, duckdb.ConversionException):
             reason += " If an input has amounts as text, give its source types=."
+        elif isinstance(rule, Rule) and rule.reads_footer and isinstance(error, duckdb.ConversionException):
+            reason += " The footer's cells are text as it was written, with its own decimal mark and units."
         self.checks[name] = Check(name, "error", message=f"could not be evaluated: {reason}")
 
 

@@ -29,7 +29,8 @@ def trusted(deliveries: Sequence[Delivered], span: int) -> list[Delivered]:
 
 class Baseline:
     def __init__(self, product: Product, ignore: Collection[str], past: Sequence[Past], moment: date) -> None:
-        self._product, self._ignored = product, {*ignore, *_labels(past)}
+        self._product, self._constant = product, _constant_columns(past)
+        self._ignored = {*ignore, *(name for name in self._constant if _is_label(past, name))}
         if product.partition_column and not product.period:
             self._ignored.add(product.partition_column)
         if product.changes:
@@ -38,7 +39,7 @@ class Baseline:
         near_holiday = [_is_near_holiday(product, day) for day in (*(each.moment for each in past), moment)]
         # With no business date, the same rows may be only the same run again.
         is_dated = bool(product.dated_by) or not isinstance(moment, datetime)
-        self._habits, self._limits = Habits(past, is_dated), Limits(past, moment, near_holiday)
+        self._habits, self._limits = Habits(past, moment, is_dated), Limits(past, moment, near_holiday)
 
     def findings(self, profile: Profile) -> list[Finding]:
         """Return the gravest finding for each column, and those about the whole delivery. Strong ones come first."""
@@ -47,6 +48,9 @@ class Baseline:
         if self._product.changes:
             # After an outage one pull has all that was missed, and to block it would only make the next one larger.
             found = [replace(each, is_strong=each.is_strong and each.column is not None) for each in found]
+        # One constant in place of another may be a label that has moved on, such as the quarter.
+        moved_on = [name for name in self._constant if name in profile.columns and profile.columns[name].is_constant]
+        found = [replace(each, is_strong=each.is_strong and each.column not in moved_on) for each in found]
         gravest: dict[str, Finding] = {}
         for finding in sorted(found, key=lambda finding: not finding.is_strong):
             gravest.setdefault(finding.column or finding.sentence, finding)
@@ -57,17 +61,22 @@ class Baseline:
         return replace(profile, columns=columns)
 
 
-def _labels(past: Sequence[Past]) -> list[str]:
-    """Return the columns that only say which delivery it is, such as its month or its batch: one value in each."""
+def _constant_columns(past: Sequence[Past]) -> list[str]:
+    """Return the columns that mostly have one value in all rows of a delivery."""
     found = []
     for name in past[-1].profile.columns:
         columns = [each.profile.columns[name] for each in past if name in each.profile.columns]
         columns = [column for column in columns if column.filled > 1]
         if columns and sum(column.is_constant for column in columns) >= 0.7 * len(columns):
-            values = {tuple(column.categories or ()) for column in columns if column.is_constant}
-            if len(values) > 2 or all(_names_its_date(each, name) for each in past[-3:]):
-                found.append(name)
+            found.append(name)
     return found
+
+
+def _is_label(past: Sequence[Past], name: str) -> bool:
+    """Return whether a constant column only says which delivery it is, such as its month or its batch."""
+    columns = [each.profile.columns[name] for each in past if name in each.profile.columns]
+    values = {tuple(column.categories or ()) for column in columns if column.is_constant}
+    return len(values) > 2 or all(_names_its_date(each, name) for each in past[-3:])
 
 
 def _names_its_date(past: Past, name: str) -> bool:

@@ -1,12 +1,16 @@
 """Findings that need no limit: old rows again, a column that is suddenly empty or constant, a category that is gone."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
 
 import numpy as np
 
 from dataraft_core.history.finding import COURSE, Finding
+from dataraft_core.history.measures import measures
 from dataraft_core.history.profile import ColumnProfile, Past, Profile
 
 FEWEST = 8
@@ -21,8 +25,11 @@ _EXPECTED_TO_WARN, _EXPECTED_TO_BLOCK = 8, 20
 class Habits:
     """What has held in all but a few of the earlier deliveries."""
 
-    def __init__(self, past: Sequence[Past], is_dated: bool) -> None:
-        self._past, self._is_dated = past, is_dated
+    def __init__(self, past: Sequence[Past], moment: date, is_dated: bool) -> None:
+        self._past = past
+        self._may_stand_still = not is_dated or _is_snapshot([each.profile for each in past])
+        on_weekday = [each.profile.columns for each in past if each.moment.weekday() == moment.weekday()]
+        self._week_before = on_weekday[-1] if on_weekday else {}
         self._columns: dict[str, list[ColumnProfile]] = {}
         for each in past:
             for name, column in each.profile.columns.items():
@@ -36,10 +43,17 @@ class Habits:
         if self._rows_change and (original := _original(profile, self._past)):
             course = (*(each.profile.rows for each in self._past[-COURSE:]), profile.rows)
             said = f"its rows are those of {original.label} again, where new ones were expected"
-            yield Finding(None, said, self._is_dated or original is not self._past[-1], course)
+            yield Finding(None, said, not (self._may_stand_still and original is self._past[-1]), course)
         for name, column in profile.columns.items():
             if name in self._columns and profile.sampled >= _FEWEST_ROWS:
-                yield from self._of_column(name, column)
+                found = list(self._of_column(name, column))
+                # What was so on this weekday last time may be how its weeks go.
+                is_weekly = found and name in self._week_before and any(self._of_column(name, self._week_before[name]))
+                yield from (replace(each, is_strong=each.is_strong and not is_weekly) for each in found)
+        for name in self._columns:
+            if profile.sampled and name not in profile.columns and name in self._past[-1].profile.columns:
+                course = (*(int(name in each.profile.columns) for each in self._past[-COURSE:]), 0)
+                yield Finding(name, f"{name}: the column is absent, where it was expected", True, course)
 
     def _of_column(self, name: str, column: ColumnProfile) -> Iterator[Finding]:
         earlier = self._columns[name]
@@ -98,6 +112,23 @@ def _original(profile: Profile, past: Sequence[Past]) -> Past | None:
         if varied and (not other or is_renumbered):
             return each
     return None
+
+
+def _is_snapshot(profiles: Sequence[Profile]) -> bool:
+    """Return whether each delivery has mostly the rows of the one before, so that a quiet day would repeat it."""
+    growth = np.diff(np.log1p([profile.rows for profile in profiles]))
+    if growth.any() and growth.min() > -0.01 and np.median(growth) < 0.01:
+        return True
+    # Different rows would move a statistic by about one sampling error.
+    measured, steps = [measures(profile, {}) for profile in profiles[-FEWEST:]], []
+    for old, new in itertools.pairwise(measured):
+        moved = [
+            abs(each.value - old[key].value) * math.sqrt(each.count) / each.deviation
+            for key, each in new.items()
+            if key in old and each.deviation
+        ]
+        steps.append(max(moved, default=0))
+    return bool(np.median(steps) < 0.3)
 
 
 def _is_serial(column: ColumnProfile) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dataraft_core.history.finding import COURSE, Finding
 from dataraft_core.history.forecast import forecast, quantile
-from dataraft_core.history.measures import ROWS, Key, Measure, as_share, measures, sentence
+from dataraft_core.history.measures import ROWS, SHARES, Key, Measure, as_share, measures, sentence
 from dataraft_core.history.profile import Past, Profile
 
 _SAMPLING_ERRORS = 4
@@ -73,9 +73,9 @@ class Limits:
             key, expected, found, limit = self._keys[index], self._expected[index], values[index], limits[index]
             course = (*self._values[-COURSE:, index].tolist(), float(found))
             is_strong = _is_strong(key, expected, found, scores[index])
-            if key == ROWS and 0 < found - expected < math.log(4) and profile.sampled == profile.rows:
-                # Had they been sent twice, the repeats would show it.
-                is_strong = False
+            if key == ROWS and found > expected:
+                # More rows are a fault if they are all there twice. In a whole sample, the repeats show that.
+                is_strong = is_strong and profile.sampled < profile.rows and found - expected < math.log(2.4)
             if abs(found - self._level[index]) <= limit:
                 # It is only unusual for its season, of which few deliveries are known.
                 is_strong = False
@@ -112,7 +112,7 @@ def _is_strong(key: Key, expected: float, found: float, score: float) -> bool:
         return (change >= math.log(10) and score >= 1.5) or (change >= math.log(1.3) and score >= 4)
     if statistic == "repeats":
         return as_share(found) - as_share(expected) >= 0.3 and score >= 2
-    return statistic in ("upper", "lower", "digits", "unseen", "whole") and change >= 1.2 and score >= 2
+    return statistic in SHARES and statistic not in ("commonest", "zeros") and change >= 1.2 and score >= 2
 
 
 def _seasons(moments: Sequence[date]) -> list[Sequence[Hashable]]:

@@ -99,3 +99,27 @@ def test_the_lake_later_suggests_promises_and_backs_the_history(dataraft):
     assert (blocked.code, "--new-normal" in blocked.out, dataraft(f"{waiving} --new-normal").code) == (3, True, 0)
     arrive([13], price=100)
     assert "and has 1" in dataraft("run -d 2026-05-14").words
+
+
+@pytest.mark.parametrize(
+    ("names", "path", "unit"),
+    [
+        (["orders_20260301_061512.csv"], "d/orders_{business_date:%Y%m%d}_*.csv", "day"),
+        (["2026-03/o_2026-03-01.csv"], "d/{business_date:%Y-%m}/o_{business_date}.csv", "day"),
+        (["2026-03-01/o.csv", "2026-03-02/o.csv"], "d/{business_date}/o.csv", "day"),
+        (["o_2026-01-01.csv", "o_2026-02-01.csv"], "d/o_{business_date}.csv", "month"),
+        (["sales_jan.csv", "sales_jun.csv"], "d/sales_*.csv", None),
+        (["store_200112.csv"], "d/store_200112.csv", None),
+    ],
+)
+def test_the_drafted_path_fits_the_next_file(dataraft, names, path, unit):
+    for name in names:
+        file(f"d/{name}", "sku,kg", "A,3")
+    assert dataraft(dataraft("init d").suggested).code == 0
+    assert (product().source.path.endswith(path), product().period and product().period.unit) == (True, unit)
+
+
+def test_a_file_with_a_late_row_is_dated_by_its_name(dataraft):
+    file("d/o_2026-03-01.csv", "day,kg", "2026-03-01,1")
+    file("d/o_2026-03-02.csv", "day,kg", "2026-03-02,1", "2026-03-01,2")
+    assert (dataraft(dataraft("init d").suggested).code, product().period.column) == (0, "business_date")

@@ -68,6 +68,8 @@ def test_too_little_history_is_skipped_with_the_count():
         (lambda rows: with_column(rows, "quantity", pa.repeat(1, rows.num_rows)), "quantity: it has one value"),
         (lambda rows: with_column(rows, "shop", pc.utf8_upper(rows["shop"])), "shop: "),
         (lambda rows: rows.filter(pc.field("shop") != "north"), "shop: a value is absent"),
+        (lambda rows: rows.drop_columns("amount"), "amount: the column is absent"),
+        (lambda rows: with_column(rows, "amount", pc.negate(rows["amount"])), "amount: "),
         (lambda rows: sales(7, day=FIRST + timedelta(10)), "those of 2026-03-09 again"),
     ],
 )
@@ -152,6 +154,26 @@ def test_the_same_undated_table_again_only_warns_and_an_older_one_blocks():
     fill(product)
     assert send(product, 3).status == "blocked"
     assert usual(send(product, 9)).status == "warning"
+
+
+def test_what_good_tables_do_now_and_then_is_not_blocked():
+    def quarterly(number):
+        rows = sales(number)
+        return rows.append_column("quarter", pa.repeat("Q1" if number < 12 else "Q2", rows.num_rows))
+
+    def closed_on_sundays(number):
+        rows = sales(number)
+        return rows if number % 7 != 6 else with_column(rows, "shop", pa.repeat("north", rows.num_rows))
+
+    def snapshot(number):
+        return sales(0, day=FIRST + timedelta(number)).slice(0, 250 + min(number, 11))
+
+    def with_spike(number):
+        return sales(number, rows=1500 if number == 12 else 300)
+
+    for rows_of in (quarterly, closed_on_sundays, snapshot, with_spike):
+        product = daily(outputs=rows_of.__name__)
+        assert {send(product, number, rows_of(number)).status for number in range(15)} == {"published"}, rows_of
 
 
 def test_changes_are_compared_with_earlier_changes():
