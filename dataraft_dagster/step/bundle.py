@@ -14,6 +14,7 @@ from dataraft_core import BundleResult, Event
 from dataraft_core.api.orchestration import HostedBundle, dating_product, member_run_id
 from dataraft_dagster import internals
 from dataraft_dagster.step import metadata
+from dataraft_dagster.step.ancestry import claim_resume
 from dataraft_dagster.step.config import BundleConfig
 from dataraft_dagster.step.failures import redacting, refuse_unsafe_executor
 from dataraft_dagster.step.reporter import Reporter, Reports
@@ -41,6 +42,8 @@ class BundleStep:
         own = self.own
         with redacting(own.product.id, self.hosted.execution.workdir, own.show_values):
             refuse_unsafe_executor(own.context.job_def.executor_def)
+            # A resume of a bundle selects all of its assets, as "re-execute all" does.
+            claim_resume(own.context.run, own.context.instance)
             if own.is_range:
                 yield from run_range(own, self._publish)
                 keys = [key for step in (*self.members.values(), own) for key in step.keys.values()]

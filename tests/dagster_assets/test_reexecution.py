@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
+from bundle_support import close
 from dagster_support import QUIET, materialized
 from support import file
 
@@ -34,12 +35,18 @@ def job():
     )
 
 
+def bundle_job():
+    bundle = close(sources=("orders.csv", "lines.csv"), lines_to={"partner": "out/lines.csv"})
+    defs = drd.build_definitions(bundle, executor=dg.in_process_executor)
+    return dg.Definitions.merge(defs, dg.Definitions(jobs=[dg.define_asset_job("all")])).resolve_job_def("all")
+
+
 @pytest.fixture
 def launch(tmp_path):
     (tmp_path / "home").mkdir()
     with dg.instance_for_test(temp_dir=str(tmp_path / "home")) as instance:
 
-        def launch(options=None, tags=None):
+        def launch(options=None, tags=None, job=job):
             reexecution = options(instance) if options else None
             return dg.execute_job(dg.reconstructable(job), instance, QUIET, tags, reexecution_options=reexecution)
 
@@ -130,3 +137,23 @@ def test_an_attempt_that_waits_on_a_lost_disk_is_not_delivered_a_second_time(lau
     assert launch().success
     assert fed() == [1, 2]
     assert list(Path().glob("**/unfinished/p/*")) == []
+
+
+@pytest.mark.parametrize("by_asset", [False, True])
+def test_a_bundle_is_resumed_without_its_files_through_a_chain_of_retries(launch, by_asset):
+    def resume(run):
+        if by_asset:
+            return launch(lambda _: dg.ReexecutionOptions(run.run_id), {FROM_ASSET_FAILURE: "true"}, bundle_job)
+        return launch(from_failure(run), job=bundle_job)
+
+    sources = [file("orders.csv", "id,total", "1,5"), file("lines.csv", "order_id,net", "1,5")]
+    file("out", "a file where the partner's folder should be")
+    first = launch(job=bundle_job)
+    for source in sources:
+        Path(source).unlink()
+    second = resume(first)
+    Path("out").unlink()
+    third = resume(second)
+    assert [run.success for run in (first, second, third)] == [False, False, True]
+    assert materialized(third) == ["orders", "lines", "lines_partner", "close"]
+    assert len(dr.Lake("lake").bundle_releases("close")) == 1
