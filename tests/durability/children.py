@@ -38,7 +38,7 @@ def survives(processes, function, *arguments):
     child = processes.Process(target=function, args=arguments)
     child.start()
     child.join()
-    assert child.exitcode in (0, -signal.SIGKILL)
+    assert child.exitcode in (0, -signal.SIGKILL), f"it ended with {child.exitcode}"
     return child.exitcode == 0
 
 

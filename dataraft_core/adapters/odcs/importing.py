@@ -13,11 +13,12 @@ from dataraft_core.adapters.odcs.relationships import imported_reference
 from dataraft_core.adapters.odcs.standard import ENGINE, UNVERSIONED, own_settings, place, read_contract
 from dataraft_core.adapters.odcs.types import column_name
 from dataraft_core.adapters.yamltext import Document, Keys
+from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.period import period_of
 from dataraft_core.definition.product import TABLE_CHECKS, Product
 from dataraft_core.definition.rule import Reference, Rule
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import DefinitionError, choices, refuse
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,8 @@ class _Importer:
         return False
 
     def _add(self, wanted: str, rule: Rule | Reference) -> None:
+        if isinstance(rule, Rule) and rule.sql:
+            refuse(sql.unknown_tables(rule.sql, ["input"]))
         name = stem = wanted.replace(":", "_")
         number = 1
         while name in self.rules or name in TABLE_CHECKS:
