@@ -1,7 +1,8 @@
 """Findings from statistics: each is held against its forecast, within a limit that its own past errors have set."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -36,7 +37,7 @@ class Limits:
             for name, column in each.profile.columns.items():
                 if column.categories is not None:
                     self._seen.setdefault(name, set()).update(column.categories)
-        self._keys = sorted({key for found in measured for key in found}, key=str)
+        self._keys = _followed(measured)
         self._values, least, deviation, counts = np.stack([self._row(found) for found in measured], axis=1)
         self._least, self._deviation = quantile(least[-COURSE:], 0.5), quantile(deviation[-COURSE:], 0.5)
 
@@ -57,7 +58,7 @@ class Limits:
         # errors grows as the root of the logarithm of n.
         breadth = math.sqrt(math.log(max(len(past[-1].profile.columns), _USUAL_COLUMNS), _USUAL_COLUMNS))
         worst = np.nan_to_num(ordinary / self._limits(counts)).max(axis=1)
-        self._widening = np.full(len(self._keys), np.clip(np.quantile(worst, 0.98), breadth, _MOST_WIDENING))
+        self._widening = np.full(len(self._keys), breadth * np.clip(np.quantile(worst, 0.98), 1, _MOST_WIDENING))
         self._widening[self._rows] = _NEAR_HOLIDAY if near_holiday[-1] else 1
         self._precedents = list(_precedents(moments))
 
@@ -101,6 +102,13 @@ class Limits:
         limits = np.maximum(np.maximum(self._least, sampling), self._by_past)
         # A mean that has always been zero has no scale. The share of zeros tells when that ends.
         return np.where(limits > 0, limits, np.nan)
+
+
+def _followed(measured: Sequence[Mapping[Key, Measure]]) -> list[Key]:
+    """Return the statistics to follow. A mean that suits its column only now and then would be judged by chance."""
+    counts = Counter(key for found in measured for key in found)
+    steady = (key for key, count in counts.items() if key[1] != "mean" or count >= 0.9 * counts[key[0], "zeros"])
+    return sorted(steady, key=str)
 
 
 def _is_strong(key: Key, expected: float, found: float, score: float) -> bool:
