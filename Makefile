@@ -3,7 +3,9 @@ BIN := .venv/bin
 export DO_NOT_TRACK := 1
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo ui test lint bench pin
+CORE_TESTS = $(addprefix tests/,gate lake changes execution prepare metrics formats adapters/files adapters/database)
+
+.PHONY: setup demo ui test test-oldest lint bench pin
 
 setup: .venv/has-dev
 
@@ -24,6 +26,13 @@ ui: .venv/has-demo .demo/dagster/dagster.yaml
 
 test: setup
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+# The core's tests on the newest Python, with the oldest pyarrow, DuckDB and pandas that pyproject.toml allows.
+test-oldest:
+	python3.13 -m venv .venv/oldest
+	grep -viE '^(pyarrow|duckdb|pandas)==' constraints.txt > .venv/oldest/constraints.txt
+	.venv/oldest/bin/python -m pip install --quiet --no-compile -c .venv/oldest/constraints.txt -e '.[oldest]'
+	.venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

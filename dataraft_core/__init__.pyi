@@ -2,6 +2,7 @@ from .adapters.catalogs.openlineage import OpenLineage as OpenLineage
 from .adapters.catalogs.openmetadata import OpenMetadata as OpenMetadata
 from .adapters.csv import Csv as Csv
 from .adapters.database.database import Database as Database
+from .adapters.dlt.dlt import Dlt as Dlt
 from .adapters.excel.excel import Excel as Excel
 from .adapters.json_document import Json as Json
 from .adapters.jsonlines import JsonLines as JsonLines
@@ -32,6 +33,7 @@ from .api.run import validate as validate
 from .commit.receipts import Receipt as Receipt
 from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt
+from .dbt.importing import import_dbt as import_dbt
 from .dbt.project import DbtProject as DbtProject
 from .definition.bundle import Bundle as Bundle
 from .definition.calendar import Calendar as Calendar

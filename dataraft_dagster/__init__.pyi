@@ -1,6 +1,7 @@
 from .assets import build_product_assets as build_product_assets
 from .assets import dataraft_assets as dataraft_assets
 from .bundle import build_bundle_assets as build_bundle_assets
+from .checks import build_contract_checks as build_contract_checks
 from .component import DataRaftComponent as DataRaftComponent
 from .component import definitions_from_project as definitions_from_project
 from .dbt import build_dbt_assets as build_dbt_assets
@@ -17,5 +18,6 @@ from .sensors.sla import sla_sensor as sla_sensor
 from .specs.dbt import DbtBinding as DbtBinding
 from .specs.translator import DagsterDataRaftTranslator as DagsterDataRaftTranslator
 from .step.config import BundleConfig as BundleConfig
+from .step.config import DbtConfig as DbtConfig
 from .step.config import ProductConfig as ProductConfig
 from .step.config import WaiverConfig as WaiverConfig

@@ -1,14 +1,14 @@
 """A product as one multi-asset: its ports are the assets, and its gate is their checks."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product
 from dataraft_core.api.orchestration import hosting_problems, refuse
-from dataraft_dagster.specs.assets import refuse_clashing_outputs, specs_of
+from dataraft_dagster.specs.assets import Labels, refuse_clashing_outputs, specs_of
 from dataraft_dagster.specs.names import RESOURCE_KEY, op_name
 from dataraft_dagster.specs.partitions import backfill_policy_of, partition_problems
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
@@ -21,7 +21,10 @@ def dataraft_assets(
     *,
     product: Product,
     name: str | None = None,
+    key_prefix: str | Sequence[str] | None = None,
     group_name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    io_manager_key: str | None = None,
     partitions_def: dg.PartitionsDefinition[Any] | None = None,
     deps: Iterable[Any] = (),
     automation_condition: dg.AutomationCondition[Any] | None = None,
@@ -40,6 +43,8 @@ def dataraft_assets(
         backfill_policy: With `single_run()`, a range is one run. By default each partition has its own, since the body
             may need to know it.
         translator: Changes keys, groups and the like.
+        io_manager_key: What loads its assets for their consumers. The default is the resource `dataraft`.
+        key_prefix, tags: As for any Dagster asset. A sensor then needs a translator with the same prefix.
         group_name, partitions_def, automation_condition, retry_policy, op_tags, pool: As for any Dagster asset.
 
     Raises:
@@ -54,7 +59,7 @@ def dataraft_assets(
         "partitions_def": partitions_def,
         "automation_condition": automation_condition,
     }
-    specs, checks = specs_of(product, translator, deps, changes)
+    specs, checks = specs_of(product, translator, deps, changes, Labels(key_prefix, tags, io_manager_key))
     refuse(partition_problems(product, specs[0].partitions_def))
     refuse_clashing_outputs(specs, checks)
 

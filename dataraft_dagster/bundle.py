@@ -8,7 +8,7 @@ import dagster as dg
 from dataraft_core import Bundle, DefinitionError
 from dataraft_core.api.orchestration import bundle_hosting_problems, refuse
 from dataraft_dagster import internals
-from dataraft_dagster.specs.assets import refuse_clashing_outputs, specs_of
+from dataraft_dagster.specs.assets import Labels, refuse_clashing_outputs, specs_of
 from dataraft_dagster.specs.names import RESOURCE_KEY, op_name
 from dataraft_dagster.specs.partitions import backfill_policy_of
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
@@ -20,6 +20,7 @@ def build_bundle_assets(
     *,
     name: str | None = None,
     group_name: str | None = None,
+    tags: Mapping[str, str] | None = None,
     backfill_policy: dg.BackfillPolicy | None = None,
     retry_policy: dg.RetryPolicy | None = None,
     op_tags: Mapping[str, Any] | None = None,
@@ -33,7 +34,7 @@ def build_bundle_assets(
         name: The name of the op. The default is the bundle's id.
         backfill_policy: By default a range is one run.
         translator: Changes keys, groups and the like.
-        group_name, retry_policy, op_tags, pool: As for any Dagster asset.
+        group_name, tags, retry_policy, op_tags, pool: As for any Dagster asset.
 
     Raises:
         DefinitionError: The bundle cannot run in Dagster, or two of its names would be the same there.
@@ -44,7 +45,7 @@ def build_bundle_assets(
     translator = translator or DagsterDataRaftTranslator()
     specs, checks = list[dg.AssetSpec](), list[dg.AssetCheckSpec]()
     for member in bundle.members:
-        own_specs, own_checks = specs_of(member, translator, (), {"group_name": group_name})
+        own_specs, own_checks = specs_of(member, translator, (), {"group_name": group_name}, Labels(tags=tags))
         specs += own_specs
         checks += own_checks
     partitions = {spec.partitions_def for spec in specs if spec.partitions_def}
@@ -58,7 +59,7 @@ def build_bundle_assets(
         "partitions_def": next(iter(partitions), None),
         "description": bundle.description or f"Releases {', '.join(bundle.products)} together.",
     }
-    [own], own_checks = specs_of(bundle.as_product, translator, (), changes)
+    [own], own_checks = specs_of(bundle.as_product, translator, (), changes, Labels(tags=tags))
     outside = [dep for dep in own.deps if dep.asset_key not in {spec.key for spec in specs}]
     specs.append(own.replace_attributes(deps=[*outside, *map(translator.key_of, bundle.members)]))
     checks += own_checks

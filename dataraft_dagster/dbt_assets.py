@@ -1,6 +1,5 @@
 """dagster-dbt's specs for a bound project, and the step that builds them through the core."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,10 +10,14 @@ from dataraft_core import DataRaftError, NoReleaseError, Release
 from dataraft_core.api.orchestration import DbtBuild, DbtGraph, build_dbt, check_names
 from dataraft_dagster import internals
 from dataraft_dagster.specs.dbt import DbtBinding, model_key
+from dataraft_dagster.specs.dbt_tests import with_tests_on_assets
 from dataraft_dagster.specs.names import RESOURCE_KEY, plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+from dataraft_dagster.step.config import DbtConfig
 
 _ID = "dagster_dbt/unique_id"
+_WAITS_FOR_PORTS = 600
+"""A sensor starts the build when the lake has a release, which may be seconds or minutes before the warehouse does."""
 
 
 def project_assets(
@@ -22,16 +25,20 @@ def project_assets(
 ) -> dg.AssetsDefinition:
     graph = DbtGraph(binding.project.manifest())
     check_names(graph, binding.sources)
+    bound = {graph.sources[name]["unique_id"] for name in binding.sources}
+    # A bound seed is the product's asset.
+    if excluded := [graph.selector(id) for id in sorted(bound) if id in graph.tables]:
+        options = {**options, "exclude": " ".join([options.get("exclude") or "", *excluded]).strip()}
 
     @dbt_assets(
-        manifest=graph.manifest,
+        manifest=with_tests_on_assets(graph, bound),
         dagster_dbt_translator=_Translator(binding, graph, translator or DagsterDataRaftTranslator()),
         required_resource_keys={RESOURCE_KEY},
         **{"name": f"dbt_{plain_name(binding.project.place.project.name)}", **options},
     )
-    def assets(context: dg.AssetExecutionContext) -> Iterator[Any]:
+    def assets(context: dg.AssetExecutionContext, config: DbtConfig) -> Iterator[Any]:
         with context.resources.dataraft.redacting(next(iter(binding.sources.values()), None)):
-            outcome = _build(context, binding, graph)
+            outcome = _build(context, binding, graph, config)
             yield from _events(context, outcome)
             if failure := _failure(context, outcome):
                 raise failure
@@ -54,20 +61,16 @@ class _Translator(DagsterDbtTranslator):
         return "dbt"
 
 
-def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: DbtGraph) -> DbtBuild:
+def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: DbtGraph, config: DbtConfig) -> DbtBuild:
     """A selected model's tests run even if their checks are not selected. Checks alone test what was last built."""
     models = {id for id, key in _model_keys(context).items() if key in context.selected_asset_keys}
-    arguments = []
+    arguments = ["--full-refresh"] if config.full_refresh else []
     if internals.is_subset(context):
-        sources_read = {
-            node for id in models for node in graph.reads(id, through=["ephemeral"]) if node not in graph.tables
-        }
-        tests = {test for id in (*models, *sources_read) for test in graph.tests.get(id, ())} | set(
-            _check_keys(context)
-        )
-        arguments = ["--indirect-selection=empty", *(f"--select={_selector(graph, id)}" for id in (*models, *tests))]
+        read = {node for id in models for node in graph.reads(id, ["ephemeral"])} - _model_keys(context).keys()
+        tests = {test for id in (*models, *read) for test in graph.tests.get(id, ())} | set(_check_keys(context))
+        arguments += ["--indirect-selection=empty", *(f"--select={graph.selector(id)}" for id in (*models, *tests))]
     sources = dict(_releases(context, binding, graph, models)) if models else None
-    return build_dbt(binding.project.place, sources, arguments, binding.project.vars)
+    return build_dbt(binding.project.place, sources, arguments, binding.project.vars, _WAITS_FOR_PORTS)
 
 
 def _releases(
@@ -123,10 +126,3 @@ def _model_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetKey]:
 def _check_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetCheckKey]:
     selected = context.selected_asset_check_keys
     return {spec.metadata[_ID]: spec.key for spec in context.assets_def.check_specs if spec.key in selected}
-
-
-def _selector(graph: DbtGraph, id: str) -> str:
-    """dbt cannot select by id. A name alone would also select a folder that is called the same."""
-    node = graph.nodes[id]
-    terms = (f"fqn:{'.'.join(node['fqn'])}", f"file:{node['original_file_path'].rpartition('/')[2]}")
-    return ",".join(re.sub(r"[\s,]", "?", term) for term in terms)

@@ -22,7 +22,7 @@ from dataraft_dagster.metrics import build_metric_assets
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.releases import release_sensor
 from dataraft_dagster.sensors.sla import OnAlert, sla_sensor
-from dataraft_dagster.specs.dbt import DbtBinding, model_key
+from dataraft_dagster.specs.dbt import DbtBinding, model_key, unbound_seed_problems
 from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name
 from dataraft_dagster.specs.staleness import with_staleness
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
@@ -98,6 +98,7 @@ def build_definitions(
     subjects: list[Product | Bundle] = [*alone, *bundles]
     if dbt:
         analytics.append(build_dbt_assets(dbt, translator=translator))
+        refuse(unbound_seed_problems(dbt, every.values()))
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
 
     running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}

@@ -1,5 +1,6 @@
 """Every test runs in an empty folder of its own, with telemetry off and no settings from outside."""
 
+import functools
 import os
 import sys
 import uuid
@@ -7,14 +8,14 @@ import uuid
 import hypothesis
 import pytest
 from adapters.database.backend import Backend
-from adapters.database.server import running_postgres
+from adapters.database.server import running_mariadb, running_postgres
 
 import dataraft_core as dr
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-os.environ.update(DO_NOT_TRACK="1", DAGSTER_DISABLE_TELEMETRY="1")
+os.environ.update(DO_NOT_TRACK="1", DAGSTER_DISABLE_TELEMETRY="1", RUNTIME__DLTHUB_TELEMETRY="false")
 for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
@@ -94,3 +95,23 @@ def sqlite(tmp_path):
 @pytest.fixture(params=["duck", "sqlite", "postgres"])
 def db(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with running_mariadb() as address:
+        yield address
+
+
+@pytest.fixture(params=["duckdb", "postgres", "mariadb"])
+def dlt_port(request, tmp_path):
+    """Makes `Dlt` ports to an empty dataset."""
+    from dlt import destinations
+
+    if request.param == "duckdb":
+        destination = destinations.duckdb(str(tmp_path / "warehouse.duckdb"))
+    elif request.param == "postgres":
+        destination = destinations.postgres(request.getfixturevalue("postgres").url)
+    else:
+        destination = destinations.sqlalchemy(request.getfixturevalue("mariadb_server"))
+    return functools.partial(dr.Dlt, destination, dataset=f"Set_{uuid.uuid4().hex[:8]}", table="Copy")

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from dataraft_core.definition.address import redact
 from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.remote import is_web
 from dataraft_core.storage.scratch import Scratch
 
 MOST_MEMBERS = 100_000
@@ -21,7 +23,7 @@ _ALWAYS_ALLOWED = 128 << 20
 
 
 def is_archive(path: str) -> bool:
-    return path.lower().endswith(".zip")
+    return (redact(path) if is_web(path) else path).lower().endswith(".zip")
 
 
 def split_archive(address: str) -> tuple[str, str]:

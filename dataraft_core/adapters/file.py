@@ -22,6 +22,7 @@ from dataraft_core.errors import MissingSourceError, SourceError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.folder import Folder, split
+from dataraft_core.storage.remote import is_remote, is_web, remote_problems, source_folder
 from dataraft_core.storage.scratch import Scratch
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -65,9 +66,12 @@ class File(Definition):
         return canonical(DatedPath(self.path, context.unit).on(context.business_date))
 
     def problems(self) -> Iterator[str]:
-        return DatedPath(self.path).problems()
+        yield from DatedPath(self.path).problems()
+        yield from remote_problems(self.path, self.storage_options)
 
     def port_problems(self, context: Context) -> Iterator[str]:
+        if is_remote(self.path):
+            yield f"{redact(self.path)} can only be read. A port is on a disk or in an object store."
         if is_archive(self.path):
             yield f"{redact(self.path)} is a zip file, which can only be read."
         if self.dated and (parts := DatedPath(self.path, context.unit).lacks):
@@ -137,13 +141,18 @@ class File(Definition):
 
     def files(self, address: str) -> list[tuple[Folder, Entry]]:
         """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""
+        if is_web(address):
+            folder, name = self._split(split_archive(address)[0])
+            if not (entry := folder.file(name)):
+                raise MissingSourceError(f"There is no file at {redact(address)}.")
+            return [(folder, entry)]
         if (archive := split_archive(address)[0]) != address:
             with contextlib.suppress(MissingSourceError):
                 # It may as well be a folder of that name.
                 archives = self.files(archive)
                 if all(is_archive(entry.name) for _, entry in archives):
                     return archives
-        folder, name = split(address, self.storage_options)
+        folder, name = self._split(address)
         if entry := folder.file(name):
             return [(folder, entry._replace(name=name))]
         base, pattern = self.searched(address)
@@ -162,10 +171,16 @@ class File(Definition):
     def searched(self, address: str) -> tuple[Folder, str]:
         """The folder to search, and what to look for. The name of a folder that exists is never a wildcard."""
         for step in re.finditer(r"/([^/]*[*?\[][^/]*)", address):
-            parent = Folder(address[: step.start()] or "/", self.storage_options)
+            parent = source_folder(address[: step.start()] or "/", self.storage_options)
             if not (parent / step[1]).exists():
                 return parent, address[step.start(1) :]
-        return Folder(address, self.storage_options), "**"
+        return source_folder(address, self.storage_options), "**"
+
+    def _split(self, address: str) -> tuple[Folder, str]:
+        if not is_remote(address):
+            return split(address, self.storage_options)
+        parent, _, name = address.rpartition("/") if address.count("/") > 2 else (address, "", "")
+        return source_folder(parent, self.storage_options), name
 
     def _matches(self, name: str, pattern: str) -> bool:
         if pattern == "**":
@@ -176,10 +191,15 @@ class File(Definition):
 
 
 def compression_of(name: str) -> str | None:
-    return COMPRESSIONS.get(Path(name).suffix.lower())
+    return COMPRESSIONS.get(Path(_without_query(name)).suffix.lower())
 
 
 @functools.lru_cache(maxsize=1024)
 def format_suffix(name: str) -> str:
     """`.csv` for both `a.csv` and `a.CSV.gz`."""
-    return Path(Path(name).stem if compression_of(name) else name).suffix.lower()
+    path = Path(_without_query(name))
+    return Path(path.stem if compression_of(name) else path).suffix.lower()
+
+
+def _without_query(name: str) -> str:
+    return redact(name) if is_web(name) else name

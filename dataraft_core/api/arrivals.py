@@ -1,5 +1,6 @@
 """The files that have arrived for a product or a bundle, for an orchestrator that watches them."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,9 +8,11 @@ from datetime import date
 from typing import Any
 
 from dataraft_core.adapters.file import File
+from dataraft_core.api.due import recent_periods
 from dataraft_core.api.hosted import Hosted
 from dataraft_core.api.shorthand import as_source
-from dataraft_core.definition.address import canonical
+from dataraft_core.definition import sla
+from dataraft_core.definition.address import canonical, redact
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.dated_path import DATE_MARK, DatedPath
 from dataraft_core.definition.product import Product
@@ -19,6 +22,10 @@ from dataraft_core.delivery.digest import delivery_digest, files_digest
 from dataraft_core.errors import DefinitionError, MissingSourceError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.remote import is_web
+
+ASKED_PERIODS = 7
+"""A web server lists no files, so it is asked for those of the latest periods."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,14 @@ class ArrivedFile:
 
     @property
     def address(self) -> str:
-        return self.folder.uri(self.name)
+        """Where it is. Of a web address, the query is left out, since it may hold a secret."""
+        address = self.folder.uri(self.name)
+        return redact(address) if is_web(address) else address
+
+    @property
+    def is_implied(self) -> bool:
+        """Whether its source finds it from the business date alone."""
+        return is_web(self.folder.address)
 
     def is_marked(self, marker: str) -> bool:
         """Return whether `<file><marker>` is there, and no older than the file."""
@@ -142,10 +156,12 @@ class _Place:
 
     def files(self, unit: str, marker: str | None) -> Iterator[ArrivedFile]:
         path = self.path(unit)
-        try:
-            files = self._source.files(path.pattern())
-        except MissingSourceError:
-            return
+        addresses, files = [path.pattern()], []
+        if path.dated and is_web(path.template):
+            addresses = [path.on(day) for day in recent_periods(self.product, ASKED_PERIODS, sla.now())]
+        for address in addresses:
+            with contextlib.suppress(MissingSourceError):
+                files += self._source.files(address)
         for folder, entry in files:
             day = path.day_of(folder.uri(entry.name))
             if (day or not path.dated) and not (marker and entry.name.endswith(marker)):

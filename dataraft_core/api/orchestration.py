@@ -19,6 +19,7 @@ from dataraft_core.api.hosted_bundle import HostedBundle, bundle_hosting_problem
 from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build as build_dbt
 from dataraft_core.dbt.graph import Graph as DbtGraph
+from dataraft_core.dbt.graph import is_seed
 from dataraft_core.dbt.outcome import Build as DbtBuild
 from dataraft_core.dbt.project import DbtModel
 from dataraft_core.definition import frozen, sla

@@ -7,6 +7,7 @@ from typing import Any
 
 from dataraft_core.adapters.archive import is_archive, member_names
 from dataraft_core.adapters.csv import Csv
+from dataraft_core.adapters.dlt.resource import DltSource
 from dataraft_core.adapters.excel.excel import Excel
 from dataraft_core.adapters.file import File, format_suffix
 from dataraft_core.adapters.json_document import Json
@@ -14,7 +15,7 @@ from dataraft_core.adapters.jsonlines import JsonLines
 from dataraft_core.adapters.parquet import Parquet
 from dataraft_core.definition.address import redact
 from dataraft_core.definition.frozen import definition
-from dataraft_core.definition.protocols import Context, is_path
+from dataraft_core.definition.protocols import Context, is_from_dlt, is_path
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, SourceError, choices
 from dataraft_core.lake.lake import Lake
@@ -48,6 +49,8 @@ def format_of(path: str) -> type[File] | None:
 
 def as_source(value: Any, replacing: Any = None) -> Any:
     """A path given in place of a file source keeps those of that source's options that its format has."""
+    if is_from_dlt(value):
+        return DltSource(value)
     if not is_path(value):
         return value
     path = os.fspath(value)

@@ -79,7 +79,7 @@ def diff(
 
 
 def import_(
-    path: Annotated[str, Argument(metavar="FILE", help="An Open Data Contract, version 3.0 to 3.2.")],
+    path: Annotated[str, Argument(metavar="FILE", help="An Open Data Contract, or a dbt schema file.")],
     table: Annotated[str | None, Option(help="The table to import, if the contract has several.")] = None,
     reference: Annotated[
         list[str] | None,
@@ -89,12 +89,17 @@ def import_(
         bool, Option("--skip-unsupported", help="Accept the loss of rules that cannot be enforced.")
     ] = False,
 ) -> None:
-    """Print an Open Data Contract as a project file. Add a source and ports to it."""
+    """Print an Open Data Contract, or a table of a dbt schema file, as a project file. Add a source and ports to it."""
     with shell_for(None, False) as shell:
+        from dataraft_core.adapters.yamltext import load_yaml
         from dataraft_core.config.writing import product_data, project_text
+        from dataraft_core.dbt.importing import SECTIONS
 
         tables = {name: source or name for name, _, source in (text.partition("=") for text in reference or ())}
-        imported = dr.import_odcs(path, table, references=tables, skip_unsupported=skip_unsupported)
+        data = load_yaml(path)
+        is_dbt = isinstance(data, dict) and "apiVersion" not in data and data.keys() & SECTIONS
+        read = dr.import_dbt if is_dbt else dr.import_odcs
+        imported = read(path, table, references=tables, skip_unsupported=skip_unsupported)
         print(project_text(imported.product.id, product_data(imported.product)), end="")
         for note in imported.notes:
             shell.complain("Note", "yellow", note)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dataraft_core.definition.rule import is_pandera
 from dataraft_core.errors import DefinitionError, explain
 
 _ABOUT_CODE = (AttributeError, ImportError, NameError, TypeError)
@@ -40,7 +41,7 @@ def named_object(reference: str, options: dict[str, Any] | None, folder: Path) -
         raise DefinitionError(f"The module {module} has nothing called {first}.")
     with _loading(reference, folder):
         found = functools.reduce(getattr, rest, names[first])
-        if isinstance(found, type) or options is not None:
+        if (isinstance(found, type) and not is_pandera(found)) or options is not None:
             return found(**options or {})
         return found
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, GetPydanticSchema, StrictInt, TypeAdapter, 
 from dataraft_core.adapters.catalogs.openlineage import OpenLineage
 from dataraft_core.adapters.catalogs.openmetadata import OpenMetadata
 from dataraft_core.adapters.database.database import Database
+from dataraft_core.adapters.dlt.dlt import Dlt
 from dataraft_core.adapters.rds.rds import Rds
 from dataraft_core.adapters.webhook import Webhook
 from dataraft_core.api.shorthand import FORMATS, as_source, as_target
@@ -164,6 +165,7 @@ _PYTHON = Form(
 _ADAPTERS = (
     *map(_located, (*FORMATS, Rds, Lake)),
     Form.of(Database, "database", database=one_of(_PYTHON, text=_text(_database_url), text_is="an address")),
+    Form.of(Dlt, "dlt", dlt=one_of(_PYTHON, text=Text, text_is="the name of a destination")),
 )
 _Source = one_of(
     *map(_shared, _ADAPTERS),
@@ -216,7 +218,7 @@ _BUNDLE_FIELDS = Form.of(Bundle, without=["id"], members=several(_ProductId), ru
 _BundleForm = _BUNDLE_FIELDS.building(_build_bundle, runs=several(TRIGGER)).type
 _METRIC_FIELDS = Form.of(Metric, without=["name"], product=_ProductId)
 _MetricForm = _METRIC_FIELDS.building(lambda values, reader: Metric(reader.building[-1][-1], **values)).type
-_DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path)
+_DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path, profiles_dir=_Path)
 _DbtForm = _DBT_PROJECT.building(_build_dbt, sources=named(_text(lambda id, reader: reader.known(id)))).type
 _DBT: TypeAdapter[Any] = TypeAdapter(_DbtForm)
 

@@ -1,76 +1,102 @@
-"""Running one dbt command in a process of its own, with a generated profile and nothing written to the project."""
+"""dbt in a process of its own, which writes nothing to the project."""
 
+import contextlib
 import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dataraft_core.dbt import profile
 from dataraft_core.dbt.place import Place
+from dataraft_core.errors import DbtError
 
 LOG = "output.log"
-SUCCEEDED, FAILED = 0, 1
-"""With any other status dbt was cut short, and its results do not tell all that it wrote."""
+SUCCEEDED, FAILED, CUT_SHORT = 0, 1, 2
+"""When dbt was cut short, its results do not tell all that it wrote."""
 _CHILD = Path(__file__).with_name("child.py")
 # With these, a build would succeed on part of the rows, or on another environment's tables.
 _UNSAFE = ("EMPTY", "SAMPLE", "EVENT_TIME_START", "EVENT_TIME_END", "DEFER", "DEFER_TO_STATE", "FULL_REFRESH")
 
 
-def run_dbt(
-    place: Place, home: Path, arguments: Sequence[str], variables: Mapping[str, Any], databases: Sequence[str] = ()
-) -> int:
-    """Run dbt and return its exit status. Its profile, artifacts and output (`LOG`) are left in `home`."""
-    profile, paths = _profile(place, databases)
-    (home / "profiles.yml").write_text(json.dumps(profile))
-    options = {
-        "project-dir": place.project,
-        "profiles-dir": home,
-        "profile": "dataraft",
-        "target": place.target,
-        "target-path": home,
-        "log-path": home,
-        "vars": json.dumps(variables, default=str, sort_keys=True, ensure_ascii=False),
-    }
-    command = [*arguments, *(f"--{name}={value}" for name, value in options.items())]
-    command += ["--no-send-anonymous-usage-stats", "--no-use-colors", "--write-json"]
-    unsafe = {prefix + name for prefix in ("DBT_", "DBT_ENGINE_") for name in _UNSAFE}
-    inherited = {name: value for name, value in os.environ.items() if name not in unsafe}
-    with (
-        (home / LOG).open("wb") as log,
-        subprocess.Popen(
-            [sys.executable, "-P", _CHILD],
-            cwd=place.project,
-            env=inherited | paths | {"DO_NOT_TRACK": "1"},
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-        ) as process,
-    ):
-        assert process.stdin
-        process.stdin.write(json.dumps(command).encode() + b"\n")
-        process.stdin.flush()
-        return process.wait()
+@dataclass
+class Dbt(contextlib.AbstractContextManager["Dbt"]):
+    """It starts when it is first asked something. Its profile, artifacts and output (`LOG`) are left in `home`."""
 
+    place: Place
+    home: Path
+    variables: Mapping[str, Any]
+    databases: Sequence[str] = ()
+    """Those that are attached to a DuckDB file."""
+    _process: subprocess.Popen[bytes] | None = field(default=None, init=False)
 
-def _profile(place: Place, databases: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the profile, and the environment variables that it names.
+    @property
+    def log(self) -> str:
+        return str(self.home / LOG)
 
-    dbt renders a profile as a template, so paths reach it through the environment.
-    """
-    paths: dict[str, str] = {}
+    def run(self, *arguments: str) -> int:
+        """Run a command, and return its status."""
+        try:
+            return self.ask("run", self._command(arguments))
+        except DbtError:
+            return CUT_SHORT
 
-    def passed(path: str) -> str:
-        name = f"DATARAFT_DBT_PATH_{len(paths)}"
-        paths[name] = path
-        return f"{{{{ env_var('{name}') }}}}"
+    def selected(self, *arguments: str) -> list[str]:
+        """Return the ids of the nodes that some selectors match."""
+        return self.ask("selected", self._command(["ls", "--output=json", "--output-keys=unique_id", *arguments]))
 
-    output = {
-        "type": "duckdb",
-        "path": passed(str(place.database)),
-        "attach": [{"path": passed(file), "alias": name} for name, file in place.attachments(databases).items()],
-        "threads": min(os.cpu_count() or 1, 8),
-        "settings": {"TimeZone": "UTC", "autoinstall_known_extensions": False},
-    }
-    return {"dataraft": {"target": place.target, "outputs": {place.target: output}}}, paths
+    def ask(self, request: str, *arguments: Any) -> Any:
+        """Call one of the functions of `child.py`. Raises `DbtError` if that fails."""
+        process = self._process = self._process or self._started()
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(json.dumps([request, *arguments]).encode() + b"\n")
+            process.stdin.flush()
+            succeeded, answer = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise DbtError("dbt ended before it had answered.", log=self.log) from error
+        if not succeeded:
+            raise DbtError(f"dbt raised {answer}.", log=self.log)
+        return answer
+
+    def close(self, at_once: bool = False) -> None:
+        """Let dbt close its connections and end. Otherwise it ends as soon as its input is closed."""
+        process, self._process = self._process, None
+        if process and process.stdin:
+            with contextlib.suppress(OSError), process:
+                if not at_once:
+                    process.stdin.write(b"[]\n")
+                    process.stdin.flush()
+                    process.wait()
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        self.close(at_once=kind is not None)
+
+    def _command(self, arguments: Sequence[str]) -> list[str]:
+        place = self.place
+        options = {
+            "project-dir": place.project,
+            "profiles-dir": place.profiles or self.home,
+            "profile": None if place.profiles else profile.NAME,
+            "target": place.target,
+            "target-path": self.home,
+            "log-path": self.home,
+            "vars": json.dumps(self.variables, default=str, sort_keys=True, ensure_ascii=False),
+        }
+        command = [*arguments, *(f"--{name}={value}" for name, value in options.items() if value)]
+        return [*command, "--no-send-anonymous-usage-stats", "--no-use-colors", "--write-json"]
+
+    def _started(self) -> subprocess.Popen[bytes]:
+        unsafe = {prefix + name for prefix in ("DBT_", "DBT_ENGINE_") for name in _UNSAFE}
+        environment = {name: value for name, value in os.environ.items() if name not in unsafe} | {"DO_NOT_TRACK": "1"}
+        if not self.place.profiles:
+            settings, named = profile.generated(self.place, self.databases)
+            (self.home / "profiles.yml").write_text(json.dumps(settings))
+            environment |= named
+        with (self.home / LOG).open("wb") as log:
+            streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            return subprocess.Popen([sys.executable, "-P", _CHILD], cwd=self.place.project, env=environment, **streams)

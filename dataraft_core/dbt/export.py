@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import yaml
 
-from dataraft_core.dbt.binding import sql_types
+from dataraft_core.dbt.sites.views import sql_types
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.history import History

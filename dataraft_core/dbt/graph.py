@@ -1,6 +1,7 @@
 """What DataRaft needs to know of a manifest: names, relations, parents and tests."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ class Graph:
 
     @functools.cached_property
     def sources(self) -> dict[str, Node]:
-        """By `<source>.<table>`."""
-        return {self.label(id): node for id, node in self.manifest["sources"].items()}
+        """What a release can be bound to: sources by `<source>.<table>`, and seeds by name."""
+        seeds = {id: node for id, node in self.tables.items() if node["resource_type"] == "seed"}
+        return {self.label(id): node for id, node in {**seeds, **self.manifest["sources"]}.items()}
 
     @functools.cached_property
     def tables(self) -> dict[str, Node]:
@@ -67,12 +69,22 @@ class Graph:
         if node["resource_type"] == "source":
             return f"{node['source_name']}.{node['name']}"
         label = node["name"]
-        if node.get("version") is not None and str(node["version"]) != str(node["latest_version"]):
+        if (
+            id in self.tables
+            and node.get("version") is not None
+            and str(node["version"]) != str(node["latest_version"])
+        ):
             label += f".v{node['version']}"
         is_ambiguous = id in self.tables and len(self._packages[node["name"]]) > 1
         if is_ambiguous and node["package_name"] != self.manifest["metadata"]["project_name"]:
             return f"{node['package_name']}.{label}"
         return label
+
+    def selector(self, id: str) -> str:
+        """Return what selects a node, since dbt cannot select by id. A name alone would also select such a folder."""
+        node = self.nodes[id]
+        terms = (f"fqn:{'.'.join(node['fqn'])}", f"file:{node['original_file_path'].rpartition('/')[2]}")
+        return ",".join(re.sub(r"[\s,]", "?", term) for term in terms)
 
     @functools.cached_property
     def _packages(self) -> Mapping[str, set[str]]:
@@ -84,6 +96,8 @@ class Graph:
     def unbindable(self, name: str) -> Iterator[str]:
         """Why a view in the source's place would not be what dbt reads."""
         source = self.sources[name]
+        if is_seed(source):
+            return
         options = {*source["source_meta"], *source["meta"], *source["config"], *(source["config"].get("meta") or ())}
         for option in ("external_location", "plugin"):
             if option in options:
@@ -91,6 +105,10 @@ class Graph:
         for node in self.tables.values():
             if relation(node).casefold() == relation(source).casefold():
                 yield f"The source {name} is the table that the {node['resource_type']} {node['name']} writes."
+
+
+def is_seed(node: Node) -> bool:
+    return node["resource_type"] == "seed"
 
 
 def parts(node: Node) -> tuple[str, str, str]:

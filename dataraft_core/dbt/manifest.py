@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from dataraft_core.dbt.command import LOG, SUCCEEDED, run_dbt
+from dataraft_core.dbt.command import SUCCEEDED, Dbt
 from dataraft_core.dbt.place import Place, prune, refusal
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DbtError, DefinitionError, DependencyError
@@ -28,26 +28,48 @@ def parse(place: Place, variables: Mapping[str, Any]) -> tuple[dict[str, Any], b
     """Return the manifest, and the content of the file that spares a build from parsing again."""
     if not (place.project / "dbt_project.yml").is_file():
         raise refusal(DefinitionError(f"{place.project} is not a dbt project: it has no dbt_project.yml."))
-    key = digest_of(str(place), _versions(), repr(sorted(variables.items())), list(_contents(place.project)))
+    contents = [*_contents(place.project), *_own_profile(place)]
+    key = digest_of(repr(place), _versions(place), repr(sorted(variables.items())), contents)
     area = place.area("manifests")
     home = area / key[:16]
     with locked(place.private.folder("manifests"), "parse"):
         if not (home / "parsed").exists():
             home.mkdir(exist_ok=True)
-            if run_dbt(place, home, ["parse", "--partial-parse"], variables) != SUCCEEDED:
-                raise DbtError(f"dbt could not parse {place.project}.", log=str(home / LOG))
+            with Dbt(place, home, variables) as dbt:
+                if dbt.run("parse", "--partial-parse") != SUCCEEDED:
+                    raise DbtError(f"dbt could not parse {place.project}.", log=dbt.log)
             (home / "parsed").touch()
             prune(area)
         home.touch()
         return json.loads((home / "manifest.json").read_bytes()), (home / PARTIAL_PARSE).read_bytes()
 
 
-def _versions() -> list[str]:
+def _versions(place: Place) -> list[str]:
     """Return dbt's versions from the packages' metadata, since importing dbt takes a second."""
+    packages, extra = ["dbt-core"], "dbt"
+    if place.is_file:
+        packages.append("dbt-duckdb")
+    elif not place.profiles:
+        packages, extra = [*packages, "dbt-postgres"], "dbt-postgres"
     try:
-        return [importlib.metadata.version(package) for package in ("dbt-core", "dbt-duckdb")]
+        return [importlib.metadata.version(package) for package in packages]
     except importlib.metadata.PackageNotFoundError as error:
-        raise DependencyError(error.name, "A dbt project", "dbt") from error
+        raise DependencyError(error.name, "A dbt project", extra) from error
+
+
+def _own_profile(place: Place) -> Iterator[Any]:
+    if not place.profiles:
+        return
+    if not (file := place.profiles / "profiles.yml").is_file():
+        raise refusal(DefinitionError(f"There is no profiles.yml in {place.profiles}."))
+    yield _state_of(file)
+    yield [os.environ.get(prefix + name) for prefix in ("DBT_", "DBT_ENGINE_") for name in ("TARGET", "PROFILE")]
+
+
+def _state_of(file: Path) -> tuple[Any, ...]:
+    content = file.read_bytes()
+    used = [os.environ.get(name.decode()) for name in _VARIABLE.findall(content)]
+    return str(file), hashlib.sha256(content).hexdigest(), used
 
 
 def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
@@ -57,10 +79,7 @@ def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
     files = {*root.glob("*.yml"), *root.glob(".dbtignore")}
     for folder in (*_FOLDERS, *listed):
         files.update(file for file in (root / str(folder)).rglob("*") if file.suffix in _SUFFIXES)
-    for file in sorted(filter(Path.is_file, files)):
-        content = file.read_bytes()
-        used = [os.environ.get(name.decode()) for name in _VARIABLE.findall(content)]
-        yield str(file), hashlib.sha256(content).hexdigest(), used
+    yield from map(_state_of, sorted(filter(Path.is_file, files)))
     if packages:
         for package in sorted((root / settings.get("packages-install-path", "dbt_packages")).glob("*")):
             yield from _contents(package, packages=False)

@@ -8,13 +8,12 @@ from typing import Annotated, Any, ClassVar
 
 from dataraft_core.dbt.outcome import Build
 from dataraft_core.dbt.place import Place, refusal
-from dataraft_core.dbt.state import State
-from dataraft_core.definition.address import Address, canonical, is_url
+from dataraft_core.dbt.profile import address_problems
+from dataraft_core.definition.address import Address, canonical, is_url, redact
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.product import Name
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.delivery.delivery import Delivery, Origin
-from dataraft_core.delivery.pieces import PIECE_ROWS
 from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, choices
 
 _RESERVED = ("main", "system", "temp")
@@ -22,30 +21,46 @@ _RESERVED = ("main", "system", "temp")
 
 @definition
 class DbtProject(Definition):
-    """An unmodified dbt project, built into a DuckDB file. All else that dbt writes goes to `<database>.dataraft`.
+    """An unmodified dbt project, built in a DuckDB file, in PostgreSQL, or where its own profile says.
 
     Attributes:
         path: The project's local folder.
-        database: The DuckDB file.
-        target: What the project sees as `target.name`.
+        database: A DuckDB file, or a `postgresql://` address. dbt then gets a generated profile.
+        profiles_dir: The folder of the team's own `profiles.yml`. Ports then write the tables of bound sources.
+        target: One of that profile's targets. With a generated one, what the project sees as `target.name`: `prod`.
+        schema: The schema of a generated profile. The default is `main` in DuckDB, and `public` in PostgreSQL.
         vars: dbt's variables, for every build.
     """
 
     path: Address
-    database: Address
+    database: Address | None = field(default=None, repr=False)
     _: KW_ONLY
-    target: Name = "prod"
+    profiles_dir: Address | None = None
+    target: Name | None = None
+    schema: Name | None = None
     vars: Annotated[Mapping[Text, Any], Frozen] = field(default=FrozenDict(), repr=False)
 
     @property
     def place(self) -> Place:
         """Where the project is built, as absolute paths."""
-        return Place(Path(canonical(self.path)), Path(canonical(self.database)), self.target)
+        project, database = Path(canonical(self.path)), self.database and canonical(self.database)
+        if self.profiles_dir:
+            return Place(project, database, self.target, None, Path(canonical(self.profiles_dir)))
+        return Place(project, database, self.target or "prod", self.schema)
 
     def problems(self) -> Iterator[str]:
-        """Yield the mistakes in the two paths."""
-        if is_url(self.path) or is_url(self.database):
-            yield "A dbt project and its database are local paths, such as 'analytics' and 'analytics.duckdb'."
+        """Yield the mistakes in the paths and the address."""
+        if is_url(self.path) or is_url(self.profiles_dir or ""):
+            yield "A dbt project and its profile are in local folders, such as 'analytics'."
+        elif self.profiles_dir and self.schema:
+            yield "With profiles_dir= the profile names the schema. Leave schema= out."
+        elif not self.database:
+            if not self.profiles_dir:
+                yield "A dbt project needs a database, such as 'analytics.duckdb', or profiles_dir=."
+        elif self.place.is_postgres:
+            yield from address_problems(self.database)
+        elif is_url(self.database):
+            yield "The database is a local path or a postgresql:// address. For any other, give profiles_dir= instead."
         elif not re.fullmatch(r"[^.:]+(\.\w+)?", Path(self.database).name) or Path(self.database).stem in _RESERVED:
             yield (
                 f"DuckDB names a database after its file, and cannot take {Path(self.database).name!r} as it is. "
@@ -64,7 +79,7 @@ class DbtProject(Definition):
         """Run `dbt build` on exact releases. Builds of one database wait for each other.
 
         Args:
-            sources: A release or a successful result for each `"<source>.<table>"`. Any other source is unbound.
+            sources: A release or a successful result for each `"<source>.<table>"` or seed. Others are unbound.
             select: dbt's selectors of the nodes to build. By default, all of them.
             exclude: dbt's selectors of the nodes to leave out.
             full_refresh: Whether to rebuild incremental models.
@@ -105,13 +120,15 @@ class DbtProject(Definition):
         """Return a source that reads what was last built. It starts no build.
 
         Args:
-            name: A model, seed or snapshot, as `ref` names it. An earlier version is `<name>.v<n>`.
+            name: A model, seed or snapshot, as `ref` names it. One version is `<name>.v<n>`.
         """
         return DbtModel(self, name)
 
     def describe(self) -> dict[str, Any]:
-        """Return the two paths as JSON-ready data."""
-        return {"project": self.path, "database": self.database}
+        """Return where it is built as JSON-ready data, without any secret."""
+        if self.profiles_dir:
+            return {"project": self.path, "profiles_dir": self.profiles_dir, "target": self.target}
+        return {"project": self.path, "database": redact(str(self.database))}
 
 
 @definition
@@ -134,16 +151,22 @@ class DbtModel(Definition):
         Raises:
             DbtError: The model cannot be released. It is also a `MissingSourceError` if no build has made it.
         """
-        place = self.project.place
-        with place.lock():
-            state = State.load(place)
-            built = {held.name: held for held in state.models.values()}
+        from dataraft_core.dbt.sites.opening import for_reading
+
+        with for_reading(self.project.place, self.project.vars) as site:
+            state = site.load()
+            built = {name: held for held in state.models.values() for name in (*held.aliases, held.name)}
             if not (held := built.get(self.name)):
                 raise refusal(MissingSourceError(f"No build has made the model {self.name}. Built: {choices(built)}."))
-            if held.refusal:
-                raise DbtError(f"The model {self.name} cannot be released: {held.refusal}. Build it again.")
-            with place.connected(state.databases, writing=False) as connection:
-                rows = Delivery.of(connection.sql(f"FROM {held.relation}").to_arrow_reader(PIECE_ROWS), context.scratch)
+            if reason := held.refusal:
+                raise DbtError(f"The model {self.name} cannot be released: {reason}. Build it again.")
+            rows = site.read(held, state, context.scratch)
+            if changed := site.changed([table for id, table in state.watched.items() if id in held.live]):
+                reason = f"it is a view, and the table of {choices(changed)} has been written since it was tested"
+            elif site.load() != state:
+                reason = "a build began while it was read"
+            if reason:
+                raise DbtError(f"The model {self.name} cannot be released: {reason}. Build it again.")
         about = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
         return replace(rows, origin=Origin(about=about | {"warnings": held.warnings}))
 

@@ -1,15 +1,14 @@
 """What the database holds: for each model, the build and the releases that it came from, and whether it may be read."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataraft_core.dbt.graph import Graph, relation
+from dataraft_core.dbt.holding import Watched
 from dataraft_core.dbt.outcome import Build
-from dataraft_core.dbt.place import Place
 
-FORMAT = 1
-_FILE = "models.json"
+FORMAT = 2
 
 Bound = Mapping[str, Any]
 """A source's name, with the product and the release that were bound to it."""
@@ -31,6 +30,10 @@ class Held:
     """It was built whole, from known and sound parents, and no test of it has failed. Others may be built on it."""
     refusal: str | None = None
     """Why it cannot be released."""
+    aliases: list[str] = field(default_factory=list)
+    """For a model's latest version, `<name>.v<n>`."""
+    rendered: str | None = None
+    """Its relation as dbt spells it for the database."""
 
 
 @dataclass(frozen=True)
@@ -39,25 +42,27 @@ class State:
     """By the id of the source."""
     databases: list[str] = field(default_factory=list)
     models: Mapping[str, Held] = field(default_factory=dict)
+    watched: Mapping[str, Watched] = field(default_factory=dict)
+    """By id, the sources that are tables on a server and have ever been bound, with what they then held."""
+    running: str | None = None
+    """The build that has begun, and has not ended."""
 
     @classmethod
-    def load(cls, place: Place) -> "State":
-        record = place.private.folder("state").read_record(_FILE, FORMAT)
-        if not record or not place.database.exists():
-            return cls()
-        return cls(record["bindings"], record["databases"], {id: Held(**held) for id, held in record["models"].items()})
+    def of(cls, record: Mapping[str, Any]) -> "State":
+        models = {id: Held(**held) for id, held in record["models"].items()}
+        watched = {id: Watched(**table) for id, table in record.get("watched", {}).items()}
+        return cls(record["bindings"], record["databases"], models, watched, record.get("running"))
 
-    def save(self, place: Place) -> None:
-        place.private.prepared("state").write_record(_FILE, asdict(self), FORMAT)
-
-    def interrupted(self) -> "State":
+    def interrupted(self, build: str | None = None) -> "State":
         """What is true from the moment that a build starts until its results are known."""
         why = "a later build did not finish, and may have changed it"
-        return replace(self, models={id: replace(held, sound=False, refusal=why) for id, held in self.models.items()})
+        models = {id: replace(held, sound=False, refusal=why) for id, held in self.models.items()}
+        return replace(self, models=models, running=build)
 
-    def rebound(self, bindings: Mapping[str, Bound], databases: list[str]) -> "State":
+    def rebound(self, bindings: Mapping[str, Bound], databases: list[str], watched: Mapping[str, Watched]) -> "State":
         changed = {id for id in {*bindings, *self.bindings} if bindings.get(id) != self.bindings.get(id)}
-        return State(bindings, databases, _outdating(self.models, changed))
+        models = {id: held for id, held in self.models.items() if id not in bindings}
+        return State(bindings, databases, _outdating(models, changed), {**self.watched, **watched})
 
     def after(self, build: Build, graph: Graph) -> "State":
         """Return the state after a build.
@@ -78,28 +83,38 @@ class State:
                 held = replace(held, sound=False, refusal=f"its test {failed[0]} failed")
             elif not build.ok and id in statuses and (held.sound or not held.refusal):
                 held = replace(held, refusal="its last build failed")
-            models[id] = replace(held, name=graph.label(id))
-        return replace(self, models=models)
+            node = graph.nodes[id]
+            aliases = [] if node.get("version") is None else [f"{node['name']}.v{node['version']}"]
+            models[id] = replace(held, name=graph.label(id), aliases=aliases)
+        watched = {id: table for id, table in self.watched.items() if id not in written}
+        return replace(self, models=models, watched=watched, running=None)
+
+    def is_stale(self, source: str, written: Collection[str]) -> bool:
+        """Return whether a source is a table that still holds whichever release it once had, since none is bound."""
+        return source in self.watched and source not in self.bindings and source not in written
 
     def _written(
         self, id: str, build: str, graph: Graph, statuses: Mapping[str, str], models: Mapping[str, Held]
     ) -> Held:
         reads, kind = sorted(graph.reads(id)), graph.materialized(id)
-        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind)
+        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind, rendered=graph.nodes[id]["relation_name"])
         if kind == "view":
             held = replace(held, live=reads)
         if statuses[id] != "success":
             return replace(held, refusal="dbt could not build it")
-        parents = [parent for parent in reads if parent in graph.tables and graph.materialized(parent) != "ephemeral"]
+        if unbound := [source for source in reads if self.is_stale(source, statuses)]:
+            return replace(held, refusal=f"it was built on {graph.label(unbound[0])}, to which no release was bound")
+        tables = [parent for parent in reads if parent in graph.tables and parent not in self.bindings]
+        parents = [parent for parent in tables if graph.materialized(parent) != "ephemeral"]
         if unsound := [parent for parent in parents if parent not in models or not models[parent].sound]:
             return replace(held, refusal=f"it was built on {graph.label(unsound[0])}, whose last build did not succeed")
         origins = [self.bindings[source] for source in reads if source in self.bindings]
         origins += [bound for parent in parents if not models[parent].live for bound in models[parent].built_from]
-        tests = {graph.label(test): statuses.get(test) for test in graph.tests.get(id, ())}
-        if unchecked := [test for test, status in tests.items() if status not in ("pass", "warn")]:
+        tests = [(graph.label(test), statuses.get(test)) for test in graph.tests.get(id, ())]
+        if unchecked := [test for test, status in tests if status not in ("pass", "warn")]:
             held = replace(held, refusal=f"its test {unchecked[0]} did not run")
         distinct = {repr(sorted(bound.items())): bound for bound in origins}
-        warnings = [test for test, status in tests.items() if status == "warn"]
+        warnings = [test for test, status in tests if status == "warn"]
         return replace(held, built_from=list(distinct.values()), warnings=warnings, sound=True)
 
 

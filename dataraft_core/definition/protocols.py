@@ -262,10 +262,15 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def is_from_dlt(value: Any) -> bool:
+    """Return whether it is a resource or a source of dlt, without importing that."""
+    return any(kind.__name__ in ("DltResource", "DltSource") for kind in type(value).__mro__)
+
+
 def is_input(value: Any) -> bool:
     """Return whether it is one of the seven kinds of input. A product is defined above, so a field gives it away."""
     if isinstance(value, Definition) and hasattr(value, "outputs"):
         return True
-    if is_records(value):
+    if is_records(value) or is_from_dlt(value):
         return True
     return is_table(value) or is_path(value) or callable(value) or hasattr(value, "read") or hasattr(value, "collect")

@@ -17,6 +17,14 @@ Action = Literal["block", "warn", "quarantine"]
 FOOTER = "footer"
 
 
+def is_pandera(check: Any) -> bool:
+    """Return whether it is a schema or a model of pandera, without importing that."""
+    kinds = check.__mro__ if isinstance(check, type) else type(check).__mro__
+    return any(
+        kind.__module__.startswith("pandera.") and kind.__name__ in ("BaseSchema", "BaseModel") for kind in kinds
+    )
+
+
 def _check(value: Any) -> Any:
     if isinstance(value, str):
         sql.condition(value)
@@ -35,7 +43,7 @@ class Rule(Definition):
     """A condition on rows or on the whole delivery. It passes while `failed / total <= threshold`.
 
     Attributes:
-        check: A DuckDB SQL expression, a function of a table, or a `QualityCheck`.
+        check: A DuckDB SQL expression, a function of a table, a pandera schema, or a `QualityCheck`.
         action: What a failure leads to: `block`, `warn`, or `quarantine`, which sets the failing rows aside.
         threshold: The fraction of rows that may fail, from 0 to 1. `quarantine` needs one.
         nulls: Whether a null verdict fails or passes.
@@ -98,8 +106,8 @@ class Rule(Definition):
         yield from _ceiling_problems(self.action, self.threshold)
         if self.action == "quarantine" and self.sql and self.sql.scope == "table":
             yield f"{self.check!r} is one verdict on the table, so it has no rows to quarantine."
-        if self.inputs and isinstance(self.check, QualityCheck):
-            yield "An object with evaluate() gets only the delivery, so it takes no inputs."
+        if self.inputs and (isinstance(self.check, QualityCheck) or is_pandera(self.check)):
+            yield "A pandera schema, or an object with evaluate(), gets only the delivery, so it takes no inputs."
             return
         for name, value in self.inputs.items():
             if name.casefold() in ("input", FOOTER):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dataraft_core.definition.protocols import Context, QualityCheck, Verdict
-from dataraft_core.definition.rule import FOOTER, Rule
+from dataraft_core.definition.rule import FOOTER, Rule, is_pandera
 from dataraft_core.definition.sql import Sql, compared_sides
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_argument
@@ -18,6 +18,7 @@ from dataraft_core.delivery.functions import call
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import DataRaftError, choices
+from dataraft_core.gate import pandera_schema
 from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.gate.expressions import enclosed, failing
 from dataraft_core.gate.rows import POSITION, numbered
@@ -52,6 +53,8 @@ def evaluate(rule: Rule, delivery: Delivery, tables: Mapping[str, Delivery], con
     others = {name: _AsChecked(tables[name].schema, tables[name].pieces) for name in names}
     if rule.sql:
         return _by_sql(rule, rule.sql, seen, others, context)
+    if is_pandera(rule.check):
+        return _from_verdicts(pandera_schema.verdicts_of(rule.check, seen), seen.rows)
     if isinstance(rule.check, QualityCheck):
         return _from_verdicts(rule.check.evaluate(seen, context), seen.rows)
     named = {name: as_argument(rows, rule.check, name) for name, rows in others.items()}

@@ -27,10 +27,10 @@ from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.lake import evolution, pins, profiles
 from dataraft_core.lake.clean import clean
 from dataraft_core.lake.diff import Diff, compare, sides_of
-from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.release import LakeRelease, releases_of
 from dataraft_core.lake.shared_lake import SharedLake
 from dataraft_core.lake.stored import stored_table
-from dataraft_core.lake.table import Table, log_entry
+from dataraft_core.lake.table import Table
 from dataraft_core.lake.verify import Verification, verify
 from dataraft_core.plan.plan import new_run_id
 from dataraft_core.storage.bundle_log import BundleLog
@@ -108,14 +108,7 @@ class Lake(Definition):
         Raises:
             LakeError: The table's log is damaged.
         """
-        table = self.table(product_id)
-        current = table.current()
-        if current is None or current["version"] <= after:
-            return []
-        removed, entries = table.removed(), set(table.log.names())
-        versions = range(after + 1, current["version"] + 1)
-        kept = (version for version in versions if version not in removed and log_entry(version) in entries)
-        return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
+        return releases_of(self.table(product_id), after)
 
     def bundle(self, bundle_id: str, id: str | None = None) -> BundleRelease:
         """Return the releases of a bundle's members that belong together.

@@ -19,7 +19,7 @@ from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
 from dataraft_core.lake.evolution import schema_of
 from dataraft_core.lake.manifest import read_manifest
-from dataraft_core.lake.table import Table, count_rows, live_files, partition_values, run_of
+from dataraft_core.lake.table import Table, count_rows, live_files, log_entry, partition_values, run_of
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 
@@ -134,6 +134,10 @@ class LakeRelease(Release):
         runs = (record.get("rewritten", {}).get(file, record["run_id"]) for file, record in writers.items())
         return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in dict.fromkeys(runs)]
 
+    def later(self) -> list["LakeRelease"]:
+        """Return the product's kept releases after this one, oldest first."""
+        return releases_of(self.table, self.version)
+
     def digests(self) -> dict[str, str]:
         """Return the SHA-256 that each file had when it was published, by its name."""
         return {name: self._record_of(run_of(name))["files"][name] for name in self.files()}
@@ -245,6 +249,17 @@ class LakeRelease(Release):
         return {
             name: value for name, value in vars(self).items() if name not in ("_delta", "_listing", "_records", "_held")
         }
+
+
+def releases_of(table: Table, after: int) -> list[LakeRelease]:
+    """Return the kept releases of a later version, oldest first."""
+    current = table.current()
+    if current is None or current["version"] <= after:
+        return []
+    removed, entries = table.removed(), set(table.log.names())
+    versions = range(after + 1, current["version"] + 1)
+    kept = (version for version in versions if version not in removed and log_entry(version) in entries)
+    return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
 
 
 def file_damage(folder: Folder, digests: Mapping[str, str]) -> list[str]:

@@ -99,7 +99,7 @@ class Planner:
                 return self._published_input(self._plans[value.id], by_date)
             return ProductInput(self._plans[value.id], whole=not (by_date and value.period))
         if not is_path(value):
-            return input_of(value, by_date)
+            return input_of(self.shorthands.as_source(value), by_date)
         try:
             if value is not declared:
                 return input_of(self.shorthands.as_source(value, replacing=declared))

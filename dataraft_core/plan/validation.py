@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dataraft_core.definition import sla, sql
 from dataraft_core.definition.period import Period
-from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.rule import Rule, is_pandera
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.gate.promises import waivable
 from dataraft_core.plan.adapter import Adapter, Port
@@ -83,6 +83,7 @@ def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: 
     taken: dict[Place, str] = {}
     for plan in plans:
         checks = [rule.check for rule in plan.product.rules.values() if isinstance(rule, Rule)]
+        checks = [check for check in checks if not is_pandera(check)]
         adapters = [*plan.sources, *map(Adapter, [*plan.transform, *checks])]
         if with_ports:
             adapters += [*plan.ports.values(), *map(Adapter, plan.product.catalogs)]

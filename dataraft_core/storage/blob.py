@@ -10,8 +10,10 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from dataraft_core.definition.address import redact
 from dataraft_core.errors import MissingSourceError, SourceError
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.remote import RemoteFolder, is_web
 from dataraft_core.storage.scratch import Scratch
 
 SMALL = 32 << 20
@@ -35,10 +37,15 @@ class Blob:
     @classmethod
     def snapshot(cls, folder: Folder, name: str, scratch: Scratch, read_once: bool = False) -> "Blob":
         """Take hold of a source file. A large one that is only `read_once` is not worth a copy on the same machine."""
+        if is_web(folder.address):
+            # One request gives one version, and many servers make their files anew for each.
+            return cls(redact(folder.uri(name)), (folder, name))._copied(scratch)
         info, label = folder.file(name), folder.uri(name)
         if info is None:
             raise MissingSourceError(f"There is no file {label}.")
         original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns))
+        if isinstance(folder, RemoteFolder):
+            return original._copied(scratch)
         large = info.size > SMALL
         if scratch.copies != "none" and not large and scratch.reserve(info.size):
             with original.open() as source:

@@ -40,7 +40,7 @@ class Folder:
 
     def __truediv__(self, name: str) -> "Folder":
         # The address is canonical already, and making it so again is slow.
-        child = Folder.__new__(Folder)
+        child = object.__new__(type(self))
         child.address, child.options, child.local = self.uri(name), self.options, self.local
         return child
 

@@ -99,7 +99,7 @@ def delivery_sensor(
                 if key and inbox.was_published(files, [str(seen.sha256) for seen in known], ever=True):
                     continue
             elif not has_partition(spec, day):
-                passed_over.append(files[0].name)
+                passed_over.append(files[0].address.rpartition("/")[2])
                 continue
             elif all(is_whole(file, before.get(file.address)) for file in files):
                 key = _key_if_new(inbox, files, known)
@@ -107,7 +107,7 @@ def delivery_sensor(
                 continue
             if key:
                 known[0].tried = (key, newest) if referred else None
-                tags = {} if product.period else {FILE_TAG: f"{product.id}:{files[0].address}"}
+                tags = {} if product.period or files[0].is_implied else {FILE_TAG: f"{product.id}:{files[0].address}"}
                 runs.append(run_request(spec, day, key, **tags))
         reason = "No new file has arrived whole."
         if passed_over:

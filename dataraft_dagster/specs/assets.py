@@ -1,7 +1,7 @@
 """The assets and checks that one step has for a product."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import dagster as dg
 
@@ -15,10 +15,23 @@ from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_o
 _SLA_CHECK = CheckGroup(SLA, (), "The business date was first published by its deadline.", blocking=False)
 
 
+class Labels(NamedTuple):
+    """The options that every Dagster asset takes."""
+
+    key_prefix: str | Sequence[str] | None = None
+    tags: Mapping[str, str] | None = None
+    io_manager_key: str | None = None
+
+
 def specs_of(
-    product: Product, translator: DagsterDataRaftTranslator, deps: Iterable[Any], changes: Mapping[str, Any]
+    product: Product,
+    translator: DagsterDataRaftTranslator,
+    deps: Iterable[Any],
+    changes: Mapping[str, Any],
+    labels: Labels,
 ) -> tuple[list[dg.AssetSpec], list[dg.AssetCheckSpec]]:
     """Return an asset for each port, with the `changes` that are not None, and their checks."""
+    translator = translator.prefixing(product, labels.key_prefix)
     label = ProductId.of(product, translator.input_keys(product))
     specs: list[dg.AssetSpec] = []
     checks: list[dg.AssetCheckSpec] = []
@@ -31,9 +44,11 @@ def specs_of(
             groups.append(_SLA_CHECK)
         spec = spec.replace_attributes(
             skippable=True,
-            metadata={**spec.metadata, PRODUCT: label, PORT: port, "dagster/io_manager_key": RESOURCE_KEY},
+            metadata={**spec.metadata, PRODUCT: label, PORT: port},
+            tags={**spec.tags, **(labels.tags or {})},
             **{field: value for field, value in changes.items() if value is not None},
         )
+        spec = spec.with_io_manager_key(labels.io_manager_key or RESOURCE_KEY)
         checks += [translator.get_check_spec(product, group, spec) for group in groups]
         specs.append(spec)
     return specs, checks

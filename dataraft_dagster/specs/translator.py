@@ -1,8 +1,11 @@
 """A product's ports as asset specs, and its checks as check specs."""
 
+import copy
 import functools
 import re
 import warnings
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import dagster as dg
@@ -24,7 +27,26 @@ def ports_of(product: Product) -> list[str]:
 
 
 class DagsterDataRaftTranslator:
-    """Override `get_asset_spec` or `get_check_spec` to change keys, groups, owners and so on. Dependencies follow."""
+    """Override `get_asset_spec` or `get_check_spec` to change keys, groups, owners and so on. Dependencies follow.
+
+    Args:
+        key_prefix: Goes before the key of every product's asset.
+    """
+
+    key_prefix: str | Sequence[str] = ()
+    _prefixes: Mapping[str, str | Sequence[str]] = MappingProxyType({})
+
+    def __init__(self, key_prefix: str | Sequence[str] = ()) -> None:
+        self.key_prefix = key_prefix
+
+    def prefixing(self, product: Product, key_prefix: str | Sequence[str] | None) -> "DagsterDataRaftTranslator":
+        """Return a translator that gives one product's assets a prefix of their own."""
+        if not key_prefix:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("_specs", None)
+        other._prefixes = {product.id: key_prefix}
+        return other
 
     def get_asset_spec(self, product: Product, port: str) -> dg.AssetSpec:
         """Return the asset of one of a product's ports."""
@@ -76,7 +98,10 @@ class DagsterDataRaftTranslator:
                 # From the far end, or a long chain would overflow the stack.
                 for part in graph(*product.upstream).values():
                     self.spec_of(part)
-            self._specs[slot] = (product, self.get_asset_spec(product, slot[1]))
+            spec = self.get_asset_spec(product, slot[1])
+            if prefix := self._prefixes.get(product.id, self.key_prefix):
+                spec = spec.replace_attributes(key=spec.key.with_prefix(prefix))
+            self._specs[slot] = (product, spec)
         return self._specs[slot][1]
 
     def key_of(self, product: Product, port: str | None = None) -> dg.AssetKey:

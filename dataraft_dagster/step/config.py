@@ -39,3 +39,9 @@ class BundleConfig(StepConfig):
 
     members: list[str] = Field(default=[], description="Deliver only these members. The others stay as released.")
     sources: dict[str, str] = Field(default={}, description="Files to read in place of members' or rules' inputs.")
+
+
+class DbtConfig(dg.Config):
+    """The run config of a dbt project's step."""
+
+    full_refresh: bool = Field(default=False, description="Rebuild incremental models from scratch.")

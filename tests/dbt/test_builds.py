@@ -68,7 +68,11 @@ def test_a_project_is_built_unmodified_and_released_with_its_origins(shop):
     with duckdb.connect(shop.project.database) as connection:
         connection.execute('DROP VIEW raw."Order Lines"; CREATE TABLE raw."Order Lines" AS SELECT 1')
     for sources, kind, message in [
-        ({"raw.order": later}, dr.DefinitionError, "no source 'raw.order'. It has: raw.orders, raw.files, crm.shops"),
+        (
+            {"raw.order": later},
+            dr.DefinitionError,
+            "no source or seed 'raw.order'. It has: rates, raw.orders, raw.files, crm.shops",
+        ),
         ({"raw.orders": blocked}, dr.DefinitionError, "status is blocked"),
         ({"raw.orders": table(id=[1])}, dr.DefinitionError, "not to a Table"),
         ({"raw.orders": release}, dr.LakeError, "removed by clean"),
@@ -164,10 +168,10 @@ def test_a_versioned_model_of_a_release_on_s3_with_an_added_column(bucket, s3_se
 def test_the_manifest_follows_the_files_and_the_variables_that_they_name(monkeypatch):
     parses = []
 
-    def counted(place, home, *arguments):
-        parses.append(home)
+    def counted(dbt, *arguments):
+        parses.append(dbt.home)
         for name in ("manifest.json", "partial_parse.msgpack"):
-            file(home / name, "{}")
+            file(dbt.home / name, "{}")
         return 0
 
     def reparsed():
@@ -175,7 +179,7 @@ def test_the_manifest_follows_the_files_and_the_variables_that_they_name(monkeyp
         dr.DbtProject("p", "p/p.duckdb").manifest()
         return len(parses) > before
 
-    monkeypatch.setattr("dataraft_core.dbt.manifest.run_dbt", counted)
+    monkeypatch.setattr("dataraft_core.dbt.command.Dbt.run", counted)
     file("p/dbt_project.yml", "model-paths: [sql]")
     assert reparsed() and not reparsed()
     assert file("p/inbox/a.csv", "x") and not reparsed()

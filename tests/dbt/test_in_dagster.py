@@ -62,7 +62,7 @@ def test_from_product_to_model_to_product_to_metric(shop):
     run = dg.materialize(defs.assets, selection=only, resources=defs.resources)
     assert (materialized(run), checks(run), shop.column("staged", "kg")) == ({}, {"positive": True}, [2, 10])
 
-    with pytest.raises(dr.DefinitionError, match="no source 'raw.order'"):
+    with pytest.raises(dr.DefinitionError, match="no source or seed 'raw.order'"):
         drd.build_dbt_assets(binding.replace(sources={"raw.order": shop.orders}))
     assert len(list(Path(shop.project.place.private.folder("manifests").address).glob("*/parsed"))) == 1
 

@@ -17,6 +17,7 @@ import dataraft_core as dr
 from dataraft_core.adapters.database.duck import DuckSession
 from dataraft_core.adapters.database.postgres import PostgresSession
 from dataraft_core.adapters.database.sqlite import SqliteSession
+from dataraft_core.adapters.dlt.warehouse import Warehouse
 from dataraft_core.definition.protocols import Context
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import locked
@@ -51,6 +52,11 @@ def local_steps():
 def postgres_steps():
     """A statement that changes something, the staging of rows, and the commit."""
     yield from ((PostgresSession, "rows", _changes), (PostgresSession, "stage"), (dr.Database, "write"))
+
+
+def dlt_steps():
+    """The load, and each statement that changes something."""
+    yield from ((Warehouse, "load"), (Warehouse, "rows", _changes), (Warehouse, "drop"))
 
 
 def all_steps():

@@ -113,6 +113,11 @@ def test_after_a_kill_at_any_step_in_postgres_a_retry_leaves_each_row_once(proce
         assert kill_each_delivery_one_step_later(processes, ports, children.postgres_steps) >= 10
 
 
+def test_after_a_kill_at_any_step_through_dlt_a_retry_leaves_each_row_once(processes, dlt_port):
+    ports = {"copy": dlt_port(), "log": dlt_port(table="log", mode="append")}
+    assert kill_each_delivery_one_step_later(processes, ports, children.dlt_steps) >= 10
+
+
 def test_after_a_kill_at_any_step_on_s3_a_retry_makes_one_release(processes, bucket, s3):
     lake = dr.Lake(f"{bucket}/lake", storage_options=s3.options)
     published = kill_each_delivery_one_step_later(

@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, StrictBool
 
 from dataraft_core.adapters.database.connect import is_factory, known_location, offline, opened, session_type
 from dataraft_core.adapters.database.failures import explained
+from dataraft_core.adapters.database.modes import mode_problems, table_capabilities
 from dataraft_core.adapters.database.names import (
     IN_MEMORY,
     RUNS_TABLE,
@@ -102,16 +103,7 @@ class Database(Definition):
     def capabilities(self) -> Capabilities:
         if self.query:
             return Capabilities(read=True, lazy=True)
-        return Capabilities(
-            read=True,
-            write=True,
-            lazy=True,
-            transactions=True,
-            idempotent=self.mode != "append",
-            partitions=self.mode == "replace",
-            periods=self.mode == "replace",
-            appends=self.mode != "replace",
-        )
+        return table_capabilities(self.mode)
 
     def validate(self) -> None:
         if (location := known_location(self.url_or_connection)) and location.dialect == "postgres":
@@ -121,8 +113,7 @@ class Database(Definition):
         """What keeps it from being a port of the context's product."""
         if self.query:
             yield "A Database with query= can only be read. A port needs table=."
-        if self.mode == "upsert" and not (context.contract and context.contract.key):
-            yield f"mode='upsert' matches rows by key, so {context.product} needs a contract with a key."
+        yield from mode_problems(self.mode, context)
 
     def addresses(self, context: Context) -> list[str]:
         """The address of each table that it uses. Those behind a factory are unknown."""
@@ -226,12 +217,7 @@ class Database(Definition):
         with self._runs(context) as runs:
             if not runs:
                 return None
-            (release, rows), session = runs.last_release(), runs.session
-            if release and session.rows(f"SELECT count(*) FROM {session.sql(session.resolve(self._table))}") == [
-                (rows,)
-            ]:
-                return release
-        return None
+            return runs.held_release(TableName(runs.ledger.schema, self._table.name))
 
     def delivery_log(self, context: Context) -> list[LoggedDelivery]:
         """Return the deliveries that the table took as the product's first port."""

@@ -29,6 +29,7 @@ OLDEST_READER = "v1.0.0"
 """A new file can be opened by every DuckDB since this one. By default only the one that made it could be sure to."""
 BATCH_ROWS = 1 << 15
 """DuckDB would write batches that pass the size of its row groups twice: on insert, and again on closing the file."""
+HAS_TRIGGERS = not duckdb.__version__.startswith("1.")
 _VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
 _THE_TABLE = "database_name = current_database() AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2)"
 _READ_AS = {
@@ -137,7 +138,7 @@ class DuckSession(Session):
         return bool(self.rows(f"SELECT 1 FROM {staged} WHERE {back} IS DISTINCT FROM {value} LIMIT 1"))
 
     def may_alter_rows(self, table: TableName) -> bool:
-        has_trigger = self.rows(f"SELECT 1 FROM duckdb_triggers() WHERE {_THE_TABLE}", *table)
+        has_trigger = HAS_TRIGGERS and self.rows(f"SELECT 1 FROM duckdb_triggers() WHERE {_THE_TABLE}", *table)
         return bool(has_trigger) or "COLLATE" in self.constraints(table)
 
     def row_text(self, values: Sequence[str]) -> str:

@@ -31,6 +31,7 @@ _REFUSALS = {
     r"read-only|SQLITE_READONLY|25006|42501": "the connection is read-only or lacks a privilege",
     r"55000": "its state forbids that. If it is in a publication, give it a primary key or REPLICA IDENTITY FULL",
     r"0A000": "the database does not allow that change. Does a view depend on a column whose type is to be widened?",
+    r"2BP01": "a view or another object depends on it. Drop that first",
     r"ParserException|syntax error|42601": "the SQL is not valid there. A query must be one SELECT",
     r"no such table|CatalogException|42P01": "the SQL names a table that does not exist",
     r"no such column|42703": "the SQL names a column that does not exist",

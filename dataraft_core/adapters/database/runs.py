@@ -10,7 +10,7 @@ import re
 import uuid
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from dataraft_core.adapters.database.names import RUNS_TABLE, TableName, folded
 from dataraft_core.adapters.database.session import Session
@@ -28,6 +28,7 @@ _CONTRACT = "contract "
 _ORDER = "order "
 """A delivery's place in the order is a row with this and JSON in place of a run id, and its position as the count."""
 _SETTLED = "settled "
+_LOCK = "lock "
 _RELEASE = "release "
 """A write that brings the table to a release ends with a row of this and JSON, whose count is of the rows before it."""
 _PARTITIONS_A_ROW = 100
@@ -38,11 +39,20 @@ def marking_constraint() -> str:
     return f"CHECK ('dataraft:{uuid.uuid4().hex}' <> '')"
 
 
+class Connected(Protocol):
+    """What it takes to keep the record in a database."""
+
+    parameter: ClassVar[str]
+
+    def rows(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]: ...
+    def sql(self, table: TableName) -> str: ...
+
+
 @dataclass(frozen=True)
 class Runs:
     """One product's writes to one table that exists, as a run sees them."""
 
-    session: Session
+    session: Connected
     ledger: TableName
     ledger_exists: bool
     table: str
@@ -53,10 +63,13 @@ class Runs:
     @classmethod
     def of(cls, session: Session, table: TableName, context: Context) -> "Runs":
         ledger, mark = table._replace(name=RUNS_TABLE), re.search(r"dataraft:(\w{32})", session.constraints(table))
-        if exists := bool(session.columns(ledger)):
-            [(newest,)] = session.rows(f"SELECT max(format) FROM {session.sql(ledger)}")
-            check_format({"format": newest or FORMAT}, FORMAT, f"The table {RUNS_TABLE}")
+        exists = bool(session.columns(ledger))
         return cls(session, ledger, exists, folded(table.name, session.dialect), mark[1] if mark else "", context)
+
+    def __post_init__(self) -> None:
+        if self.ledger_exists:
+            [(newest,)] = self.session.rows(f"SELECT max(format) FROM {self.session.sql(self.ledger)}")
+            check_format({"format": newest or FORMAT}, FORMAT, f"The table {RUNS_TABLE}")
 
     def receipt(self) -> dict[str, Any] | None:
         """That of the run's own write, if it has made one."""
@@ -67,6 +80,13 @@ class Runs:
     def owned(self) -> bool:
         """Whether the product created the table, or has adopted it."""
         return self._select("max(is_owner)") == [(1,)]
+
+    @property
+    def has_owner(self) -> bool:
+        """Whether any product has created or adopted the table."""
+        return self.ledger_exists and bool(
+            self._where(f"SELECT 1 FROM {self.session.sql(self.ledger)}", "is_owner = 1")
+        )
 
     @functools.cached_property
     def contracts(self) -> dict[str, str]:
@@ -85,6 +105,13 @@ class Runs:
             found.append(LoggedDelivery(position, run_id, datetime.fromisoformat(at), day, partitions, unsettled))
         return found
 
+    def held_release(self, table: TableName) -> str | None:
+        """Return the release that the table was last brought to, unless it has had other rows since."""
+        release, rows = self.last_release()
+        if release and self.session.rows(f"SELECT count(*) FROM {self.session.sql(table)}") == [(rows,)]:
+            return release
+        return None
+
     def last_release(self) -> tuple[str | None, int]:
         """Return the release that the last write brought, if it brought one, and how many rows it left."""
         found = self._select("run_id", f"run_id LIKE '{_RELEASE}%'", f"row_count = {self._entries() - 1}")
@@ -92,6 +119,20 @@ class Runs:
             return None, 0
         release, rows, _ = json.loads(found[0][0].removeprefix(_RELEASE))
         return release, rows
+
+    def forget(self) -> None:
+        """Delete the records of a table that has no mark and is gone, so that a new one does not inherit them."""
+        if self.ledger_exists:
+            self._where(f"DELETE FROM {self.session.sql(self.ledger)}")
+
+    def make_lock(self) -> None:
+        """Add the row that `lock` needs. It must be committed first."""
+        if not self._where(f"SELECT 1 FROM {self.session.sql(self.ledger)}", run_id=_LOCK):
+            self._insert(_LOCK, sla.now().isoformat())
+
+    def lock(self) -> None:
+        """Make other writers of the table wait, or fail, until this transaction ends."""
+        self._where(f"UPDATE {self.session.sql(self.ledger)} SET row_count = row_count + 1", run_id=_LOCK)
 
     def settle(self) -> None:
         name = _SETTLED + self.context.run_id
@@ -103,9 +144,10 @@ class Runs:
         session, context, at = self.session, self.context, sla.now().isoformat()
         ledger, contract = session.sql(self.ledger), context.contract
         if not self.ledger_exists:
+            assert isinstance(session, Session)
             session.create_schema(self.ledger)
             session.rows(f"CREATE TABLE IF NOT EXISTS {ledger} ({_COLUMNS})")
-        elif is_owner and not self.owned and self._where(f"SELECT 1 FROM {ledger}", "is_owner = 1"):
+        elif is_owner and not self.owned and self.has_owner:
             self._where(f"UPDATE {ledger} SET is_owner = 0")
         if not (context.update and self.receipt()):
             self._insert(context.run_id, at, rows, is_owner)

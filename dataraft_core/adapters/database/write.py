@@ -23,7 +23,7 @@ def write_table(
     session: Session, table: TableName, delivery: Delivery, context: Context, mode: str, adopt: bool
 ) -> dict[str, Any]:
     """Returns the receipt. A run that has written this table before gets its earlier one, and changes nothing."""
-    keys = _spanning_keys(context, mode)
+    keys = spanning_keys(context, mode)
     partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
     update = context.update
     session.require_grants(table, "merge" if update else mode, has_keys=bool(keys))
@@ -137,7 +137,7 @@ def _partition_scope(session: Session, stored: Sequence[StoredColumn], delivery:
     return f"{column} IN (SELECT c0 {staged})"
 
 
-def _spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
+def spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
     """The unique column sets in which the delivery could clash with rows that stay. The contract's key is first."""
     keys = list(context.contract.unique.values()) if context.contract else []
     if mode != "replace" or context.update:

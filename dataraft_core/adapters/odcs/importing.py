@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ from dataraft_core.errors import DefinitionError, choices, refuse
 
 @dataclass(frozen=True)
 class Imported:
-    """What `import_odcs` made of a contract.
+    """What `import_odcs` or `import_dbt` made of a file.
 
     Attributes:
         product: It has no source and no ports yet: add them with `.replace(...)`.
@@ -34,6 +34,16 @@ class Imported:
     product: Product
     notes: tuple[str, ...]
     skipped: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, product: Callable[[], Product], notes: Sequence[str], skipped: Sequence[str], skip_unsupported: bool
+    ) -> "Imported":
+        """Make the product. Raises `DefinitionError` if a rule was skipped, and its loss is not accepted."""
+        if skipped and not skip_unsupported:
+            advice = "Rewrite these, or accept their loss with skip_unsupported=True (--skip-unsupported)."
+            raise DefinitionError(*skipped[:-1], f"{skipped[-1]}\n{advice}")
+        return cls(product(), (*(f"Not enforced: {rule}" for rule in skipped), *notes), tuple(skipped))
 
 
 def import_odcs(
@@ -60,11 +70,7 @@ def import_odcs(
     document = read_contract(source)
     importer = _Importer(document, _choose(document, name), references or {})
     importer.read()
-    if importer.skipped and not skip_unsupported:
-        advice = "Rewrite these, or accept their loss with skip_unsupported=True (--skip-unsupported)."
-        raise DefinitionError(*importer.skipped[:-1], f"{importer.skipped[-1]}\n{advice}")
-    notes = (*(f"Not enforced: {rule}" for rule in importer.skipped), *importer.notes)
-    return Imported(importer.product(), notes, tuple(importer.skipped))
+    return Imported.of(importer.product, importer.notes, importer.skipped, skip_unsupported)
 
 
 def _choose(document: Document, name: str | None) -> int:

@@ -52,6 +52,8 @@ def read_contract(source: str | os.PathLike[str] | Mapping[str, Any]) -> Documen
         raise DefinitionError(f"{place(document, ('apiVersion',))}: {told}")
     document = replace(document, data=_typed(document.data, "", 0))
     if document.data["apiVersion"].startswith("v3.0"):
+        # Version 3.1 asks more of them, and they are not imported.
+        document.data.pop("servers", None)
         for _, element in _elements(document.data):
             _upgrade(element)
     refuse(f"{place(document, keys)}: {problem}" for keys, problem in islice(_problems(document.data), _MOST_PROBLEMS))

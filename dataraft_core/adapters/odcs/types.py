@@ -24,9 +24,11 @@ _SCALARS = {
     "float64": ("number", "f64", "double, float8, float64, float, double precision"),
     "date": ("date", None, "date"),
     "timestamp": ("timestamp", None, "timestamp, timestamp_ntz, datetime, datetime2, timestamp without time zone"),
-    "timestamptz": ("timestamp", None, "timestamptz, timestamp_tz, timestamp_ltz, timestamp with time zone"),
+    "timestamptz": ("timestamp", None, "timestamp_tz, timestamptz, timestamp_ltz, timestamp with time zone"),
 }
 _PHYSICAL = {physical: name for name, (_, _, known) in _SCALARS.items() for physical in known.split(", ")}
+_EXPORTED = {"float32": "float"}
+"""datacontract-cli knows no `real`. Beside its format, `float` is just as clear."""
 _FORMATS = {form: name for name, (_, form, _) in _SCALARS.items() if form}
 _FORMATS |= {"u8": "int16", "u16": "int32", "u32": "int64", "u64": "decimal(20,0)"}
 _FORMATS |= dict.fromkeys(("i128", "u128"), "decimal(38,0)")
@@ -58,7 +60,7 @@ def imported_type(element: Mapping[str, Any]) -> str:
         return f"struct<{', '.join(f'{quote(column_name(field))}: {imported_type(field)}' for field in members)}>"
     if logical == "vector":
         return "list<float64>" if options.get("elementType") == "float64" else "list<float32>"
-    physical = _physical(element.get("physicalType", "").strip().lower())
+    physical = physical_type(element.get("physicalType", "").strip().lower())
     if logical is None and physical:
         return physical
     if logical is None:
@@ -98,10 +100,12 @@ def exported_type(arrow: pa.DataType, has_timestamps: bool) -> dict[str, Any]:
         options["timezone"] = name == "timestamptz"
     elif logical == "timestamp":
         logical = "date"
-    return filled(logicalType=logical, physicalType=physical.partition(",")[0], logicalTypeOptions=options)
+    physical = _EXPORTED.get(name, physical.partition(",")[0])
+    return filled(logicalType=logical, physicalType=physical, logicalTypeOptions=options)
 
 
-def _physical(text: str) -> str | None:
+def physical_type(text: str) -> str | None:
+    """Return the contract's type for that of a database, in lower case, if it has a clear one."""
     if match := _DECIMAL.fullmatch(text):
         return f"decimal({match[1]},{match[2] or 0})"
     return _PHYSICAL.get(re.sub(r"\s*[(\[][\d\s,]+[)\]]", "", text))

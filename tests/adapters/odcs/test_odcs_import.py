@@ -201,3 +201,10 @@ def test_a_deeply_nested_type_imports():
 def test_other_yaml_is_refused(text):
     with pytest.raises(dr.DefinitionError, match="c.yaml, line 1.*apiVersion"):
         dr.import_odcs(file("c.yaml", text))
+
+
+def test_servers_of_version_3_0_are_not_held_to_later_rules():
+    table = {"name": "t", "properties": [{"name": "a", "logicalType": "string"}]}
+    top = {"apiVersion": "v3.0.2", "kind": "DataContract", "id": "x", "version": "1", "status": "active"}
+    server = {"server": "s", "type": "postgres", "host": "db", "port": 5432, "team": "sales"}
+    assert list(dr.import_odcs({**top, "schema": [table], "servers": [server]}).product.columns) == ["a"]

@@ -1,0 +1,1 @@
+"""dlt, as the way to other warehouses and as a source."""

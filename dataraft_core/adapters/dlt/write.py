@@ -1,0 +1,194 @@
+"""One write: dlt loads a table of its own, that is read back, and one transaction moves the rows to their place.
+
+dlt's own replace and merge are not used. They truncate where that commits, share one staging table among runs, and
+on BigQuery leave out the transaction if the SQL has a word like `created_at`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from dataraft_core.adapters.database.names import RUNS_TABLE, TableName
+from dataraft_core.adapters.database.runs import Runs
+from dataraft_core.adapters.database.write import spanning_keys
+from dataraft_core.adapters.dlt.warehouse import Warehouse, sent_as
+from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.sql import quote
+from dataraft_core.definition.succession import contract_versions, refuse_suspect
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.digest import digest_of
+from dataraft_core.delivery.sql import fetch
+from dataraft_core.errors import ConflictError, PublishError, UnfitError, choices
+from dataraft_core.storage.lease import confirm_locks
+
+_LEDGER = TableName(None, RUNS_TABLE)
+_LEDGER_COLUMNS = {
+    "format": pa.int64(),
+    "table_name": pa.string(),
+    "table_mark": pa.string(),
+    "product": pa.string(),
+    "run_id": pa.string(),
+    "is_owner": pa.int64(),
+    "row_count": pa.int64(),
+    "committed_at": pa.string(),
+}
+
+
+@dataclass(frozen=True)
+class Write:
+    warehouse: Warehouse
+    table: TableName
+    context: Context
+    mode: str
+    adopt: bool
+
+    def runs(self) -> Runs:
+        return Runs(self.warehouse, _LEDGER, bool(self.warehouse.columns(_LEDGER)), self.table.name, "", self.context)
+
+    def refuse_unfit(self, rows: Delivery) -> None:
+        """Raise `UnfitError` if the table could never take the rows."""
+        warehouse, names = self.warehouse, [self.table.name, *rows.schema.names]
+        if changed := [name for name in names if not warehouse.keeps_name(name)]:
+            raise UnfitError(f"dlt would change the name {choices(changed)} on {warehouse.dialect}. Use another.")
+        if stored := warehouse.columns(self.table):
+            if self.context.first_port:
+                contract_versions(self.runs().contracts, self.context)
+            refuse_suspect(rows, self.context, stored, lambda: self.mode == "replace" and self._has_rows())
+
+    def run(self, rows: Delivery) -> dict[str, Any]:
+        """Return the receipt. A run that has written the table before gets its earlier one, and changes nothing."""
+        runs, stored = self.runs(), self.warehouse.columns(self.table)
+        if not stored:
+            runs.forget()
+        is_owner = self.adopt or runs.owned or not (stored and self._has_rows())
+        if not is_owner and (self.mode != "append" or set(rows.schema.names) - set(stored)):
+            raise ConflictError(
+                f"{self.context.product} did not create the table {self.table.name}, so it will not change its rows "
+                "or columns. Name another table, or pass adopt=True to hand this one over."
+            )
+        self.drop_staged()
+        try:
+            self._stage(rows, with_ledger=not runs.ledger_exists)
+            runs = self.runs()
+            runs.make_lock()
+            with self.warehouse.transaction():
+                runs.lock()
+                receipt = self._commit(rows, runs, is_owner)
+                confirm_locks()
+            return receipt
+        finally:
+            self.drop_staged()
+
+    def drop_staged(self) -> None:
+        self.warehouse.drop(self._staged("rows"), self._staged("gone"))
+
+    def _stage(self, rows: Delivery, with_ledger: bool) -> None:
+        warehouse, tables = self.warehouse, {self._staged("rows"): rows}
+        if (gone := self._gone(rows)) is not None:
+            tables[self._staged("gone")] = Delivery.of(gone)
+        empty = {self.table: Delivery(rows.schema, ())}
+        if with_ledger:
+            # Its columns are used without quotes, which Snowflake reads as upper case.
+            case = str.upper if warehouse.dialect == "snowflake" else str
+            empty[_LEDGER] = Delivery(pa.schema([(case(name), kind) for name, kind in _LEDGER_COLUMNS.items()]), ())
+        warehouse.load(tables | empty)
+        if not all(map(warehouse.has_transactions, (self.table, _LEDGER))):
+            raise UnfitError(f"The tables {self.table.name} and {RUNS_TABLE} need the engine InnoDB, for transactions.")
+        for table, sent in tables.items():
+            query = f"SELECT {self._list(sent.schema.names)} FROM {warehouse.sql(table)}"
+            _require_same(sent, warehouse.tables(query), self.context)
+
+    def _gone(self, rows: Delivery) -> pa.Table | None:
+        """Return what names the rows to delete: keys, partitions, or a period's bounds."""
+        context, name = self.context, self.context.partition_by
+        if context.update:
+            return context.update.deleted
+        if self.mode != "replace" or not name or context.partitions is None:
+            return None
+        arrow = rows.schema.field(name).type
+        return pa.table({name: pa.array(context.bounds(arrow) if context.period else context.partitions, arrow)})
+
+    def _commit(self, rows: Delivery, runs: Runs, is_owner: bool) -> dict[str, Any]:
+        warehouse, update = self.warehouse, self.context.update
+        if not update and (receipt := runs.receipt()):
+            return receipt
+        if update and update.since and runs.last_release()[0] != update.since:
+            raise ConflictError(f"The table {self.table.name} was changed while the rows that it lacks were looked up.")
+        table, staged = warehouse.sql(self.table), warehouse.sql(self._staged("rows"))
+        columns = self._list(rows.schema.names)
+        for condition in self._replaced(rows):
+            warehouse.rows(f"DELETE FROM {table} WHERE {condition}")
+        for key in spanning_keys(self.context, self.mode):
+            if self._count(f"{table} WHERE {self._is_in('rows', key, rows.schema)}"):
+                raise ConflictError(f"Rows that the table {self.table.name} keeps have the same {choices(key)}.")
+        warehouse.rows(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {staged}")
+        without = "EXCEPT DISTINCT" if warehouse.dialect == "bigquery" else "EXCEPT"
+        if self._count(f"(SELECT {columns} FROM {staged} {without} SELECT {columns} FROM {table}) AS lost"):
+            raise UnfitError(f"The types of the table {self.table.name} would change some values. Widen its columns.")
+        return runs.record(rows.rows, is_owner, table_rows=self._count(table) if update else None)
+
+    def _replaced(self, rows: Delivery) -> list[str]:
+        """Return conditions for the rows that make way."""
+        context, gone = self.context, self._gone(rows)
+        key = context.contract.key if context.contract else ()
+        if context.update and gone is not None:
+            return [self._is_in("rows", key, rows.schema), self._is_in("gone", key, rows.schema)]
+        if context.update or (self.mode == "replace" and gone is None):
+            return ["1 = 1"]
+        if self.mode == "upsert":
+            return [self._is_in("rows", key, rows.schema)]
+        if gone is None:
+            return []
+        if not context.period:
+            return [self._is_in("gone", gone.column_names, rows.schema)]
+        column, bounds = self._list(gone.column_names), self.warehouse.sql(self._staged("gone"))
+        return [f"{column} >= (SELECT min({column}) FROM {bounds}) AND {column} < (SELECT max({column}) FROM {bounds})"]
+
+    def _is_in(self, staged: str, names: Sequence[str], schema: pa.Schema) -> str:
+        """Return the condition that a row of the table has, in some columns, the values of a staged row."""
+        warehouse, source = self.warehouse, self.warehouse.sql(self._staged(staged))
+
+        def values(owner: str) -> list[str]:
+            return [warehouse.exact(f"{owner}.{warehouse.quote(name)}", schema.field(name).type) for name in names]
+
+        own, others = values(warehouse.quote(self.table.name)), values("s")
+        if warehouse.dialect == "mysql":
+            # It would run EXISTS once for each row.
+            return f"({', '.join(own)}) IN (SELECT {', '.join(others)} FROM {source} AS s)"
+        equal = " AND ".join(f"{left} = {right}" for left, right in zip(own, others, strict=True))
+        return f"EXISTS (SELECT 1 FROM {source} AS s WHERE {equal})"
+
+    def _staged(self, what: str) -> TableName:
+        return TableName(None, f"_dataraft_{what}_{digest_of(self.table.name, self.context.run_id)[:16]}")
+
+    def _list(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.warehouse.quote, names))
+
+    def _count(self, rows: str) -> int:
+        return self.warehouse.rows(f"SELECT count(*) FROM {rows}")[0][0]
+
+    def _has_rows(self) -> bool:
+        return bool(self._count(self.warehouse.sql(self.table)))
+
+
+def _require_same(sent: Delivery, fetched: Iterable[pa.Table], context: Context) -> None:
+    """Raise unless the rows came back as they were sent. Each column is compared by the sum of its values' hashes."""
+    schema = pa.schema([(field.name, sent_as(field)) for field in sent.schema])
+    sums = ", ".join(f"sum(hash({quote(name)}))::VARCHAR" for name in schema.names)
+
+    def summed(tables: Iterable[pa.Table]) -> list[Any]:
+        cast = (table.rename_columns(schema.names).cast(schema) for table in tables)
+        rows = Delivery.of(pa.RecordBatchReader.from_batches(schema, _batches(cast)), context.scratch)
+        return [column[0].as_py() for column in fetch(f"SELECT count(*), {sums} FROM input", {"input": rows}).columns]
+
+    (rows, *before), (found, *after) = summed(sent.tables()), summed(fetched)
+    if rows != found:
+        raise PublishError(f"dlt loaded {found:,} rows of {rows:,}.")
+    if changed := [name for name, old, new in zip(schema.names, before, after, strict=True) if old != new]:
+        raise UnfitError(f"The destination would change values of {choices(changed)}. Convert them in the port's view.")
+
+
+def _batches(tables: Iterable[pa.Table]) -> Iterable[pa.RecordBatch]:
+    return (batch for table in tables for batch in table.to_batches())

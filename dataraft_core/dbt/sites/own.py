@@ -1,0 +1,41 @@
+"""A target of the team's own profile, which is reached through dbt's adapter. Ports write its sources."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dataraft_core.dbt.command import SUCCEEDED, Dbt
+from dataraft_core.dbt.place import refusal
+from dataraft_core.dbt.profile import postgres_settings
+from dataraft_core.dbt.sites.server import ServerSite
+from dataraft_core.dbt.state import Held, State
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import DbtError, DefinitionError
+from dataraft_core.storage.scratch import Scratch
+
+
+@dataclass
+class OwnSite(ServerSite):
+    dbt: Dbt
+
+    @classmethod
+    def of(cls, dbt: Dbt) -> "OwnSite":
+        if dbt.run("parse", "--partial-parse") != SUCCEEDED:
+            raise DbtError(f"dbt could not parse {dbt.place.project}.", log=dbt.log)
+        target, place = dbt.ask("target"), dbt.place
+        if place.database:
+            named = postgres_settings(place.database)["dbname"] if place.is_postgres else Path(place.database).stem
+            if named != target["database"]:
+                problem = f"The profile builds in {target['database']}, and not in {named}. Leave database= out."
+                raise refusal(DefinitionError(problem))
+        return cls(target["schema"], target["quote"], dbt)
+
+    def rows(self, statement: str) -> Sequence[tuple[Any, ...]]:
+        return self.dbt.ask("rows", statement)
+
+    def create_schema(self) -> None:
+        self.dbt.ask("create_schema")
+
+    def read(self, model: Held, state: State, scratch: Scratch | None) -> Delivery:
+        return Delivery.of(self.dbt.ask("table", f"SELECT * FROM {model.rendered}"))

@@ -1,0 +1,85 @@
+"""A product's gate as checks on an asset that someone else stores."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+import dagster as dg
+
+from dataraft_core import DefinitionError, ExecutionConfig, Product, check
+from dataraft_core.api.orchestration import as_business_date, refuse
+from dataraft_dagster.specs.checks import check_groups
+from dataraft_dagster.specs.names import plain_name
+from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
+from dataraft_dagster.step.failures import redacting
+from dataraft_dagster.step.outcomes import gate_outcome
+
+
+def build_contract_checks(
+    asset: Any, product: Product, *, show_values: bool = False, **options: Any
+) -> dg.AssetChecksDefinition:
+    """Return a product's contract and rules as checks on an existing asset. Nothing is moved or written.
+
+    They run after the asset is written, and a failure keeps its consumers in the same run from starting.
+
+    Args:
+        asset: The asset, its spec or its key. Its IO manager loads the rows, unless the product has a source.
+        product: Its ports are not used.
+        show_values: Whether failing rows are shown in the UI.
+        **options: Those of `dagster.multi_asset_check`, such as `retry_policy` and `pool`.
+
+    Raises:
+        DefinitionError: The product checks nothing, or would change the rows.
+    """
+    refuse(_problems(product))
+    spec, groups, translator = _spec_of(asset), check_groups(product), DagsterDataRaftTranslator()
+    ins = {} if product.inputs else {"rows": dg.AssetIn(spec.key)}
+
+    @dg.multi_asset_check(
+        specs=[translator.get_check_spec(product, group, spec) for group in groups],
+        ins=ins,
+        can_subset=True,
+        **{"name": plain_name(f"{'__'.join(spec.key.path)}_{product.id}_checks"), **options},
+    )
+    def checks(context: dg.AssetCheckExecutionContext, **loaded: Any) -> Iterator[dg.AssetCheckResult]:
+        with redacting(product.id, (product.execution or ExecutionConfig()).workdir, show_values):
+            if ins and loaded["rows"] is None:
+                raise DefinitionError(f"The asset returns no rows, so {product.id} needs a source that reads them.")
+            result = check(product, loaded.get("rows"), business_date=_business_date(context))
+            if result.status not in ("completed", "blocked"):
+                result.raise_for_status()
+            for group in groups:
+                if dg.AssetCheckKey(spec.key, group.name) in context.selected_asset_check_keys:
+                    yield dg.AssetCheckResult(**gate_outcome(group, result.checks, result, show_values))
+
+    return checks
+
+
+def _spec_of(asset: Any) -> dg.AssetSpec:
+    if isinstance(asset, dg.AssetsDefinition):
+        if len(asset.keys) != 1:
+            raise DefinitionError("That defines several assets. Give the spec or the key of one.")
+        return asset.get_asset_spec(asset.key)
+    if isinstance(asset, dg.AssetSpec | dg.SourceAsset):
+        return dg.AssetSpec(asset.key, partitions_def=asset.partitions_def)
+    return dg.AssetSpec(asset)
+
+
+def _business_date(context: dg.AssetCheckExecutionContext) -> date | None:
+    """Return the date that the run's partition names, if it names one."""
+    step = context.op_execution_context
+    with contextlib.suppress(DefinitionError):
+        return as_business_date(step.partition_key) if step.has_partition_key else None
+    return None
+
+
+def _problems(product: Product) -> Iterator[str]:
+    if not product.contract and not product.rules:
+        yield f"{product.id} has no contract and no rule, so there is nothing to check."
+    changing = ["a transform"] * bool(product.transform) + ["changes"] * bool(product.changes)
+    changing += [
+        f"the rule {name}, which quarantines" for name, rule in product.rules.items() if rule.action == "quarantine"
+    ]
+    for what in changing:
+        yield f"{product.id} has {what}, so its checks would pass other rows than the asset holds. Make it a gate."

@@ -1,0 +1,161 @@
+"""Files on real SFTP and HTTPS servers, on loopback."""
+
+import functools
+import gzip
+import socket
+import ssl
+import subprocess
+import threading
+import time
+import zipfile
+from datetime import UTC, datetime
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import paramiko
+import pytest
+from adapters.database.server import free_port
+from dagster_support import Location
+from support import file, files_here, program
+
+import dataraft_core as dr
+import dataraft_dagster as drd
+
+SECRET = "hunter2-marker"
+
+
+@pytest.fixture
+def sftp(tmp_path):
+    port, key = free_port(), paramiko.ECDSAKey.generate()
+    key.write_private_key_file("host_key")
+    Path("served").mkdir()
+    known = file("known_hosts", f"[127.0.0.1]:{port} {key.get_name()} {key.get_base64()}")
+    options = [f"--addr=127.0.0.1:{port}", "--user=ana", f"--pass={SECRET}", "--key=host_key", "--dir-cache-time=0"]
+    with subprocess.Popen([program("rclone"), "serve", "sftp", "served", "--config=", *options]) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if not probe.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.05)
+            yield f"sftp://ana@127.0.0.1:{port}", {"password": SECRET, "known_hosts": str(tmp_path / known)}
+        finally:
+            server.kill()
+
+
+class Vendor(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["Authorization"] != f"Bearer {SECRET}":
+            self.send_error(403)
+        elif self.path.startswith("/cut.csv"):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 100\r\n\r\nkg\n1\n")
+        elif self.path.startswith("/moved.csv"):
+            self.wfile.write(b"HTTP/1.0 302 Found\r\nLocation: http://127.0.0.1:1/a.csv\r\n\r\n")
+        else:
+            super().do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def https(tmp_path):
+    Path("served").mkdir()
+    subject = ["-subj", "/CN=vendor", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-keyout", "key.pem", "-out", "cert.pem", "-newkey", "rsa:2048", "-nodes"]
+    subprocess.run([program("openssl"), "req", "-x509", *files, *subject], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("cert.pem", "key.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Vendor, directory=tmp_path / "served")) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        yield f"https://127.0.0.1:{server.server_port}", {"token": SECRET, "ca_file": str(tmp_path / "cert.pem")}
+        server.shutdown()
+
+
+@pytest.fixture(params=["sftp", "https"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+def read(address, options):
+    return dr.check(dr.Product("p", dr.Csv(address, storage_options=options)))
+
+
+def test_plain_compressed_and_archived_files_are_read_and_an_absent_one_is_missing(server):
+    address, options = server
+    file("served/in box/a.csv", "kg", "1")
+    Path("served/a.csv.gz").write_bytes(gzip.compress(b"kg\n1\n"))
+    with zipfile.ZipFile("served/a.zip", "w") as archive:
+        archive.writestr("b.csv", "kg\n1\n")
+    for name in ("in box/a.csv", "a.csv.gz", "a.zip", "a.zip/b.csv"):
+        assert read(f"{address}/{name}", options).collect().to_pylist() == [{"kg": 1}]
+    assert read(f"{address}/absent.csv", options).status == "missing"
+
+
+def test_sftp_has_folders_and_globs(sftp):
+    address, options = sftp
+    for name in ("in/a.csv", "in/deep/b.csv", "in/.c.csv"):
+        file(f"served/{name}", "kg", "1")
+    assert [read(f"{address}/{name}", options).rows for name in ("in", "in/*.csv", "~/in/*/*.csv")] == [2, 1, 1]
+
+
+def test_an_unknown_or_changed_host_key_is_refused(sftp):
+    address, options = sftp
+    file("served/a.csv", "kg", "1")
+    host, other = Path("known_hosts").read_text().split()[0], paramiko.ECDSAKey.generate()
+    for name, lines in {"none": [], "changed": [f"{host} {other.get_name()} {other.get_base64()}"]}.items():
+        result = read(f"{address}/a.csv", {**options, "known_hosts": file(name, *lines)})
+        assert (result.status, "host key" in str(result.failure)) == ("error", True)
+    assert "login was refused" in str(read(f"{address}/a.csv", {**options, "password": "wrong"}).failure)
+
+
+@pytest.mark.parametrize(
+    ("name", "without", "said"),
+    [
+        ("a.csv", "ca_file", "certificate could not be verified"),
+        ("a.csv", "token", "access was denied"),
+        ("cut.csv", None, "ended before the file did"),
+        ("moved.csv", None, "redirects to an address that is not https"),
+    ],
+)
+def test_what_https_cannot_vouch_for_is_an_error(https, name, without, said):
+    address, options = https
+    file("served/a.csv", "kg", "1")
+    result = read(f"{address}/{name}?key={SECRET}", {key: value for key, value in options.items() if key != without})
+    assert (result.status, said in str(result.failure)) == ("error", True)
+    assert SECRET not in str(result)
+
+
+@pytest.mark.parametrize("by_day", [True, False])
+def test_the_sensor_runs_each_delivery_once_and_no_secret_is_stored(server, by_day):
+    address, options = server
+    today, query = datetime.now(UTC).date(), f"?key={SECRET}" if address.startswith("https") else ""
+    source = dr.Csv(f"{address}/p_{{business_date}}.csv{query}", storage_options=options)
+    product = dr.Product(
+        "p", source, partition_by=dr.Daily("day", start="2026-05-01") if by_day else None, outputs="lake"
+    )
+    location = Location([product], sensors=[drd.delivery_sensor(product, quiet_seconds=0)])
+    for weights in ([1], [2, 3]):
+        file(f"served/p_{today}.csv", "day,kg", *(f"{today},{kg}" for kg in weights))
+        outcomes = [[ok for _, ok in location.run_requested("p_deliveries")] for _ in range(3)]
+        assert outcomes == [[], [True], []]
+        assert dr.Lake("lake").release("p").collect()["kg"].to_pylist() == weights
+    assert SECRET not in f"{location.cursors} {[run.tags for run in location.instance.get_runs()]}"
+    assert not [name for name in files_here() if SECRET.encode() in Path(name).read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda: dr.Csv("http://127.0.0.1/a.csv"), "Use https://"),
+        (lambda: dr.Csv("https://127.0.0.1/*.csv"), "lists no files"),
+        (lambda: dr.Csv(f"sftp://ana:{SECRET}@127.0.0.1/a.csv"), "in storage_options"),
+        (lambda: dr.Csv("https://127.0.0.1/a.csv", storage_options={"verify": "false"}), "and not verify"),
+        (lambda: dr.run(dr.Product("p", [{"a": 1}], outputs="sftp://127.0.0.1/a.csv")), "can only be read"),
+    ],
+)
+def test_what_would_be_unsafe_or_impossible_is_refused(make, said):
+    with pytest.raises(dr.DefinitionError, match=said) as raised:
+        make()
+    assert SECRET not in str(raised.value)
