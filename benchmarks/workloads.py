@@ -19,7 +19,7 @@ CUSTOMERS = 100_000
 STATUSES, CURRENCIES = ["new", "paid", "shipped", "returned"], ["EUR", "GBP", "USD"]
 COUNTRIES = [a + b for a in "DEFGN" for b in "BELR"]
 _CHUNK = 1_000_000
-_AWAY = dr.ExecutionConfig(workdir=DATA / "work")
+AWAY = dr.ExecutionConfig(workdir=DATA / "work")
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,10 @@ class Workload:
             for number, batch in enumerate(pa.concat_tables(chunks).to_batches(self.rows // 1000)):
                 pq.write_table(pa.table(batch), path / f"{number:04}.parquet")
         elif suffix == "jsonl":
-            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=dr.JsonLines(path), execution=_AWAY)
+            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=dr.JsonLines(path), execution=AWAY)
         elif self.shape == "decimal commas":
             port = dr.Csv(path, delimiter=";", decimal=",")
-            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=port, execution=_AWAY)
+            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=port, execution=AWAY)
             path.write_bytes(path.read_bytes().replace(b'"', b""))
         elif self.shape == "one row group":
             pq.write_table(pa.concat_tables(chunks), path, row_group_size=self.rows)

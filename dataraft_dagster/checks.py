@@ -24,7 +24,8 @@ def build_contract_checks(
     They run after the asset is written, and a failure keeps its consumers in the same run from starting.
 
     Args:
-        asset: The asset, its spec or its key. Its IO manager loads the rows, unless the product has a source.
+        asset: The asset, its spec or, if it has no partitions, its key. Its IO manager loads the rows, unless the
+            product has a source.
         product: Its ports are not used.
         show_values: Whether failing rows are shown in the UI.
         **options: Those of `dagster.multi_asset_check`, such as `retry_policy` and `pool`.
@@ -34,6 +35,8 @@ def build_contract_checks(
     """
     refuse(_problems(product))
     spec, groups, translator = _spec_of(asset), check_groups(product), DagsterDataRaftTranslator()
+    if product.period and not spec.partitions_def:
+        raise DefinitionError(f"{product.id} has periods, so give a partitioned asset or its spec, and not only a key.")
     ins = {} if product.inputs else {"rows": dg.AssetIn(spec.key)}
 
     @dg.multi_asset_check(

@@ -145,7 +145,7 @@ class File(Definition):
             folder, name = self._split(split_archive(address)[0])
             if not (entry := folder.file(name)):
                 raise MissingSourceError(f"There is no file at {redact(address)}.")
-            return [(folder, entry)]
+            return [(folder, entry._replace(name=name))]
         if (archive := split_archive(address)[0]) != address:
             with contextlib.suppress(MissingSourceError):
                 # It may as well be a folder of that name.
@@ -179,8 +179,9 @@ class File(Definition):
     def _split(self, address: str) -> tuple[Folder, str]:
         if not is_remote(address):
             return split(address, self.storage_options)
-        parent, _, name = address.rpartition("/") if address.count("/") > 2 else (address, "", "")
-        return source_folder(parent, self.storage_options), name
+        path = address.partition("?")[0] if is_web(address) else address
+        parent = path.rpartition("/")[0] if path.count("/") > 2 else path
+        return source_folder(parent, self.storage_options), address.removeprefix(parent).removeprefix("/")
 
     def _matches(self, name: str, pattern: str) -> bool:
         if pattern == "**":

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dataraft_core.definition.rule import is_pandera
+from dataraft_core.definition.pandera import is_pandera
 from dataraft_core.errors import DefinitionError, explain
 
 _ABOUT_CODE = (AttributeError, ImportError, NameError, TypeError)

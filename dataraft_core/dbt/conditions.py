@@ -25,11 +25,17 @@ def condition_of(test: str, column: str | None, arguments: Arguments, where: str
         raise DefinitionError(f"its argument {choices(unknown)} is not understood")
     if column is None and test not in _ON_TABLES:
         raise DefinitionError("it names no column")
+    where = where and _ended(where)
     try:
-        condition = f"({spell(column, arguments, where)}) IS NOT FALSE"
+        condition = f"({_ended(spell(column, arguments, where))}) IS NOT FALSE"
     except (KeyError, TypeError):
         raise DefinitionError(f"it needs {choices(known)}") from None
     return f"({where}) IS NOT TRUE OR {condition}" if where else condition
+
+
+def _ended(sql: str) -> str:
+    """End a trailing comment."""
+    return f"{sql}\n" if "--" in sql else sql
 
 
 def _once(columns: str, where: str | None) -> str:

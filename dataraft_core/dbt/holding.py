@@ -49,7 +49,7 @@ class Contents:
         else:
             reason = _difference_of_runs(set(runs), bound)
         if not reason and self.rows != bound.rows:
-            return f"it has {self.rows:,} rows, and the release {bound.rows:,}"
+            return f"it has {self.rows:,} rows, and the release {bound.rows:,}. Its port must neither append nor filter"
         return reason
 
 

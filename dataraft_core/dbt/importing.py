@@ -92,9 +92,14 @@ class _Importer:
                 self.columns[column["name"]] = Column(declared, False, description=column.get("description") or None)
         for owner in (*members, self.table):
             column = None if owner is self.table else owner["name"]
+            # dbt puts a name into the SQL as it is, so it may be an expression.
+            is_expression = column and not owner.get("quote") and not re.fullmatch(r"\w+", column)
             for test, settings in (*_tests(owner), *_constraints(owner)):
                 try:
-                    self._add(test, column, settings)
+                    if is_expression:
+                        self._add(test, None, {"column_name": f"({column})", **settings})
+                    else:
+                        self._add(test, column, settings)
                 except DefinitionError as error:
                     self.skipped.append(f"{test} on {column or self.table['name']}: {str(error).rstrip('.')}.")
         if self.table.get("versions"):
@@ -124,7 +129,7 @@ class _Importer:
             return
         rule: Rule | Reference
         if test == "relationships":
-            rule = self._relationship(column or value, arguments, where, action)
+            rule = self._relationship(column or value.strip('()"'), arguments, where, action)
         else:
             rule = Rule(condition_of(test, sql.quote(column) if column else value, arguments, where), action)
             refuse(sql.unknown_tables(sql.condition(rule.check), ["input"]))
@@ -153,7 +158,7 @@ class _Importer:
     def _relationship(self, column: str, arguments: Mapping[str, Any], where: Any, action: Any) -> Rule | Reference:
         if where or arguments.keys() != {"to", "field"}:
             raise DefinitionError("a reference takes only to and field")
-        names = re.findall(r"""['"]([^'"]+)['"]""", arguments["to"]) or [arguments["to"]]
+        names = re.findall(r"""[(,]\s*['"]([^'"]+)['"]""", arguments["to"]) or [arguments["to"]]
         other, on = names[-1], arguments["field"].strip('"')
         if (to := self.references.get(".".join(names), self.references.get(other))) is not None:
             return Reference(column, to, on, action)

@@ -41,6 +41,8 @@ def redact(address: str) -> str:
 def canonical(address: str | os.PathLike[str]) -> str:
     """An absolute spelling of the address, for opening it from any working directory."""
     text = os.fspath(address).removeprefix("file://")
+    if text.startswith("https://") and "?" in text:
+        return text
     return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
 
 

@@ -10,19 +10,12 @@ from pydantic import BeforeValidator, Field
 from dataraft_core.definition import sql
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Names, Text, Threshold, definition
 from dataraft_core.definition.history import History
+from dataraft_core.definition.pandera import is_pandera, pandera_problems
 from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
 
 Action = Literal["block", "warn", "quarantine"]
 FOOTER = "footer"
-
-
-def is_pandera(check: Any) -> bool:
-    """Return whether it is a schema or a model of pandera, without importing that."""
-    kinds = check.__mro__ if isinstance(check, type) else type(check).__mro__
-    return any(
-        kind.__module__.startswith("pandera.") and kind.__name__ in ("BaseSchema", "BaseModel") for kind in kinds
-    )
 
 
 def _check(value: Any) -> Any:
@@ -106,6 +99,8 @@ class Rule(Definition):
         yield from _ceiling_problems(self.action, self.threshold)
         if self.action == "quarantine" and self.sql and self.sql.scope == "table":
             yield f"{self.check!r} is one verdict on the table, so it has no rows to quarantine."
+        if is_pandera(self.check):
+            yield from pandera_problems(self.check)
         if self.inputs and (isinstance(self.check, QualityCheck) or is_pandera(self.check)):
             yield "A pandera schema, or an object with evaluate(), gets only the delivery, so it takes no inputs."
             return

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.definition.pandera import pandera_schema_of
 from dataraft_core.definition.protocols import Rows, Verdict
 from dataraft_core.delivery.frames import to_pandas
 
@@ -16,8 +17,7 @@ def verdicts_of(given: Any, rows: Rows) -> Iterable[Verdict]:
     from pandera.config import ValidationDepth, config_context
     from pandera.errors import SchemaErrors
 
-    schema = copy.copy(given.to_schema() if hasattr(given, "to_schema") else given)
-    schema.drop_invalid_rows = False
+    schema = _only_judging(given)
     for_polars = "polars" in type(schema).__module__
     frame = sys.modules["polars"].from_arrow(rows.collect()) if for_polars else _as_expected(schema, rows.collect())
     try:
@@ -30,10 +30,25 @@ def verdicts_of(given: Any, rows: Rows) -> Iterable[Verdict]:
     return [Verdict("schema", True)]
 
 
+def _only_judging(given: Any) -> Any:
+    """Return a copy that lists every failure and repairs none, since the rows are published as they are."""
+    schema = copy.deepcopy(pandera_schema_of(given))
+    schema.add_missing_columns = False
+    if schema.strict == "filter":
+        schema.strict = True
+    for part in (schema, *schema.columns.values()):
+        part.drop_invalid_rows = False
+        for check in part.checks:
+            check.n_failure_cases = None
+    for column in schema.columns.values():
+        column.default = None
+    return schema
+
+
 def _as_expected(schema: Any, table: pa.Table) -> Any:
     """Convert to pandas. A column gets numpy's types unless the schema asks for pandas' own."""
     frame = to_pandas(table)
-    for name, column in getattr(schema, "columns", {}).items():
+    for name, column in schema.columns.items():
         wants_numpy = "numpy" in type(getattr(column.dtype, "type", None)).__module__
         if wants_numpy and name in table.column_names and not table[name].null_count:
             frame[name] = table[name].to_pandas()
@@ -42,10 +57,11 @@ def _as_expected(schema: Any, table: pa.Table) -> Any:
 
 def _failures(cases: Iterable[dict[str, Any]]) -> Iterator[Verdict]:
     """Name each failure by its column and the kind of its check. The check's own text may hold a cell."""
-    found: dict[str, list[Any]] = {}
+    found: dict[tuple[str, bool], list[int]] = {}
     for case in cases:
-        column = case["column"] if case["schema_context"] == "Column" else "the table"
-        found.setdefault(f"{column} {str(case['check']).partition('(')[0]}"[:100], []).append(case["index"])
-    for name, positions in found.items():
-        rows = [int(position) for position in positions if isinstance(position, int | float) and position == position]
-        yield Verdict(name, False, rows)
+        column, position = case["column"] if case["schema_context"] == "Column" else "the table", case["index"]
+        is_of_row = isinstance(position, int | float) and position == position
+        rows = found.setdefault((f"{column} {str(case['check']).partition('(')[0]}"[:100], is_of_row), [])
+        if is_of_row:
+            rows.append(int(position))
+    return (Verdict(name, False, rows) for (name, _), rows in found.items())

@@ -9,8 +9,9 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from dataraft_core.definition.pandera import is_pandera
 from dataraft_core.definition.protocols import Context, QualityCheck, Verdict
-from dataraft_core.definition.rule import FOOTER, Rule, is_pandera
+from dataraft_core.definition.rule import FOOTER, Rule
 from dataraft_core.definition.sql import Sql, compared_sides
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_argument

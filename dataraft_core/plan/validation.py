@@ -6,8 +6,9 @@ from datetime import date
 import pyarrow as pa
 
 from dataraft_core.definition import sla, sql
+from dataraft_core.definition.pandera import is_pandera
 from dataraft_core.definition.period import Period
-from dataraft_core.definition.rule import Rule, is_pandera
+from dataraft_core.definition.rule import Rule
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.gate.promises import waivable
 from dataraft_core.plan.adapter import Adapter, Port

@@ -35,7 +35,7 @@ class Web:
                 for block in response.iter_content(_BLOCK_BYTES):
                     version = zlib.crc32(block, version)
             size = int(headers.get("Content-Length", 0))
-            return Entry(address.rpartition("/")[2], True, size, seconds * 10**9 + version % 10**9)
+            return Entry("", True, size, seconds * 10**9 + version % 10**9)
         return None
 
     def open(self, address: str) -> pa.NativeFile:

@@ -110,3 +110,14 @@ def test_the_command_prints_a_project_file():
     product = dr.load_project(file("dataraft.yaml", printed.stdout)).product("orders")
     assert product.rules == dr.import_dbt("schema.yml", "orders", skip_unsupported=True).product.rules
     assert "dbt_utils.recency" in printed.stderr
+
+
+def test_expressions_comments_and_versions_are_read_as_dbt_reads_them():
+    columns = [
+        {"name": "a || b", "tests": ["unique"]},
+        {"name": "a", "tests": [{"relationships": {"to": "ref('c', v='2')", "field": "id"}}]},
+        {"name": "b", "tests": [{"dbt_utils.expression_is_true": {"expression": "> 1 -- never one"}}]},
+    ]
+    path = file("schema.yml", yaml.safe_dump({"models": [{"name": "m", "columns": columns}]}))
+    product = dr.import_dbt(path, references={"c": table(id=[1])}).product
+    assert list(failures(dr.check(product, table(a=[1, 11], b=[11, 1]))).values()) == [2, 1, 1]

@@ -73,3 +73,27 @@ def test_in_yaml_a_model_is_named_like_any_python_object():
     product = dr.load_project("dataraft.yaml").product("p")
     assert failures(dr.check(product)) == {"theirs": 1}
     assert "Parcel" in str(dr.inspect(product))
+
+
+def test_what_pandera_would_repair_or_leave_unlisted_fails(pa):
+    def failed(column, **options):
+        return failures(checked(table(a=[1, -1, -2, None]), rules={"r": pa.DataFrameSchema(column, **options)}))
+
+    assert failed({"a": pa.Column(checks=pa.Check.ge(0, n_failure_cases=1), nullable=True)}) == {"r": 2}
+    assert failed({"a": pa.Column(checks=pa.Check.ge(0), nullable=True, drop_invalid_rows=True)}) == {"r": 2}
+    assert failed({"a": pa.Column(default=0)}) == {"r": 1}
+    assert failed({"b": pa.Column(int, default=0)}, add_missing_columns=True) == {"r": 1}
+    assert failed({}, strict="filter") == {"r": 1}
+
+
+def test_a_failure_of_the_whole_column_is_not_lost_among_those_of_rows():
+    pa = pandas_schemas
+    schema = pa.DataFrameSchema({"a": pa.Column(int, [pa.Check(lambda s: s > 0), pa.Check(lambda s: s.sum() > 100)])})
+    assert not checked(table(a=[1, -1, 2]), rules={"r": dr.Rule(schema, "quarantine", 0.9)}).ok
+
+
+def test_parsers_and_an_index_are_refused():
+    pa = pandas_schemas
+    for options, said in (({"parsers": pa.Parser(abs)}, "parsers"), ({"index": pa.Index(str)}, "no index")):
+        with pytest.raises(dr.DefinitionError, match=said):
+            dr.Rule(pa.DataFrameSchema({}, **options))

@@ -47,6 +47,8 @@ class Vendor(SimpleHTTPRequestHandler):
     def do_GET(self):
         if self.headers["Authorization"] != f"Bearer {SECRET}":
             self.send_error(403)
+        elif "key=a/" in self.path and not self.path.endswith("/"):
+            self.send_error(400)
         elif self.path.startswith("/cut.csv"):
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 100\r\n\r\nkg\n1\n")
         elif self.path.startswith("/moved.csv"):
@@ -130,7 +132,7 @@ def test_what_https_cannot_vouch_for_is_an_error(https, name, without, said):
 @pytest.mark.parametrize("by_day", [True, False])
 def test_the_sensor_runs_each_delivery_once_and_no_secret_is_stored(server, by_day):
     address, options = server
-    today, query = datetime.now(UTC).date(), f"?key={SECRET}" if address.startswith("https") else ""
+    today, query = datetime.now(UTC).date(), f"?key=a/{SECRET}/" if address.startswith("https") else ""
     source = dr.Csv(f"{address}/p_{{business_date}}.csv{query}", storage_options=options)
     product = dr.Product(
         "p", source, partition_by=dr.Daily("day", start="2026-05-01") if by_day else None, outputs="lake"

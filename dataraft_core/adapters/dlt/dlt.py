@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, field
 from typing import Annotated, Any, Literal
 
@@ -32,6 +33,7 @@ from dataraft_core.errors import (
     wrap,
 )
 
+_PLACE = ("host", "port", "database", "project_id", "url")
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,62}$")]
 
 
@@ -78,7 +80,12 @@ class Dlt(Definition):
         """Name the table. Of a destination only a digest is shown, since its settings hold secrets."""
         destination = destination_of(self.destination)
         given = destination.config_params.get("credentials")
-        place = digest_of(redact(given))[:12] if isinstance(given, str) else destination.destination_name
+        if isinstance(given, str | os.PathLike):
+            parts = [redact(os.fspath(given))]
+        else:
+            settings = given if isinstance(given, Mapping) else {name: getattr(given, name, None) for name in _PLACE}
+            parts = [str(settings.get(name)) for name in _PLACE]
+        place = digest_of(destination.destination_name, parts)[:12]
         return f"{kind_of(destination)}://{place}/{self.dataset}.{self.table}"
 
     def describe(self) -> dict[str, Any]:

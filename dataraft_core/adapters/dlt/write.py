@@ -62,7 +62,7 @@ class Write:
         runs, stored = self.runs(), self.warehouse.columns(self.table)
         if not stored:
             runs.forget()
-        is_owner = self.adopt or runs.owned or not (stored and self._has_rows())
+        is_owner = self.adopt or runs.owned or not (stored and (runs.has_owner or self._has_rows()))
         if not is_owner and (self.mode != "append" or set(rows.schema.names) - set(stored)):
             raise ConflictError(
                 f"{self.context.product} did not create the table {self.table.name}, so it will not change its rows "

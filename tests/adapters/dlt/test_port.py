@@ -99,6 +99,21 @@ def test_another_products_table_is_replaced_only_once_it_is_adopted(dlt_port):
     assert held(dlt_port()) == [{"id": "b", "n": 2}]
 
 
+@pytest.mark.parametrize("dlt_port", ["duckdb"], indirect=True)
+def test_an_emptied_table_keeps_its_owner(dlt_port):
+    theirs = dr.Product("theirs", contract=KEYED.replace(allow_empty=True), outputs=dlt_port())
+    dr.run(theirs, KEYED.schema.empty_table())
+    with pytest.raises(dr.ConflictError, match="adopt=True"):
+        dr.run(theirs.replace(id="ours"), table(id=["b"], n=[2]))
+
+
+def test_destinations_are_told_apart_however_their_credentials_are_given(tmp_path):
+    ports = {
+        name: dr.Dlt(dlt.destinations.duckdb(tmp_path / f"{name}.duckdb"), dataset="d", table="t") for name in "xy"
+    }
+    assert dr.run(dr.Product("p", table(a=[1]), outputs=ports)).ok
+
+
 def test_a_column_that_would_round_refuses_the_rows_and_keeps_its_own(dlt_port):
     dr.run(dr.Product("p", table(net=[Decimal("1.5")]), outputs=dlt_port()))
     with pytest.raises(dr.UnfitError, match="would change some values"):

@@ -96,3 +96,40 @@ def test_a_source_with_several_resources_asks_for_one():
     with pytest.raises(dr.DefinitionError, match="one, two"):
         dr.run(dr.Product("p", source, outputs="lake"))
     assert dr.check(dr.Product("p", source.two)).rows == 1
+
+
+@pytest.mark.parametrize(
+    ("example", "start"),
+    [
+        ("2020-01-01 00:00:00+01:00", "2026-05-04 11:00:00+01:00"),
+        ("2020-01-01T00:00:00.000Z", "2026-05-04T10:00:00.500Z"),
+        ("2020-01-01", "2026-05-03"),
+    ],
+)
+def test_the_cursor_is_spelled_like_the_initial_value(lake, example, start):
+    starts = []
+
+    @dlt.resource
+    def events(updated=dlt.sources.incremental("updated", example, on_cursor_value_missing="exclude")):  # noqa: B008
+        starts.append(updated.start_value)
+        yield [{"id": 1, "updated": "2026-05-04T10:00:00.5Z"}, {"id": 2, "updated": None}]
+
+    assert [dr.run(pulling(events, lake)).status for _ in range(2)] == ["published", "cached"]
+    assert starts == [example, start]
+
+
+@pytest.mark.parametrize(("options", "said"), [({}, "needs an initial_value"), ({"lag": 5}, "Give the lag to Changes")])
+def test_an_incremental_that_could_not_take_the_cursor_is_refused_at_the_first_run(lake, options, said):
+    events = dlt.resource([{"id": 1}], name="events", incremental=dlt.sources.incremental("updated", **options))
+    with pytest.raises(dr.DefinitionError, match=said):
+        dr.run(pulling(events, lake))
+
+
+def test_a_resource_gets_its_own_secret(monkeypatch):
+    @dlt.resource(section="crm")
+    def contacts(key=dlt.secrets.value):
+        yield [{"key": key}]
+
+    monkeypatch.setenv("SOURCES__CRM__KEY", "general")
+    monkeypatch.setenv("SOURCES__CRM__CONTACTS__KEY", "own")
+    assert dr.check(dr.Product("p", contacts)).collect()["key"].to_pylist() == ["own"]
