@@ -26,9 +26,8 @@ def dataraft(product):
     return run
 
 
-def pandera_polars(product, sink="delta"):
+def pandera_schema(product):
     import pandera.polars as pandera
-    import polars as pl
 
     rules = _polars_rules(product)
     columns = {
@@ -38,7 +37,14 @@ def pandera_polars(product, sink="delta"):
     checks = [
         pandera.Check(lambda data, rule=rule: data.lazyframe.select(rule), name=name) for name, rule in rules.items()
     ]
-    schema = pandera.DataFrameSchema(columns, checks=checks, unique=list(product.contract.key), strict=True)
+    return pandera.DataFrameSchema(columns, checks=checks, unique=list(product.contract.key), strict=True)
+
+
+def pandera_polars(product):
+    import pandera.polars as pandera
+    import polars as pl
+
+    schema, rules = pandera_schema(product), _polars_rules(product)
 
     def run(data, destination):
         frame, counts = _polars_frame(data, product).collect(), {}
@@ -51,9 +57,7 @@ def pandera_polars(product, sink="delta"):
                 keep = frame.select(pl.all_horizontal(sieves)).to_series()
                 frame, rejected = frame.filter(keep), frame.filter(~keep)
                 rejected.write_parquet(destination / "rejected.parquet")
-            frame.write_delta(destination / "lake") if sink == "delta" else frame.write_parquet(
-                destination / "out.parquet"
-            )
+            frame.write_delta(destination / "lake")
         return counts
 
     return run
@@ -115,6 +119,38 @@ def dataframely(product):
     return run
 
 
+def polars_script(product):
+    """All checks in one query, with no library around it."""
+    import polars as pl
+
+    broken = {name: ~rule for name, rule in _polars_rules(product).items()}
+    for name, column in product.contract.columns.items():
+        value = pl.col(name)
+        broken |= {f"not_null:{name}": value.is_null()} if column.required else {}
+        broken |= {f"min:{name}": value < column.min} if column.min is not None else {}
+        broken |= {f"max:{name}": value > column.max} if column.max is not None else {}
+        broken |= {f"allowed:{name}": ~value.is_in(column.allowed)} if column.allowed else {}
+        broken |= {f"pattern:{name}": ~value.str.contains(f"^(?:{column.pattern})$")} if column.pattern else {}
+    key = pl.struct(product.contract.key) if len(product.contract.key) > 1 else pl.col(product.contract.key[0])
+    totals = {name: flags.sum() for name, flags in broken.items()} | {"unique_key": pl.len() - key.n_unique()}
+
+    def run(data, destination):
+        rows = _polars_frame(data, product)
+        if destination:
+            rows = rows.collect().lazy()
+        counts = rows.select(**totals).collect().row(0, named=True)
+        if counts["unique_key"]:
+            counts["unique_key"] = rows.select(key.is_duplicated().sum()).collect().item()
+        if destination:
+            if sieves := [broken[name] for name in _sieves(product) if counts[name]]:
+                rows.filter(pl.any_horizontal(sieves)).sink_parquet(destination / "rejected.parquet")
+                rows = rows.remove(pl.any_horizontal(sieves))
+            rows.collect().write_delta(destination / "lake")
+        return counts
+
+    return run
+
+
 def duckdb_queries(product):
     import deltalake
     import duckdb
@@ -135,9 +171,9 @@ def duckdb_queries(product):
         conditions[name] = (
             f"{rule.columns[0]} NOT IN (FROM {name})" if isinstance(rule, dr.Reference) else f"NOT ({rule.check})"
         )
-    queries = {name: f"SELECT count(*) FROM input WHERE {condition}" for name, condition in conditions.items()}
+    totals = [f"count(*) FILTER ({condition})" for condition in conditions.values()]
     groups = f"SELECT count(*) AS n FROM input GROUP BY {', '.join(product.contract.key)} HAVING n > 1"
-    queries["unique_key"] = f"SELECT coalesce(sum(n), 0) FROM ({groups})"
+    query = f"SELECT {', '.join(totals)}, (SELECT coalesce(sum(n), 0) FROM ({groups})) FROM input"
     rejected = " OR ".join(f"({conditions[name]}) IS TRUE" for name in _sieves(product)) or "false"
 
     def run(data, destination):
@@ -152,7 +188,7 @@ def duckdb_queries(product):
             connection.execute(f"CREATE OR REPLACE TABLE input AS FROM {reader}", [str(data), types])
         else:
             connection.read_parquet(_pattern(data)).create_view("input")
-        counts = {name: connection.sql(query).fetchall()[0][0] for name, query in queries.items()}
+        counts = dict(zip([*conditions, "unique_key"], connection.sql(query).fetchall()[0], strict=True))
         if destination:
             if _sieves(product):
                 connection.sql(f"FROM input WHERE {rejected}").write_parquet(str(destination / "rejected.parquet"))
@@ -170,7 +206,7 @@ CONTENDERS = {
     "dataframely": dataframely,
     "duckdb": duckdb_queries,
     "pandera on pandas": pandera_pandas,
-    "pandera to Parquet": functools.partial(pandera_polars, sink="parquet"),
+    "script": polars_script,
 }
 
 
@@ -188,16 +224,19 @@ def _polars_type(column):
     return pl.from_arrow(pa.array([], column.arrow_type)).dtype
 
 
+def polars_types(product):
+    return {name: _polars_type(column) for name, column in product.contract.columns.items()}
+
+
 def _polars_frame(data, product):
     import polars as pl
 
     if isinstance(data, pa.Table):
         return pl.from_arrow(data, rechunk=False).lazy()
     if scan := {".csv": pl.scan_csv, ".jsonl": pl.scan_ndjson}.get(data.suffix):
-        schema = {name: _polars_type(column) for name, column in product.contract.columns.items()}
         notation = {"separator": ";", "decimal_comma": True} if _has_decimal_commas(data) else {}
-        return scan(data, schema=schema, **notation)
-    return pl.scan_parquet(_pattern(data))
+        return scan(data, schema=polars_types(product), **notation)
+    return pl.scan_parquet(_pattern(data)).cast(polars_types(product))
 
 
 def _has_decimal_commas(path):

@@ -117,8 +117,10 @@ def from_database(table, kind, server=None):
         if kind == "duckdb":
             with duckdb.connect(table.path(kind), read_only=True) as connection:
                 return _typed(connection.table("t").pl(), table)
+        spelled = {name for name, arrow in _types(table).items() if arrow.is_decimal() and kind == "postgres"}
+        columns = ", ".join(f"{name}::text" if name in spelled else name for name in _types(table))
         with _adbc(url) as connection:
-            return _typed(pl.read_database("SELECT * FROM t", connection), table)
+            return _typed(pl.read_database(f"SELECT {columns} FROM t", connection), table)
 
     return to_release(table.product, dr.Database(url, "t"), read)
 

@@ -75,7 +75,7 @@ class Json(JsonFile):
             for number, text in enumerate(
                 delivery.map(lambda _, rows: json_objects(rows, self.notation_of().date_format))
             ):
-                file.write((b",\n" if number else b"\n") + text.rstrip(b"\n").replace(b"\n", b",\n"))
+                file.write((b",\n" if number else b"\n") + text[:-1].tobytes().replace(b"\n", b",\n"))
             file.write(b"\n]\n")
 
     def _document(self, blob: Blob) -> "_Document":

@@ -11,6 +11,7 @@ import pyarrow as pa
 from dataraft_core.definition.protocols import Rows
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.from_pandas import from_pandas
+from dataraft_core.delivery.used_columns import used_columns
 from dataraft_core.errors import DataRaftError
 
 _PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -60,13 +61,42 @@ def as_argument(rows: Rows, function: Callable[..., Any], name: str | None = Non
         parameters = inspect.signature(function).parameters
     except ValueError:
         return rows.to_pandas()
-    name = name or next(iter(parameters), "")
-    annotation = getattr(parameters.get(name), "annotation", None)
-    if "polars" in sys.modules and annotation in (sys.modules["polars"].DataFrame, "pl.DataFrame"):
-        return sys.modules["polars"].from_arrow(rows.collect())
-    if annotation is pa.Table or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Table"):
+    first = next(iter(parameters), "")
+    wanted = _spelled(getattr(parameters.get(name or first), "annotation", None))
+    if wanted in ("pl.DataFrame", "polars.DataFrame"):
+        return sys.modules["polars"].from_arrow(rows.collect(), rechunk=False)
+    if wanted in ("pl.LazyFrame", "polars.LazyFrame"):
+        return _lazy_frame(rows)
+    if wanted.rpartition(".")[2] == "Table":
         return rows.collect()
-    return rows.to_pandas()
+    import pandas as pd
+
+    # Dates and decimals become Python objects, which takes far longer than most functions do.
+    used = used_columns(function, rows.schema.names, dir(pd.DataFrame)) if name in (None, first) else None
+    if not used:
+        return rows.to_pandas()
+    return to_pandas(rows.collect([column for column in rows.schema.names if column in used]))
+
+
+def _spelled(annotation: Any) -> str:
+    if isinstance(annotation, type):
+        package = annotation.__module__.partition(".")[0]
+        return f"{package}.{annotation.__name__}" if package in ("polars", "pyarrow") else ""
+    return annotation if isinstance(annotation, str) else ""
+
+
+def _lazy_frame(rows: Rows) -> Any:
+    """Return a polars frame that loads only the columns which its query uses."""
+    import polars as pl
+    from polars.io.plugins import register_io_source
+
+    def frames(columns: list[str] | None, condition: Any, most: int | None, _: int | None) -> Iterator[Any]:
+        frame = pl.DataFrame(pl.from_arrow(rows.collect(columns or None), rechunk=False))
+        if most is not None:
+            frame = frame.head(most)
+        yield frame if condition is None else frame.filter(condition)
+
+    return register_io_source(frames, schema=pl.DataFrame(pl.from_arrow(rows.schema.empty_table())).schema)
 
 
 def _one_table(data: Any) -> pa.Table:

@@ -5,7 +5,8 @@ import json
 import math
 import numbers
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,16 @@ def _from_series(values: Any) -> pa.Array:
             # Arrow would share a numpy buffer that the caller can still write to.
             return pa.array(values.copy(), from_pandas=True)
         array = pa.array(values, from_pandas=True)
-        if pa.types.is_string(array.type) or not _coerced(values.dropna()):
+        if pa.types.is_string(array.type) or _is_of_one_kind(values.array) or not _coerced(values.dropna()):
             return array
     # Python objects of mixed kinds go on as text, for the contract to judge cell by cell.
     return pa.array([None if pd.isna(value) is True else _spelled(value) for value in values], pa.string())
+
+
+def _is_of_one_kind(values: Iterable[Any]) -> bool:
+    """Whether all are dates, or all decimals, as those that came from Arrow are. This is far quicker to see."""
+    kinds = set(map(type, np.asarray(values).tolist())) - {type(None)}
+    return kinds in ({date}, {Decimal})
 
 
 def _coerced(values: Iterable[Any]) -> bool:

@@ -1,16 +1,18 @@
 """Values as JSON text, with every digit of their numbers."""
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dataraft_core.definition.types import is_list, is_number
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import as_mask, whole
+from dataraft_core.delivery.pieces import whole
 from dataraft_core.delivery.spelling import Notation
 from dataraft_core.delivery.text import read_text, text_bytes
 from dataraft_core.errors import UnfitError
@@ -31,36 +33,74 @@ def json_value(value: Any) -> str:
     return _quote(value)
 
 
-def json_objects(table: pa.Table, date_format: str | None) -> bytes:
+def json_objects(table: pa.Table, date_format: str | None) -> NDArray[np.uint8]:
     """Spell each row as one line of JSON."""
-    rows = pa.StructArray.from_arrays(list(map(whole, table.columns)), table.column_names)
-    return text_bytes(_joined(json_texts(rows, date_format), "\n")).tobytes()
+    members = _members(table.column_names, map(whole, table.columns), date_format)
+    return text_bytes(joined("{", *members, "}\n"))
 
 
 def json_texts(values: pa.Array, date_format: str | None = None) -> pa.Array:
     """Spell each value as JSON. Nulls stay null. NaN and infinity, which JSON lacks, become strings."""
+    return joined(*_parts(values, date_format))
+
+
+def _members(names: Sequence[str], columns: Iterable[pa.Array], date_format: str | None) -> list[Any]:
+    parts: list[Any] = []
+    for number, (name, values) in enumerate(zip(names, columns, strict=True)):
+        parts.append(f"{',' if number else ''}{_quote(name)}:")
+        if values.null_count:
+            parts.append(json_texts(values, date_format).fill_null("null"))
+        else:
+            parts += _parts(values, date_format)
+    return parts
+
+
+def _parts(values: pa.Array, date_format: str | None) -> list[Any]:
+    """Return what is joined to spell the values. Each join copies them, so a row's parts are joined at once."""
     kind = values.type
     if pa.types.is_struct(kind):
-        members, comma = [], ""
-        for name, child in zip(kind.names, values.flatten(), strict=True):
-            members += [f"{comma}{_quote(name)}:", json_texts(child, date_format).fill_null("null")]
-            comma = ","
-        return pc.if_else(values.is_valid(), _joined("{", *members, "}"), None)
+        members = _members(kind.names, values.flatten(), date_format)
+        return [pc.if_else(values.is_valid(), joined("{", *members, "}"), None)]
     if is_list(kind):
         offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy())])
         items = json_texts(values.flatten(), date_format).fill_null("null")
         lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, mask=values.is_null())
-        return _joined("[", pc.binary_join(lists, ","), "]")
+        return ["[", pc.binary_join(lists, ","), "]"]
+    if pa.types.is_timestamp(kind):
+        text, zone = clock_parts(values)
+        return ['"', pc.replace_substring(text, " ", "T"), zone, '"']
     text = as_text(values, date_format)
     if pa.types.is_floating(kind):
-        # A whole float keeps its point, or a reader with no contract would take it for an integer.
-        pointed = pc.if_else(pc.match_substring_regex(text, "[.e]"), text, _joined(text, ".0"))
-        return pc.if_else(pc.is_finite(values), pointed, _joined('"', text, '"'))
+        return _float_parts(values, text)
     if is_number(kind) or pa.types.is_boolean(kind):
-        return text
-    quoted, special = _joined('"', text, '"'), as_mask(pc.match_substring_regex(text, r'["\\\x00-\x1f]'))
-    escaped = pa.array(map(_quote, text.filter(special).to_pylist()), pa.string())
-    return pc.replace_with_mask(quoted, special, escaped)
+        return [text]
+    return ['"', _escaped(text), '"']
+
+
+def _float_parts(values: pa.Array, text: pa.Array) -> list[Any]:
+    # A whole float keeps its point, or a reader with no contract would take it for an integer.
+    is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+    parts = [text, pc.if_else(is_whole, ".0", "")]
+    if pc.all(finite := pc.is_finite(values)).as_py() is False:
+        mark = pc.if_else(finite, "", '"')
+        return [mark, *parts, mark]
+    return parts
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    codes = text_bytes(text)
+    marks = ["\\", '"', *map(chr, np.unique(codes[codes < ord(" ")]))]
+    for mark in marks:
+        if (codes == ord(mark)).any():
+            text = pc.replace_substring(text, mark, _quote(mark)[1:-1])
+    return text
+
+
+def clock_parts(values: pa.Array) -> tuple[pa.Array, str]:
+    """Spell times with a space before the hour, and return what follows each. Arrow is slow to spell a zone."""
+    if values.type.tz == "UTC":
+        return values.cast(pa.timestamp(values.type.unit)).cast(pa.string()), "Z"
+    return values.cast(pa.string()), ""
 
 
 def as_text(values: pa.Array, date_format: str | None = None) -> pa.Array:
@@ -72,11 +112,13 @@ def as_text(values: pa.Array, date_format: str | None = None) -> pa.Array:
         if not read_text(text, values.type, Notation(date_format=date_format))[0].equals(values):
             raise UnfitError("some dates would read back as other dates. Give date_format a four-digit year.")
         return text
+    if pa.types.is_timestamp(values.type):
+        text, zone = clock_parts(values)
+        return joined(pc.replace_substring(text, " ", "T"), zone)
     try:
-        text = values.cast(pa.string())
+        return values.cast(pa.string())
     except pa.ArrowInvalid:
         raise UnfitError("a binary column holds bytes that are not text. Write it to Parquet or a lake.") from None
-    return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(values.type) else text
 
 
 def needs_spelling(kind: pa.DataType, date_format: str | None) -> bool:
@@ -98,5 +140,10 @@ def arrays_of(delivery: Delivery, names: Sequence[str]) -> Iterator[tuple[str, p
             yield from zip(names, map(whole, table.columns), strict=True)
 
 
-def _joined(*texts: Any) -> pa.Array:
-    return pc.binary_join_element_wise(*texts, "")
+def joined(*parts: Any) -> pa.Array:
+    """Join arrays of text and constants, value by value. A null in any makes a null."""
+    merged: list[Any] = []
+    for is_constant, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        found = list(run)
+        merged += ["".join(found)] if is_constant else found
+    return merged[0] if len(merged) == 1 else pc.binary_join_element_wise(*merged, "")

@@ -108,6 +108,12 @@ def _on_table(verdict: pa.ChunkedArray | pa.Array, rule: Rule) -> Outcome:
 
 
 def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
+    if hasattr(type(flags), "collect_schema"):
+        # A polars frame of one column. One row of it is a verdict on the table.
+        table = flags.lazy().collect().to_arrow()
+        flags = table.column(0) if table.num_columns == 1 else None
+        if flags is not None and len(flags) == 1 and rows != 1:
+            return _on_table(flags, rule)
     if isinstance(flags, pa.BooleanScalar):
         return _on_table(pa.array([flags]), rule)
     if isinstance(flags, bool | np.bool_):
@@ -121,6 +127,8 @@ def _from_flags(flags: Any, rule: Rule, rows: int) -> Outcome:
             raise DataRaftError("it returned a Series whose index is not that of the rows.")
     if not rows:
         return Outcome(NO_POSITIONS)
+    if hasattr(flags, "to_arrow"):
+        flags = flags.to_arrow()
     if not isinstance(flags, pa.Array | pa.ChunkedArray):
         flags = pa.array(flags, from_pandas=True)
     return Outcome(np.flatnonzero(failing(flags, rule)))

@@ -1,5 +1,6 @@
 """The statements that change a table's rows, and the proof that the table then holds what was written."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,8 +26,8 @@ class Change:
     """The table's name in SQL."""
     may_alter: bool
     """Whether the table has a trigger or the like, so that it may hold other rows than it is given."""
-    staged: str
-    rows: int
+    delivery: Delivery
+    """The rows, in the types in which they are sent."""
     columns: dict[str, StoredColumn]
     context: Context
 
@@ -35,9 +36,17 @@ class Change:
         cls, session: Session, table: TableName, stored: Sequence[StoredColumn], delivery: Delivery, context: Context
     ) -> "Change":
         columns = shape.matched(delivery.schema, stored)
-        staged = stage_for(session, delivery, columns)
+        rows = shape.fitted(session, delivery, columns)
         target, may_alter = session.sql(table), session.may_alter_rows(table)
-        return cls(session, table, target, may_alter, staged, delivery.rows, columns, context)
+        return cls(session, table, target, may_alter, rows, columns, context)
+
+    @functools.cached_property
+    def staged(self) -> str:
+        return _staged(self.session, self.delivery, self.columns)
+
+    @property
+    def rows(self) -> int:
+        return self.delivery.rows
 
     def replace(self, scope: str, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
         """Put the delivery in place of the rows that meet the condition `scope`."""
@@ -116,6 +125,10 @@ class Change:
         self._confirm(scope, 0, compare_values=False)
 
     def insert(self, rest: str = "") -> int:
+        # Rows that no statement has needed so far may go straight to the table.
+        is_plain = not (rest or self.may_alter or "staged" in vars(self))
+        if is_plain and (added := self.session.add_rows(self.table, self.delivery, self.columns)) is not None:
+            return added
         names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
         return self.session.change(
             f"INSERT{self.session.strictly} INTO {self.target} ({names}) SELECT {values} FROM {self.staged} AS s{rest}"
@@ -203,7 +216,10 @@ ALL = "1 = 1"
 
 def stage_for(session: Session, delivery: Delivery, columns: dict[str, StoredColumn]) -> str:
     """Stage the rows as values of these columns, named `c0`, `c1` and so on. Returns what to put after FROM."""
-    rows = shape.fitted(session, delivery, columns)
+    return _staged(session, shape.fitted(session, delivery, columns), columns)
+
+
+def _staged(session: Session, rows: Delivery, columns: dict[str, StoredColumn]) -> str:
     values = []
     for position, field in enumerate(rows.schema):
         value, column = f"c{position}", columns[field.name]

@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,11 @@ from dataraft_core.adapters.database.names import Location
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.errors import DefinitionError, MissingSourceError
 
-_CONNECT = {"duckdb": duck.connect, "sqlite": sqlite.connect, "postgres": postgres.connect}
+_CONNECT: dict[str, Callable[[Location, bool, float], contextlib.AbstractContextManager[Any]]] = {
+    "duckdb": duck.connect,
+    "sqlite": lambda *arguments: contextlib.closing(sqlite.connect(*arguments)),
+    "postgres": lambda *arguments: contextlib.closing(postgres.connect(*arguments)),
+}
 _SESSIONS = {kind.dialect: kind for kind in (duck.DuckSession, sqlite.SqliteSession, postgres.PostgresSession)}
 _LOCK = threading.RLock()
 """Held at a database of unknown place, since threads may share one connection or one DuckDB file."""
@@ -61,8 +65,7 @@ def opened(given: Any, writing: bool, timeout: float) -> Iterator[Session]:
         if not location:
             stack.enter_context(_LOCK)
         if isinstance(given, str) and location:
-            connection = _CONNECT[location.dialect](location, writing, timeout)
-            stack.callback(connection.close)
+            connection = stack.enter_context(_CONNECT[location.dialect](location, writing, timeout))
         elif is_factory(given):
             connection = duck.with_retries(lambda: _made(given, stack), timeout)
         else:

@@ -1,10 +1,11 @@
 """DuckDB, which reads Arrow in place, and whose files only one process at a time can write."""
 
 import contextlib
+import functools
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,7 +17,7 @@ from dataraft_core.adapters.database.failures import is_held
 from dataraft_core.adapters.database.fetch import streamed
 from dataraft_core.adapters.database.names import Location, TableName
 from dataraft_core.adapters.database.session import Session, StoredColumn
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.definition.types import storable
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import PIECE_ROWS
@@ -27,9 +28,10 @@ from dataraft_core.storage.scratch import Scratch
 
 OLDEST_READER = "v1.0.0"
 """A new file can be opened by every DuckDB since this one. By default only the one that made it could be sure to."""
-BATCH_ROWS = 1 << 15
-"""DuckDB would write batches that pass the size of its row groups twice: on insert, and again on closing the file."""
+BATCH_ROWS = 122_880
+"""The size of DuckDB's row groups. It writes such batches on all cores, and once. Others it would write again."""
 HAS_TRIGGERS = not duckdb.__version__.startswith("1.")
+_SQL_TYPES: dict[pa.DataType, str] = {}
 _VIEWS = "(SELECT *, view_name AS table_name FROM duckdb_views())"
 _THE_TABLE = "database_name = current_database() AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2)"
 _READ_AS = {
@@ -43,23 +45,57 @@ _READ_AS = {
 _GARBLED = re.compile(rf"\b({'|'.join(_READ_AS)})(?=[\[,)]|$)")
 
 
-def connect(location: Location, writing: bool, timeout: float) -> duckdb.DuckDBPyConnection:
+@contextlib.contextmanager
+def connect(location: Location, writing: bool, timeout: float) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a file. Settings are made afterwards, since DuckDB shares one only among connections opened alike."""
+    with contextlib.ExitStack() as stack:
 
-    def attempt() -> duckdb.DuckDBPyConnection:
-        if writing and not Path(location.place).exists():
-            duckdb.connect(location.place, config={"storage_compatibility_version": OLDEST_READER}).close()
-        try:
-            return duckdb.connect(location.place, read_only=not writing)
-        except duckdb.ConnectionException:
-            return duckdb.connect(location.place)
+        def attempt() -> duckdb.DuckDBPyConnection:
+            with contextlib.suppress(duckdb.Error):
+                return stack.enter_context(_attached(Path(location.place), writing))
+            if writing and not Path(location.place).exists():
+                duckdb.connect(location.place, config={"storage_compatibility_version": OLDEST_READER}).close()
+            try:
+                return stack.enter_context(duckdb.connect(location.place, read_only=not writing))
+            except duckdb.ConnectionException:
+                return stack.enter_context(duckdb.connect(location.place))
 
-    connection = with_retries(attempt, timeout)
-    # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, and what is written there vanishes.
-    if not _file_of(connection):
-        connection.close()
-        raise duckdb.IOException("The file is not a DuckDB database.")
-    return connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
+        connection = with_retries(attempt, timeout)
+        # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, and what is written there vanishes.
+        if not _file_of(connection):
+            raise duckdb.IOException("The file is not a DuckDB database.")
+        yield connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
+
+
+@contextlib.contextmanager
+def _attached(file: Path, writing: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Attach a file to an engine that is running, since to start one takes 15 times as long.
+
+    It raises if the file has a name of DuckDB's own, or is open in this process already.
+    """
+    idle = _idle_engines(os.getpid())
+    try:
+        engine = idle.pop()
+    except IndexError:
+        engine = duckdb.connect()
+    name = quote(file.name.lstrip(".").partition(".")[0])
+    options = f"STORAGE_VERSION {literal(OLDEST_READER)}" if writing and not file.exists() else f"READ_ONLY {not writing}"
+    try:
+        # As for a file that is opened by itself. The default would be in the working directory.
+        engine.execute(f"SET temp_directory = {literal(f'{file}.tmp')}")
+        engine.execute(f"ATTACH {literal(str(file))} AS {name} (TYPE duckdb, {options})")
+        with engine.cursor() as connection:
+            yield connection.execute(f"USE {name}.main")
+        engine.execute(f"DETACH {name}")
+    except BaseException:
+        engine.close()
+        raise
+    idle.append(engine)
+
+
+@functools.cache
+def _idle_engines(process: int) -> list[duckdb.DuckDBPyConnection]:
+    return []
 
 
 def with_retries(attempt: Callable[[], Any], timeout: float) -> Any:
@@ -106,7 +142,7 @@ class DuckSession(Session):
 
     def sql(self, table: TableName) -> str:
         """Name the table with its catalog, since a schema that is named like the file is otherwise ambiguous."""
-        return f"{quote(self.rows('SELECT current_database()')[0][0])}.{super().sql(table)}"
+        return f"{quote(self._catalog)}.{super().sql(table)}"
 
     def columns(self, table: TableName) -> list[StoredColumn]:
         listed = (f"SELECT 1 FROM {kind} WHERE {_THE_TABLE}" for kind in ("duckdb_tables()", _VIEWS))
@@ -122,7 +158,9 @@ class DuckSession(Session):
         return str(self.rows(f"SELECT sql FROM duckdb_tables() WHERE {_THE_TABLE}", *table))
 
     def sql_type(self, arrow: pa.DataType) -> str | None:
-        return str(self.connection.from_arrow(pa.table({"c": pa.array([], arrow)})).types[0])
+        if arrow not in _SQL_TYPES:
+            _SQL_TYPES[arrow] = str(self.connection.from_arrow(pa.table({"c": pa.array([], arrow)})).types[0])
+        return _SQL_TYPES[arrow]
 
     def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
         """Send text as text to a column that reads back as text. A time of day or an interval may come either way."""
@@ -150,6 +188,10 @@ class DuckSession(Session):
     def has_open_work(self) -> bool:
         # Trying BEGIN would abort the owner's transaction.
         return self.rows("SELECT txid_current()") == self.rows("SELECT txid_current()")
+
+    @functools.cached_property
+    def _catalog(self) -> str:
+        return self.rows("SELECT current_database()")[0][0]
 
     def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
         self.connection.register(name, _Renamed(schema, delivery))
@@ -188,5 +230,14 @@ class _Renamed:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         tables = (table.rename_columns(self.schema.names) for table in self.delivery.tables())
-        batches = (batch for table in tables for batch in table.to_batches(BATCH_ROWS))
-        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__()
+        return pa.RecordBatchReader.from_batches(self.schema, _row_groups(self.schema, tables)).__arrow_c_stream__()
+
+
+def _row_groups(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+    held = schema.empty_table()
+    for table in tables:
+        held = pa.concat_tables([held, table.cast(schema)]) if held.num_rows else table.cast(schema)
+        while held.num_rows >= BATCH_ROWS:
+            yield from held.slice(0, BATCH_ROWS).combine_chunks().to_batches()
+            held = held.slice(BATCH_ROWS)
+    yield from held.combine_chunks().to_batches()

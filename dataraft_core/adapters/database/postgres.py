@@ -3,7 +3,7 @@
 import contextlib
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -18,10 +18,13 @@ from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.json_text import arrays_of
+from dataraft_core.delivery.text import text_bytes
 from dataraft_core.errors import DefinitionError, UnfitError, require
 from dataraft_core.storage.scratch import Scratch
 
 LONGEST_NAME = 63
+BATCH_ROWS = 1 << 14
+"""ADBC encodes a whole batch before it sends any, so small ones keep the server busy meanwhile."""
 _TYPES = {
     "string": "text",
     "bool": "boolean",
@@ -117,6 +120,19 @@ class PostgresSession(Session):
                 wanted[index] = _widest_decimal(delivery, column.name)
         return typed(delivery, wanted, scratch)
 
+    def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
+        """Copy rows that have just their columns' types, since ADBC never checks that."""
+        if any(
+            self.sql_type(field.type) != columns[field.name].declared or pa.types.is_nested(field.type)
+            for field in rows.schema
+        ):
+            return None
+        if self.rows(f"SELECT 1 FROM pg_attribute WHERE attrelid = {_THE_TABLE} AND attidentity = 'a'", *table):
+            return None
+        schema = pa.schema([(columns[field.name].name, field.type) for field in rows.schema])
+        with self.connection.cursor() as cursor:
+            return cursor.adbc_ingest(table.name, _stream(rows, schema), "append", db_schema_name=table.schema)
+
     def location(self) -> Location:
         query = "SELECT coalesce(host(inet_server_addr()), ''), current_setting('port'), current_database()::text"
         [(host, port, name)] = self.rows(query)
@@ -177,7 +193,7 @@ class PostgresSession(Session):
     def refuse_text(self, delivery: Delivery) -> None:
         names = [field.name for field in delivery.schema if field.type in (pa.string(), pa.list_(pa.string()))]
         for name, values in arrays_of(delivery, names):
-            if pc.any(pc.match_substring(_texts(values), "\0")).as_py():
+            if _has_nul(_texts(values)):
                 raise UnfitError(f"The column {name} has a NUL character, which does not fit PostgreSQL's text.")
 
     def refuse_json(self, delivery: Delivery) -> None:
@@ -302,13 +318,18 @@ class PostgresSession(Session):
             if pa.types.is_decimal(field.type):
                 sent = sent.set(index, field.with_type(pa.string()))
                 columns[index] += "::numeric"
-        tables = delivery.map(lambda _, table: table.rename_columns(sent.names).cast(sent))
-        batches = (batch for table in tables for batch in table.combine_chunks().to_batches())
         with self.connection.cursor() as cursor:
-            cursor.adbc_ingest(name, pa.RecordBatchReader.from_batches(sent, batches), temporary=True)
+            cursor.adbc_ingest(name, _stream(delivery, sent), temporary=True)
         # Knowing how few the rows are, the planner uses the table's indexes.
         self.rows(f"ANALYZE {name}")
         return f"(SELECT {', '.join(columns)} FROM {name})"
+
+
+def _stream(rows: Delivery, schema: pa.Schema) -> pa.RecordBatchReader:
+    tables = rows.map(lambda _, table: table.rename_columns(schema.names).cast(schema).combine_chunks())
+    return pa.RecordBatchReader.from_batches(
+        schema, (batch for table in tables for batch in table.to_batches(BATCH_ROWS))
+    )
 
 
 def _exact(declared: str) -> pa.DataType | None:
@@ -342,6 +363,10 @@ def _redact(text: str, location: Location) -> str:
         return '"***"' if is_given and quoted[1] not in location.place else quoted[0]
 
     return re.sub(r'"(.+?)"(?!\w)', masked, text.replace(location.url, str(location)))
+
+
+def _has_nul(texts: pa.Array) -> bool:
+    return not text_bytes(texts).all() and bool(pc.any(pc.match_substring(texts, "\0")).as_py())
 
 
 def _texts(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

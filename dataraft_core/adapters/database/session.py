@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, ClassVar, NamedTuple
@@ -111,6 +111,10 @@ class Session(ABC):
         if column and column.arrow == pa.string():
             return f"CAST({value} AS {self.sql_type(arrow)})"
         return value
+
+    def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
+        """Add rows to a table without staging them, and return how many. None if they must be staged."""
+        return None
 
     def check_name(self, name: str) -> None:  # noqa: B027
         """Raise if a new column could not have this name."""

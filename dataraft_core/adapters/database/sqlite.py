@@ -5,7 +5,7 @@ import decimal
 import itertools
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -18,8 +18,9 @@ from dataraft_core.adapters.database.fetch import typed
 from dataraft_core.adapters.database.names import Location, TableName, unique_name
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.sql import quote
-from dataraft_core.definition.types import SCALARS, type_name
+from dataraft_core.definition.types import SCALARS, is_number, type_name
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.json_text import clock_parts, joined
 from dataraft_core.delivery.pieces import hold
 from dataraft_core.errors import PublishError, SourceError
 from dataraft_core.storage.scratch import Scratch
@@ -88,6 +89,10 @@ class SqliteSession(Session):
         wanted = {n: pa.float64() for n, held in enumerate(kinds) if held == {int, float}}
         wanted |= {n: column.arrow for n, column in enumerate(columns) if column.arrow and len(kinds[n]) < 2}
         return typed(Delivery.of(tables, scratch), wanted, scratch)
+
+    def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
+        names = ", ".join(quote(columns[name].name) for name in rows.schema.names)
+        return self._insert(f"INSERT{self.strictly} INTO {self.sql(table)} ({names})", rows)
 
     def location(self) -> Location:
         return Location.of_connection("sqlite", self.rows("PRAGMA database_list")[0][2], self.connection)
@@ -225,14 +230,18 @@ class SqliteSession(Session):
 
     def _load(self, name: str, schema: pa.Schema, delivery: Delivery) -> str:
         self.rows(f"CREATE TEMP TABLE {name} ({', '.join(f'{c.name} {self.sql_type(c.type)}' for c in schema)})")
-        statement = f"INSERT INTO {name} VALUES ({', '.join('?' * len(schema))})"
-        with self._cursor() as cursor:
-            for table in delivery.tables():
-                for batch in table.to_batches(BATCH_ROWS):
-                    cursor.executemany(statement, zip(*map(_plain, batch.columns), strict=True))
+        self._insert(f"INSERT INTO {name}", delivery)
         # Knowing how few the rows are, the planner uses the table's indexes.
         self.rows(f"ANALYZE temp.{name}")
         return name
+
+    def _insert(self, start: str, rows: Delivery) -> int:
+        statement, added = f"{start} VALUES ({', '.join('?' * len(rows.schema))})", 0
+        with self._cursor() as cursor:
+            for table in rows.tables():
+                for batch in table.to_batches(BATCH_ROWS):
+                    added += cursor.executemany(statement, zip(*map(_plain, batch.columns), strict=True)).rowcount
+        return added
 
     @contextlib.contextmanager
     def _view(self, query: str) -> Iterator[TableName]:
@@ -266,9 +275,14 @@ def _concatenated(texts: Sequence[str]) -> str:
 
 
 def _plain(values: pa.Array) -> list[Any]:
-    if pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type):
+    if pa.types.is_timestamp(values.type):
+        values = joined(*clock_parts(values))
+    elif pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type):
         values = values.cast(pa.string())
-    return values.to_pylist()
+    if values.null_count and is_number(values.type):
+        return values.to_pylist()
+    # This is several times as quick, but would make floats of numbers with nulls.
+    return values.to_numpy(zero_copy_only=False).tolist()
 
 
 def _array(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array:

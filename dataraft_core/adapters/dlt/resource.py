@@ -57,10 +57,11 @@ def _incremental_of(resource: Any) -> Any:
     """Return the `dlt.sources.incremental` that the resource has as a hint, as an argument or as a default."""
     kind, step = load_dlt().sources.incremental, resource.incremental
     parameters = inspect.signature(resource).parameters.values()
+    arguments = (resource.args_bound and resource.explicit_args) or {}
     found = [
         step,
         getattr(step, "incremental", None),
-        *(resource.explicit_args or {}).values(),
+        *arguments.values(),
         *(p.default for p in parameters),
     ]
     return next((each for each in found if isinstance(each, kind)), None)
@@ -78,12 +79,12 @@ def _problems(own: Any, context: Context) -> Iterator[str]:
     if own.lag:
         yield "the resource's incremental has a lag, but starts at the product's cursor. Give the lag to Changes."
     example = own.initial_value
-    if context.order_type is not None and pa.types.is_temporal(context.order_type):
-        if not (isinstance(example, date) or (isinstance(example, str) and _ISO.fullmatch(example))):
-            yield (
-                "the resource's incremental needs an initial_value that shows how its source takes a time: "
-                "a datetime, or ISO text such as '2020-01-01T00:00:00Z'."
-            )
+    is_time = isinstance(example, date) or (isinstance(example, str) and _ISO.fullmatch(example))
+    if context.order_type is not None and pa.types.is_temporal(context.order_type) and not is_time:
+        yield (
+            "the resource's incremental needs an initial_value that shows how its source takes a time: "
+            "a datetime, or ISO text such as '2020-01-01T00:00:00Z'."
+        )
 
 
 def _from_cursor(own: Any, cursor: Any) -> Any:
