@@ -2,41 +2,38 @@
 
 import argparse
 import json
+import os
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import scale
+from benchmarks import interfaces, scale
 from benchmarks.cell import Cell, in_fresh_process, measure
-from benchmarks.report import chart, peer_table
+from benchmarks.paths import JOBS
+from benchmarks.report import chart, path_table, peer_table
 from benchmarks.workloads import DATA, Workload
 
 SMALL, MEDIUM, LARGE = 10_000, 1_000_000, 10_000_000
-SHAPES = ["string key", "sparse key", "composite key", "free-text pattern", "one row group", "1,000 small files"]
 CELLS = [
     Cell(Workload(LARGE), "parquet", True, 3),
+    Cell(Workload(LARGE, "encoded again"), "parquet", True, 2.5),
     Cell(Workload(LARGE), "parquet", False, 2),
-    Cell(Workload(LARGE), "arrow", False, 2),
-    Cell(Workload(MEDIUM), "csv", True, 2),
-    Cell(Workload(MEDIUM), "pandas", False, 8),
-    Cell(Workload(LARGE, dirt="dirty"), "parquet", False, 2),
-    Cell(Workload(LARGE, dirt="quarantine"), "parquet", True),
-    *(
-        Cell(Workload(rows, dirt=dirt), "parquet", publish, 1.3 if rows > SMALL else 1)
-        for rows in (MEDIUM, SMALL)
-        for dirt, publish in (("clean", True), ("clean", False), ("dirty", False), ("quarantine", True))
-    ),
-    Cell(Workload(SMALL), "csv", True, 1),
-    Cell(Workload(MEDIUM, "decimal commas"), "csv", True),
-    Cell(Workload(MEDIUM), "jsonl", True),
-    *(Cell(Workload(336_776, "flights"), form, True) for form in ("parquet", "csv")),
-    *(Cell(Workload(5 * MEDIUM, shape), "parquet", publish) for shape in SHAPES for publish in (False, True)),
-    *(Cell(Workload(MEDIUM // 2, "200 columns"), "parquet", publish) for publish in (False, True)),
+    Cell(Workload(MEDIUM), "csv", True),
+    Cell(Workload(MEDIUM), "pandas", False, 2),
+    Cell(Workload(4 * MEDIUM), "parquet", True, 2),
+    Cell(Workload(4 * MEDIUM, dirt="dirty"), "parquet", False, 2),
+    Cell(Workload(4 * MEDIUM, dirt="quarantine"), "parquet", True),
+    Cell(Workload(SMALL), "parquet", True, 1),
+    Cell(Workload(336_776, "flights"), "csv", True),
+    *(Cell(Workload(2 * MEDIUM, shape), "parquet", True) for shape in ("string key", "1,000 small files")),
+    Cell(Workload(MEDIUM // 4, "200 columns"), "parquet", True),
 ]
 
 
 def compare(cell: Cell, ours_only: bool) -> dict:
     in_fresh_process(cell.path)
-    names = ["dataraft", *([] if ours_only else cell.peers + ["pandera to Parquet"] * cell.publish)]
+    names = ["dataraft", *([] if ours_only else cell.peers)]
     repeats = 21 if cell.workload.rows <= SMALL else 5 if cell.workload.rows <= MEDIUM else 3
     found = {name: in_fresh_process(measure, cell, name, repeats) for name in names}
     for name, result in found.items():
@@ -56,12 +53,25 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression, such as 'CSV|Dagster'")
     parser.add_argument("--ours", action="store_true", help="time DataRaft alone, and store nothing")
     options = parser.parse_args()
+    os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
+    sys.path.append(str(interfaces.ROOT / "tests"))
+    from adapters.database.server import running_postgres
+
     DATA.mkdir(parents=True, exist_ok=True)
 
     stored = Path(".bench/results.json")
-    results = json.loads(stored.read_text()) if stored.exists() else {"cells": {}, "scale": {}}
+    results = json.loads(stored.read_text()) if stored.exists() else {"cells": {}, "paths": {}, "scale": {}}
     for cell in (cell for cell in CELLS if re.search(options.pattern, cell.name)):
         results["cells"][cell.name] = compare(cell, options.ours)
+    if jobs := [name for name in JOBS if re.search(options.pattern, name)]:
+        with running_postgres() as server:
+            for name in jobs:
+                results["paths"][name] = in_fresh_process(interfaces.timed, name, server)
+                print(name, "|", results["paths"][name])
+    # These are counts and not times, so they can share the cores.
+    trials = {name: trial for name, trial in scale.TRIALS.items() if re.search(options.pattern, name)}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results["scale"] |= zip(trials, pool.map(in_fresh_process, trials.values()), strict=True)
     for name, study in scale.STUDIES.items():
         if re.search(options.pattern, name):
             results["scale"][name] = in_fresh_process(study)
@@ -70,8 +80,9 @@ def main() -> None:
         stored.write_text(json.dumps(results, indent=1))
         cells = {cell.name: results["cells"][cell.name] for cell in CELLS if cell.name in results["cells"]}
         studies = "".join(f"| {name} | {finding} |\n" for name, finding in results["scale"].items())
-        Path(".bench/results.md").write_text(f"{peer_table(cells)}\n| Study | Finding |\n|---|---|\n{studies}")
-        chart(cells, ".bench/performance.png")
+        tables = [peer_table(cells), path_table(results["paths"]), f"| Study | Finding |\n|---|---|\n{studies}"]
+        Path(".bench/results.md").write_text("\n".join(tables))
+        chart(cells, results["paths"], ".bench/performance.png")
 
 
 if __name__ == "__main__":

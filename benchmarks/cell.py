@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 from benchmarks.contenders import CONTENDERS
 from benchmarks.workloads import DATA, Workload
 
-TEXT_FORMS = {"csv": "CSV", "jsonl": "JSON lines"}
+TEXT_FORMS = {"csv": "CSV"}
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`form` is `parquet`, `csv`, `jsonl`, `arrow` or `pandas`. `target` is the wanted ratio to the fastest peer."""
+    """`form` is `parquet`, `csv`, `arrow` or `pandas`. `target` is the wanted ratio to the fastest peer."""
 
     workload: Workload
     form: str
@@ -38,7 +38,7 @@ class Cell:
 
     @property
     def peers(self) -> list[str]:
-        return ["pandera on pandas"] if self.form == "pandas" else ["pandera", "dataframely", "duckdb"]
+        return ["pandera on pandas"] if self.form == "pandas" else ["pandera", "dataframely", "duckdb", "script"]
 
     def path(self) -> Path:
         return self.workload.path(self.form if self.form in TEXT_FORMS else "parquet")
@@ -49,16 +49,19 @@ def in_fresh_process(work, *args):
         return pool.submit(work, *args).result()
 
 
-def median_seconds(work, repeats):
-    """`work(folder)` is timed in an empty folder, after one call that loads what is imported lazily."""
+def median_seconds(work, repeats, enough=float("inf"), warm_up=True):
+    """`work(folder)` is timed in an empty folder, after one call that loads what is imported lazily.
+
+    It is not repeated once the calls have taken `enough` seconds.
+    """
     times = []
-    for _ in range(repeats + 1):
+    while len(times) < repeats + warm_up and sum(times[warm_up:]) < enough:
         folder = Path(tempfile.mkdtemp(dir=DATA))
         start = time.perf_counter()
         work(folder)
         times.append(time.perf_counter() - start)
         shutil.rmtree(folder)
-    return statistics.median(times[1:])
+    return statistics.median(times[warm_up:])
 
 
 def peak_megabytes():
@@ -76,7 +79,7 @@ def measure(cell: Cell, contender: str, repeats: int) -> dict:
     if cell.form in ("arrow", "pandas"):
         data = pq.read_table(data)
         data = data.to_pandas(date_as_object=False) if cell.form == "pandas" else data
-    seconds = median_seconds(lambda folder: counts.update(run(data, folder if cell.publish else None)), repeats)
+    seconds = median_seconds(lambda folder: counts.update(run(data, folder if cell.publish else None)), repeats, 5)
     return {
         "seconds": seconds,
         "megabytes": peak_megabytes(),

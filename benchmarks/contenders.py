@@ -179,13 +179,11 @@ def duckdb_queries(product):
     def run(data, destination):
         if isinstance(data, pa.Table):
             connection.register("input", data)
-        elif reader := {".csv": "read_csv(?, types = ?)", ".jsonl": "read_json(?, columns = ?)"}.get(data.suffix):
+        elif data.suffix == ".csv":
             types = {
                 name: column.type.replace("float64", "double") for name, column in product.contract.columns.items()
             }
-            if _has_decimal_commas(data):
-                reader = "read_csv(?, types = ?, delim = ';', decimal_separator = ',')"
-            connection.execute(f"CREATE OR REPLACE TABLE input AS FROM {reader}", [str(data), types])
+            connection.execute("CREATE OR REPLACE TABLE input AS FROM read_csv(?, types = ?)", [str(data), types])
         else:
             connection.read_parquet(_pattern(data)).create_view("input")
         counts = dict(zip([*conditions, "unique_key"], connection.sql(query).fetchall()[0], strict=True))
@@ -233,15 +231,9 @@ def _polars_frame(data, product):
 
     if isinstance(data, pa.Table):
         return pl.from_arrow(data, rechunk=False).lazy()
-    if scan := {".csv": pl.scan_csv, ".jsonl": pl.scan_ndjson}.get(data.suffix):
-        notation = {"separator": ";", "decimal_comma": True} if _has_decimal_commas(data) else {}
-        return scan(data, schema=polars_types(product), **notation)
+    if data.suffix == ".csv":
+        return pl.scan_csv(data, schema=polars_types(product))
     return pl.scan_parquet(_pattern(data)).cast(polars_types(product))
-
-
-def _has_decimal_commas(path):
-    """The peers are told the notation, while DataRaft has to settle it."""
-    return path.name.startswith("decimal commas")
 
 
 def _polars_rules(product):

@@ -6,12 +6,15 @@ The script has no journal, digest or fsync, and takes whatever polars makes of a
 
 import functools
 import uuid
+from dataclasses import dataclass
+from typing import Any
 
 import duckdb
 import pandas as pd
 import polars as pl
 
 import dataraft_core as dr
+from benchmarks import functions
 from benchmarks.tables import STATUSES
 from benchmarks.workloads import DATA
 
@@ -30,18 +33,39 @@ def checked(rows, *more):
     return frame
 
 
-def publishing(product, source, port=lambda folder: folder / "lake"):
-    """Return DataRaft's side of a job."""
+@dataclass(frozen=True)
+class Publishing:
+    """DataRaft's side of a job. With no port, it only checks."""
 
-    def run(folder):
-        dr.run(product.replace(outputs=port(folder)), source, execution=dr.ExecutionConfig(workdir=folder / "work"))
+    product: dr.Product
+    source: Any
+    port: Any = lambda folder: folder / "lake"
 
-    return run
+    def product_in(self, folder):
+        execution = dr.ExecutionConfig(workdir=folder / "work")
+        return self.product.replace(
+            source=self.source, outputs=self.port(folder) if self.port else {}, execution=execution
+        )
+
+    def __call__(self, folder):
+        dr.run(self.product_in(folder))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """DataRaft's side of a job on releases, and the command that does the same."""
+
+    work: Any
+    project: tuple
+    words: list[str] | None
+
+    def __call__(self, _):
+        self.work()
 
 
 def to_release(product, source, read, *more):
     script = lambda folder: checked(read(), *more).write_delta(folder / "lake")  # noqa: E731
-    return {"dataraft": publishing(product, source), "script": script}
+    return {"dataraft": Publishing(product, source), "script": script}
 
 
 def _types(table):
@@ -109,7 +133,7 @@ def from_dicts(table):
 def from_database(table, kind, server=None):
     if kind == "postgres":
         url = _new_database(server)
-        publishing(table.product, table.arrow(), lambda _: dr.Database(url, "t"))(DATA / uuid.uuid4().hex)
+        Publishing(table.product, table.arrow(), lambda _: dr.Database(url, "t"))(DATA)
     else:
         url = f"{kind}:///{table.path(kind)}"
 
@@ -135,7 +159,7 @@ def to_file(table, suffix):
             frame = frame.with_columns(pl.col(pl.Datetime).dt.to_string())
         getattr(frame, write)(folder / f"out.{suffix}")
 
-    return {"dataraft": publishing(table.product, path, lambda folder: folder / f"out.{suffix}"), "script": script}
+    return {"dataraft": Publishing(table.product, path, lambda folder: folder / f"out.{suffix}"), "script": script}
 
 
 def to_database(table, kind, server=None, through_dlt=False):
@@ -174,7 +198,7 @@ def to_database(table, kind, server=None, through_dlt=False):
     peers = {"script": script, "dlt": by_dlt}
     if through_dlt or kind == "sqlite":
         del peers["script" if through_dlt else "dlt"]
-    return {"dataraft": publishing(table.product, path, port), **peers}
+    return {"dataraft": Publishing(table.product, path, port), **peers}
 
 
 def partitioned(table):
@@ -182,31 +206,23 @@ def partitioned(table):
         checked(pl.scan_parquet(path)).write_delta(folder / "lake", delta_write_options={"partition_by": ["day"]})
 
     path = table.path("parquet")
-    return {"dataraft": publishing(table.product.replace(partition_by="day"), path), "script": script}
-
-
-def _in_pandas(rows):
-    return rows.assign(weight=rows["weight"] * 2)
-
-
-def _in_polars(rows: pl.DataFrame):
-    return rows.with_columns(pl.col("weight") * 2)
+    return {"dataraft": Publishing(table.product.replace(partition_by="day"), path), "script": script}
 
 
 def transformed(table, language):
     path = table.path("parquet")
-    step = {"SQL": "SELECT * REPLACE (weight * 2 AS weight) FROM input", "pandas": _in_pandas, "polars": _in_polars}
+    step = {
+        "SQL": "SELECT * REPLACE (weight * 2 AS weight) FROM input",
+        "pandas": functions.doubled_in_pandas,
+        "polars": functions.doubled_in_polars,
+    }
 
     def read():
         if language == "pandas":
-            return pl.from_pandas(_in_pandas(pd.read_parquet(path))).cast(dict(_types(table)))
-        return _in_polars(pl.scan_parquet(path))
+            return pl.from_pandas(functions.doubled_in_pandas(pd.read_parquet(path))).cast(dict(_types(table)))
+        return pl.scan_parquet(path).with_columns(pl.col("weight") * 2)
 
     return to_release(table.product.replace(transform=step[language]), path, read)
-
-
-def _positive_in_polars(rows: pl.LazyFrame):
-    return rows.select(pl.col("quantity") > 0)
 
 
 def with_rule(table, form):
@@ -219,15 +235,15 @@ def with_rule(table, form):
             dr.Reference("quantity", known),
             (~pl.col("quantity").is_in(known["quantity"].implode())).any(),
         ),
-        "a pandas function": (lambda rows: rows["quantity"] > 0, (pl.col("quantity") <= 0).any()),
-        "a polars function": (_positive_in_polars, (pl.col("quantity") <= 0).any()),
+        "a pandas function": (functions.positive_in_pandas, (pl.col("quantity") <= 0).any()),
+        "a polars function": (functions.positive_in_polars, (pl.col("quantity") <= 0).any()),
     }[form]
     product = table.product.replace(rules={**table.product.rules, "more": rule})
 
     def script(_):
         assert not pl.scan_parquet(path).select(pl.any_horizontal(*_BROKEN, broken)).collect().item()
 
-    return {"dataraft": lambda _: dr.run(product, path, write=False), "script": script}
+    return {"dataraft": Publishing(product, path, None), "script": script}
 
 
 def on_releases(table, verb):
@@ -240,7 +256,7 @@ def on_releases(table, verb):
     lake = dr.Lake(home / "lake")
     if not home.exists():
         for rows in (old, old.with_columns(pl.col("quantity") + (pl.col("id") % 100 == 0).cast(pl.Int32))):
-            publishing(table.product, rows)(home)
+            Publishing(table.product, rows)(home)
     first, second = lake.releases(table.shape)
     metric = dr.Metric("turnover", "sum(amount)", table.shape, dimensions=["status"])
 
@@ -266,7 +282,9 @@ def on_releases(table, verb):
         ),
         "verify": (lake.verify, hashed),
     }[verb]
-    return {"dataraft": lambda _: ours(), "script": lambda _: theirs()}
+    words = {"diff": ["diff", table.shape], "measure": ["measure", "turnover", "--by=status"], "verify": ["verify"]}
+    project = (table.product.replace(outputs=lake), metric)
+    return {"dataraft": Reading(ours, project, words.get(verb)), "script": lambda _: theirs()}
 
 
 def _adbc(url):

@@ -12,39 +12,61 @@ def speedup(cell):
 
 def peer_table(cells):
     lines = [
-        "| Job | DataRaft | Fastest peer | Ratio | Target | Peak MB, ours / peer's | Peer to a bare Parquet file |",
+        "| Job | DataRaft | Fastest peer | Ratio | Target | Against pandera | Peak MB, ours / pandera's |",
         "|---" * 7 + "|",
     ]
     for name, cell in cells.items():
-        ours, (peer, theirs), bare = (
+        ours, (peer, theirs), pandera = (
             cell["results"]["dataraft"],
             fastest_peer(cell),
-            cell["results"].get("pandera to Parquet"),
+            cell["results"][cell["peers"][0]],
         )
         ratio = f"{speedup(cell):.1f}x" + " (short)" * (speedup(cell) < cell["target"])
-        row = [name, _seconds(ours), f"{_seconds(theirs)} {peer}", ratio, f"{cell['target']}x"]
-        row += [f"{ours['megabytes']:,.0f} / {theirs['megabytes']:,.0f}", _seconds(bare) if bare else ""]
+        row = [name, _seconds(ours["seconds"]), f"{_seconds(theirs['seconds'])} {peer}", ratio, f"{cell['target']}x"]
+        row += [
+            f"{pandera['seconds'] / ours['seconds']:.1f}x",
+            f"{ours['megabytes']:,.0f} / {pandera['megabytes']:,.0f}",
+        ]
         lines.append(f"| {' | '.join(row)} |")
     return "\n".join(lines) + "\n"
 
 
-def chart(cells, path):
+def path_table(paths):
+    lines = ["| Job | DataRaft | Ratio | On `events` | On 10,000 rows | Command | Dagster |", "|---" * 7 + "|"]
+    for name, found in paths.items():
+        row = [
+            name,
+            _seconds(found["sales"]["dataraft"]),
+            *(_ratios(found[table]) for table in ("sales", "events", "small")),
+        ]
+        lines.append(f"| {' | '.join([*row, _seconds(found['command']), _seconds(found['dagster'])])} |")
+    return "\n".join(lines) + "\n"
+
+
+def chart(cells, paths, file):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1 + 0.26 * len(cells)), layout="constrained")
-    axes, names = figure.subplots(), list(cells)
-    ratios, targets = [speedup(cell) for cell in cells.values()], [cell["target"] for cell in cells.values()]
-    colours = ["#2a7f62" if ratio >= target else "#d98e04" for ratio, target in zip(ratios, targets, strict=True)]
-    axes.barh(names, ratios, color=colours)
-    for name, ratio in zip(names, ratios, strict=True):
-        axes.text(0.06, name, f"{ratio:.1f}x", va="center", color="white", fontsize=8, fontweight="bold")
-    axes.scatter(targets, names, marker="|", color="black", label="target")
-    axes.set(xlabel="Times as fast as the fastest peer", ylim=(len(names) - 0.4, -0.6))
+    ratios = {name: speedup(cell) for name, cell in cells.items()}
+    for name, found in paths.items():
+        ours, *peers = found["sales"].values()
+        ratios[name] = min(peers) / ours
+    figure = Figure(figsize=(9, 1 + 0.22 * len(ratios)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(
+        list(ratios), list(ratios.values()), color=["#2a7f62" if r >= 1 else "#d98e04" for r in ratios.values()]
+    )
+    axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xlabel="Times as fast as the fastest peer", ylim=(len(ratios) - 0.4, -0.6))
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(file, dpi=110)
 
 
-def _seconds(result):
-    return f"{result['seconds']:.3g} s"
+def _ratios(seconds):
+    peers = {who: time / seconds["dataraft"] for who, time in seconds.items() if who != "dataraft"}
+    return ", ".join(f"{ratio:.1f}x" + " dlt" * (who == "dlt") for who, ratio in peers.items())
+
+
+def _seconds(seconds):
+    return f"{seconds:.2g} s" if seconds else ""

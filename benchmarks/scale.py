@@ -2,10 +2,7 @@
 
 import functools
 import itertools
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from datetime import date, timedelta
@@ -13,14 +10,13 @@ from pathlib import Path
 
 import dataraft_core as dr
 from benchmarks import history
-from benchmarks.backfill import year_of_flights
+from benchmarks.backfill import one_date, year_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
 from benchmarks.changes import many_deliveries, merging
 from benchmarks.contenders import pandera_polars
 from benchmarks.workloads import DATA, Workload
-
-ROOT = str(Path(__file__).parent.parent)
+from benchmarks.year import year_of_files
 
 
 def many_rows():
@@ -131,23 +127,10 @@ def dagster_run():
     return f"{ours:.2f} s, against {theirs:.2f} s with {len(names)} pandera checks: {theirs / ours:.1f} times as fast"
 
 
-def command_line():
-    """`dataraft run` from its start to its exit, imports included."""
-
-    def timed(rows, suffix):
-        def run(folder):
-            source = f"source={str(path)!r}, outputs='lake'"
-            project = f"from benchmarks.workloads import Workload\norders = Workload(0).product.replace({source})\n"
-            (folder / "project.py").write_text(project)
-            command = [Path(sys.executable).with_name("dataraft"), "run", "-f", "project.py"]
-            subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": ROOT}, capture_output=True, check=True)
-
-        path = Workload(rows).path(suffix)
-        return f"{median_seconds(run, 3):.1f} s for {rows:,} rows of {'CSV' if suffix == 'csv' else 'Parquet'}"
-
-    return "; ".join(itertools.starmap(timed, [(10_000, "csv"), (1_000_000, "csv"), (10_000_000, "parquet")]))
-
-
+TRIALS = {
+    **{f"History on {name.replace('_', ' ')}": functools.partial(history.trial, name) for name in history.TABLES[::-1]},
+    "Drafts from one day": history.drafts,
+}
 STUDIES = {
     "100 million rows, Parquet to a release": many_rows,
     "Publishing one day after 1,000 releases": many_releases,
@@ -157,11 +140,10 @@ STUDIES = {
     "Small deliveries of changes": many_deliveries,
     "A bundle of 20 members of 1,000 rows": functools.partial(twenty_members, 1_000),
     "A bundle of 20 members of 100,000 rows": functools.partial(twenty_members, 100_000),
-    **{f"History on {name.replace('_', ' ')}": functools.partial(history.trial, name) for name in history.TABLES},
     "History's cost on 10 million rows": history.cost,
-    "Drafts from one day": history.drafts,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
     "A year of flights as a Dagster backfill": year_of_flights,
-    "The command line, to a release": command_line,
+    "A year of flights from the command line": year_of_files,
+    "One date through dagster asset materialize": one_date,
 }

@@ -53,16 +53,14 @@ class Workload:
             "total_in_range": dr.Rule("total <= price * quantity", nulls="pass", **sieve),
             "known_customer": dr.Reference("customer_id", pa.table({"id": np.arange(CUSTOMERS)}), "id", **sieve),
         }
-        key = ["customer_id", "order_id"] if self.shape == "composite key" else ["order_id"]
-        return dr.Product("orders", contract=dr.Contract(self._columns(), key=key), rules=rules)
+        return dr.Product("orders", contract=dr.Contract(self._columns(), key="order_id"), rules=rules)
 
     def _columns(self) -> dict[str, dr.Column]:
         optional = functools.partial(dr.Column, required=False)
-        sku = r"[a-z]+\.[0-9]+@(mail|post)\.(com|org)" if self.shape == "free-text pattern" else "[A-Z]{3}-[0-9]{5}"
         return {
             "order_id": dr.Column("string" if self.shape == "string key" else "int64"),
             "customer_id": dr.Column("int64"),
-            "sku": dr.Column("string", pattern=sku),
+            "sku": dr.Column("string", pattern="[A-Z]{3}-[0-9]{5}"),
             "country": optional("string", pattern="[A-Z]{2}"),
             "status": dr.Column("string", allowed=STATUSES),
             "currency": optional("string", allowed=CURRENCIES),
@@ -81,14 +79,6 @@ class Workload:
             path.mkdir()
             for number, batch in enumerate(pa.concat_tables(chunks).to_batches(self.rows // 1000)):
                 pq.write_table(pa.table(batch), path / f"{number:04}.parquet")
-        elif suffix == "jsonl":
-            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=dr.JsonLines(path), execution=AWAY)
-        elif self.shape == "decimal commas":
-            port = dr.Csv(path, delimiter=";", decimal=",")
-            dr.run(dr.Product("orders", pa.concat_tables(chunks)), lake=port, execution=AWAY)
-            path.write_bytes(path.read_bytes().replace(b'"', b""))
-        elif self.shape == "one row group":
-            pq.write_table(pa.concat_tables(chunks), path, row_group_size=self.rows)
         else:
             first = next(chunks)
             with (pacsv.CSVWriter if suffix == "csv" else pq.ParquetWriter)(path, first.schema) as writer:
@@ -98,25 +88,18 @@ class Workload:
 
     def _chunks(self):
         random = np.random.default_rng(2013)
-        ids = random.permutation(self.rows)
+        ids, schema = random.permutation(self.rows), self.product.contract.schema
+        if self.shape == "encoded again":
+            schema = schema.set(schema.get_field_index("quantity"), pa.field("quantity", pa.int16()))
         for start in range(0, self.rows, _CHUNK):
             columns = _orders(random, ids[start : start + _CHUNK].copy())
             _spoil(random, columns, self.dirt)
-            yield pa.table(self._reshaped(random, columns)).cast(self.product.contract.schema)
+            yield pa.table(self._reshaped(random, columns)).cast(schema)
 
     def _reshaped(self, random, columns):
         count = len(columns["order_id"])
         if self.shape == "string key":
             columns["order_id"] = pc.binary_join_element_wise("ORD", pa.array(columns["order_id"]).cast("string"), "-")
-        if self.shape == "sparse key":
-            columns["order_id"] = columns["order_id"] * 922_337_203 + 17
-        if self.shape == "free-text pattern":
-            names, hosts = (
-                _pick(random, ["ann", "roberta", "li"], count),
-                _pick(random, ["@mail.com", "@post.org"], count),
-            )
-            numbers = pa.array(random.integers(0, 10**7, count)).cast("string")
-            columns["sku"] = pc.binary_join_element_wise(names, ".", numbers, hosts, "")
         extra = [name for name in self.product.contract.columns if name not in columns]
         return columns | {name: random.integers(0, 10_000, count) / 100 for name in extra}
 

@@ -1,5 +1,7 @@
 """A JSON document with an array of objects, as a source and as a target."""
 
+import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -7,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from dataraft_core.adapters.batch import MOST_FLAWS, Batch, Expected, empty_batch
@@ -22,6 +25,9 @@ from dataraft_core.storage.blob import Blob
 LARGEST = 256 << 20
 BATCH_ROWS = 50_000
 _SPACE = re.compile(r"[ \t\r\n]*")
+_BETWEEN = re.compile(rb"\}([ \t\r\n]*),([ \t\r\n]*)\{")
+_END = re.compile(r"\}[ \t\r\n]*\]")
+_SAMPLE_ROWS = 100
 _skip = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=lambda _: None).raw_decode
 
 
@@ -53,8 +59,13 @@ class Json(JsonFile):
         """Yield a document's rows as string columns, one for each key."""
         document, keys = self._document(blob), dict[str, None]()
         try:
-            for rows, lines, flaws in document.rows(self.records):
-                yield replace(self._rows_batch(blob.label, rows, lines, keys, expected), flaws=flaws)
+            for _ in document.array(self.records):
+                if batch := self._at_once(document, expected):
+                    keys |= dict.fromkeys(batch.table.column_names)
+                    yield batch
+                    continue
+                for rows, lines, flaws in document.objects():
+                    yield replace(self._rows_batch(blob.label, rows, lines, keys, expected), flaws=flaws)
         except (ValueError, RecursionError) as error:
             line = document.line(getattr(error, "pos", document.position))
             raise SourceError(
@@ -78,6 +89,25 @@ class Json(JsonFile):
                 file.write((b",\n" if number else b"\n") + text[:-1].tobytes().replace(b"\n", b",\n"))
             file.write(b"\n]\n")
 
+    def _at_once(self, document: "_Document", expected: Expected) -> Batch | None:
+        """Pass over an array of flat objects with no brace in any text, and return them. Otherwise return None."""
+        text, start = document.text, document.position
+        if not expected or not (end := _END.search(text, start)):
+            return None
+        body, commas = _BETWEEN.subn(rb"}\1 \2{", text[start + 1 : end.start() + 1].encode())
+        sample = []
+        with contextlib.suppress(ValueError, BadRowError, RecursionError):
+            for opening in itertools.islice(re.compile("{").finditer(text, start, end.end()), _SAMPLE_ROWS):
+                sample.append(decode_row(text, opening.start())[0])
+        batch, codes = self._batch_at_once(document.place, body, sample, expected), np.frombuffer(body, np.uint8)
+        openings = np.flatnonzero(codes == ord("{"))
+        if not batch or not batch.table.num_rows == len(openings) == commas + 1:
+            return None
+        document.position = end.end()
+        return replace(
+            batch, lines=document.line(start) + np.searchsorted(np.flatnonzero(codes == ord("\n")), openings)
+        )
+
     def _document(self, blob: Blob) -> "_Document":
         with self._opened(blob, "utf-8", "JSON must be saved as UTF-8.") as stream:
             content = bytearray()
@@ -96,12 +126,13 @@ class _Document:
     text: str
     position: int = 0
 
-    def rows(self, records: str | None) -> Iterator[tuple[list[dict[str, Any]], list[int], list[Flaw]]]:
+    def array(self, records: str | None) -> Iterator[None]:
+        """Yield at the start of the array of rows, and let the caller pass over it."""
         arrays = self._arrays_at(records.split(".") if records else [])
         found = 0
         for _ in arrays:
             found += 1
-            yield from self._objects()
+            yield
         if self._peek():
             raise ValueError
         if found != 1:
@@ -144,7 +175,7 @@ class _Document:
         else:
             self._pass()
 
-    def _objects(self) -> Iterator[tuple[list[dict[str, Any]], list[int], list[Flaw]]]:
+    def objects(self) -> Iterator[tuple[list[dict[str, Any]], list[int], list[Flaw]]]:
         rows, lines, flaws = [], [], []
         counted, line = 0, 1
         for _ in self._members("]"):

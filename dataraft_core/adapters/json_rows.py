@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-from dataraft_core.adapters.batch import Batch, Expected
+from dataraft_core.adapters.batch import Batch, Expected, empty_rows
+from dataraft_core.adapters.json_arrow import read_objects, schema_for
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.json_text import json_value, refuse_unspellable
 from dataraft_core.delivery.records import MOST_KEYS
@@ -30,6 +33,23 @@ class JsonFile(TextFile):
     def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
         """Raise `UnfitError` for bytes that are not text, and for dates that `date_format` would change."""
         refuse_unspellable(delivery, self.notation_of().date_format)
+
+    def _batch_at_once(
+        self, place: str, data: bytes, sample: Sequence[dict[str, Any]], expected: Expected
+    ) -> Batch | None:
+        """Return objects as `_rows_batch` would, with lines counted from 0. None unless Arrow can read them."""
+        schema = schema_for(sample, expected)
+        if schema is None or "," in (self.notation_of(key).decimal for key in schema.names):
+            return None
+        if (table := read_objects(data, schema)) is None:
+            return None
+        table = pa.table([self._nulled(values).cast(pa.string()) for values in table.columns], names=schema.names)
+        if empty_rows(table).any():
+            return None
+        filled = [field for field in schema if table[field.name].null_count < table.num_rows]
+        numbers = [field.name for field in filled if is_number(field.type) and not pa.types.is_integer(field.type)]
+        texts = [field.name for field in filled if field.type == pa.string()]
+        return Batch(place, table, range(table.num_rows), numbers=numbers, texts=texts)
 
     def _rows_batch(
         self, place: str, rows: Sequence[dict[str, Any]], lines: list[int], keys: dict[str, None], expected: Expected

@@ -1,7 +1,6 @@
 """Files of one JSON object a line, as a source and as a target."""
 
 import io
-import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json as pajson
 
-from dataraft_core.adapters.batch import Batch, Expected, empty_batch, empty_rows
+from dataraft_core.adapters.batch import Batch, Expected, empty_batch
 from dataraft_core.adapters.file import compression_of
 from dataraft_core.adapters.json_rows import BadRowError, JsonFile, decode_row
 from dataraft_core.definition.frozen import definition
@@ -25,8 +22,6 @@ from dataraft_core.storage.blob import Blob
 BLOCK_CHARACTERS = 4 << 20
 LONGEST_LINE = 32 << 20
 _SAMPLE = 1 << 14
-_EXTREME = r":\s*-?[\d.]+[eE][+-]?\d{3}|[\d.]{90}"
-"""A number that a float might hold as zero, or that is too long to be read as text."""
 
 
 @definition
@@ -56,13 +51,11 @@ class JsonLines(JsonFile):
         with self._opened(blob, "utf-8", "JSON lines must be saved as UTF-8.") as stream:
             text, line = io.TextIOWrapper(stream, "utf-8-sig"), 1
             blocks = iter(lambda: _block(text, blob.label), "")
-            for block, table in in_parallel(lambda block: (block, self._at_once(block, expected)), blocks):
-                if table is not None:
-                    keys |= dict.fromkeys(table.column_names)
-                    floats = [name for name in table.column_names if pa.types.is_floating(expected[name])]
-                    texts = [name for name in table.column_names if _json_type(expected[name]) == pa.string()]
-                    yield Batch(blob.label, table, range(line, line + table.num_rows), numbers=floats, texts=texts)
-                    line += table.num_rows
+            for block, batch in in_parallel(lambda block: (block, self._at_once(blob.label, block, expected)), blocks):
+                if batch:
+                    keys |= dict.fromkeys(batch.table.column_names)
+                    yield batch.starting_at(line)
+                    line += batch.table.num_rows
                     continue
                 rows, numbers, flaws = _parse(block, line, blob.label)
                 yield replace(self._rows_batch(blob.label, rows, numbers, keys, expected), flaws=flaws)
@@ -76,26 +69,10 @@ class JsonLines(JsonFile):
             for text in delivery.map(lambda _, table: json_objects(table, self.notation_of().date_format)):
                 file.write(text)
 
-    def _at_once(self, text: str, expected: Expected) -> pa.Table | None:
-        """Read whole lines with Arrow, which is far faster. Returns None unless it is sure to read them exactly."""
-        sample, _, _ = _parse(text[:_SAMPLE], 0, "")
-        keys = dict.fromkeys(itertools.chain.from_iterable(sample))
-        if not keys or not keys.keys() <= expected.keys() or "," in (self.notation_of(key).decimal for key in keys):
-            return None
-        data, schema = text.encode(), pa.schema([(key, _json_type(expected[key])) for key in keys])
-        try:
-            table = pajson.read_json(
-                pa.BufferReader(data),
-                pajson.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pajson.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-            )
-            table.validate(full=True)
-        except pa.ArrowInvalid:
-            return None
-        if not _is_one_a_line(data, table.num_rows) or not _has_exact_floats(table, data):
-            return None
-        table = pa.table([self._nulled(values).cast(pa.string()) for values in table.columns], names=list(keys))
-        return None if empty_rows(table).any() else table
+    def _at_once(self, place: str, text: str, expected: Expected) -> Batch | None:
+        data = text.encode()
+        batch = self._batch_at_once(place, data, _parse(text[:_SAMPLE], 0, "")[0], expected)
+        return batch if batch and _is_one_a_line(data, batch.table.num_rows) else None
 
 
 def _block(text: io.TextIOWrapper, place: str) -> str:
@@ -106,27 +83,12 @@ def _block(text: io.TextIOWrapper, place: str) -> str:
     return start + rest
 
 
-def _json_type(declared: pa.DataType) -> pa.DataType:
-    if pa.types.is_integer(declared):
-        return pa.int64()
-    if pa.types.is_floating(declared):
-        return pa.float64()
-    return declared if declared == pa.bool_() else pa.string()
-
-
 def _is_one_a_line(data: bytes, objects: int) -> bool:
     """Whether each line holds one object. Arrow also takes two on a line, and one over two lines."""
     codes = np.frombuffer(data, np.uint8)
     breaks = np.flatnonzero(codes[:-1] == ord("\n"))
     between = (codes[breaks - 1] == ord("}")) & (codes[breaks + 1] == ord("{"))
     return data.startswith(b"{") and len(breaks) + 1 == objects and bool(between.all())
-
-
-def _has_exact_floats(table: pa.Table, data: bytes) -> bool:
-    """Whether no number of a float column can have lost whole digits, or is extreme in another way."""
-    sizes = [pc.abs(values) for values in table.columns if values.type == pa.float64()]
-    small = all(pc.all(pc.less(values, 2.0**53), min_count=0).as_py() for values in sizes)
-    return not sizes or (small and not pc.match_substring_regex(data, _EXTREME).as_py())
 
 
 def _parse(text: str, first_line: int, place: str) -> tuple[list[dict[str, Any]], list[int], list[Flaw]]:

@@ -64,7 +64,9 @@ def as_argument(rows: Rows, function: Callable[..., Any], name: str | None = Non
     first = next(iter(parameters), "")
     wanted = _spelled(getattr(parameters.get(name or first), "annotation", None))
     if wanted in ("pl.DataFrame", "polars.DataFrame"):
-        return sys.modules["polars"].from_arrow(rows.collect(), rechunk=False)
+        import polars as pl
+
+        return pl.from_arrow(rows.collect(), rechunk=False)
     if wanted in ("pl.LazyFrame", "polars.LazyFrame"):
         return _lazy_frame(rows)
     if wanted.rpartition(".")[2] == "Table":

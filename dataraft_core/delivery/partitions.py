@@ -50,7 +50,8 @@ def split_partitions(delivery: Delivery, column: str, scratch: Scratch) -> dict[
     def split(_: int, table: pa.Table) -> list[tuple[Any, Piece]]:
         encoded = whole(table[column]).dictionary_encode()
         codes = encoded.indices.to_numpy()
-        grouped, ends = table.take(np.argsort(codes, kind="stable")), np.cumsum(np.bincount(codes)).tolist()
+        grouped = table if (codes[:-1] <= codes[1:]).all() else table.take(np.argsort(codes, kind="stable"))
+        ends = np.cumsum(np.bincount(codes)).tolist()
         slices = (hold(grouped.slice(start, end - start), scratch) for start, end in itertools.pairwise([0, *ends]))
         return list(zip(encoded.dictionary.to_pylist(), slices, strict=True))
 

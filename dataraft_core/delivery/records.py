@@ -1,9 +1,10 @@
 """Rows that come as dicts, page by page. They become text, which the gate types as it does that of a file."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -81,7 +82,12 @@ def _column(name: str, cells: Sequence[Any], seen: set[type]) -> pa.Array:
     """Return some cells as text, and add their types to those `seen`."""
     kinds = set(map(type, cells)) - {type(None)}
     seen |= kinds
-    if not kinds <= {str, bytes}:
+    if kinds in ({int}, {bool}, {date}):
+        with contextlib.suppress(OverflowError):
+            return pa.array(cells).cast(pa.string())
+    if kinds in ({float}, {datetime}):
+        cells = [None if cell is None else str(cell) for cell in cells]
+    elif not kinds <= {str, bytes}:
         cells = [_spelled(name, cell) for cell in cells]
     return pa.array(cells, pa.binary() if bytes in kinds else pa.string())
 

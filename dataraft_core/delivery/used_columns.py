@@ -30,6 +30,8 @@ def used_columns(function: Any, names: Collection[str], attributes: Collection[s
         first, second = [*steps[number + 1 : number + 3], step][:2]
         is_attribute = first.opname == "LOAD_ATTR" and first.argval not in attributes
         is_item = first.opname == "LOAD_CONST" and second.opname == "BINARY_SUBSCR"
+        if first.is_jump_target or (is_item and second.is_jump_target):
+            return None
         if not (is_attribute or is_item) or not isinstance(first.argval, str) or first.argval not in names:
             return None
         used.add(first.argval)

@@ -79,7 +79,9 @@ def _attached(file: Path, writing: bool) -> Iterator[duckdb.DuckDBPyConnection]:
     except IndexError:
         engine = duckdb.connect()
     name = quote(file.name.lstrip(".").partition(".")[0])
-    options = f"STORAGE_VERSION {literal(OLDEST_READER)}" if writing and not file.exists() else f"READ_ONLY {not writing}"
+    options = (
+        f"STORAGE_VERSION {literal(OLDEST_READER)}" if writing and not file.exists() else f"READ_ONLY {not writing}"
+    )
     try:
         # As for a file that is opened by itself. The default would be in the working directory.
         engine.execute(f"SET temp_directory = {literal(f'{file}.tmp')}")

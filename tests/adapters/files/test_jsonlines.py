@@ -87,8 +87,12 @@ VALUES = {
         ["0", "0.1", "-2.50", "1e-7", "0.30000000000000004", "null"],
         [*NUMBERS, "-Infinity", "Inf", "1e00001", "0." + "1" * 250, "true"],
     ),
+    "m": mostly(["1.5", "-0.25", "7", "1.234", "null"], [*NUMBERS, '"1.234"', '"1,5"', "0.0001", "1e-2", "1e7"]),
     "b": mostly(["true", "false"], ["1", '"yes"']),
-    "s": mostly(['"a"', '""', '"NA"', '"\\u00e9\\n"'], ["5", "[1]", '"\\ud800"', '"\\udc00"', '"\\u0000"', '"\t"']),
+    "s": mostly(
+        ['"a"', '""', '"NA"', '"\\u00e9\\n"'],
+        ["5", '"},{"', '"}]"', "[1]", '"\\ud800"', '"\\udc00"', '"\\u0000"', '"\t"'],
+    ),
 }
 LINES = st.builds(
     lambda cells, form: form % ",".join(f'"{key}":{value}' for key, value in cells.items()),
@@ -98,14 +102,17 @@ LINES = st.builds(
 
 
 @settings(max_examples=200, suppress_health_check=list(HealthCheck))
-@given(st.lists(LINES, min_size=1, max_size=4))
-def test_arrow_reads_what_the_json_module_reads(lines):
+@given(lines=st.lists(LINES, min_size=1, max_size=4))
+@pytest.mark.parametrize("kind", [dr.JsonLines, dr.Json])
+def test_arrow_reads_what_the_json_module_reads(kind, lines):
     def outcome():
-        columns = {"n": "int8", "x": "float64", "b": "bool", "s": "string"}
-        source = dr.JsonLines(file("t.jsonl", *lines), null="NA")
-        result = checked(source, {name: dr.Column(kind, required=False) for name, kind in columns.items()})
+        columns = {"n": "int8", "x": "float64", "m": "decimal(6,3)", "b": "bool", "s": "string"}
+        path = file("t.json", *lines) if kind is dr.JsonLines else file("t.json", "[", ",\n".join(lines), "]")
+        result = checked(kind(path, null="NA"), {name: dr.Column(arrow, False) for name, arrow in columns.items()})
+        if result.status == "error":
+            return str(result.error)
         return result.checks, repr(result.findings.typed.collect().to_pylist()), result.failing_rows()["_line"]
 
-    with mock.patch.object(dr.JsonLines, "_at_once", return_value=None):
+    with mock.patch.object(kind, "_at_once", return_value=None):
         plain = outcome()
     assert outcome() == plain
