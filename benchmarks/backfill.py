@@ -53,7 +53,8 @@ def one_date():
         plain = statistics.median(materialize(PORTS, "--partition", day, module="no_dbt") for day in SAMPLED)
         whole = statistics.median(materialize(PORTS, "--partition", day) for day in SAMPLED)
         assert len(dr.Lake(home / "lake").releases("flights")) == 2 * len(SAMPLED)
-    return f"{plain - empty:.1f} s of {plain:.1f} s are ours, and {whole - empty:.1f} s of {whole:.1f} s with a dbt project"
+    with_dbt = f"{whole - empty:.1f} s of {whole:.1f} s with a dbt project"
+    return f"{plain - empty:.1f} s of {plain:.1f} s are ours, and {with_dbt}"
 
 
 def year_of_flights():

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from dataraft_core.adapters.cells import filled, holds_values, is_bare_total, is_note, is_total, is_value, is_word
 from dataraft_core.delivery.convert import convert
-from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.delivery import Delivery, Flaw
 from dataraft_core.delivery.notation import settle
 from dataraft_core.delivery.pieces import Positions
 
@@ -40,6 +41,41 @@ def footer_rows(rows: Delivery, has_contract: bool) -> int:
         count += 1
     count = max(count, _from_a_total(rows, tail))
     return count if has_contract else max(count, _block_of_notes(tail))
+
+
+def rows_in_footer(rows: Delivery) -> list[Flaw]:
+    """Return a flaw if the footer that was skipped begins with one more row, as in a file that was cut short."""
+    first = next((line for line in rows.origin.skipped if line.why == "footer"), None)
+    if first is None or not rows.rows or not _is_like_a_row(first.cells, last_rows(rows)):
+        return []
+    if _states_a_figure(first.cells, rows):
+        return []
+    remedy = "If the file was cut short, ask for all of it. If not, add a rule that reads the table footer"
+    return [Flaw(first.file, first.line, "is skipped as the footer, but looks like a row", first.text, remedy)]
+
+
+def _is_like_a_row(cells: Sequence[str], tail: Sequence[Sequence[str]]) -> bool:
+    """Return whether a line has values and words where one of the last rows has them. Its end may be missing."""
+    if not any(map(is_value, cells)) or any(is_bare_total(cell) or is_note(cell) for cell in cells):
+        return False
+    is_whole = len(cells) >= len(tail[0])
+    if not is_whole and not is_value(cells[0]):
+        return False
+    compared = len(tail[0]) if is_whole else max(len(cells) - 1, 1)
+    return _kinds(cells[:compared]) in [_kinds(row[:compared]) for row in tail]
+
+
+def _kinds(cells: Sequence[str]) -> list[tuple[bool, bool]]:
+    return [(is_value(cell), is_word(cell)) for cell in cells]
+
+
+def _states_a_figure(cells: Sequence[str], rows: Delivery) -> bool:
+    """Return whether a line gives the sum of a column, or, if it is shorter than a row, their number."""
+    if len(cells) < len(rows.schema):
+        return any(cell.strip().isdecimal() and int(cell) == rows.rows for cell in cells)
+    line = pa.table([[cell] for cell in cells[: len(rows.schema)]], schema=rows.schema)
+    with_line = replace(rows, pieces=(*rows.pieces, *Delivery.of(line).pieces))
+    return rows.rows > 1 and _holds_a_sum(with_line, rows.rows, cells[: len(rows.schema)], 0)
 
 
 def _block_of_notes(tail: Sequence[Sequence[str]]) -> int:

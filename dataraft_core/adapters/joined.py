@@ -41,23 +41,23 @@ class Joined:
     def add_file(self, batches: Iterable[Batch], scratch: Scratch) -> tuple[Delivery, list[Flaw]]:
         """Take in a file's batches. Returns its own rows, and its flaws for the caller to add."""
         first_piece, first_batch, flaws = len(self._pieces), len(self._lines), list[Flaw]()
+        first_skipped = len(self._skipped)
         for batch in batches:
             self._add(batch, scratch)
             flaws += batch.flaws
             if len(self.flaws) + len(flaws) > MOST_FLAWS:
                 first = [*self.flaws, *flaws][0]
                 raise too_many_flaws(first.file, f"line {first.line} {first.reason}")
-        return self._rows(first_piece, first_batch), flaws
+        return self._rows(first_piece, first_batch, first_skipped), flaws
 
     def delivery(self, blobs: tuple[Blob, ...], types: Mapping[str, str]) -> Delivery:
-        rows = self._rows(0, 0)
+        rows = self._rows(0, 0, 0)
         origin = replace(
             rows.origin,
             blobs=blobs,
             types=dict.fromkeys(self._strings, "string") | dict(types),
             flaws=tuple(self.flaws),
             headers=self._headers,
-            skipped=tuple(self._skipped),
             sparse=self.sparse,
         )
         return replace(rows, origin=origin)
@@ -98,7 +98,7 @@ class Joined:
                 "If they are different tables, name the files to read, as in data.zip/sales*.csv."
             )
 
-    def _rows(self, first_piece: int, first_batch: int) -> Delivery:
+    def _rows(self, first_piece: int, first_batch: int, first_skipped: int) -> Delivery:
         schema = pa.schema([(name, pa.string()) for name in self.names if name not in self._unused])
         pieces = [
             piece if set(schema.names) <= set(own.names) else ConvertedPiece(piece, own, schema)
@@ -107,6 +107,7 @@ class Joined:
         origin = Origin(
             notation=self.declared_notation(None),
             locate=functools.partial(_locate, self._lines[first_batch:]),
+            skipped=tuple(self._skipped[first_skipped:]),
             notations={name: self._notation(name) for name in self.names},
             delimiter=next((mark for mark in ";,\t|" if mark in self._delimiters), None),
             texts={name for name, arrow in self.expected.items() if not is_number(arrow)} | self._strings,

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 
 from dataraft_core.adapters.batch import Batch, Expected, Lines, numbered_name
 from dataraft_core.adapters.file import File, compression_of
+from dataraft_core.adapters.footer import rows_in_footer
 from dataraft_core.adapters.joined import Joined
 from dataraft_core.definition.contract import TypeName
 from dataraft_core.definition.frozen import Frozen, FrozenDict, Text, definition, one_or_many
@@ -92,6 +93,8 @@ class TextFile(File):
         for blob in blobs:
             rows, flaws = joined.add_file(self.batches(blob, expected), scratch)
             joined.flaws += self.end_flaws(rows, flaws, expected)
+            if not context.footer_is_checked:
+                joined.flaws += rows_in_footer(rows)
         for option in ("types", "decimal", "date_format"):
             named = getattr(self, option)
             if isinstance(named, Mapping) and joined.names and (unknown := named.keys() - joined.names):

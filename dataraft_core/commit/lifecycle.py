@@ -107,6 +107,7 @@ def _locked(store: Store, journals: Journals, checked: Checked) -> Iterator[Jour
 def _begin(store: Store, journals: Journals, checked: Checked) -> Journal:
     """Retain a new run's rows, and give it its number, unless it would repeat what an unfinished run has appended."""
     assert checked.delivery
+    store.refuse_if_reordered()
     journal = new_journal(checked, journals)
     deletes = None
     if checked.deletes is not None and checked.deletes.num_rows:

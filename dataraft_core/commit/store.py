@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.journals import Journals
-from dataraft_core.errors import explain
+from dataraft_core.errors import ConflictError, explain
 from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError
 from dataraft_core.storage.workdir import SharedWorkdir
@@ -51,6 +51,15 @@ class Store:
             warnings.warn(f"Only the runs that wait in the workdir are listed: {explain(error)}", stacklevel=3)
             return waiting
         return self._in_later_ports() + found
+
+    def refuse_if_reordered(self) -> None:
+        """Raise `ConflictError` if a run under another first port is half written. Nothing could order a new one."""
+        for journal in self._in_later_ports():
+            if journal.may_have_written and not journal.finished:
+                raise ConflictError(
+                    f"the run {journal.run_id} is unfinished, and had {journal.port_order[0]} as its first port. "
+                    "Restore the order of the ports and retry it, or abandon it."
+                )
 
     def rivals(self, journal: Journal) -> list[Journal]:
         """Return the other unfinished runs beside a journal that go to the same ports, in order."""

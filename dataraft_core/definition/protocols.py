@@ -84,6 +84,8 @@ class Context:
     """The product's periods. `business_date` is the start of one."""
     period_type: pa.DataType | None = None
     """The type that the product's contract gives their column."""
+    footer_is_checked: bool = False
+    """A rule of the product reads the footer of its files."""
     changes: Changes | None = None
     """The product's, if the rows are its changes."""
     order_type: pa.DataType | None = None

@@ -12,6 +12,7 @@ import pyarrow as pa
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Identity
+from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest, delivery_digest
 from dataraft_core.delivery.records import with_records_read
@@ -38,8 +39,12 @@ class Reader:
     """What was read, by the name of its input, or as `reference:<rule>`."""
 
     def read_input(self, name: str, source: Input) -> None:
-        # A contract describes what the transform gives, and not what it reads.
-        context = replace(self.context, contract=None) if self.plan.transform else self.context
+        rules = self.plan.product.rules.values()
+        is_checked = any(isinstance(rule, Rule) and rule.reads_footer for rule in rules)
+        context = replace(self.context, footer_is_checked=is_checked)
+        if self.plan.transform:
+            # A contract describes what the transform gives, and not what it reads.
+            context = replace(context, contract=None)
         self.inputs[name] = self._read(name, source, context)
         if self.plan.rule_inputs and self.inputs[name].origin.blobs:
             # The delivery's digest covers the rules' inputs too, so it does not tell whether a file was published.
@@ -89,7 +94,7 @@ class Reader:
         if context.cursor is not None and context.changes and isinstance(source, SourceInput):
             key += (context.changes.order_by, context.cursor, id(context.contract))
         # How text is read depends on the contract.
-        text_key = (*key, id(context.contract))
+        text_key = (*key, id(context.contract), context.footer_is_checked)
         if known := self.snapshots.get(key) or self.snapshots.get(text_key):
             return known
         delivery = self.engine.take_in(with_records_read(source.read(context), context), context.scratch)

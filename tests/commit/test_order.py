@@ -239,8 +239,12 @@ def test_a_run_stays_in_sight_when_its_lake_becomes_a_later_port(lake):
     assert [run["run_id"] for run in dr.unfinished_runs(reordered)] == [run_id]
     with pytest.raises(dr.DefinitionError, match="in that order"):
         dr.retry_ports(reordered, run_id)
+    ports["feed"].broken = False
+    with pytest.raises(dr.ConflictError, match=f"{run_id} is unfinished, and had lake as its first port"):
+        dr.run(reordered, table(kg=[2]))
     dr.abandon(reordered, run_id)
     assert dr.unfinished_runs(reordered) == []
+    assert dr.run(reordered, table(kg=[2])).status == "published"
 
 
 def test_a_run_that_waits_for_its_lake_is_listed_while_that_is_down(bucket, s3):

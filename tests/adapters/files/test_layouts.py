@@ -72,6 +72,24 @@ def test_doubts_name_their_remedy(lines, columns, remedy):
     assert remedy in refusal(file("t.csv", *lines), columns)
 
 
+@pytest.mark.parametrize("last", ["3,C,7", "3,C", "3"])
+def test_a_file_that_was_cut_short_loses_no_row_as_its_footer(last):
+    source = dr.Csv(file("t.csv", "id,sku,qty", "11,A,1", "12,B,2", last), footer=1)
+    assert "line 4 is skipped as the footer, but looks like a row" in refusal(source)
+
+
+@pytest.mark.parametrize("last", ["9,TRAILER,3", "Total,,3", ",,3", "2", "9,0002", "END", "Rows,2"])
+def test_a_footer_may_be_shaped_like_a_row_if_it_adds_up(last):
+    assert len(rows(dr.Csv(file("t.csv", "id,sku,qty", "11,A,1", "12,B,2", last), footer=1))) == 2
+
+
+def test_a_footer_that_a_rule_reads_is_that_rules_to_judge():
+    source = dr.Csv(file("t.csv", "id,sku,qty", "11,A,1", "12,B,2", "9,LARGEST,2"), footer=1)
+    largest = "(select max(qty) from input) = (select c3::int from footer)"
+    assert not dr.check(dr.Product("p", source)).ok
+    assert dr.check(dr.Product("p", source, rules={"largest": largest})).ok
+
+
 def test_a_total_that_is_declared_a_row_is_one():
     assert len(rows(dr.Csv(file("t.csv", "sku,qty", "A,1", "B,2", "Total,3"), footer=0))) == 3
 
