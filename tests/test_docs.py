@@ -9,6 +9,7 @@ import pytest
 from support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+RECIPES = sorted(ROOT.glob("docs/recipes/*.md"))
 
 
 def examples(page):
@@ -22,7 +23,7 @@ def test_the_examples_of_a_page_run_in_order(page):
     assert finished.returncode == 0, finished.stderr[-3000:]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + RECIPES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -167,7 +167,7 @@ def _partition_problems(plan: Plan, port: Port) -> Iterator[str]:
         if port.dated or not port.capabilities.partitions:
             yield f"{erases} Use a lake or a database."
     elif not (port.capabilities.partitions or port.capabilities.periods):
-        yield f"{erases} Put {{business_date}} in its path, or use a lake or a database."
+        yield f"{erases} Use a file with {{business_date}} in its path, a lake or a database."
     elif problem := port.period_problem(product.period, plan.context().period_type or pa.date32()):
         yield f"{plan.id} cannot have the port {port.name}: {problem}"
 

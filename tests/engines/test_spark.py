@@ -5,10 +5,12 @@ import random
 import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pairs import Story
 from support import failures, file, program
 
 import dataraft_core as dr
@@ -96,6 +98,25 @@ def test_spark_judges_the_history_as_the_local_engine_does(spark, lake):
     heavy = as_files(pa.table({"kg": [100.0 * n for n in range(100, 200)]}))
     spread = dr.check(product, heavy, execution=SPARK)
     assert (spread.status, spread.checks) == ("blocked", dr.check(product, heavy).checks)
+
+
+def on_spark(features, ports):
+    def as_file(rows):
+        pq.write_table(pa.Table.from_pylist(rows), "parcels.parquet")
+        return "parcels.parquet"
+
+    return Story(features, ports, as_file, execution=SPARK)
+
+
+def test_all_features_that_spark_has_work_together(spark):
+    on_spark(["periods", "history", "waiver", "quarantine", "rollback"], {}).play()
+
+
+@pytest.mark.parametrize("feature", ["changes", "bundle", "view"])
+def test_the_others_are_refused(feature):
+    with pytest.raises(dr.DefinitionError, match="Spark"):
+        on_spark([feature], {"copy": dr.Lake("copy")} if feature == "view" else {}).play()
+    assert not Path("lake").exists()
 
 
 def test_a_step_that_cannot_be_distributed_is_refused_by_name():

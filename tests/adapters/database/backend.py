@@ -39,3 +39,14 @@ class Backend:
 
     def rows(self, columns="*", table="t"):
         return sorted(self.sql(f"SELECT {columns} FROM {table}"), key=repr)
+
+    @contextlib.contextmanager
+    def down(self):
+        """A PostgreSQL database that takes no connection."""
+        import adbc_driver_postgresql.dbapi
+
+        server, _, name = self.url.rpartition("/")
+        with adbc_driver_postgresql.dbapi.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false").close()
+            yield
+            connection.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true").close()

@@ -9,6 +9,7 @@ import pytest
 from support import statuses, table
 
 import dataraft_core as dr
+from dataraft_core.adapters.database.duck import HAS_TRIGGERS
 
 STOCK = dr.Contract({"id": "int64", "kg": "int64"}, key="id")
 NEW = table(id=[1, 2], kg=[6, 7])
@@ -61,6 +62,8 @@ def test_a_write_that_a_trigger_alters_is_rolled_back(db, when, statement, mode)
 def test_a_trigger_that_only_keeps_a_log_is_no_obstacle(db, mode):
     db.sql("CREATE TABLE t (id INTEGER, kg NUMERIC(9, 2), note TEXT)", "CREATE TABLE log (n INTEGER)")
     if db.name == "duckdb":
+        if not HAS_TRIGGERS:
+            pytest.skip("DuckDB 1 has no triggers")
         db.sql("CREATE TRIGGER odd AFTER INSERT ON t FOR EACH STATEMENT INSERT INTO log VALUES (1)")
     else:
         add_trigger(db, "AFTER INSERT ON t", "INSERT INTO log VALUES (1)")
