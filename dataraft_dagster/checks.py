@@ -80,9 +80,11 @@ def _business_date(context: dg.AssetCheckExecutionContext) -> date | None:
 def _problems(product: Product) -> Iterator[str]:
     if not product.contract and not product.rules:
         yield f"{product.id} has no contract and no rule, so there is nothing to check."
-    changing = ["a transform"] * bool(product.transform) + ["changes"] * bool(product.changes)
-    changing += [
-        f"the rule {name}, which quarantines" for name, rule in product.rules.items() if rule.action == "quarantine"
-    ]
-    for what in changing:
-        yield f"{product.id} has {what}, so its checks would pass other rows than the asset holds. Make it a gate."
+    why = "so its checks would pass other rows than the asset holds. Make it a gate."
+    if product.transform:
+        yield f"{product.id} has a transform, {why}"
+    if product.changes:
+        yield f"{product.id} has changes, {why}"
+    for name, rule in product.rules.items():
+        if rule.action == "quarantine":
+            yield f"{product.id} has the rule {name}, which quarantines, {why}"

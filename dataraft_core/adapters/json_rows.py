@@ -37,7 +37,10 @@ class JsonFile(TextFile):
     def _batch_at_once(
         self, place: str, data: bytes, sample: Sequence[dict[str, Any]], expected: Expected
     ) -> Batch | None:
-        """Return objects as `_rows_batch` would, with lines counted from 0. None unless Arrow can read them."""
+        """Make a batch of objects, with lines counted from 0. None unless Arrow can read them.
+
+        Unlike `_rows_batch`, it may spell a whole number with a point, so all numbers but integers count as such.
+        """
         schema = schema_for(sample, expected)
         if schema is None or "," in (self.notation_of(key).decimal for key in schema.names):
             return None

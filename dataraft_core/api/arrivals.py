@@ -52,6 +52,9 @@ class ArrivedFile:
     def is_marked(self, marker: str) -> bool:
         """Return whether `<file><marker>` is there, and no older than the file."""
         done = self.folder.file(self.name + marker)
+        if done and is_web(self.folder.address):
+            # A web server tells whole seconds. The rest of the time stands for the file's version.
+            return done.mtime_ns // 10**9 >= self.mtime_ns // 10**9
         return done is not None and done.mtime_ns >= self.mtime_ns
 
     def sha256(self) -> str:

@@ -40,6 +40,13 @@ def create_schema() -> None:
         adapter.create_schema(_schema())
 
 
+def has_relation(name: str) -> bool:
+    """Return whether the target's schema has a table or view of this name."""
+    adapter = _adapter()
+    with adapter.connection_named("dataraft"):
+        return any(each.identifier == name for each in adapter.list_relations_without_caching(_schema()))
+
+
 def rows(statement: str) -> list[tuple[Any, ...]]:
     """Run and commit a statement whose answer is small."""
     adapter = _adapter()

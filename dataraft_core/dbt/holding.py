@@ -1,12 +1,12 @@
 """Whether a table that a port writes holds a release, going by the record of writes beside it and by its rows."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from dataraft_core.adapters.database.names import RUNS_TABLE
+from dataraft_core.adapters.database.runs import ReleaseEntry, is_run_id
 from dataraft_core.dbt.graph import Node, parts
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.digest import digest_of
@@ -15,7 +15,6 @@ from dataraft_core.lake.release import LakeRelease
 
 Query = Callable[[str], Sequence[tuple[Any, ...]]]
 BEHIND = "its port has not been written yet. Finish the run, with retry_ports"
-_RELEASE = "release "
 
 
 class _Write(NamedTuple):
@@ -41,11 +40,11 @@ class Contents:
         own = [write.run_id for write in self.writes if write.product == bound.product]
         if not own or self.writes[-1].product != bound.product:
             return f"no port of {bound.product} writes that table. Give the product a Database or Dlt port there"
-        runs = [run_id for run_id in own if not run_id.startswith(_RELEASE)]
+        runs = [run_id for run_id in own if is_run_id(run_id)]
         if not isinstance(bound, LakeRelease):
             reason = None if runs[-1] == bound.run_id else "its last write was of another run"
         elif "merge" in bound.provenance:
-            reason = _difference_of_changes([entry for entry in own if entry.startswith(_RELEASE)], bound)
+            reason = _difference_of_changes([entry for entry in map(ReleaseEntry.parse, own) if entry], bound)
         else:
             reason = _difference_of_runs(set(runs), bound)
         if not reason and self.rows != bound.rows:
@@ -75,7 +74,7 @@ class Watched:
         writes = sorted(
             _Write(at, mark or "", product, run_id)
             for name, at, mark, product, run_id in found
-            if name in (self.name, self.name.lower()) and (" " not in run_id or run_id.startswith(_RELEASE))
+            if name in (self.name, self.name.lower()) and (is_run_id(run_id) or ReleaseEntry.parse(run_id))
         )
         [(rows,)] = query(f"SELECT count(*) FROM {self.table}")
         # Those with another mark were of a table that has been dropped since.
@@ -85,13 +84,10 @@ class Watched:
         return replace(self, digest=contents.digest)
 
 
-def _difference_of_changes(entries: Sequence[str], release: LakeRelease) -> str | None:
+def _difference_of_changes(entries: Sequence[ReleaseEntry], release: LakeRelease) -> str | None:
     if not entries:
         return BEHIND
-    # Each has the release with its port's view, the table's rows, and its own place in the order.
-    held = max((json.loads(entry.removeprefix(_RELEASE)) for entry in entries), key=lambda entry: entry[2])[0].split()[
-        0
-    ]
+    held = max(entries, key=lambda entry: entry.position).release.partition(" ")[0]
     if held == release.id:
         return None
     return "it has a later release" if held in {each.id for each in release.later()} else BEHIND

@@ -19,7 +19,8 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.errors import DefinitionError, choices, refuse
 
-SECTIONS = ("models", "seeds", "snapshots", "sources")
+_OWN_TABLES = ("models", "seeds", "snapshots")
+SECTIONS = (*_OWN_TABLES, "sources")
 _HARMLESS = (
     "name",
     "description",
@@ -31,7 +32,8 @@ _HARMLESS = (
     "store_failures",
     "store_failures_as",
 )
-_CONFIG = ("severity", "where", "enabled", "error_if", "warn_if", "limit", "fail_calc")
+_COUNTING = ("error_if", "warn_if", "limit", "fail_calc")
+_CONFIG = ("severity", "where", "enabled", *_COUNTING)
 _TEXT = re.compile(r"(text|string|n?varchar2?|character varying)(\s*\(\w+\))?")
 
 
@@ -67,7 +69,7 @@ def import_dbt(
 
 
 def _chosen(data: Mapping[str, Any], name: str | None, path: object) -> Mapping[str, Any]:
-    tables = {table["name"]: table for section in SECTIONS[:-1] for table in data.get(section) or ()}
+    tables = {table["name"]: table for section in _OWN_TABLES for table in data.get(section) or ()}
     for source in data.get("sources") or ():
         tables |= {f"{source['name']}.{table['name']}": table for table in source.get("tables") or ()}
     found = [name] if name in tables else [label for label, table in tables.items() if name in (None, table["name"])]
@@ -120,7 +122,7 @@ class _Importer:
             return
         if re.search(r"\{[{%]", str(given)):
             raise DefinitionError("it has a template, which only dbt can fill in")
-        if counting := [key for key in _CONFIG[3:] if key in given]:
+        if counting := [key for key in _COUNTING if key in given]:
             raise DefinitionError(f"its {choices(counting)} counts failures in dbt's own way")
         action: Any = "warn" if str(given.get("severity")).lower() == "warn" else "block"
         where, arguments = given.get("where"), {key: value for key, value in given.items() if key not in _CONFIG}
@@ -133,11 +135,13 @@ class _Importer:
         else:
             rule = Rule(condition_of(test, sql.quote(column) if column else value, arguments, where), action)
             refuse(sql.unknown_tables(sql.condition(rule.check), ["input"]))
-        stem = re.sub(
-            r"[\W_]+", "_", settings.get("name") or f"{test.rpartition('.')[2]}_{column or value or 'rows'}"
-        ).strip("_")
-        names = (stem if number == 1 else f"{stem}_{number}" for number in range(1, len(self.rules) + 2))
-        self.rules[next(name for name in names if name not in self.rules)] = rule
+        title = settings.get("name") or f"{test.rpartition('.')[2]}_{column or value or 'rows'}"
+        name = stem = re.sub(r"[\W_]+", "_", title).strip("_")
+        number = 1
+        while name in self.rules:
+            number += 1
+            name = f"{stem}_{number}"
+        self.rules[name] = rule
 
     def _absorbed(self, test: str, name: str, arguments: Mapping[str, Any]) -> bool:
         """Take into the contract a test that says just what one of its own checks does."""

@@ -5,7 +5,9 @@ import types
 from collections.abc import Collection
 from typing import Any
 
-_SEE_LOCALS = {"locals", "vars", "eval", "exec", "query", "currentframe", "_getframe", "breakpoint"}
+_OTHER_CODE = {"LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "MAKE_FUNCTION"}
+"""Code from outside may find the frame among its caller's variables, as DuckDB does."""
+_METHODS_THAT_SEE_VARIABLES = {"eval", "query"}
 
 
 def used_columns(function: Any, names: Collection[str], attributes: Collection[str]) -> set[str] | None:
@@ -19,7 +21,9 @@ def used_columns(function: Any, names: Collection[str], attributes: Collection[s
     if type(function) is not types.FunctionType or not (code := function.__code__).co_argcount:
         return None
     rows, steps, used = code.co_varnames[0], list(dis.get_instructions(code)), set()
-    if rows in code.co_cellvars or _SEE_LOCALS & set(code.co_names):
+    if function.__defaults__ or function.__kwdefaults__ or _METHODS_THAT_SEE_VARIABLES & set(code.co_names):
+        return None
+    if any(step.opname in _OTHER_CODE for step in steps):
         return None
     for number, step in enumerate(steps):
         touched = step.argval if isinstance(step.argval, tuple) else (step.argval,)

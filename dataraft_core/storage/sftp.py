@@ -77,6 +77,8 @@ class Sftp:
                 reason = "the connection failed. Check the address, the network and the files in storage_options"
                 if getattr(error, "errno", None) == errno.EACCES:
                     reason = "access was denied"
+                if broken := _sessions.pop(key, None):
+                    broken.close()
         raise StorageError(f"{redact(address)}: {reason}.")
 
     def _connected(self, paramiko: Any, server: str) -> Any:

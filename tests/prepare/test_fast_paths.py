@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from unittest import mock
 
+import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -101,7 +102,9 @@ def reassigning(rows):
     [
         (lambda rows: rows["a"] > 0, {"a"}),
         (lambda rows: (rows.a > rows.b) & rows["size"].notna(), {"a", "b", "size"}),
-        (lambda rows, limit=1: limit < rows.a, {"a"}),
+        (lambda rows, business_date: business_date < rows.a, {"a"}),
+        (lambda rows: duckdb.sql(f"SELECT * FROM rows WHERE a < {rows.a.max()}").df(), None),
+        (lambda rows, sql=duckdb.sql: sql(f"SELECT * FROM rows WHERE a < {rows.a.max()}").df(), None),
         (lambda rows: rows.size > 3, None),
         (lambda rows: rows.a.notna() & rows.notna().all(axis=1), None),
         (lambda rows: rows[["a", "b"]].sum(axis=1) > 0, None),

@@ -88,7 +88,9 @@ def _attached(file: Path, writing: bool) -> Iterator[duckdb.DuckDBPyConnection]:
         engine.execute(f"ATTACH {literal(str(file))} AS {name} (TYPE duckdb, {options})")
         with engine.cursor() as connection:
             yield connection.execute(f"USE {name}.main")
-        engine.execute(f"DETACH {name}")
+        # Whoever used the connection may have attached more files.
+        for (attached,) in engine.execute("SELECT database_name FROM duckdb_databases() WHERE path <> ''").fetchall():
+            engine.execute(f"DETACH {quote(attached)}")
     except BaseException:
         engine.close()
         raise

@@ -121,12 +121,14 @@ class PostgresSession(Session):
         return typed(delivery, wanted, scratch)
 
     def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
-        """Copy rows that have just their columns' types, since ADBC never checks that."""
-        if any(
-            self.sql_type(field.type) != columns[field.name].declared or pa.types.is_nested(field.type)
-            for field in rows.schema
-        ):
-            return None
+        """Copy rows that have just their columns' types, since ADBC never checks that.
+
+        Decimals are not copied so: several versions of ADBC have changed their values, without an error.
+        """
+        for field in rows.schema:
+            is_plain = not pa.types.is_nested(field.type) and not pa.types.is_decimal(field.type)
+            if not is_plain or self.sql_type(field.type) != columns[field.name].declared:
+                return None
         if self.rows(f"SELECT 1 FROM pg_attribute WHERE attrelid = {_THE_TABLE} AND attidentity = 'a'", *table):
             return None
         schema = pa.schema([(columns[field.name].name, field.type) for field in rows.schema])

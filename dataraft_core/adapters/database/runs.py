@@ -8,9 +8,9 @@ import functools
 import json
 import re
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from dataraft_core.adapters.database.names import RUNS_TABLE, TableName, folded
 from dataraft_core.adapters.database.session import Session
@@ -37,6 +37,27 @@ _PARTITIONS_A_ROW = 100
 
 def marking_constraint() -> str:
     return f"CHECK ('dataraft:{uuid.uuid4().hex}' <> '')"
+
+
+class ReleaseEntry(NamedTuple):
+    """What a write that brings the table to a release records in place of a run id."""
+
+    release: str
+    """The release's id and, after a space, the digest of the port's view if it has one."""
+    rows: int
+    position: int
+
+    @classmethod
+    def parse(cls, text: str) -> "ReleaseEntry | None":
+        return cls(*json.loads(text.removeprefix(_RELEASE))) if text.startswith(_RELEASE) else None
+
+    def __str__(self) -> str:
+        return _RELEASE + json.dumps(self)
+
+
+def is_run_id(text: str) -> bool:
+    """Return whether a record is of a run's write. All other kinds begin with a word and a space."""
+    return " " not in text
 
 
 class Connected(Protocol):
@@ -114,11 +135,11 @@ class Runs:
 
     def last_release(self) -> tuple[str | None, int]:
         """Return the release that the last write brought, if it brought one, and how many rows it left."""
-        found = self._select("run_id", f"run_id LIKE '{_RELEASE}%'", f"row_count = {self._entries() - 1}")
-        if not found:
+        if not self.ledger_exists:
             return None, 0
-        release, rows, _ = json.loads(found[0][0].removeprefix(_RELEASE))
-        return release, rows
+        found = self._select("run_id", f"run_id LIKE '{_RELEASE}%'", f"row_count = {self._entries() - 1}")
+        entry = ReleaseEntry.parse(found[0][0]) if found else None
+        return (entry.release, entry.rows) if entry else (None, 0)
 
     def forget(self) -> None:
         """Delete the records of a table that has no mark and is gone, so that a new one does not inherit them."""
@@ -152,9 +173,9 @@ class Runs:
         if not (context.update and self.receipt()):
             self._insert(context.run_id, at, rows, is_owner)
         if update := context.update:
-            entries = replace(self, ledger_exists=True)._entries()
-            entry = [update.release, rows if table_rows is None else table_rows, entries]
-            self._insert(_RELEASE + json.dumps(entry), at, entries, is_owner)
+            entries = self._entries()
+            entry = ReleaseEntry(update.release, rows if table_rows is None else table_rows, entries)
+            self._insert(str(entry), at, entries, is_owner)
         if context.first_port:
             self._record_order(at)
             if contract and (contract.version or "") not in self.contracts:
@@ -163,8 +184,6 @@ class Runs:
 
     def _entries(self) -> int:
         """Count the table's records, whichever product they are of."""
-        if not self.ledger_exists:
-            return 0
         return self._where(f"SELECT count(*) FROM {self.session.sql(self.ledger)}")[0][0]
 
     def _record_order(self, at: str) -> None:

@@ -20,7 +20,7 @@ from dataraft_core.definition.succession import contract_versions, refuse_suspec
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.sql import fetch
-from dataraft_core.errors import ConflictError, PublishError, UnfitError, choices
+from dataraft_core.errors import ConflictError, KeyClashError, PublishError, UnfitError, choices
 from dataraft_core.storage.lease import confirm_locks
 
 _LEDGER = TableName(None, RUNS_TABLE)
@@ -55,6 +55,8 @@ class Write:
         if stored := warehouse.columns(self.table):
             if self.context.first_port:
                 contract_versions(self.runs().contracts, self.context)
+            if self.mode == "upsert" and (others := set(stored) - set(rows.schema.names)):
+                raise UnfitError(f"An upsert replaces whole rows, and would empty {choices(sorted(others))}.")
             refuse_suspect(rows, self.context, stored, lambda: self.mode == "replace" and self._has_rows())
 
     def run(self, rows: Delivery) -> dict[str, Any]:
@@ -121,13 +123,20 @@ class Write:
         for condition in self._replaced(rows):
             warehouse.rows(f"DELETE FROM {table} WHERE {condition}")
         for key in spanning_keys(self.context, self.mode):
-            if self._count(f"{table} WHERE {self._is_in('rows', key, rows.schema)}"):
-                raise ConflictError(f"Rows that the table {self.table.name} keeps have the same {choices(key)}.")
+            self._refuse_clashes(key, rows.schema)
         warehouse.rows(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {staged}")
         without = "EXCEPT DISTINCT" if warehouse.dialect == "bigquery" else "EXCEPT"
         if self._count(f"(SELECT {columns} FROM {staged} {without} SELECT {columns} FROM {table}) AS lost"):
             raise UnfitError(f"The types of the table {self.table.name} would change some values. Widen its columns.")
         return runs.record(rows.rows, is_owner, table_rows=self._count(table) if update else None)
+
+    def _refuse_clashes(self, key: Sequence[str], schema: pa.Schema) -> None:
+        clashing = f"{self.warehouse.sql(self.table)} WHERE {self._is_in('rows', key, schema)}"
+        if self._count(clashing):
+            fields = pa.schema([schema.field(name) for name in key])
+            found = self.warehouse.tables(f"SELECT {self._list(key)} FROM {clashing}")
+            values = pa.concat_tables(table.rename_columns(fields.names).cast(fields) for table in found)
+            raise KeyClashError(f"Rows that the table {self.table.name} keeps have the same {choices(key)}.", values)
 
     def _replaced(self, rows: Delivery) -> list[str]:
         """Return conditions for the rows that make way."""
@@ -138,6 +147,8 @@ class Write:
         if context.update or (self.mode == "replace" and gone is None):
             return ["1 = 1"]
         if self.mode == "upsert":
+            if context.overtaken:
+                raise ConflictError(f"A later delivery has reached the table {self.table.name}. Abandon this run.")
             return [self._is_in("rows", key, rows.schema)]
         if gone is None:
             return []
@@ -179,8 +190,8 @@ def _require_same(sent: Delivery, fetched: Iterable[pa.Table], context: Context)
     sums = ", ".join(f"sum(hash({quote(name)}))::VARCHAR" for name in schema.names)
 
     def summed(tables: Iterable[pa.Table]) -> list[Any]:
-        cast = (table.rename_columns(schema.names).cast(schema) for table in tables)
-        rows = Delivery.of(pa.RecordBatchReader.from_batches(schema, _batches(cast)), context.scratch)
+        batches = (batch for table in tables for batch in table.rename_columns(schema.names).cast(schema).to_batches())
+        rows = Delivery.of(pa.RecordBatchReader.from_batches(schema, batches), context.scratch)
         return [column[0].as_py() for column in fetch(f"SELECT count(*), {sums} FROM input", {"input": rows}).columns]
 
     (rows, *before), (found, *after) = summed(sent.tables()), summed(fetched)
@@ -188,7 +199,3 @@ def _require_same(sent: Delivery, fetched: Iterable[pa.Table], context: Context)
         raise PublishError(f"dlt loaded {found:,} rows of {rows:,}.")
     if changed := [name for name, old, new in zip(schema.names, before, after, strict=True) if old != new]:
         raise UnfitError(f"The destination would change values of {choices(changed)}. Convert them in the port's view.")
-
-
-def _batches(tables: Iterable[pa.Table]) -> Iterable[pa.RecordBatch]:
-    return (batch for table in tables for batch in table.to_batches())

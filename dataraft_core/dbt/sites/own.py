@@ -8,7 +8,7 @@ from typing import Any
 from dataraft_core.dbt.command import SUCCEEDED, Dbt
 from dataraft_core.dbt.place import refusal
 from dataraft_core.dbt.profile import postgres_settings
-from dataraft_core.dbt.sites.server import ServerSite
+from dataraft_core.dbt.sites.server import RECORD, ServerSite
 from dataraft_core.dbt.state import Held, State
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DbtError, DefinitionError
@@ -33,6 +33,9 @@ class OwnSite(ServerSite):
 
     def rows(self, statement: str) -> Sequence[tuple[Any, ...]]:
         return self.dbt.ask("rows", statement)
+
+    def has_record(self) -> bool:
+        return self.dbt.ask("has_relation", RECORD)
 
     def create_schema(self) -> None:
         self.dbt.ask("create_schema")

@@ -22,7 +22,7 @@ from dataraft_core.dbt.profile import postgres_settings
 from dataraft_core.dbt.sites.server import ServerSite
 from dataraft_core.dbt.state import Held, State
 from dataraft_core.definition.protocols import Context, Update
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DataRaftError, DbtError, DefinitionError
@@ -52,6 +52,9 @@ class PostgresSite(ServerSite):
     def rows(self, statement: str) -> Sequence[tuple[Any, ...]]:
         with explained(DbtError, "PostgreSQL refused a statement"), self.session.writing([]):
             return self.session.rows(statement)
+
+    def has_record(self) -> bool:
+        return self.rows(f"SELECT to_regclass({literal(self._record)}) IS NOT NULL") == [(True,)]
 
     def create_schema(self) -> None:
         self.rows(f"CREATE SCHEMA IF NOT EXISTS {self.schema}")
@@ -95,7 +98,7 @@ class PostgresSite(ServerSite):
                 if not is_seed(node) and Runs.of(session, table, context).held_release(table) == name:
                     return
                 wanted = [shape.new_column(session, field) for field in rows.schema]
-                is_alike = [column[:2] for column in stored] == [column[:2] for column in wanted]
+                is_alike = [(c.name, c.declared) for c in stored] == [(c.name, c.declared) for c in wanted]
                 if not (is_alike and Runs.of(session, table, context).owned):
                     self._drop(graph, node)
             write_table(session, table, rows, replace(context, update=Update(name)), "replace", adopt=False)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from dataraft_core.adapters.database.names import RUNS_TABLE
 from dataraft_core.dbt.binding import Bindable, identity
 from dataraft_core.dbt.graph import Graph
 from dataraft_core.dbt.holding import BEHIND, Watched
@@ -17,6 +18,7 @@ from dataraft_core.dbt.state import FORMAT, State
 from dataraft_core.errors import ConflictError, DbtError
 from dataraft_core.storage.folder import check_format
 
+RECORD = "_dataraft_dbt"
 _POLL_SECONDS = 2
 
 
@@ -33,12 +35,15 @@ class ServerSite(ABC):
     @abstractmethod
     def create_schema(self) -> None: ...
 
+    @abstractmethod
+    def has_record(self) -> bool: ...
+
     def load(self) -> State:
         try:
             [(packed,)] = self.rows(f"SELECT state FROM {self._record}")
         except DbtError:
-            # There is no record yet, unless it is the connection that fails.
-            self.rows("SELECT 1")
+            if self.has_record():
+                raise
             return State()
         return State.of(check_format(json.loads(zlib.decompress(base64.b64decode(packed))), FORMAT, self._record))
 
@@ -63,7 +68,7 @@ class ServerSite(ABC):
 
     @property
     def _record(self) -> str:
-        return f"{self.schema}.{self.quote}_dataraft_dbt{self.quote}"
+        return f"{self.schema}.{self.quote}{RECORD}{self.quote}"
 
     def _holding(self, graph: Graph, name: str, bound: Bindable, wait: float) -> Watched:
         """Return a source's table as it is now, or raise if it does not hold what is bound to it."""
@@ -73,7 +78,11 @@ class ServerSite(ABC):
                 contents = table.contents(self.rows)
                 reason = contents.difference(bound)
             except DbtError:
-                contents, reason = None, f"no port has written it. Give {bound.product} a Database or Dlt port there"
+                contents = None
+                reason = (
+                    f"no port has written it, or dbt's user may not read it and {RUNS_TABLE}. "
+                    f"Give {bound.product} a Database or Dlt port there"
+                )
             if contents and not reason:
                 return table.holding(contents)
             if (contents and reason != BEHIND) or time.monotonic() >= give_up:

@@ -124,9 +124,22 @@ def test_a_column_that_would_round_refuses_the_rows_and_keeps_its_own(dlt_port):
 def test_appended_rows_cannot_repeat_a_key(dlt_port):
     product = dr.Product("p", contract=KEYED, outputs=dlt_port(mode="append"))
     dr.run(product, table(id=["a"], n=[1]))
-    with pytest.raises(dr.ConflictError, match="the same id"):
-        dr.run(product, table(id=["a", "b"], n=[2, 2]))
+    result = dr.run(product, table(id=["a", "b"], n=[2, 2]), stop_on_failure=False)
+    assert result.status == "blocked"
+    assert result.failing_rows()["id"].to_pylist() == ["a"]
     assert held(dlt_port()) == [{"id": "a", "n": 1}]
+
+
+def test_an_upsert_neither_empties_a_column_nor_undoes_a_later_delivery(dlt_port):
+    port = dlt_port(mode="upsert")
+    product = dr.Product("p", contract=KEYED, outputs=port)
+    dr.run(product, table(id=["a"], n=[1]))
+    with pytest.raises(dr.ConflictError, match="A later delivery"):
+        port.write(table(id=["a"], n=[0]), dr.Context("late", "p", KEYED, overtaken=True))
+    sql(port, "ALTER TABLE {} ADD COLUMN note VARCHAR(9)")
+    with pytest.raises(dr.PublishError, match="would empty note"):
+        dr.run(product, table(id=["a"], n=[2]))
+    assert held(port) == [{"id": "a", "n": 1, "note": None}]
 
 
 @pytest.mark.parametrize("dlt_port", ["mariadb"], indirect=True)
