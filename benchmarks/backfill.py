@@ -1,4 +1,4 @@
-"""The year of flights to three ports through `dagster asset materialize`: as one run, and as a run for each date."""
+"""Flights to three ports through `dagster asset materialize`: as one run, and as a run for each date."""
 
 import contextlib
 import os
@@ -16,15 +16,15 @@ from examples.flights.vendor import deliver
 
 ROOT = Path(__file__).parent.parent
 PORTS = "flights,flights_warehouse,flights_partner"
-SAMPLED = ["2013-01-15", "2013-04-15", "2013-07-15"]
+SAMPLED = ["2013-01-15", "2013-02-15", "2013-03-15"]
 
 
 @contextlib.contextmanager
 def _flights():
-    """Yield a folder with the year's files, and a function that times `dagster asset materialize` there."""
+    """Yield a folder with a quarter's files, and a function that times `dagster asset materialize` there."""
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         home = Path(folder).resolve()
-        days = deliver(home / "inbox", "2013-01-01", "2013-12-31")
+        days = deliver(home / "inbox", "2013-01-01", "2013-03-31")
         (home / "dagster").mkdir()
         shutil.copy(ROOT / "examples/flights/dagster.yaml", home / "dagster")
         environment = os.environ | {"FLIGHTS_HOME": str(home), "DAGSTER_HOME": str(home / "dagster")}
@@ -57,7 +57,7 @@ def one_date():
     return f"{plain - empty:.1f} s of {plain:.1f} s are ours, and {with_dbt}"
 
 
-def year_of_flights():
+def quarter_of_flights():
     """The runs for single dates are a sample. They come first, on the empty lake, which is their fastest form."""
     with _flights() as (home, days, materialize):
         each = statistics.median(materialize(PORTS, "--partition", day) for day in SAMPLED)

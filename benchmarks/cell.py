@@ -38,7 +38,12 @@ class Cell:
 
     @property
     def peers(self) -> list[str]:
-        return ["pandera on pandas"] if self.form == "pandas" else ["pandera", "dataframely", "duckdb", "script"]
+        if self.form == "pandas":
+            return ["pandera on pandas"]
+        if self.workload.rows > 1_000_000 and self.workload != Workload(4_000_000):
+            # On large tables the other two take the longest, so one job serves to show that.
+            return ["pandera", "script"]
+        return ["pandera", "dataframely", "duckdb", "script"]
 
     def path(self) -> Path:
         return self.workload.path(self.form if self.form in TEXT_FORMS else "parquet")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import dataraft_core as dr
 from benchmarks import history
-from benchmarks.backfill import one_date, year_of_flights
+from benchmarks.backfill import one_date, quarter_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
 from benchmarks.changes import many_deliveries, merging
@@ -143,7 +143,7 @@ STUDIES = {
     "History's cost on 10 million rows": history.cost,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
-    "A year of flights as a Dagster backfill": year_of_flights,
+    "A quarter of flights as a Dagster backfill": quarter_of_flights,
     "A year of flights from the command line": year_of_files,
     "One date through dagster asset materialize": one_date,
 }

@@ -109,13 +109,13 @@ def on_spark(features, ports):
 
 
 def test_all_features_that_spark_has_work_together(spark):
-    on_spark(["periods", "history", "waiver", "quarantine", "rollback"], {}).play()
+    on_spark(["periods", "view", "history", "waiver", "quarantine", "rollback"], {"copy": dr.Lake("copy")}).play()
 
 
-@pytest.mark.parametrize("feature", ["changes", "bundle", "view"])
+@pytest.mark.parametrize("feature", ["changes", "bundle"])
 def test_the_others_are_refused(feature):
     with pytest.raises(dr.DefinitionError, match="Spark"):
-        on_spark([feature], {"copy": dr.Lake("copy")} if feature == "view" else {}).play()
+        on_spark([feature], {}).play()
     assert not Path("lake").exists()
 
 

@@ -27,7 +27,9 @@ def running_postgres():
             subprocess.run(["chown", "-R", user, home], check=True)
 
         def run(tool, *arguments):
-            subprocess.run([tools / tool, "-D", f"{home}/data", *arguments], user=user, cwd=home, check=True)
+            # With `user=`, Python would fork, for which a large process may lack the memory.
+            as_user = ["setpriv", f"--reuid={user}"] if user else []
+            subprocess.run([*as_user, tools / tool, "-D", f"{home}/data", *arguments], cwd=home, check=True)
 
         run("initdb", "-U", "tester", "-A", "password", "--pwfile=password", "-E", "UTF8", "--no-locale", "--no-sync")
         settings = f"-h 127.0.0.1 -p {port} -k '' -c fsync=off -c timezone=Asia/Kolkata"
