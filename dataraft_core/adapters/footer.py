@@ -50,7 +50,9 @@ def rows_in_footer(rows: Delivery) -> list[Flaw]:
         return []
     if _states_a_figure(first.cells, rows):
         return []
-    remedy = "If the file was cut short, ask for all of it. If not, add a rule that reads the table footer"
+    remedy = (
+        "The file may be cut short. If the line is its footer, add a rule that checks it with SELECT c2 FROM footer"
+    )
     return [Flaw(first.file, first.line, "is skipped as the footer, but looks like a row", first.text, remedy)]
 
 

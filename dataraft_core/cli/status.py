@@ -37,8 +37,9 @@ def status(
             if records:
                 shell.show("")
             records.append(_describe(shell, chosen, _asked(chosen, dates, alone=bool(product))))
-        for run_id in dict.fromkeys(record["unfinished"][0]["run_id"] for record in records if record["unfinished"]):
-            shell.suggest("To finish the oldest unfinished run:", "retry", run_id)
+        oldest = {record["unfinished"][0]["run_id"]: record["product"] for record in records if record["unfinished"]}
+        for run_id, owner in oldest.items():
+            shell.suggest(f"To finish the oldest unfinished run of {owner}:", "retry", run_id)
         shell.answer({"products": records})
         if html:
             shell.show("", f"Wrote {_write_page(_overviews(shell, product, dates), html)}")

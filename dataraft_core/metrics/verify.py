@@ -68,7 +68,7 @@ class ReportVerification(Printed):
             rows.append([each.frozen.title, *summaries])
         if rows:
             parts.append(grid(["figure", "frozen", "recomputed", "current data"], rows))
-        parts += [plain(each.frozen.gaps) for each in self.figures if each.frozen.gaps]
+        parts += [plain(f"When it was frozen: {each.frozen.gaps}") for each in self.figures if each.frozen.gaps]
         return Group(*parts, *(plain(f"- {finding}") for finding in self.findings))
 
 

@@ -75,8 +75,9 @@ def date_problems(product: str, period: Period, day: date) -> Iterator[str]:
     if not period.is_open(day):
         yield f"{period.label(day)} is closed in the calendar of {product}, so it has no delivery."
     elif not period.covers(day):
-        first, last = (period.label(bound) if bound else "any" for bound in (period.start, period.end))
-        yield f"{period.label(day)} is outside the dates of {product}: {first} to {last}."
+        bounds = {"start with": period.start, "end with": period.end}
+        limits = " and ".join(f"{verb} {period.label(bound)}" for verb, bound in bounds.items() if bound)
+        yield f"{period.label(day)} is outside the dates of {product}, which {limits}."
 
 
 def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: bool = True) -> Iterator[str]:

@@ -66,15 +66,23 @@ class BundleStep:
             report.observe(result, f"dry run: {result.status}")
             self._unwritten |= self.own.context.selected_asset_keys
             return result
+        is_overtaken = False
         for id, step in self.members.items():
             member = Reporter(Request(step, report.request.day))
+            if result.ok and id in result.members and member.is_overtaken(result.members[id]):
+                is_overtaken = True
             own_events = [event for event in events if event.result.product == id]
             if own_events:
                 yield from member.publication((event for event in own_events), member_run_id(result.run_id, id))
             if id in result.members and not result.members[id].ok:
                 member.observe_unfinished(result.members[id])
+            elif id in result.members and result.status == "blocked":
+                member.observe_held_back(result.members[id], result.product)
             self._unwritten |= {key for port, key in step.keys.items() if port not in member.materialized}
-        yield from self._own(report, result)
+        if is_overtaken:
+            self._unwritten |= set(self.own.keys.values())
+        else:
+            yield from self._own(report, result)
         return result
 
     def _events(self, request: Request) -> Generator[Event]:

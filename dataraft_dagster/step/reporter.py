@@ -76,6 +76,11 @@ class Reporter:
             yield dg.MaterializeResult(asset_key=self.step.keys[port], metadata=details, data_version=version)
         self.materialized.add(port)
 
+    def is_overtaken(self, result: Result) -> bool:
+        """Return whether the date has a later release than a run's. To report the run's would show it as the latest."""
+        own, standing = result.release, self.request.standing_release
+        return bool(own and standing and standing.published_at > own.published_at)
+
     def gate(self, result: Result) -> Iterator[Any]:
         step = self.step
         for group in check_groups(step.product):
@@ -97,6 +102,13 @@ class Reporter:
         if not result.ok:
             details["next_step"] = "\n".join(advice(self.request, result))
         step.context.log_event(dg.AssetObservation(key, description, details, self.request.partition))
+
+    def observe_held_back(self, result: Result, bundle: str) -> None:
+        """Say why a member that passed its gate has no materialization."""
+        description = f"It passed its own checks, but was not released, since the bundle {bundle} is blocked."
+        key = self.step.keys[self.step.first_port]
+        details = {metadata.RUN: result.run_id}
+        self.step.context.log_event(dg.AssetObservation(key, description, details, self.request.partition))
 
     def fails(self, result: Result) -> bool:
         """Return whether a result fails the step. A dry run never turns a published partition red."""
@@ -139,6 +151,9 @@ class Reporter:
             return
         if receipt.status == "superseded":
             step.context.log.warning(f"The port {port} is superseded: {receipt.message}.")
+            return
+        if not is_new and self.is_overtaken(result):
+            step.context.log.warning(f"The port {port} is not reported again, since a later release has replaced this.")
             return
         details = metadata.port_metadata(result, receipt, step.label.input_keys)
         if lacking := self._still_owed(result, port):

@@ -197,3 +197,14 @@ def test_what_cannot_be_one_release_is_refused(make, message):
 def test_wrong_arguments_are_refused(options, message):
     with pytest.raises(dr.DefinitionError, match=message):
         dr.run(close(), **options)
+
+
+def test_a_bundles_validation_is_the_worst_of_its_checks_and_its_members():
+    assert dr.check(close(), sources=delivery(5)).validation == "passed"
+    assert (
+        dr.check(
+            close(rules={"large": dr.Rule("(SELECT count(*) FROM orders) > 9", "warn")}), sources=delivery(5)
+        ).validation
+        == "warning"
+    )
+    assert dr.check(close(), sources=delivery(-5)).validation == "failed"

@@ -239,3 +239,11 @@ def test_the_command_works_where_a_code_locations_resource_does(dataraft, monkey
 
 def test_the_version(dataraft):
     assert dataraft("--version").out == f"dataraft {importlib.metadata.version('dataraft-dagster')}\n"
+
+
+def test_a_month_may_begin_before_the_product_does(dataraft):
+    file("in_2026-05-31.csv", "day", "2026-05-31")
+    late = '{source: "in_{business_date}.csv", partition_by: {column: day, start: 2026-05-31}}'
+    file("dataraft.yaml", f"products: {{late: {late}}}")
+    assert dataraft("run -d 2026-05").code == 0
+    assert dr.Lake("lake").release("late").rows == 1

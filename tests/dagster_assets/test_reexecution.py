@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-from bundle_support import close
+from bundle_support import close, delivery
 from dagster_support import QUIET, materialized
 from support import file
 
@@ -157,3 +157,33 @@ def test_a_bundle_is_resumed_without_its_files_through_a_chain_of_retries(launch
     assert [run.success for run in (first, second, third)] == [False, False, True]
     assert materialized(third) == ["orders", "lines", "lines_partner", "close"]
     assert len(dr.Lake("lake").bundle_releases("close")) == 1
+
+
+def test_a_retry_that_a_correction_has_overtaken_does_not_show_the_old_release_as_the_latest(launch):
+    file("orders.csv", "id,total", "1,5")
+    file("lines.csv", "order_id,net", "1,5")
+    file("out", "a file where the partner's folder should be")
+    failed = launch(job=bundle_job)
+    Path("out").unlink()
+    dr.run(close(lines_to={"partner": "out/lines.csv"}), sources=delivery(6))
+    retry = launch(from_failure(failed), job=bundle_job)
+    assert (retry.success, materialized(retry)) == (True, [])
+
+
+def test_an_overtaken_retry_of_a_single_product_materializes_nothing_either(launch):
+    file("in.csv", "kg", "1")
+    file("out", "a file where the partner's folder should be")
+    failed = launch()
+    Path("out").unlink()
+    file("in.csv", "kg", "2")
+    assert launch().success
+    retry = launch(from_failure(failed))
+    assert (retry.success, materialized(retry), fed()) == (True, [], [1, 2])
+
+
+def test_a_member_that_passed_in_a_blocked_bundle_says_why_it_has_no_release(launch):
+    file("orders.csv", "id,total", "1,5")
+    file("lines.csv", "order_id,net", "1,4")
+    assert not launch(job=bundle_job).success
+    (seen,) = launch.instance.fetch_observations(dg.AssetKey("orders"), 9).records
+    assert "the bundle close is blocked" in seen.asset_observation.description
