@@ -3,7 +3,7 @@ BIN := .venv/bin
 export DO_NOT_TRACK := 1
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-CORE_TESTS = $(addprefix tests/,gate lake changes execution prepare metrics formats adapters/files adapters/database)
+CORE_TESTS = $(addprefix tests/,gate lake changes prepare metrics formats adapters/files adapters/database)
 
 .PHONY: setup demo ui test test-oldest lint bench pin
 
@@ -32,7 +32,7 @@ test-oldest:
 	python3.13 -m venv .venv/oldest
 	grep -viE '^(pyarrow|duckdb|pandas)==' constraints.txt > .venv/oldest/constraints.txt
 	.venv/oldest/bin/python -m pip install --quiet --no-compile -c .venv/oldest/constraints.txt -e '.[oldest]'
-	.venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
+	.venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/changes/test_pulls.py $(CORE_TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

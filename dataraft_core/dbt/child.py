@@ -60,6 +60,8 @@ def table(query: str) -> Any:
     """Return a query's rows as Arrow. They come straight from the driver, since dbt would guess their types."""
     import pyarrow as pa
 
+    # pyspark.pandas sets this in a process that imports it, and pyarrow then drops the offsets of times.
+    os.environ.pop("PYARROW_IGNORE_TIMEZONE", None)
     adapter = _adapter()
     with adapter.connection_named("dataraft"):
         _, cursor = adapter.connections.add_query(query, auto_begin=False)

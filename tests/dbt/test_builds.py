@@ -82,7 +82,7 @@ def test_a_project_is_built_unmodified_and_released_with_its_origins(shop):
         with pytest.raises(kind, match=message) as caught:
             shop.project.build(sources)
         assert isinstance(caught.value, dr.DbtError)
-    assert len(shop.builds()) == 1
+    assert sum(any(folder.rglob("run_results.json")) for folder in shop.builds()) == 1
     assert shop.column("totals", "total") == [2, 30]
 
 

@@ -50,8 +50,9 @@ def local_steps():
 
 
 def postgres_steps():
-    """A statement that changes something, the staging of rows, and the commit."""
-    yield from ((PostgresSession, "rows", _changes), (PostgresSession, "stage"), (dr.Database, "write"))
+    """A statement that changes something, the sending of rows, and the commit."""
+    yield from ((PostgresSession, "rows", _changes), (PostgresSession, "stage"), (PostgresSession, "add_rows"))
+    yield dr.Database, "write"
 
 
 def dlt_steps():

@@ -89,6 +89,9 @@ class Warehouse:
 
     def tables(self, query: str) -> Iterator[pa.Table]:
         """Fetch a query's rows in batches. Their types are the driver's, and may differ from batch to batch."""
+        if self.dialect in ("postgres", "redshift"):
+            # Importing pyspark.pandas, as pandera does, makes pyarrow drop the offsets of times.
+            self.rows("SET TIME ZONE 'UTC'")
         with self.client.sql_client.execute_query(query) as cursor, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
             yield from cursor.iter_arrow(_FETCHED_ROWS)

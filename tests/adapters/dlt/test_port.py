@@ -37,7 +37,8 @@ def test_it_conforms_in_the_other_modes(dlt_port, mode):
     assert "appends" in check_adapter(lambda folder: dlt_port(table=folder.name, mode=mode))
 
 
-def test_names_and_values_stay_exact(dlt_port):
+def test_names_and_values_stay_exact(dlt_port, monkeypatch):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")
     moment = datetime(2026, 3, 29, 2, 30, 1, 123456)
     columns = {
         "Order No": ("int8", [-128, 127]),
