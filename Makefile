@@ -32,7 +32,7 @@ test-oldest:
 	python3.13 -m venv .venv/oldest
 	grep -viE '^(pyarrow|duckdb|pandas)==' constraints.txt > .venv/oldest/constraints.txt
 	.venv/oldest/bin/python -m pip install --quiet --no-compile -c .venv/oldest/constraints.txt -e '.[oldest]'
-	.venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/changes/test_pulls.py $(CORE_TESTS)
+	.venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
