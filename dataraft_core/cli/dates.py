@@ -44,9 +44,10 @@ def days_of(written: Sequence[str] | None, subject: "dr.Product | dr.Bundle", an
         if first == last and ".." not in text:
             days.add(plan.business_date(text))
         elif found := [day for day in periods_in(text, period) if period.is_open(day)]:
-            # A week or a month may reach beyond the product's dates. The ends of a range were chosen, and may not.
-            within = [day for day in found if period.covers(day) or ".." in text or any_date]
-            days.update(within or found)
+            if ".." not in text and not any_date:
+                # A week or a month may reach beyond the product's dates. The ends of a range were chosen, and may not.
+                found = list(filter(period.covers, found)) or found
+            days.update(found)
         else:
             days.add(first)
     if not any_date:
