@@ -19,7 +19,7 @@ from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, decoded, full
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-FULL_FILE = 0.5
+FULL_FILE = 1
 """The `fullness` of a file of weight 1: about 130,000 rows, or 32 MB in memory."""
 
 Store = Callable[[int, Blob], str]

@@ -16,7 +16,7 @@ from dataraft_core.delivery.pieces import Piece, decoded
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-_BATCHES_PER_FILE = 8
+_BATCHES_PER_FILE = 16
 _FEW_FILES = 16
 _SAMPLE_ROWS = 4096
 _WORTH_COMPRESSING = 0.7
@@ -32,7 +32,7 @@ def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
 
 def are_few(files: int, delivery: Delivery) -> bool:
     """Whether a delivery may be published in so many files. Many tiny ones would slow every reader."""
-    return files <= max(_FEW_FILES, 16 * delivery.fullness)
+    return files <= max(_FEW_FILES, 8 * delivery.fullness)
 
 
 def split_into_files(delivery: Delivery) -> list[Delivery]:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
-PIECE_ROWS = 1 << 18
-PIECE_BYTES = 1 << 26
-FULLEST = 3
+PIECE_ROWS = 1 << 17
+PIECE_BYTES = 1 << 25
+FULLEST = 6
 """The most `fullness` that is worked on at once."""
 
 Mask = NDArray[np.bool_]

@@ -8,16 +8,13 @@ import pyarrow as pa
 
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.pieces import NO_POSITIONS, Mask, MemoryPiece, Positions, as_mask, stored_numbers, whole
+from dataraft_core.delivery.pieces import NO_POSITIONS, Mask, Positions, as_mask, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.batch_checks import without_nan
 from dataraft_core.gate.hashes import Run, hashes_of, is_integer, suspicion
 from dataraft_core.gate.rows import POSITION
 from dataraft_core.gate.ticks import Ticks
 from dataraft_core.storage.scratch import Scratch
-
-_Seen = MemoryPiece | Run | None
-"""A part's keys while they wait, or else the hashes of those that could not be ticked."""
 
 
 class Duplicates:
@@ -27,24 +24,17 @@ class Duplicates:
         self._columns, self._rows, self._scratch = columns, rows, scratch
         self._ticks = Ticks(rows)
 
-    def observe(self, table: pa.Table) -> _Seen:
-        """Integers wait while there is room, since ticking is twice as quick when nothing else uses the cache."""
-        keys = table.select(self._columns)
-        return MemoryPiece(keys) if is_integer(keys) and self._scratch.spare(keys.nbytes) else self._enter(keys)
-
-    def finish(self, notes: Sequence[_Seen], observed: Delivery) -> Positions:
-        keys = observed.select(self._columns)
-        waiting = Delivery(keys.schema, tuple(note for note in notes if isinstance(note, MemoryPiece)))
-        runs = [*(note for note in notes if isinstance(note, Run)), *waiting.map(lambda _, part: self._enter(part))]
-        keys = waiting if waiting.rows == keys.rows else keys
-        tests = list(filter(None, [self._ticks.suspicion(keys), suspicion(list(filter(None, runs)))]))
-        return self._confirmed(keys, tests) if tests else NO_POSITIONS
-
-    def _enter(self, keys: pa.Table) -> Run | None:
-        keys = _complete(keys)[0]
+    def observe(self, table: pa.Table) -> Run | None:
+        """Return the hashes of those of a part's keys that could not be ticked."""
+        keys = _complete(table.select(self._columns))[0]
         if is_integer(keys) and keys.num_rows:
             keys = pa.table({"id": self._ticks.tick(stored_numbers(whole(keys.column(0))))})
         return Run.of(hashes_of(keys), self._rows, self._scratch) if keys.num_rows else None
+
+    def finish(self, notes: Sequence[Run | None], observed: Delivery) -> Positions:
+        keys = observed.select(self._columns)
+        tests = list(filter(None, [self._ticks.suspicion(keys), suspicion(list(filter(None, notes)))]))
+        return self._confirmed(keys, tests) if tests else NO_POSITIONS
 
     def _confirmed(self, delivery: Delivery, tests: Sequence[Callable[[pa.Table], Mask]]) -> Positions:
         def candidates(start: int, table: pa.Table) -> pa.Table:

@@ -117,7 +117,7 @@ class World:
 
 @pytest.mark.parametrize("seed", range(3))
 def test_all_ports_end_as_the_model_says(db, seed, monkeypatch):
-    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 8)
+    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 4)
     monkeypatch.setattr("dataraft_core.changes.placement.EFFORT", seed)
     chance = random.Random(f"{db.name} {seed}")
     world = World(db("orders", mode="upsert" if seed == 1 else "replace"), chance)
