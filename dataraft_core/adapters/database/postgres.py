@@ -13,9 +13,15 @@ import pyarrow.compute as pc
 from dataraft_core.adapters.database.fetch import streamed, typed
 from dataraft_core.adapters.database.grants import require_grants
 from dataraft_core.adapters.database.names import Location, TableName
+from dataraft_core.adapters.database.postgres_types import (
+    declared_type,
+    exact_type,
+    fetched,
+    nearest_type,
+    widest_decimal,
+)
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.sql import quote
-from dataraft_core.definition.types import SCALARS, type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.json_text import arrays_of
 from dataraft_core.delivery.text import text_bytes
@@ -25,22 +31,6 @@ from dataraft_core.storage.scratch import Scratch
 LONGEST_NAME = 63
 BATCH_ROWS = 1 << 14
 """ADBC encodes a whole batch before it sends any, so small ones keep the server busy meanwhile."""
-_TYPES = {
-    "string": "text",
-    "bool": "boolean",
-    "int8": "smallint",
-    "int16": "smallint",
-    "int32": "integer",
-    "int64": "bigint",
-    "float32": "real",
-    "float64": "double precision",
-    "date": "date",
-    "timestamp": "timestamp without time zone",
-    "timestamptz": "timestamp with time zone",
-    "binary": "bytea",
-}
-_EXACT = {declared: SCALARS[name] for name, declared in _TYPES.items()}
-_LISTS = ("string", "bool", "int16", "int32", "int64", "float32", "float64", "date", "timestamp", "timestamptz")
 _TABLES = "pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
 _THE_TABLE = f"(SELECT c.oid FROM {_TABLES} WHERE nspname = $1 AND relname = $2)"
 _COLUMNS = f"""
@@ -112,22 +102,18 @@ class PostgresSession(Session):
         """Fetch a query's rows. What ADBC would garble or flatten comes as text, and is given its type here."""
         columns = stored or self._columns_of(query)
         with self.connection.cursor() as cursor:
-            cursor.execute(f"SELECT {', '.join(map(_fetched, columns))} FROM ({query}) AS source")
+            cursor.execute(f"SELECT {', '.join(map(fetched, columns))} FROM ({query}) AS source")
             delivery = streamed(cursor.fetch_record_batch(), scratch)
         wanted = {index: column.arrow for index, column in enumerate(columns) if column.arrow}
         for index, column in enumerate(columns):
             if column.declared == "numeric":
-                wanted[index] = _widest_decimal(delivery, column.name)
+                wanted[index] = widest_decimal(delivery, column.name)
         return typed(delivery, wanted, scratch)
 
     def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
-        """Copy rows that have just their columns' types, since ADBC never checks that.
-
-        Decimals are not copied so: several versions of ADBC have changed their values, without an error.
-        """
+        """Copy rows that have just their columns' types, since ADBC does not check that."""
         for field in rows.schema:
-            is_plain = not pa.types.is_nested(field.type) and not pa.types.is_decimal(field.type)
-            if not is_plain or self.sql_type(field.type) != columns[field.name].declared:
+            if not _is_copied_exactly(field.type) or self.sql_type(field.type) != columns[field.name].declared:
                 return None
         if self.rows(f"SELECT 1 FROM pg_attribute WHERE attrelid = {_THE_TABLE} AND attidentity = 'a'", *table):
             return None
@@ -151,7 +137,9 @@ class PostgresSession(Session):
 
     def columns(self, table: TableName) -> list[StoredColumn]:
         found = self.rows(_COLUMNS, *table)
-        return [StoredColumn(name, declared, _exact(declared), _nearest(base)) for name, declared, base in found]
+        return [
+            StoredColumn(name, declared, exact_type(declared), nearest_type(base)) for name, declared, base in found
+        ]
 
     def place(self, table: TableName) -> str:
         """Tell the server by the time of its start, since it has many addresses."""
@@ -216,11 +204,7 @@ class PostgresSession(Session):
         return [TableName(*other) for other in found]
 
     def sql_type(self, arrow: pa.DataType) -> str | None:
-        if pa.types.is_decimal(arrow):
-            return f"numeric({arrow.precision},{arrow.scale})"
-        if pa.types.is_list(arrow) and type_name(arrow.value_type) in _LISTS:
-            return f"{self.sql_type(arrow.value_type)}[]"
-        return "jsonb" if pa.types.is_nested(arrow) else _TYPES.get(type_name(arrow))
+        return declared_type(arrow)
 
     def check_name(self, name: str) -> None:
         if len(name.encode()) > LONGEST_NAME:
@@ -308,7 +292,7 @@ class PostgresSession(Session):
             names = cursor.adbc_execute_schema(query).names
         types = ", ".join(f"pg_typeof(source.{quote(name)})::text" for name in names)
         [found] = self.rows(f"SELECT {types} FROM (SELECT) AS one LEFT JOIN ({query} LIMIT 0) AS source ON true")
-        return [StoredColumn(name, declared, _exact(declared)) for name, declared in zip(names, found, strict=True)]
+        return [StoredColumn(name, declared, exact_type(declared)) for name, declared in zip(names, found, strict=True)]
 
     def _lock(self, name: str) -> None:
         self.rows(f"SELECT pg_advisory_xact_lock({zlib.crc32(f'dataraft:{name}'.encode())})::text")
@@ -327,34 +311,24 @@ class PostgresSession(Session):
         return f"(SELECT {', '.join(columns)} FROM {name})"
 
 
+def _is_copied_exactly(kind: pa.DataType) -> bool:
+    """Return whether ADBC's own encoding of these values can be trusted.
+
+    Its encoding of decimals through their digits has changed values without an error. Since 1.13 it computes on the
+    whole number instead, if that fits 128 bits together with up to three more zeros.
+    """
+    if not pa.types.is_decimal(kind):
+        return not pa.types.is_nested(kind)
+    version = require("adbc_driver_postgresql", "A PostgreSQL database", "postgres").__version__
+    is_recent = tuple(map(int, version.split(".")[:2])) >= (1, 13)
+    return is_recent and pa.types.is_decimal128(kind) and kind.precision <= 35
+
+
 def _stream(rows: Delivery, schema: pa.Schema) -> pa.RecordBatchReader:
     tables = rows.map(lambda _, table: table.rename_columns(schema.names).cast(schema).combine_chunks())
     return pa.RecordBatchReader.from_batches(
         schema, (batch for table in tables for batch in table.to_batches(BATCH_ROWS))
     )
-
-
-def _exact(declared: str) -> pa.DataType | None:
-    if declared.endswith("[]"):
-        item = _exact(declared[:-2])
-        return pa.list_(item) if item and type_name(item) in _LISTS else None
-    if declared.startswith("character varying"):
-        return pa.string()
-    if declared == "numeric":
-        return pa.decimal256(76, 38)
-    if (match := re.fullmatch(r"numeric\((\d+),(\d+)\)", declared)) and int(match[2]) <= int(match[1]) <= 38:
-        return pa.decimal128(int(match[1]), int(match[2]))
-    return _EXACT.get(declared.replace("(6)", ""))
-
-
-def _nearest(declared: str) -> pa.DataType:
-    """Return the type that an inexact column reads back as: text, unless it is a number or a time."""
-    if declared.endswith("[]"):
-        item = _nearest(declared[:-2])
-        if type_name(item) not in _LISTS:
-            item = pa.string()
-        return pa.list_(item)
-    return _exact(declared) or _exact(re.sub(r"\(.*\)", "", declared)) or pa.string()
 
 
 def _redact(text: str, location: Location) -> str:
@@ -374,19 +348,3 @@ def _has_nul(texts: pa.Array) -> bool:
 def _texts(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Return the strings of a column of strings, or of lists of them."""
     return pc.list_flatten(values) if pa.types.is_list(values.type) else values
-
-
-def _fetched(column: StoredColumn) -> str:
-    name, declared = quote(column.name), re.sub(r"\(.*\)", "", column.declared)
-    if declared.endswith("[]"):
-        return f"to_json({name})::text AS {name}"
-    return name if declared in _EXACT else f"{name}::text AS {name}"
-
-
-def _widest_decimal(delivery: Delivery, name: str) -> pa.DataType:
-    """Choose the type for numbers that declare no scale: that of the one with the most digits after its point."""
-
-    def scale(_: int, table: pa.Table) -> int:
-        return pc.max(pc.binary_length(pc.replace_substring_regex(table[name], r"^[^.]*\.?", ""))).as_py() or 0
-
-    return pa.decimal128(38, min(38, max(delivery.map(scale, [name]), default=0)))

@@ -26,6 +26,7 @@ from dataraft_core.errors import PublishError, SourceError
 from dataraft_core.storage.scratch import Scratch
 
 BATCH_ROWS = 8192
+_VALUES_A_STATEMENT = 2048
 _TYPES = {
     "string": "TEXT",
     "bool": "BOOLEAN",
@@ -236,11 +237,18 @@ class SqliteSession(Session):
         return name
 
     def _insert(self, start: str, rows: Delivery) -> int:
-        statement, added = f"{start} VALUES ({', '.join('?' * len(rows.schema))})", 0
+        """Add many rows with each statement, which takes half as long as one at a time."""
+        width, added = len(rows.schema), 0
+        most_values = min(self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER), _VALUES_A_STATEMENT)
+        step, row = max(most_values // width, 1) * width, f"({', '.join('?' * width)})"
         with self._cursor() as cursor:
-            for table in rows.tables():
-                for batch in table.to_batches(BATCH_ROWS):
-                    added += cursor.executemany(statement, zip(*map(_plain, batch.columns), strict=True)).rowcount
+            for batch in (batch for table in rows.tables() for batch in table.to_batches(BATCH_ROWS)):
+                values: list[Any] = [None] * (batch.num_rows * width)
+                for position, column in enumerate(batch.columns):
+                    values[position::width] = _plain(column)
+                for first in range(0, len(values), step):
+                    part = values[first : first + step]
+                    added += cursor.execute(f"{start} VALUES {', '.join([row] * (len(part) // width))}", part).rowcount
         return added
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import random
 import sqlite3
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -60,6 +61,35 @@ def test_every_scalar_type_comes_back_exactly(db, small_pieces):
     write(db(), pa.table(padded))
     assert read(db()) == pa.table(padded)
     assert read(db(query="SELECT * FROM t")).to_pylist() == pa.table(padded).to_pylist()
+
+
+@pytest.mark.parametrize("precision", [1, 2, 5, 9, 12, 18, 19, 20, 28, 35, 36, 38])
+def test_decimals_of_every_width_and_scale_reach_postgres_with_their_digits(postgres, precision):
+    draw, most = random.Random(precision), 10**precision - 1
+    units = [0, most, -most, *(10**power for power in range(precision)), *(-(10**power) for power in range(precision))]
+    units += [draw.randint(-most, most) // 10 ** draw.randrange(precision) for _ in range(50)]
+    units += [unit - unit % 10 ** draw.randrange(precision) for unit in map(abs, units)]
+    # Long runs of zeros before a last digit are what ADBC once got wrong.
+    units += [5 * 10**power + 1 for power in range(precision)]
+    columns = {
+        f"s{scale}": pa.array(
+            [None, *(Decimal(f"{unit}E-{scale}") for unit in units), None], pa.decimal128(precision, scale)
+        )
+        for scale in range(precision + 1)
+    }
+    rows = pa.table(columns).slice(1)
+    write(postgres(), rows)
+    spelled = [tuple(value if value is None else f"{value:f}" for value in row.values()) for row in rows.to_pylist()]
+    assert postgres.rows(", ".join(f"{name}::text" for name in columns)) == sorted(spelled, key=repr)
+
+
+@pytest.mark.parametrize("most_values", [8, 30, 32766])
+def test_sqlite_takes_every_row_however_few_values_a_statement_may_have(most_values):
+    connection = sqlite3.connect(":memory:")
+    connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, most_values)
+    rows = [(number, None if number % 7 else f"text {number}", number / 3) for number in range(9001)]
+    write(dr.Database(connection, "t"), pa.table(list(zip(*rows, strict=True)), names=["a", "b", "c"]))
+    assert connection.execute("SELECT * FROM t").fetchall() == rows
 
 
 def test_nested_types_come_back_exactly_or_are_refused(db):
