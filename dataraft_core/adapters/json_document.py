@@ -25,7 +25,8 @@ from dataraft_core.storage.blob import Blob
 LARGEST = 256 << 20
 BATCH_ROWS = 50_000
 _SPACE = re.compile(r"[ \t\r\n]*")
-_BETWEEN = re.compile(rb"\}([ \t\r\n]*),([ \t\r\n]*)\{")
+_BETWEEN = re.compile(rb",(?=[ \t\r\n]*\{)")
+_START = re.compile(r"\[[ \t\r\n]*\{")
 _END = re.compile(r"\}[ \t\r\n]*\]")
 _SAMPLE_ROWS = 100
 _skip = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=lambda _: None).raw_decode
@@ -92,9 +93,9 @@ class Json(JsonFile):
     def _at_once(self, document: "_Document", expected: Expected) -> Batch | None:
         """Pass over an array of flat objects with no brace in any text, and return them. Otherwise return None."""
         text, start = document.text, document.position
-        if not expected or not (end := _END.search(text, start)):
+        if not expected or not _START.match(text, start) or not (end := _END.search(text, start)):
             return None
-        body, commas = _BETWEEN.subn(rb"}\1 \2{", text[start + 1 : end.start() + 1].encode())
+        body, commas = _BETWEEN.subn(b" ", text[start + 1 : end.start() + 1].encode())
         sample = []
         with contextlib.suppress(ValueError, BadRowError, RecursionError):
             for opening in itertools.islice(re.compile("{").finditer(text, start, end.end()), _SAMPLE_ROWS):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, fields
 from typing import Annotated, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, NonNegativeInt, StrictBool
@@ -214,16 +215,24 @@ def _pattern_problems(pattern: str) -> tuple[str, ...]:
 
 
 def _typed(value: Any, arrow: pa.DataType) -> Any:
+    """Convert a declared value. The usual types do without Arrow, which would import pandas for it."""
+    if arrow == pa.string() and isinstance(value, str):
+        return value.encode().decode()
+    if pa.types.is_date(arrow):
+        return datetime.date.fromisoformat(str(value))
     if is_number(arrow):
         value = decimal.Decimal(str(value))
-        if value.is_nan() or (pa.types.is_integer(arrow) and value != int(value)):
+        if value.is_nan():
             raise ValueError(value)
         if pa.types.is_integer(arrow):
-            value = int(value)
-        elif pa.types.is_floating(arrow):
+            limits = np.iinfo(str(arrow))
+            if not limits.min <= value <= limits.max or value != int(value):
+                raise ValueError(value)
+            return int(value)
+        if arrow == pa.float64():
+            return float(value)
+        if pa.types.is_floating(arrow):
             value = float(value)
-    elif pa.types.is_date(arrow):
-        value = datetime.date.fromisoformat(str(value))
     elif pa.types.is_timestamp(arrow):
         value = datetime.datetime.fromisoformat(str(value))
         if (value.tzinfo is None) != (arrow.tz is None):

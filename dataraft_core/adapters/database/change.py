@@ -1,6 +1,5 @@
 """The statements that change a table's rows, and the proof that the table then holds what was written."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from dataraft_core.errors import ConflictError, KeyClashError, PublishError, cho
 from dataraft_core.storage.scratch import Scratch
 
 
-@dataclass(frozen=True)
+@dataclass
 class Change:
     """Statements between the table, as `t`, and the staged delivery, as `s`."""
 
@@ -30,6 +29,7 @@ class Change:
     """The rows, in the types in which they are sent."""
     columns: dict[str, StoredColumn]
     context: Context
+    _staged_as: str = ""
 
     @classmethod
     def of(
@@ -40,9 +40,12 @@ class Change:
         target, may_alter = session.sql(table), session.may_alter_rows(table)
         return cls(session, table, target, may_alter, rows, columns, context)
 
-    @functools.cached_property
+    @property
     def staged(self) -> str:
-        return _staged(self.session, self.delivery, self.columns)
+        """What to put after FROM for the delivery, which is staged on first use."""
+        if not self._staged_as:
+            self._staged_as = _staged(self.session, self.delivery, self.columns)
+        return self._staged_as
 
     @property
     def rows(self) -> int:
@@ -126,7 +129,7 @@ class Change:
 
     def insert(self, rest: str = "") -> int:
         # Rows that no statement has needed so far may go straight to the table.
-        is_plain = not (rest or self.may_alter or "staged" in vars(self))
+        is_plain = not (rest or self.may_alter or self._staged_as)
         if is_plain and (added := self.session.add_rows(self.table, self.delivery, self.columns)) is not None:
             return added
         names, values = ", ".join(map(self._stored, self.columns)), ", ".join(map(self._new, self.columns))
@@ -166,16 +169,17 @@ class Change:
         held = ", ".join(f"t.{self._stored(name)}" for name in key)
         floats = (name for name in key if self.columns[name].arrow in (pa.float32(), pa.float64()))
         test = self._on(key) + "".join(f" AND {self._new(name)} <> 'NaN'" for name in floats)
-        clashes = self.session.read(
+        query = (
             f"SELECT {held} FROM {self.staged} AS s JOIN {self.target} AS t ON {test} "
-            f"GROUP BY {held} HAVING count(*) > {allowed}",
-            self.context.scratch or Scratch(),
+            f"GROUP BY {held} HAVING count(*) > {allowed}"
         )
-        if clashes.rows:
-            raise KeyClashError(
-                f"{clashes.rows:,} of the delivery's values of {choices(key)} are already in the table.",
-                clashes.collect().rename_columns(list(key)),
-            )
+        if not self.session.rows(f"SELECT 1 FROM ({query}) AS clashes LIMIT 1"):
+            return
+        clashes = self.session.read(query, self.context.scratch or Scratch())
+        raise KeyClashError(
+            f"{clashes.rows:,} of the delivery's values of {choices(key)} are already in the table.",
+            clashes.collect().rename_columns(list(key)),
+        )
 
     def _refuse_gaps(self, added: Sequence[str]) -> None:
         """Raise if a new column is required and the table keeps rows, which would be null in it."""

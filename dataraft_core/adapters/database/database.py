@@ -230,7 +230,7 @@ class Database(Definition):
             return
         with self._session(PublishError, "could not be written", True) as session, session.writing([self._table]):
             table = session.resolve(self._table)
-            if session.columns(table):
+            if session.exists(table):
                 Runs.of(session, table, context).settle()
 
     def __repr__(self) -> str:
@@ -264,7 +264,7 @@ class Database(Definition):
                     stack.enter_context(session.reading())
                     table = session.resolve(self._table)
                     session.wait_for_writers(table)
-                    if session.columns(table):
+                    if session.exists(table):
                         session.require_grants(table, None)
                         runs = Runs.of(session, table, context)
             yield runs

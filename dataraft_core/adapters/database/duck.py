@@ -56,15 +56,15 @@ def connect(location: Location, writing: bool, timeout: float) -> Iterator[duckd
             if writing and not Path(location.place).exists():
                 duckdb.connect(location.place, config={"storage_compatibility_version": OLDEST_READER}).close()
             try:
-                return stack.enter_context(duckdb.connect(location.place, read_only=not writing))
+                connection = stack.enter_context(duckdb.connect(location.place, read_only=not writing))
             except duckdb.ConnectionException:
-                return stack.enter_context(duckdb.connect(location.place))
+                connection = stack.enter_context(duckdb.connect(location.place))
+            # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, and what is written there vanishes.
+            if not _file_of(connection):
+                raise duckdb.IOException("The file is not a DuckDB database.")
+            return connection
 
-        connection = with_retries(attempt, timeout)
-        # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, and what is written there vanishes.
-        if not _file_of(connection):
-            raise duckdb.IOException("The file is not a DuckDB database.")
-        yield connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
+        yield with_retries(attempt, timeout).execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
 
 
 @contextlib.contextmanager
@@ -148,9 +148,12 @@ class DuckSession(Session):
         """Name the table with its catalog, since a schema that is named like the file is otherwise ambiguous."""
         return f"{quote(self._catalog)}.{super().sql(table)}"
 
-    def columns(self, table: TableName) -> list[StoredColumn]:
+    def exists(self, table: TableName) -> bool:
         listed = (f"SELECT 1 FROM {kind} WHERE {_THE_TABLE}" for kind in ("duckdb_tables()", _VIEWS))
-        if not any(self.rows(query, *table) for query in listed):
+        return any(self.rows(query, *table) for query in listed)
+
+    def columns(self, table: TableName) -> list[StoredColumn]:
+        if not self.exists(table):
             return []
         empty = self.connection.sql(f"SELECT * FROM {self.sql(table)} LIMIT 0")
         return [

@@ -84,7 +84,7 @@ class Runs:
     @classmethod
     def of(cls, session: Session, table: TableName, context: Context) -> "Runs":
         ledger, mark = table._replace(name=RUNS_TABLE), re.search(r"dataraft:(\w{32})", session.constraints(table))
-        exists = bool(session.columns(ledger))
+        exists = session.exists(ledger)
         return cls(session, ledger, exists, folded(table.name, session.dialect), mark[1] if mark else "", context)
 
     def __post_init__(self) -> None:

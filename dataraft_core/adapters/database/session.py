@@ -100,6 +100,9 @@ class Session(ABC):
     def sql(self, table: TableName) -> str:
         return ".".join(quote(part) for part in table if part)
 
+    def exists(self, table: TableName) -> bool:
+        return bool(self.columns(table))
+
     def date_literal(self, day: date) -> str:
         """Spell a date, a time with no zone or an instant."""
         if isinstance(day, datetime):

@@ -83,7 +83,9 @@ class SqliteSession(Session):
             # The plus keeps the connection's own converters away.
             cursor.execute(f"SELECT +{', +'.join(map(quote, names))} FROM {self.sql(view)}")
             while rows := cursor.fetchmany(BATCH_ROWS):
-                table = pa.table(list(map(_array, names, zip(*rows, strict=True), kinds)), names)
+                cells = list(itertools.chain.from_iterable(rows))
+                by_column = (cells[position :: len(names)] for position in range(len(names)))
+                table = pa.table(list(map(_array, names, by_column, kinds)), names)
                 fetched.append(Delivery(table.schema, (hold(table, scratch),)))
         schema = pa.schema(zip(names, map(_type_of, kinds), strict=True))
         tables = itertools.chain([schema.empty_table()], (_widened(held.collect(), schema) for held in fetched))

@@ -93,14 +93,15 @@ def try_table(session: Session, table: TableName, delivery: Delivery, context: C
             scope = _partition_scope(session, stored, delivery, context)
             return bool(session.rows(f"SELECT 1 FROM {session.sql(table)} WHERE {scope} LIMIT 1"))
 
-    if stored:
+    narrow = shape.too_narrow(session, delivery, columns, context)
+    if stored and (context.first_port or not context.contract or narrow):
         runs = Runs.of(session, table, context)
         if context.first_port:
             contract_versions(runs.contracts, context)
         if runs.owned or mode == "append" or adopt:
             refuse_suspect(delivery, context, [column.name for column in stored], would_erase_rows)
         if runs.mark and (adopt or runs.owned):
-            for name in shape.too_narrow(session, delivery, columns, context):
+            for name in narrow:
                 del columns[name]
     try_columns(session, delivery, columns)
 
