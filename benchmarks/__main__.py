@@ -1,6 +1,7 @@
 """Runs the benchmarks whose names match, and writes their tables to `.bench/results.md`."""
 
 import argparse
+import compileall
 import json
 import os
 import re
@@ -58,6 +59,9 @@ def main() -> None:
     from adapters.database.server import running_postgres
 
     DATA.mkdir(parents=True, exist_ok=True)
+    # An installed package, such as each peer, comes with its bytecode. A checkout may be set to write none.
+    for package in ("dataraft_core", "dataraft_dagster"):
+        compileall.compile_dir(interfaces.ROOT / package, quiet=1)
 
     stored = Path(".bench/results.json")
     results = json.loads(stored.read_text()) if stored.exists() else {"cells": {}, "paths": {}, "scale": {}}

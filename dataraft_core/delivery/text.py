@@ -195,5 +195,8 @@ def _one_by_one(text: pa.Array, target: pa.DataType, notation: Notation) -> Conv
 def _same_digits(text: pa.Array, values: pa.Array) -> bool:
     """Whether no digit was lost. A double keeps 15, so longer text survives only if it is how that double prints."""
     long = as_mask(pc.greater(pc.binary_length(text), 15))
-    pairs = zip(text.filter(long).to_pylist(), values.filter(long).to_pylist(), strict=True)
+    text, values = text.filter(long), values.filter(long)
+    # Most were printed from a double, just as Arrow prints it.
+    unlike = pc.not_equal(text, values.cast(pa.string()))
+    pairs = zip(text.filter(unlike).to_pylist(), values.filter(unlike).to_pylist(), strict=True)
     return all(Decimal(spelled) == Decimal(repr(value)) for spelled, value in pairs)

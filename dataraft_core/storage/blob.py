@@ -18,6 +18,7 @@ from dataraft_core.storage.scratch import Scratch
 
 SMALL = 32 << 20
 """Files up to this size are held in memory."""
+_WORTH_A_THREAD = 4 << 20
 _HASHING: "WeakKeyDictionary[Blob, threading.Lock]" = WeakKeyDictionary()
 
 
@@ -49,10 +50,12 @@ class Blob:
         large = info.size > SMALL
         if scratch.copies != "none" and not large and scratch.reserve(info.size):
             with original.open() as source:
-                return cls(label, source.read_buffer())
-        in_place = scratch.copies == "none" or (folder.local and (scratch.copies == "small" or (read_once and large)))
-        snapshot = original if in_place else original._copied(scratch)
-        if scratch.copies == "all" and large:
+                snapshot = cls(label, source.read_buffer())
+        elif scratch.copies == "none" or (folder.local and (scratch.copies == "small" or (read_once and large))):
+            snapshot = original
+        else:
+            snapshot = original._copied(scratch)
+        if scratch.copies == "all" and info.size > _WORTH_A_THREAD:
             threading.Thread(target=snapshot._get_ready, daemon=True).start()
         return snapshot
 
@@ -121,7 +124,7 @@ class Blob:
         return Blob(self.label, (home, copy), scratch)
 
     def _get_ready(self) -> None:
-        """Hash a large file, and let the disk have its copy, while the gate runs. A failure shows later."""
+        """Hash a file, and let the disk have its copy, while the gate runs. A failure shows later."""
         with contextlib.suppress(OSError, SourceError):
             _ = self.sha256
             if self.owner:
