@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
+from dataraft_core.display.text import counted
 from dataraft_core.execution.result import Result
 
 
@@ -46,5 +47,5 @@ class Backfill:
         for status, count in (Counter(self.statuses.values()) + Counter({"not run": len(self.not_run)})).items():
             totals.append(f"{count:,} {status}")
             if status in ("published", "completed"):
-                totals[-1] += f" ({self.rows:,} rows)"
+                totals[-1] += f" ({counted(self.rows, 'row')})"
         return ", ".join(totals)

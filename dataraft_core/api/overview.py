@@ -13,7 +13,7 @@ from dataraft_core.definition import sla
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.record import Record
 from dataraft_core.display.plot import Plot
-from dataraft_core.display.text import clock, standing
+from dataraft_core.display.text import clock, counted, standing
 from dataraft_core.execution.sender.memory import Note, all_notes
 from dataraft_core.history.finding import Finding
 from dataraft_core.lake.release import LakeRelease
@@ -79,7 +79,7 @@ def overview(plan: Plan, days: list[date], alarms: Mapping[str, Sequence[Finding
     if owner := product.owner or (product.contract and product.contract.owner):
         facts["Owner"] = owner
     if release:
-        facts["Release"] = f"{release.id}, {release.rows:,} rows, published {clock(release.published_at)}"
+        facts["Release"] = f"{release.id}, {counted(release.rows, 'row')}, published {clock(release.published_at)}"
     rows: list[tuple[str, int | None]]
     if isinstance(release, LakeRelease) and release.period:
         rows = [(product.label(day), release.only([day]).rows if release.holds(day) else None) for day in days]

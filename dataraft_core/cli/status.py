@@ -14,7 +14,7 @@ from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, ProductId
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import clock, standing, status_text
+from dataraft_core.display.text import clock, counted, standing, status_text
 
 RECENT_PERIODS = 7
 Page = Annotated[str | None, Option("--html", metavar="PATH", help="Also write a page for the product's owner.")]
@@ -101,7 +101,7 @@ def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict
         shell.code = gravest([shell.code, Exit.MISSING])
     if unfinished:
         shell.code = Exit.PARTIAL
-        rows = [[run["run_id"], run["business_date"] or "", _ports(run["ports"])] for run in unfinished]
+        rows = [[run["run_id"], _period(product, run["business_date"]), _ports(run["ports"])] for run in unfinished]
         shell.table(["unfinished run", "date", "ports"], rows)
     return {
         "product": product.id,
@@ -113,7 +113,7 @@ def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict
 
 def _headline(product: "dr.Product", release: "dr.Release | None") -> str:
     if release:
-        return f"release {release.id}, {release.rows:,} rows, published {clock(release.published_at)}"
+        return f"release {release.id}, {counted(release.rows, 'row')}, published {clock(release.published_at)}"
     return "no release yet" if product.keeps_releases else "its first port keeps no releases"
 
 
@@ -140,6 +140,12 @@ def _sla_row(product: "dr.Product", port: str, verdict: "dr.SlaVerdict") -> list
     delivered = clock(verdict.delivered_at, promise.timezone) if verdict.delivered_at else ""
     deadline = clock(verdict.deadline, promise.timezone)
     return [product.label(verdict.business_date), port, standing(verdict), deadline, delivered]
+
+
+def _period(product: "dr.Product", stored: str | None) -> str:
+    from dataraft_core.definition.dates import as_business_date
+
+    return product.label(as_business_date(stored)) if stored else ""
 
 
 def _ports(ports: dict[str, str]) -> Text:

@@ -50,7 +50,9 @@ def ports_behind(plan: Plan, release: Release, ports: Sequence[Port], context: C
 
 
 def _has(plan: Plan, port: Port, context: Context, origins: Sequence[Release]) -> bool:
-    """Return whether a port has been sent the deliveries that made these releases."""
+    """Return whether a port has been sent the deliveries that made these releases, and is still there."""
+    if port.is_gone(context):
+        return False
     slots, sequences = slots_of(port, context), [origin.provenance["sequence"] for origin in origins]
     heads = sorted(head.sequence for head in Ledger(plan).heads(port, slots).values())
     return len(heads) == len(slots) and heads[0] >= min(sequences) and heads[-1] >= max(sequences)

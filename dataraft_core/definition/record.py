@@ -14,6 +14,7 @@ Validation = Literal["passed", "warning", "failed", "unvalidated"]
 
 _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read", "rows", "inputs")
 _NOTES = ("workdir", "cache_key", "bypassed", "rollback", "dagster_run_id", "merge", "bundle")
+_WORST_FIRST = ("failed", "warning", "unvalidated", "passed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,8 @@ class Record:
     changes: ChangeCounts | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
     """How the run came about, such as who rolled it back and why. The names are those of `_NOTES`."""
+    members: tuple[Validation, ...] = ()
+    """For a bundle, the verdict of each member's gate. They are stored with the members."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> "Record":
@@ -75,6 +78,11 @@ class Record:
     def validation(self) -> Validation:
         if self.blocked:
             return "failed"
+        if self.members:
+            verdicts = list(self.members)
+            if any(check.status != "passed" for check in self.checks.values()):
+                verdicts.append("warning")
+            return min(verdicts, key=_WORST_FIRST.index)
         if not self.checks or not self.contract:
             return "warning" if self.waivers else "unvalidated"
         if all(check.status == "passed" for check in self.checks.values()):

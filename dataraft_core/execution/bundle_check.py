@@ -78,6 +78,12 @@ class BundleCheck:
         rows = sum(run.result.rows for run in self.runs.values())
         rows_read = sum(run.result.rows_read for run in self.runs.values())
         self.own.take(replace(checked, record=replace(checked.record, rows=rows, rows_read=rows_read)))
+        self.note_verdicts()
+
+    def note_verdicts(self) -> None:
+        """Give the bundle's record the verdicts of the members that it delivers."""
+        checked, verdicts = self.own.checked, tuple(run.checked.record.validation for run in self.runs.values())
+        self.own.take(replace(checked, record=replace(checked.record, members=verdicts)))
 
     def check_again(self, delivered: Mapping[str, Checked]) -> Record:
         """Judge the bundle's own checks on the members as they are released now. What was waived stays so."""

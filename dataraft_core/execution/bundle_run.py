@@ -61,6 +61,7 @@ class BundleRun:
                 Checked(member, context, Record.of(provenance), started_at=own.started_at), own_options
             )
         check.runs = {id: check.runs[id] for id in plan.members if id in check.runs}
+        check.note_verdicts()
         return cls(check, journal)
 
     @property

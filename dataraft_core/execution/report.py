@@ -11,7 +11,7 @@ from dataraft_core.definition.address import scrub
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Reference, Rule
-from dataraft_core.display.text import SHOWN_ROWS, cell, grid, line, standing, status_text
+from dataraft_core.display.text import SHOWN_ROWS, cell, counted, grid, line, standing, status_text
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.findings import Findings
 
@@ -35,7 +35,7 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
     if run.ports:
         yield grid(["port", "status", "SLA", "where"], [_port(receipt, reword) for receipt in run.ports.values()])
     if run.release:
-        yield line(f"Release {run.release.id}: {run.release.rows:,} rows in all")
+        yield line(f"Release {run.release.id}: {counted(run.release.rows, 'row')} in all")
     for name, error in run.rule_errors.items():
         yield raised(name, error, reword)
     if run.failure and not (run.status == "blocked" and run.checks):
@@ -65,27 +65,27 @@ def _headline(run: RunState) -> Iterator[str]:
     statuses = [check.status for check in run.checks.values()]
     written = sum(receipt.finished for receipt in run.ports.values())
     if written < len(run.ports):
-        yield f"{run.rows:,} rows passed the gate, {written} of {len(run.ports)} ports written"
+        yield f"{counted(run.rows, 'row')} passed the gate, {written} of {len(run.ports)} ports written"
     elif run.status == "blocked" and statuses:
-        yield f"{run.rows_read:,} rows read"
+        yield f"{counted(run.rows_read, 'row')} read"
         if run.findings and (rows := run.findings.rejected) and (checks := statuses.count("failed")):
-            broken = "1 check" if checks == 1 else f"{checks} checks"
+            broken = counted(checks, "check")
             yield f"1 row breaks {broken}" if rows == 1 else f"{rows:,} rows break {broken}"
         yield "nothing written"
     elif statuses:
         if run.changes:
             yield str(run.changes)
         elif run.rows_set_aside > 0:
-            yield f"{run.rows:,} rows ({run.rows_set_aside:,} set aside)"
+            yield f"{counted(run.rows, 'row')} ({run.rows_set_aside:,} set aside)"
         else:
-            yield f"{run.rows:,} rows"
+            yield counted(run.rows, "row")
         yield f"{statuses.count('passed')} of {len(statuses)} checks passed"
         if run.definition.contract is None:
             yield "no contract"
         if run.status == "completed" and run.plan.ports:
             yield "nothing written"
     elif run.delivery:
-        yield f"{run.rows:,} rows, unvalidated"
+        yield f"{counted(run.rows, 'row')}, unvalidated"
 
 
 def _check(check: Check, reword: Reword) -> list[Any]:

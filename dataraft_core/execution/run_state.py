@@ -138,16 +138,6 @@ class BundleState(RunState):
     release: BundleRelease | None = None  # type: ignore[assignment]
 
     @property
-    def validation(self) -> Validation:
-        """The worst verdict of the bundle's own checks and of its members' gates."""
-        verdicts = {member.validation for member in self.members.values()}
-        if self.status == "blocked":
-            return "failed"
-        if "warning" in verdicts or any(check.status != "passed" for check in self.checks.values()):
-            return "warning"
-        return "passed" if verdicts == {"passed"} else "unvalidated"
-
-    @property
     def rows_set_aside(self) -> int:
         """How many rows the members' rules quarantined."""
         return sum(member.rows_set_aside for member in self.members.values())

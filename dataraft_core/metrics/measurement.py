@@ -15,7 +15,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.display.printed import Printed
-from dataraft_core.display.text import SHOWN_ROWS, grid, plain
+from dataraft_core.display.text import SHOWN_ROWS, counted, grid, plain
 from dataraft_core.errors import MetricError, choices
 from dataraft_core.metrics.gaps import Span, each_missing, missing_spans
 from dataraft_core.metrics.metric import VALUE, Metric
@@ -127,7 +127,9 @@ class Measurement(Printed):
 
     def __rich__(self) -> RenderableType:
         origin = f"release {self.release.id} of {self.release.product}" if self.release else "unpublished data"
-        parts: list[RenderableType] = [plain(f"{self.title}: {self.summary}, from {self.rows:,} rows of {origin}")]
+        parts: list[RenderableType] = [
+            plain(f"{self.title}: {self.summary}, from {counted(self.rows, 'row')} of {origin}")
+        ]
         if self.gaps:
             parts.append(plain(self.gaps))
         if self.selection.by:

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dataraft_core.display.printed import Printed
-from dataraft_core.display.text import grid, plain
+from dataraft_core.display.text import counted, grid, plain
 from dataraft_core.errors import explain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics import record
@@ -60,7 +60,9 @@ class ReportVerification(Printed):
 
     def __rich__(self) -> RenderableType:
         verdict = ("verified", "green") if self.ok else ("does not verify", "red")
-        title = Text.assemble((f"Report {self.name}", "bold"), ": ", verdict, f", {self.files:,} files checked")
+        title = Text.assemble(
+            (f"Report {self.name}", "bold"), ": ", verdict, f", {counted(self.files, 'file')} checked"
+        )
         parts: list[RenderableType] = [title]
         rows = []
         for each in self.figures:
@@ -129,7 +131,7 @@ def _difference(frozen: Measurement, recomputed: Measurement) -> str:
         return f"{frozen.title} was frozen with other missing dates than its release has."
     if frozen.selection.by:
         return f"{frozen.title} now has other groups or figures than those frozen."
-    was, now = (f"{each.summary} from {each.rows:,} rows" for each in (frozen, recomputed))
+    was, now = (f"{each.summary} from {counted(each.rows, 'row')}" for each in (frozen, recomputed))
     return f"{frozen.title} was frozen as {was}, but its release gives {now}."
 
 

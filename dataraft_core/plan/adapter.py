@@ -275,6 +275,10 @@ class Port(Adapter):
         """Return text that differs after each write, if it has such a thing."""
         return self._call("change_mark", self._about(context))
 
+    def is_gone(self, context: Context) -> bool:
+        """Return whether it is known to hold nothing for the run's date, as a file that someone has deleted."""
+        return self.has("change_mark") and self.change_mark(context) is None
+
     def _about(self, context: Context) -> Context:
         """Return the context for a question about a run. With a view, it says only which run that is."""
         if not self.view:

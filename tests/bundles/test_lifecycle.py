@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from bundle_support import by_member, close, delivery, sums
+from bundle_support import ADDS_UP, by_member, close, delivery, sums
 from change_support import feed, held, orders
 from deltalake import DeltaTable
 from support import Breakable, Recorder, table
@@ -206,6 +206,23 @@ def test_the_same_rows_go_to_a_port_with_a_new_view_but_are_not_appended_again(s
         result = dr.run(close(orders_to=ports), sources=delivery(5))
     assert (Path("orders.csv").read_text().split(), sqlite.rows(table="log")) == (["id", "1"], [(1, 5)])
     assert result.status == "cached"
+
+
+def test_a_deleted_file_is_written_again_although_the_rows_are_the_same():
+    bundle = close(orders_to={"partner": "orders.csv"})
+    dr.run(bundle, sources=delivery(5))
+    Path("orders.csv").unlink()
+    again = dr.run(bundle, sources=delivery(5))
+    assert by_member(again) == {"orders": "published", "lines": "cached"}
+    assert Path("orders.csv").read_text().split() == ["id,total", "1,5"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdict"), [(ADDS_UP, "passed"), (dr.Rule(f"NOT {ADDS_UP}", action="warn"), "warning")]
+)
+def test_a_release_of_a_bundle_stores_the_verdict_of_its_run(rule, verdict):
+    result = dr.run(close(rules={"more": rule}), sources=delivery(5))
+    assert (result.validation, result.release.provenance["validation"]) == (verdict, verdict)
 
 
 def test_a_member_that_a_database_lacks_cannot_be_left_out(sqlite):

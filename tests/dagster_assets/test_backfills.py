@@ -119,7 +119,7 @@ def test_a_port_that_is_down_stops_the_range_and_is_caught_up_alone():
     port.broken = False
     caught_up = location.run("p_out", tags=RANGE)
     assert published(caught_up, "p_out") == DAYS[:1]
-    assert "1 published (1 rows), 2 missing" in failure(caught_up).description
+    assert "1 published (1 row), 2 missing" in failure(caught_up).description
 
 
 def test_a_blocked_dry_run_leaves_a_published_period_green():
