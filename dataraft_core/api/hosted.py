@@ -14,7 +14,7 @@ from dataraft_core.api.planning import options_for
 from dataraft_core.api.records import standing_of
 from dataraft_core.api.released import replayed
 from dataraft_core.api.run import run
-from dataraft_core.commit import resume
+from dataraft_core.commit.forward import forward
 from dataraft_core.commit.journal import Journal, PortStatus
 from dataraft_core.commit.ledger import Ledger
 from dataraft_core.commit.store import Store
@@ -101,7 +101,7 @@ class Hosted:
         if owing and not plan.keeps_releases:
             last = owing[-1].run_id
         else:
-            last, origin = resume.forward(plan, release(), options.business_date, ports)
+            last, origin = forward(plan, release(), options.business_date, ports)
         options = replace(options, held=[name for name in plan.ports if name not in ports])
 
         def events() -> Generator[Event]:
