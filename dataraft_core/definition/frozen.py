@@ -81,7 +81,7 @@ class Definition:
 
 
 D = TypeVar("D", bound=Definition)
-_CONFIG = pydantic.ConfigDict(arbitrary_types_allowed=True, extra="forbid", defer_build=True)
+_CONFIG = pydantic.ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
 
 def definition(cls: type[D]) -> type[D]:

@@ -66,9 +66,6 @@ def _parts(values: pa.Array, date_format: str | None) -> list[Any]:
         items = json_texts(values.flatten(), date_format).fill_null("null")
         lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, mask=values.is_null())
         return ["[", pc.binary_join(lists, ","), "]"]
-    if pa.types.is_timestamp(kind):
-        text, zone = clock_parts(values)
-        return ['"', pc.replace_substring(text, " ", "T"), zone, '"']
     text = as_text(values, date_format)
     if pa.types.is_floating(kind):
         return _float_parts(values, text)

@@ -1,6 +1,7 @@
 """Each shortcut gives what the plain way gives."""
 
 from collections import Counter
+from decimal import Decimal
 from unittest import mock
 
 import numpy as np
@@ -13,7 +14,8 @@ from hypothesis import strategies as st
 import dataraft_core as dr
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import as_flags, as_mask
-from dataraft_core.delivery.text import matches
+from dataraft_core.delivery.spelling import Notation
+from dataraft_core.delivery.text import matches, surviving_types
 from dataraft_core.gate import hashes, keys
 from dataraft_core.gate.patterns import matching
 from dataraft_core.gate.references import reference_test
@@ -58,6 +60,27 @@ def test_hashing_finds_exactly_the_repeated_keys_even_if_all_hashes_collide(valu
         found = finder.finish([finder.observe(table) for table in delivery.tables()], delivery)
     counts = Counter(values)
     assert found.tolist() == [row for row, value in enumerate(values) if value is not None and counts[value] > 1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ticking_finds_exactly_the_repeated_keys_among_many(seed):
+    random = np.random.default_rng(seed)
+    ids = random.permutation(600_000)[: random.choice([60_000, 600_000])] - random.integers(10**6)
+    for _ in range(seed):
+        ids[random.integers(len(ids), size=random.choice([1, 2, 7, 255]))] = random.choice(ids)
+    delivery = Delivery.of(pa.table({"k": ids}))
+    finder = keys.Duplicates(["k"], delivery.rows, Scratch())
+    found = finder.finish(list(delivery.map(lambda _, table: finder.observe(table))), delivery)
+    _, places, counts = np.unique(ids, return_inverse=True, return_counts=True)
+    assert found.tolist() == np.flatnonzero(counts[places] > 1).tolist()
+
+
+@given(st.floats(-1e14, 1e14), st.integers(1, 20))
+def test_text_is_inferred_as_a_float_only_if_that_keeps_its_digits(number, places):
+    for text in (repr(number), f"{number:.{places}f}"):
+        survives = "float64" in surviving_types(pa.array([text]), Notation(), commas=False)
+        if survives or "e" not in text:
+            assert survives == (Decimal(text) == Decimal(repr(float(text))))
 
 
 @pytest.mark.parametrize("kind", [pa.int8(), pa.int64()])

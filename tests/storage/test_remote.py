@@ -20,6 +20,7 @@ from support import file, files_here, program
 
 import dataraft_core as dr
 import dataraft_dagster as drd
+from dataraft_core.storage import sftp as sftp_storage
 
 SECRET = "hunter2-marker"
 
@@ -161,3 +162,12 @@ def test_what_would_be_unsafe_or_impossible_is_refused(make, said):
     with pytest.raises(dr.DefinitionError, match=said) as raised:
         make()
     assert SECRET not in str(raised.value)
+
+
+def test_an_sftp_session_that_was_cut_off_is_replaced(sftp):
+    address, options = sftp
+    file("served/a.csv", "kg", "1")
+    assert read(f"{address}/a.csv", options).rows == 1
+    for session in sftp_storage._sessions.values():
+        session.get_transport().close()
+    assert read(f"{address}/a.csv", options).rows == 1

@@ -15,6 +15,7 @@ import pytest
 from support import table
 
 import dataraft_core as dr
+from dataraft_core.adapters.database.connect import opened
 from dataraft_core.definition.protocols import Context
 
 HOLDER = "import duckdb, sys; c = duckdb.connect(sys.argv[1], read_only=True); print(flush=True); sys.stdin.read()"
@@ -233,3 +234,11 @@ def test_a_password_works_as_it_is_written_and_no_traceback_shows_it(postgres, p
             send(url, table(x=[1]))
         shown = "".join(line for line in traceback.format_exception(caught.value) if "  File " not in line)
         assert not re.search(r"\bmar\b|ker\b", shown)
+
+
+def test_no_duckdb_file_stays_open_that_was_attached_during_a_session(duck, tmp_path):
+    other = str(tmp_path / "other.duckdb")
+    with opened(duck.url, True, 1) as session:
+        session.rows(f"ATTACH '{other}' AS other")
+    opener = "import duckdb, sys; duckdb.connect(sys.argv[1]).close()"
+    assert subprocess.run([sys.executable, "-c", opener, other], check=False).returncode == 0

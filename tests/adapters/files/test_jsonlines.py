@@ -99,15 +99,17 @@ LINES = st.builds(
     st.fixed_dictionaries({}, optional=VALUES),
     mostly(["{%s}"] * 3, [" {%s}", '{%s}{"n":1}', '{%s,"n":1}', '{%s,"z":1}', "{%s}\n", "{\n%s}", "{%s", "{%s} null"]),
 )
+STARTS = mostly(["["], ["[,", "[1,"])
+COMMAS = mostly([",\n", ",", " , "], ["", ",,", ",1,"])
 
 
 @settings(max_examples=200, suppress_health_check=list(HealthCheck))
-@given(lines=st.lists(LINES, min_size=1, max_size=4))
+@given(lines=st.lists(LINES, min_size=1, max_size=4), start=STARTS, between=COMMAS)
 @pytest.mark.parametrize("kind", [dr.JsonLines, dr.Json])
-def test_arrow_reads_what_the_json_module_reads(kind, lines):
+def test_arrow_reads_what_the_json_module_reads(kind, lines, start, between):
     def outcome():
         columns = {"n": "int8", "x": "float64", "m": "decimal(6,3)", "b": "bool", "s": "string"}
-        path = file("t.json", *lines) if kind is dr.JsonLines else file("t.json", "[", ",\n".join(lines), "]")
+        path = file("t.json", *lines) if kind is dr.JsonLines else file("t.json", start, between.join(lines), "]")
         result = checked(kind(path, null="NA"), {name: dr.Column(arrow, False) for name, arrow in columns.items()})
         if result.status == "error":
             return str(result.error)
