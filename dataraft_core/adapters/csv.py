@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as pacsv
+from numpy.typing import NDArray
 from pydantic import AfterValidator
 
 from dataraft_core.adapters.batch import Batch, Expected, empty_batch
@@ -27,7 +27,7 @@ from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.types import is_number
+from dataraft_core.definition.types import is_number, is_text
 from dataraft_core.delivery.delivery import Delivery, Skipped
 from dataraft_core.delivery.json_text import arrays_of, as_text, clock_parts, joined, needs_spelling, refuse_unspellable
 from dataraft_core.delivery.parallel import in_parallel
@@ -168,17 +168,15 @@ class Csv(TabularFile):
         delimiter, null = self.delimiter or _usual_delimiter(self.path), self._null_marker
         # A lone null would be a blank line, which most readers skip.
         lone = len(delivery.schema) == 1 and not null and any(table[0].null_count for table in delivery.tables())
-        options = pacsv.WriteOptions(include_header=False, batch_size=8192, delimiter=delimiter, null_string=null)
 
-        def text(_: int, table: pa.Table) -> pa.Buffer:
-            sink, columns = pa.BufferOutputStream(), [self._written(whole(values)) for values in table.columns]
-            if lone:
-                columns = [as_text(columns[0]).fill_null("")]
-            elif delimiter not in _DELIMITERS:
-                # A number or a date may hold the delimiter, and only text is quoted.
-                columns = list(map(as_text, columns))
-            pacsv.write_csv(pa.table(columns, names=table.column_names), sink, options)
-            return sink.getvalue()
+        def text(_: int, table: pa.Table) -> NDArray[np.uint8]:
+            parts = []
+            for values in map(whole, table.columns):
+                field = self._field(values, delimiter)
+                if values.null_count:
+                    field = [joined(*field).fill_null('""' if lone else null)]
+                parts += [*field, delimiter]
+            return text_bytes(joined(*parts[:-1], "\n"))
 
         header = io.StringIO()
         quoting: Any = csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL
@@ -187,7 +185,7 @@ class Csv(TabularFile):
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file, self._encoding():
             file.write(encoder.encode(header.getvalue().removesuffix("\r\n") + "\n"))
             for block in delivery.map(text):
-                file.write(block if self.encoding == "utf-8" else encoder.encode(block.to_pybytes().decode()))
+                file.write(block if self.encoding == "utf-8" else encoder.encode(block.tobytes().decode()))
 
     @contextlib.contextmanager
     def _encoding(self) -> Iterator[None]:
@@ -210,10 +208,20 @@ class Csv(TabularFile):
                 if pc.any(pc.is_in(as_text(self._written(values)), pa.array(markers))).as_py():
                     raise UnfitError(f"{name} has a value that is spelled like the marker of nulls. Change null=.")
 
+    def _field(self, values: pa.Array, delimiter: str) -> list[Any]:
+        """Return what is joined to spell a column. Text is always quoted, so an empty string differs from a null."""
+        values, zone = self._written(values), ""
+        if pa.types.is_timestamp(values.type):
+            text, zone = clock_parts(values)
+        else:
+            text = as_text(values)
+        if is_text(values.type):
+            has_quotes = (text_bytes(text) == ord('"')).any()
+            return ['"', pc.replace_substring(text, '"', '""') if has_quotes else text, '"']
+        return [text, zone] if delimiter in _DELIMITERS else ['"', text, zone, '"']
+
     def _written(self, values: pa.Array) -> pa.Array:
         """Spell as text the values that have no plain form in CSV, or for which another was asked."""
-        if pa.types.is_timestamp(values.type) and values.type.tz:
-            return joined(*clock_parts(values))
         if self.decimal == "," and is_number(values.type) and not pa.types.is_integer(values.type):
             return pc.replace_substring(as_text(values), ".", ",")
         if needs_spelling(values.type, date_format := self.notation_of().date_format):
