@@ -44,6 +44,7 @@ class Parquet(File):
     """
 
     suffixes: ClassVar = (".parquet", ".pq")
+    takes_files: ClassVar = True
 
     def decode(self, blobs: tuple[Blob, ...], context: Context, scratch: Scratch) -> Delivery:
         """Open files as one delivery, whose rows are loaded when they are needed.

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from dataraft_core.delivery.convert import ConvertedPiece
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.encoding import are_few
-from dataraft_core.delivery.pieces import FULLEST, Loader, Piece, fullness
+from dataraft_core.delivery.pieces import FULLEST, LoadedPiece, Loader, Piece, fullness
 from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.scratch import MEMORY_BUDGET, Scratch
 
 _SHORT = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
 _FEW_ROWS = 1 << 10
@@ -197,3 +198,16 @@ def delivery_of(files: Sequence[ParquetFile], schema: pa.Schema) -> Delivery:
     if exact and are_few(len(files), delivery) and all(file.widely_readable for file in files):
         return replace(delivery, files=tuple(file.blob for file in files))
     return delivery
+
+
+def decoded_once(delivery: Delivery, scratch: Scratch) -> Delivery:
+    """Return a delivery of Parquet files with its rows in memory, if there is room to spare for them all."""
+    estimate = max(sum(piece.size for piece in delivery.pieces), 8 * delivery.rows * len(delivery.schema))
+    if not delivery.files or estimate > MEMORY_BUDGET // 3:
+        return delivery
+    pieces = []
+    for table in delivery.map(lambda _, table: table, encoded=True):
+        if not scratch.spare(table.nbytes):
+            return delivery
+        pieces.append(LoadedPiece(table))
+    return replace(delivery, pieces=tuple(pieces))

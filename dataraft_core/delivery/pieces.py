@@ -72,6 +72,17 @@ class MemoryPiece:
 
 
 @dataclass(frozen=True, eq=False)
+class LoadedPiece(MemoryPiece):
+    """A batch as it was loaded with `encoded`: its dictionaries stand for plain strings."""
+
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+        if encoded:
+            yield from super().loaders(columns, encoded)
+        else:
+            yield self.rows, lambda: decoded(self.table.select(columns))
+
+
+@dataclass(frozen=True, eq=False)
 class SpilledPiece:
     """A table that did not fit in memory, as an Arrow file."""
 

@@ -66,6 +66,7 @@ class Lake(Definition):
         periods=True,
     )
     is_lake: ClassVar = True
+    takes_files: ClassVar = True
 
     @property
     def folder(self) -> Folder:

@@ -129,6 +129,11 @@ class Port(Adapter):
         return getattr(self.raw, "is_lake", False) is True
 
     @property
+    def takes_files(self) -> bool:
+        """Whether it stores a delivery's Parquet files as they are, without reading their rows."""
+        return getattr(self.raw, "takes_files", False) is True and not self.view
+
+    @property
     def merges(self) -> bool:
         """Whether it can be given only what differs from the release that it holds."""
         return self.has("held_release") and self.capabilities.idempotent

@@ -53,6 +53,12 @@ class Plan:
         return bool(self.ports) and self.first_port.capabilities.immutable
 
     @property
+    def reads_rows_to_write(self) -> bool:
+        """Whether publishing reads the checked rows once more: to split them into partitions, or for a port."""
+        is_split = bool(self.product.partition_by) and not self.product.period
+        return is_split or not all(port.takes_files for port in self.ports.values())
+
+    @property
     def upstream(self) -> list["Plan"]:
         """The plans of the products that it reads or refers to."""
         return [each.plan for each in self._reads() if isinstance(each, ProductInput)]

@@ -9,6 +9,8 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parquet import decoded_once
+from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import SourceError
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import Gate
@@ -65,6 +67,8 @@ def prepare(
     tables = rule_tables(read)
     publishing = options.write and bool(plan.ports)
     with stopping(SourceError, f"{title} could not read its source"):
+        if publishing and plan.reads_rows_to_write and plan.engine == LocalEngine.name:
+            delivery = decoded_once(delivery, context.scratch)
         gate = Gate(
             plan.product, delivery, read.references, context, read.engine, released_types, tables, options.verdicts
         )

@@ -8,9 +8,11 @@ from pathlib import Path
 from unittest import mock
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -135,3 +137,25 @@ def test_polars_functions_take_and_return_frames_lazy_or_not():
     rows, rules = table(kg=[1, 3, 4, 9], note=["a", None, "c", "d"]), {"light": light, "few": few, "filled": filled}
     assert failures(dr.check(dr.Product("p", rows, transform=doubled, rules=rules))) == {"light": 2, "filled": 1}
     assert checked(rows, rules={"few": few}).status == "blocked"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_that_are_decoded_once_reach_each_port_as_those_that_are_decoded_again(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    count = random.choice([1, 3000, 9000])
+    words = pa.array(["", "a,b", 'say "é"', None]).take(random.integers(0, 4, count))
+    rows = pa.table({"id": random.permutation(count), "word": words, "part": random.choice(["x", "y"], count)})
+    pq.write_table(rows, "in.parquet", row_group_size=random.choice([500, 2000, 9000]))
+    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", int(random.choice([256, 4096])))
+
+    def published(name):
+        rules = {"even": dr.Rule("id % 2 = 0", action="quarantine", threshold=1)} if seed % 2 else {}
+        ports = {"lake": name, "csv": f"{name}.csv", "json": f"{name}.jsonl"}
+        whole = dr.run(dr.Product("p", "in.parquet", rules=rules, outputs=ports))
+        split = dr.run(dr.Product("q", "in.parquet", rules=rules, outputs=name, partition_by="part"))
+        files = [Path(path).read_bytes() for path in (ports["csv"], ports["json"])]
+        return whole.checks, whole.release.collect(), split.release.collect(), files
+
+    fast = published("fast")
+    monkeypatch.setattr("dataraft_core.prepare.prepare.decoded_once", lambda delivery, scratch: delivery)
+    assert fast == published("plain")
