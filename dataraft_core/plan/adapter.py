@@ -20,7 +20,7 @@ from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.definition.view import View
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import partition_values
-from dataraft_core.errors import DefinitionError, MissingSourceError, UnfitError, wrap
+from dataraft_core.errors import DefinitionError, MissingSourceError, StorageError, UnfitError, wrap
 from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.plan.place import Place
 from dataraft_core.plan.viewing import context_through, rows_through, view_problems
@@ -282,7 +282,10 @@ class Port(Adapter):
 
     def is_gone(self, context: Context) -> bool:
         """Return whether it is known to hold nothing for the run's date, as a file that someone has deleted."""
-        return self.has("change_mark") and self.change_mark(context) is None
+        try:
+            return self.has("change_mark") and self.change_mark(context) is None
+        except (OSError, StorageError):
+            return False
 
     def _about(self, context: Context) -> Context:
         """Return the context for a question about a run. With a view, it says only which run that is."""

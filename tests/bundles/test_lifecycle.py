@@ -217,6 +217,15 @@ def test_a_deleted_file_is_written_again_although_the_rows_are_the_same():
     assert Path("orders.csv").read_text().split() == ["id,total", "1,5"]
 
 
+def test_an_unchanged_members_file_that_cannot_be_reached_holds_up_no_other_member():
+    bundle = close(orders_to={"partner": "out/orders.csv"})
+    dr.run(bundle, sources=delivery(5))
+    Path("out").rename("away")
+    Path("out").symlink_to("out")
+    again = dr.run(bundle, sources={**delivery(5), "lines": table(order_id=[1, 1], net=[2, 3])})
+    assert by_member(again) == {"orders": "cached", "lines": "published"}
+
+
 @pytest.mark.parametrize(
     ("rule", "verdict"), [(ADDS_UP, "passed"), (dr.Rule(f"NOT {ADDS_UP}", action="warn"), "warning")]
 )

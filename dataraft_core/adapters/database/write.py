@@ -93,15 +93,15 @@ def try_table(session: Session, table: TableName, delivery: Delivery, context: C
             scope = _partition_scope(session, stored, delivery, context)
             return bool(session.rows(f"SELECT 1 FROM {session.sql(table)} WHERE {scope} LIMIT 1"))
 
-    narrow = shape.too_narrow(session, delivery, columns, context)
-    if stored and (context.first_port or not context.contract or narrow):
+    has_other_types = any(column.arrow != delivery.schema.field(name).type for name, column in columns.items())
+    if stored and (context.first_port or not context.contract or has_other_types):
         runs = Runs.of(session, table, context)
         if context.first_port:
             contract_versions(runs.contracts, context)
         if runs.owned or mode == "append" or adopt:
             refuse_suspect(delivery, context, [column.name for column in stored], would_erase_rows)
         if runs.mark and (adopt or runs.owned):
-            for name in narrow:
+            for name in shape.too_narrow(session, delivery, columns, context):
                 del columns[name]
     try_columns(session, delivery, columns)
 

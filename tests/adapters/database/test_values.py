@@ -218,6 +218,12 @@ def test_a_new_duckdb_file_is_in_a_format_that_older_versions_open(duck):
     assert duck.sql("SELECT tags['storage_version'] FROM duckdb_databases() WHERE path IS NOT NULL") == [("v1.0.0+",)]
 
 
+def test_anothers_table_takes_values_of_a_type_that_the_database_lacks(duck):
+    duck.sql("CREATE TABLE t (x DECIMAL(18,2))")
+    dr.run(dr.Product("p", column([Decimal("1.5")], pa.decimal256(50, 2)), outputs=duck(mode="append")))
+    assert duck.rows() == [(Decimal("1.50"),)]
+
+
 def test_numbers_that_fit_another_type_exactly_are_taken(db):
     db.sql("CREATE TABLE t (a DOUBLE PRECISION, B INTEGER, c BIGINT, d VARCHAR(9), e UUID, filled INTEGER DEFAULT 7)")
     write(db(mode="append"), table(a=[1], b=[3.0], c=pa.array([None], pa.string()), d=["ok"]))
