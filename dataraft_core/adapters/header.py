@@ -57,7 +57,7 @@ def find_header(
     if not used:
         return None
     searched = used[:SEARCHED_RECORDS]
-    best = _with_most_hits(searched, columns or expected)
+    best = max(searched, key=lambda record: _hits(record.cells, columns or expected))
     is_named = _hits(best.cells, columns or expected) > 0
     if not is_named:
         best = _below_titles(searched)
@@ -72,13 +72,6 @@ def find_header(
     elif not expected.contract:
         header.doubts.extend(itertools.islice(_doubts(best, below, is_named), 1))
     return header
-
-
-def _with_most_hits(records: Sequence[Record], names: Collection[str]) -> Record:
-    """Return the first of the records that have the most of these names. As a rule the first has them all."""
-    if _hits(records[0].cells, names) == len(names):
-        return records[0]
-    return max(records, key=lambda record: _hits(record.cells, names))
 
 
 def _declared(

@@ -217,6 +217,7 @@ def _pattern_problems(pattern: str) -> tuple[str, ...]:
 def _typed(value: Any, arrow: pa.DataType) -> Any:
     """Convert a declared value. The usual types do without Arrow, which would import pandas for it."""
     if arrow == pa.string() and isinstance(value, str):
+        # This raises for half of a surrogate pair, and makes a plain string of an enum's member.
         return value.encode().decode()
     if pa.types.is_date(arrow):
         return datetime.date.fromisoformat(str(value))

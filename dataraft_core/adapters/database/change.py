@@ -169,17 +169,16 @@ class Change:
         held = ", ".join(f"t.{self._stored(name)}" for name in key)
         floats = (name for name in key if self.columns[name].arrow in (pa.float32(), pa.float64()))
         test = self._on(key) + "".join(f" AND {self._new(name)} <> 'NaN'" for name in floats)
-        query = (
+        clashes = self.session.read(
             f"SELECT {held} FROM {self.staged} AS s JOIN {self.target} AS t ON {test} "
-            f"GROUP BY {held} HAVING count(*) > {allowed}"
+            f"GROUP BY {held} HAVING count(*) > {allowed}",
+            self.context.scratch or Scratch(),
         )
-        if not self.session.rows(f"SELECT 1 FROM ({query}) AS clashes LIMIT 1"):
-            return
-        clashes = self.session.read(query, self.context.scratch or Scratch())
-        raise KeyClashError(
-            f"{clashes.rows:,} of the delivery's values of {choices(key)} are already in the table.",
-            clashes.collect().rename_columns(list(key)),
-        )
+        if clashes.rows:
+            raise KeyClashError(
+                f"{clashes.rows:,} of the delivery's values of {choices(key)} are already in the table.",
+                clashes.collect().rename_columns(list(key)),
+            )
 
     def _refuse_gaps(self, added: Sequence[str]) -> None:
         """Raise if a new column is required and the table keeps rows, which would be null in it."""

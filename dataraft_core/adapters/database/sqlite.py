@@ -244,10 +244,7 @@ class SqliteSession(Session):
         most_values = min(self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER), _VALUES_A_STATEMENT)
         step, row = max(most_values // width, 1) * width, f"({', '.join('?' * width)})"
         with self._cursor() as cursor:
-            for batch in (batch for table in rows.tables() for batch in table.to_batches(BATCH_ROWS)):
-                values: list[Any] = [None] * (batch.num_rows * width)
-                for position, column in enumerate(batch.columns):
-                    values[position::width] = _plain(column)
+            for values in _row_after_row(rows):
                 for first in range(0, len(values), step):
                     part = values[first : first + step]
                     added += cursor.execute(f"{start} VALUES {', '.join([row] * (len(part) // width))}", part).rowcount
@@ -282,6 +279,16 @@ def _concatenated(texts: Sequence[str]) -> str:
         return texts[0]
     middle = len(texts) // 2
     return f"({_concatenated(texts[:middle])} || ',' || {_concatenated(texts[middle:])})"
+
+
+def _row_after_row(rows: Delivery) -> Iterator[list[Any]]:
+    """Yield the values of each batch as one list, in the order in which a statement takes them."""
+    for table in rows.tables():
+        for batch in table.to_batches(BATCH_ROWS):
+            values: list[Any] = [None] * (batch.num_rows * batch.num_columns)
+            for position, column in enumerate(batch.columns):
+                values[position :: batch.num_columns] = _plain(column)
+            yield values
 
 
 def _plain(values: pa.Array) -> list[Any]:

@@ -93,8 +93,7 @@ def try_table(session: Session, table: TableName, delivery: Delivery, context: C
             scope = _partition_scope(session, stored, delivery, context)
             return bool(session.rows(f"SELECT 1 FROM {session.sql(table)} WHERE {scope} LIMIT 1"))
 
-    has_other_types = any(column.arrow != delivery.schema.field(name).type for name, column in columns.items())
-    if stored and (context.first_port or not context.contract or has_other_types):
+    if stored:
         runs = Runs.of(session, table, context)
         if context.first_port:
             contract_versions(runs.contracts, context)
