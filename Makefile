@@ -3,9 +3,10 @@ BIN := .venv/bin
 export DO_NOT_TRACK := 1
 export DAGSTER_DISABLE_TELEMETRY := 1
 
+PYTEST = pytest -n auto --maxprocesses 4 --dist worksteal
 CORE_TESTS = $(addprefix tests/,gate lake changes prepare metrics formats adapters/files adapters/database)
 
-.PHONY: setup demo ui test test-oldest lint bench pin
+.PHONY: setup demo ui bytecode test test-slow test-oldest lint bench pin
 
 setup: .venv/has-dev
 
@@ -24,15 +25,24 @@ ui: .venv/has-demo .demo/dagster/dagster.yaml
 .demo/dagster/dagster.yaml:
 	$(MAKE) demo
 
-test: setup
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+# Child processes of tests start much faster with the bytecode at hand.
+test test-slow: setup bytecode
+
+bytecode: setup
+	$(BIN)/python -m compileall -q dataraft_core dataraft_dagster
+
+test:
+	$(BIN)/python -m $(PYTEST) -m 'not slow'
+
+test-slow:
+	$(BIN)/python -m $(PYTEST) -m slow
 
 # The core's tests on the newest Python, with the oldest pyarrow, DuckDB and pandas that pyproject.toml allows.
 test-oldest:
 	python3.13 -m venv .venv/oldest
 	grep -viE '^(pyarrow|duckdb|pandas)==' constraints.txt > .venv/oldest/constraints.txt
 	.venv/oldest/bin/python -m pip install --quiet --no-compile -c .venv/oldest/constraints.txt -e '.[oldest]'
-	.venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
+	.venv/oldest/bin/python -m $(PYTEST) -m 'not slow' $(CORE_TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

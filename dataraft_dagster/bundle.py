@@ -79,7 +79,7 @@ def build_bundle_assets(
     def run(context: dg.AssetExecutionContext, config: BundleConfig) -> Iterator[Any]:
         yield from context.resources.dataraft.run_bundle(context, bundle, config)
 
-    return internals.indivisible(run)
+    return internals.indivisible(run) or run
 
 
 def _within(spec: dg.AssetSpec, own: Collection[dg.AssetKey]) -> dg.AssetSpec:

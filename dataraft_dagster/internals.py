@@ -1,9 +1,13 @@
-"""Every use of what Dagster does not mark as public. Check this file against each new version of Dagster."""
+"""Every use of what Dagster does not mark as public. Check this file against each new version of Dagster.
+
+Nothing is looked up on import. What only makes the UI nicer is a `_nicety`, and is left out if Dagster has changed.
+"""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, get_args
+from typing import Any, ParamSpec, TypeVar, get_args
 
 import dagster as dg
 import sqlalchemy
@@ -11,14 +15,30 @@ import sqlalchemy
 FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 """The tag of a re-execution "from asset failure". Later re-executions inherit it."""
 _RESUME_TAGS = ("dagster/is_resume_retry", "dagster/retry_number")
-_CHECK_TARGET = get_args(dg.AssetCheckEvaluation.__new__.__annotations__["target_materialization_data"])[0]
-"""Dagster takes this class in a public argument, but does not export it."""
+_CHANGED = (AttributeError, LookupError, NameError, NotImplementedError, TypeError, sqlalchemy.exc.SQLAlchemyError)
+"""What the use of a name, an argument or a table that Dagster no longer has raises."""
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _nicety(use: Callable[P, R]) -> Callable[P, R | None]:
+    """Make a function return None if what it needs of Dagster is gone."""
+
+    @functools.wraps(use)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> R | None:
+        with contextlib.suppress(*_CHANGED):
+            return use(*arguments, **options)
+        return None
+
+    return guarded
 
 
 def add_tags(run: dg.DagsterRun, instance: dg.DagsterInstance, tags: Mapping[str, str]) -> None:
     instance.add_run_tags(run.run_id, tags)
 
 
+@_nicety
 def forbid_run_retries(context: dg.AssetExecutionContext) -> None:
     """Retries of a whole run look at this tag, and not at a failure's `allow_retries`."""
     add_tags(context.run, context.instance, {"dagster/retry_on_asset_or_op_failure": "false"})
@@ -66,32 +86,39 @@ def silent_output(key: dg.AssetKey) -> dg.MaterializeResult[Any]:
     return dg.MaterializeResult(asset_key=key, metadata={"__source_asset_observation__": True})
 
 
+@_nicety
 def indivisible(assets: dg.AssetsDefinition) -> dg.AssetsDefinition:
     """Return assets that can only be selected together. Made that way at once, all their checks would need a result."""
     return dg.AssetsDefinition.dagster_internal_init(**{**assets.get_attributes_dict(), "can_subset": False})
 
 
+@_nicety
 def check_target(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None) -> Any:
     """Return the partition's latest materialization, without which the UI takes a check's result to be out of date."""
     wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
     for record in instance.fetch_materializations(wanted, limit=1).records:
-        return _CHECK_TARGET(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
+        # Dagster takes this class in a public argument, but does not export it.
+        target = get_args(dg.AssetCheckEvaluation.__new__.__annotations__["target_materialization_data"])[0]
+        return target(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
     return None
 
 
+@_nicety
 def unplan_checks(context: dg.AssetExecutionContext) -> None:
     """Take back those of a step's checks that it did not run, so that their earlier results stand.
 
     Dagster shows each as failed, and for a partition that never gets its data it does so for good. It has no call for
-    this, so the run's own planned rows are deleted. Where that is not possible, as on Dagster+, they stay.
+    this, so the step's own planned rows are deleted. Where that is not possible, as on Dagster+, they stay.
     """
     statement = sqlalchemy.text(
-        "DELETE FROM asset_check_executions WHERE run_id = :run AND asset_key = :asset AND execution_status = 'PLANNED'"
+        "DELETE FROM asset_check_executions "
+        "WHERE run_id = :run AND asset_key = :asset AND check_name = :name AND execution_status = 'PLANNED'"
     )
     storage: Any = context.instance.event_log_storage
-    with contextlib.suppress(AttributeError, sqlalchemy.exc.SQLAlchemyError), storage.index_connection() as connection:
-        for key in {check.asset_key for check in context.selected_asset_check_keys}:
-            connection.execute(statement, {"run": context.run.run_id, "asset": key.to_string()})
+    with storage.index_connection() as connection:
+        for check in context.selected_asset_check_keys:
+            own = {"run": context.run.run_id, "asset": check.asset_key.to_string(), "name": check.name}
+            connection.execute(statement, own)
 
 
 def run_of_input(context: dg.InputContext) -> tuple[dg.DagsterRun, dg.DagsterInstance]:
@@ -117,6 +144,7 @@ def is_subset(context: dg.AssetExecutionContext) -> bool:
     return context.op_execution_context.is_subset
 
 
+@_nicety
 def latest_check_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckKey) -> Any:
     """Return a check's newest stored result, or None. A sensor that is called in a test may have no storage."""
     with contextlib.suppress(dg.DagsterInvariantViolationError):
@@ -124,6 +152,7 @@ def latest_check_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckK
     return None
 
 
+@_nicety
 def may_have_runless_result(context: dg.SensorEvaluationContext, key: dg.AssetCheckKey, partition: str) -> bool:
     """Return whether a check's partition may have a result with no run. Dagster+ tells only if it has any result."""
     with contextlib.suppress(dg.DagsterInvariantViolationError):
@@ -149,6 +178,7 @@ def has_unfinished_run(context: dg.SensorEvaluationContext, sensor: str) -> bool
     )
 
 
+@_nicety
 def has_queued_run(context: dg.SensorEvaluationContext, sensor: str) -> bool:
     queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED], tags={"dagster/sensor_name": sensor})
     with contextlib.suppress(dg.DagsterInvariantViolationError):

@@ -9,6 +9,7 @@ import hypothesis
 import pytest
 from adapters.database.backend import Backend
 from adapters.database.server import running_mariadb, running_postgres
+from support import slow
 
 import dataraft_core as dr
 
@@ -103,7 +104,18 @@ def mariadb_server():
         yield address
 
 
-@pytest.fixture(params=["duckdb", "postgres", "mariadb"])
+@pytest.fixture
+def snowflake():
+    """A destination of dlt on fakesnow, which runs Snowflake's SQL in this process."""
+    import fakesnow
+    from dlt import destinations
+
+    login = {"host": "acme-test", "database": "DB", "username": "tester", "password": "secret"}
+    with fakesnow.patch():
+        yield destinations.snowflake(login)
+
+
+@pytest.fixture(params=["duckdb", *map(slow, ["postgres", "mariadb", "snowflake"])])
 def dlt_port(request, tmp_path):
     """Makes `Dlt` ports to an empty dataset."""
     from dlt import destinations
@@ -112,6 +124,8 @@ def dlt_port(request, tmp_path):
         destination = destinations.duckdb(str(tmp_path / "warehouse.duckdb"))
     elif request.param == "postgres":
         destination = destinations.postgres(request.getfixturevalue("postgres").url)
+    elif request.param == "snowflake":
+        destination = request.getfixturevalue("snowflake")
     else:
         destination = destinations.sqlalchemy(request.getfixturevalue("mariadb_server"))
     return functools.partial(dr.Dlt, destination, dataset=f"Set_{uuid.uuid4().hex[:8]}", table="Copy")

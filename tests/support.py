@@ -48,6 +48,16 @@ def files_here():
     return sorted(str(path) for path in Path().rglob("*") if path.is_file())
 
 
+def slow(*values):
+    """A test's parameters, for the slow tier."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def seeds(count):
+    """The first is in the quick tier."""
+    return [0, *map(slow, range(1, count))]
+
+
 def program(*names, search=None):
     """The path of a program that a test needs. Its absence skips the test, except in CI, where it fails it."""
     path = os.pathsep.join(filter(None, [search, os.environ["PATH"]]))

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 RECIPES = sorted(ROOT.glob("docs/recipes/*.md"))
 

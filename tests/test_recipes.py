@@ -9,10 +9,13 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import pytest
 import yaml
 from support import ROOT, file, program
 
 import dataraft_core as dr
+
+pytestmark = pytest.mark.slow
 
 BLOCK = re.compile(r"(?:`([^`\s]+)`:|[^:\n]|:)\n\n```(\w+)\n(.*?)```", re.DOTALL)
 

@@ -2,28 +2,27 @@
 
 import contextlib
 import re
-import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
-from dataraft_core.definition.address import redact
+from dataraft_core.adapters.compression import decompressed, without_compression, without_query
+from dataraft_core.adapters.file_names import is_hidden
 from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
-from dataraft_core.storage.remote import is_web
+from dataraft_core.storage.growth import refuse_growth
 from dataraft_core.storage.scratch import Scratch
 
 MOST_MEMBERS = 100_000
-MOST_GROWTH = 300
-"""An archive may unpack to so many times its size. Real tables stay far below that."""
-_ALWAYS_ALLOWED = 128 << 20
+_BLOCK_BYTES = 1 << 20
 
 
 def is_archive(path: str) -> bool:
-    return (redact(path) if is_web(path) else path).lower().endswith(".zip")
+    return without_query(path).lower().endswith(".zip")
 
 
 def split_archive(address: str) -> tuple[str, str]:
@@ -35,37 +34,42 @@ def split_archive(address: str) -> tuple[str, str]:
 def refuse_bomb(archive: zipfile.ZipFile, blob: Blob) -> None:
     """Raise if it would unpack to far more than any table does. No member is read past the size that it states."""
     members = archive.infolist()
-    size = sum(member.file_size for member in members)
     if len(members) > MOST_MEMBERS:
         raise SourceError(f"{blob.label} has over {MOST_MEMBERS:,} files.")
-    if size > max(_ALWAYS_ALLOWED, MOST_GROWTH * blob.size):
-        raise SourceError(f"{blob.label} unpacks to {size >> 20:,} MB, past the limit of {MOST_GROWTH} times its size.")
+    refuse_growth(blob.label, sum(member.file_size for member in members), blob.size)
 
 
 def member_names(blob: Blob) -> list[str]:
-    """Return the names of an archive's files, in order. Those that start with `.`, `_` or `~` do not count."""
+    """Return the names of an archive's files, in order, without the hidden ones."""
     with _opened(blob) as archive:
-        return _visible(archive)
+        return sorted(name for name in archive.namelist() if not name.endswith("/") and not is_hidden(name))
 
 
-def unpack(blob: Blob, wanted: Callable[[str], bool], scratch: Scratch) -> list[Blob]:
-    """Return the wanted files of an archive. Their names are only labels, and never paths on the disk."""
+def unpack(blob: Blob, names: Sequence[str], scratch: Scratch) -> list[Blob]:
+    """Return some files of an archive. Their names are only labels, and never paths on the disk.
+
+    One that is compressed itself is unpacked too, and loses that ending, so that one limit holds for all of them.
+    """
     unpacked = []
+    total = 0
     with _opened(blob) as archive:
         refuse_bomb(archive, blob)
-        names = list(filter(wanted, _visible(archive)))
         if len(set(names)) < len(names):
             raise SourceError(f"{blob.label} has two files of one name.")
+        packed = blob.size
         for name in names:
             folder, copy = scratch.new_file("")
             with archive.open(name) as member, Path(folder.uri(copy)).open("wb") as file:
-                shutil.copyfileobj(member, file, 1 << 20)
-            unpacked.append(Blob(f"{blob.label}/{name}", (folder, copy), scratch))
+                for block in _blocks(member, f"{blob.label}/{name}"):
+                    total += file.write(block)
+                    refuse_growth(blob.label, total, packed)
+            unpacked.append(Blob(f"{blob.label}/{without_compression(name)}", (folder, copy), scratch, is_senders=True))
     return unpacked
 
 
-def _visible(archive: zipfile.ZipFile) -> list[str]:
-    return sorted(name for name in archive.namelist() if not re.search(r"(^|/)[._~]|/$", name))
+def _blocks(member: IO[bytes], label: str) -> Iterator[bytes]:
+    with decompressed(pa.PythonFile(member, mode="r"), label) as stream:
+        yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
 
 
 @contextlib.contextmanager

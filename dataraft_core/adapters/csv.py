@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -17,18 +17,20 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator
 
 from dataraft_core.adapters.batch import Batch, Expected, empty_batch
+from dataraft_core.adapters.compression import compression_of
 from dataraft_core.adapters.delimited.blocks import Chunks, blocks
 from dataraft_core.adapters.delimited.dialect import Dialect
 from dataraft_core.adapters.delimited.parse import Parser
 from dataraft_core.adapters.delimited.top import Top, best_top, read_head
-from dataraft_core.adapters.file import compression_of, format_suffix
+from dataraft_core.adapters.file import format_suffix
 from dataraft_core.adapters.header import Record
 from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import is_number, is_text
-from dataraft_core.delivery.delivery import Delivery, Skipped
+from dataraft_core.delivery.delivery import Delivery, Skipped, refuse_wide
+from dataraft_core.delivery.formulas import escaped, formulas_in
 from dataraft_core.delivery.json_text import arrays_of, as_text, clock_parts, joined, needs_spelling, refuse_unspellable
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import as_mask, whole
@@ -79,6 +81,8 @@ class Csv(TabularFile):
         footer: How many lines at the end are skipped.
         comment: Lines that begin with this are skipped.
         encoding: The text's encoding. It is never guessed.
+        formulas: What a port does with text that a spreadsheet would calculate, such as `=A1`. `escape` puts an
+            apostrophe before it, and `keep` writes it as it is. By default the delivery is refused.
 
     Raises:
         DefinitionError: An option is invalid.
@@ -89,6 +93,7 @@ class Csv(TabularFile):
     quote: Annotated[str, AfterValidator(_quote)] | None = "auto"
     escape: Annotated[str, AfterValidator(_character)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    formulas: Literal["escape", "keep"] | None = None
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab", ".txt")
 
@@ -110,6 +115,7 @@ class Csv(TabularFile):
             chunks = Chunks(stream, self.footer or 0)
             head, lines = read_head(chunks, place)
             top, texts = self._top(lines, place, expected)
+            refuse_wide(place, top.width)
             first = self._header_batch(place, top.header, top.dialect.delimiter)
             if not (header := top.header):
                 yield first
@@ -152,9 +158,14 @@ class Csv(TabularFile):
         return '"' if self.quote == "auto" else self.quote
 
     def refuse_unfit(self, delivery: Delivery, context: Context) -> None:
-        """Raise `UnfitError` for values that would not read back the same, or that the encoding lacks."""
+        """Raise `UnfitError` for formulas, and for values that would not read back the same or be encoded."""
         refuse_unspellable(delivery, self.notation_of().date_format)
         self._refuse_unclear_nulls(delivery)
+        if not self.formulas:
+            self._header(delivery)
+            plain = [field.name for field in delivery.schema if field.type in (pa.string(), pa.binary())]
+            for name, values in arrays_of(delivery, plain):
+                self._inert(name, as_text(values))
         if not self.encoding.startswith("utf"):
             texts = [field.name for field in delivery.schema if not pa.types.is_primitive(field.type)]
             with self._encoding():
@@ -171,8 +182,8 @@ class Csv(TabularFile):
 
         def text(_: int, table: pa.Table) -> NDArray[np.uint8]:
             parts = []
-            for values in map(whole, table.columns):
-                field = self._field(values, delimiter)
+            for name, values in zip(table.column_names, map(whole, table.columns), strict=True):
+                field = self._field(name, values, delimiter)
                 if values.null_count:
                     field = [joined(*field).fill_null('""' if lone else null)]
                 parts += [*field, delimiter]
@@ -180,7 +191,7 @@ class Csv(TabularFile):
 
         header = io.StringIO()
         quoting: Any = csv.QUOTE_ALL if lone else csv.QUOTE_MINIMAL
-        csv.writer(header, delimiter=delimiter, quoting=quoting).writerow(delivery.schema.names)
+        csv.writer(header, delimiter=delimiter, quoting=quoting).writerow(self._header(delivery))
         encoder = codecs.getincrementalencoder(self.encoding)()
         with pa.output_stream(str(path), compression=compression_of(self.path)) as file, self._encoding():
             file.write(encoder.encode(header.getvalue().removesuffix("\r\n") + "\n"))
@@ -193,6 +204,21 @@ class Csv(TabularFile):
             yield
         except UnicodeError:
             raise UnfitError(f"some text has characters that {self.encoding} lacks. Change encoding=.") from None
+
+    def _header(self, delivery: Delivery) -> list[str]:
+        return self._inert("the header", pa.array(delivery.schema.names, pa.string())).to_pylist()
+
+    def _inert(self, place: str, text: pa.Array) -> pa.Array:
+        """Return text as it is written. Raises `UnfitError` if it has a formula, and no option says what to do."""
+        if self.formulas == "escape":
+            return escaped(text)
+        if not self.formulas and formulas_in(text) is not None:
+            raise UnfitError(
+                f"{place} has text that starts with =, +, - or @, which a spreadsheet would run as a formula. Use "
+                'Csv(path, formulas="escape") to put an apostrophe before it, or formulas="keep" if only programs '
+                "read the file."
+            )
+        return text
 
     def _refuse_unclear_nulls(self, delivery: Delivery) -> None:
         """Raise if a row would be read back as no row, or a value as a null."""
@@ -208,8 +234,10 @@ class Csv(TabularFile):
                 if pc.any(pc.is_in(as_text(self._written(values)), pa.array(markers))).as_py():
                     raise UnfitError(f"{name} has a value that is spelled like the marker of nulls. Change null=.")
 
-    def _field(self, values: pa.Array, delimiter: str) -> list[Any]:
+    def _field(self, name: str, values: pa.Array, delimiter: str) -> list[Any]:
         """Return what is joined to spell a column. Text is always quoted, so an empty string differs from a null."""
+        if values.type in (pa.string(), pa.binary()):
+            values = self._inert(name, as_text(values))
         values, zone = self._written(values), ""
         if pa.types.is_timestamp(values.type):
             text, zone = clock_parts(values)

@@ -5,12 +5,14 @@ import dataclasses
 import fnmatch
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from dataraft_core.adapters.archive import is_archive, split_archive, unpack
+from dataraft_core.adapters.archive import is_archive, member_names, split_archive, unpack
+from dataraft_core.adapters.compression import without_compression
+from dataraft_core.adapters.file_names import is_taken, refuse_doubtful, twins
 from dataraft_core.definition.address import Address, canonical, redact
 from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.frozen import Definition, definition
@@ -24,8 +26,7 @@ from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.folder import Folder, split
 from dataraft_core.storage.remote import is_remote, is_web, remote_problems, source_folder
 from dataraft_core.storage.scratch import Scratch
-
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+from dataraft_core.storage.settings import azure_location
 
 
 @definition
@@ -65,6 +66,10 @@ class File(Definition):
     def address(self, context: Context) -> str:
         return canonical(DatedPath(self.path, context.unit).on(context.business_date))
 
+    def locations(self, context: Context) -> dict[str, str]:
+        """Return what other tools call its place, by how its addresses begin, if that differs."""
+        return azure_location(self.path, self.storage_options)
+
     def problems(self) -> Iterator[str]:
         yield from DatedPath(self.path).problems()
         yield from remote_problems(self.path, self.storage_options)
@@ -90,6 +95,10 @@ class File(Definition):
         options = {name: value for name, value in self.describe().items() if name != "path" and value != {}}
         return options | self._members_named(address, files)
 
+    def folder_columns(self, address: str, files: Sequence[str]) -> list[dict[str, str | None]]:
+        """Return, for each file, the columns that the names of its folders add to its rows."""
+        return [{} for _ in files]
+
     def _members_named(self, address: str, files: Sequence[str]) -> dict[str, Any]:
         pattern = split_archive(address)[1]
         return {"members": pattern} if pattern != "**" and is_archive(files[0]) else {}
@@ -97,13 +106,15 @@ class File(Definition):
     def read(self, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
         blobs = self.snapshots(context, scratch)
-        rows = self.decode(self.unpacked(blobs, context, scratch), context, scratch)
+        files = self.unpacked(blobs, context, scratch)
+        self._refuse_twins(files, context, scratch)
+        rows = self.decode(files, context, scratch)
         selection = self.selection(self.address(context), [blob.label for blob in blobs])
         return dataclasses.replace(rows, origin=dataclasses.replace(rows.origin, blobs=blobs, selection=selection))
 
     def snapshots(self, context: Context, scratch: Scratch) -> tuple[Blob, ...]:
         """Take hold of the files of a run's business date."""
-        files = self.files(self.address(context))
+        files = self.files(self.address(context), to_read=True)
         return tuple(in_parallel(lambda file: Blob.snapshot(file[0], file[1].name, scratch, self.read_once), files))
 
     def unpacked(self, blobs: Sequence[Blob], context: Context, scratch: Scratch) -> tuple[Blob, ...]:
@@ -112,12 +123,23 @@ class File(Definition):
         for blob in blobs:
             if not is_archive(blob.label):
                 found.append(blob)
-            elif members := unpack(blob, lambda name: name == pattern or self._matches(name, pattern), scratch):
-                found += members
+            elif names := self._taken(blob.label, member_names(blob), pattern, to_read=True):
+                found += unpack(blob, names, scratch)
             else:
                 wanted = f"ends in {choices(self.suffixes)}" if pattern == "**" else f"matches {pattern}"
                 raise SourceError(f"{blob.label} has no file that {wanted}.")
         return tuple(found)
+
+    def _refuse_twins(self, blobs: Sequence[Blob], context: Context, scratch: Scratch) -> None:
+        """Raise if a file came twice. Files with no rows may well be alike."""
+        if len(blobs) < 2:
+            return
+        for first, second in twins(blobs, self.folder_columns(self.address(context), [blob.label for blob in blobs])):
+            if self.decode((second,), context, scratch).rows:
+                raise SourceError(
+                    f"{second.label} repeats {first.label}, so each of its rows would count twice. "
+                    "Remove one of them or, if both are meant, join them into one file."
+                )
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         self.refuse_unfit(delivery, context)
@@ -133,14 +155,26 @@ class File(Definition):
             self.encode(rows, path)
         return {"rows": rows.rows}
 
+    def rows_held(self, delivery: Delivery, context: Context) -> dict[Any, int]:
+        """Count the rows of the file that a run would replace."""
+        folder, name = split(self.address(context), self.storage_options)
+        if not folder.file(name):
+            return {}
+        rows = self.as_written().read(dataclasses.replace(context, contract=None)).rows
+        return {context.business_date if context.partitions else None: rows}
+
+    def as_written(self) -> "File":
+        """Return the source that reads back what it wrote as a port."""
+        return self
+
     def change_mark(self, context: Context) -> str | None:
         """Return the file's size and time, by which a retry sees that someone else has replaced it."""
         folder, name = split(self.address(context), self.storage_options)
         entry = folder.file(name)
         return entry and f"{entry.size} {entry.mtime_ns}"
 
-    def files(self, address: str) -> list[tuple[Folder, Entry]]:
-        """The files at an address, in order of their names. Those that start with `.`, `_` or `~` do not count."""
+    def files(self, address: str, to_read: bool = False) -> list[tuple[Folder, Entry]]:
+        """Return the files at an address, in order of their names. `to_read` raises if it is unclear which count."""
         if is_web(address):
             folder, name = self._split(split_archive(address)[0])
             if not (entry := folder.file(name)):
@@ -149,7 +183,7 @@ class File(Definition):
         if (archive := split_archive(address)[0]) != address:
             with contextlib.suppress(MissingSourceError):
                 # It may as well be a folder of that name.
-                archives = self.files(archive)
+                archives = self.files(archive, to_read)
                 if all(is_archive(entry.name) for _, entry in archives):
                     return archives
         folder, name = self._split(address)
@@ -157,8 +191,8 @@ class File(Definition):
             return [(folder, entry._replace(name=name))]
         base, pattern = self.searched(address)
         entries = base.entries("/" in pattern or "**" in pattern)
-        visible = (entry for entry in entries if entry.is_file and not re.search(r"(^|/)[._~]", entry.name))
-        found = [entry for entry in visible if self._matches(entry.name, pattern)]
+        files = {entry.name: entry for entry in entries if entry.is_file}
+        found = [files[name] for name in self._taken(base.address, files, pattern, to_read)]
         if not found:
             if pattern == "**" and entries:
                 raise MissingSourceError(f"There is no file at {address} that ends in {choices(self.suffixes)}.")
@@ -183,6 +217,15 @@ class File(Definition):
         parent = path.rpartition("/")[0] if path.count("/") > 2 else path
         return source_folder(parent, self.storage_options), address.removeprefix(parent).removeprefix("/")
 
+    def _taken(self, place: str, names: Iterable[str], pattern: str, to_read: bool) -> list[str]:
+        """Return those of the names in a folder or an archive that the pattern stands for."""
+        matching = [name for name in names if name == pattern or self._matches(name, pattern)]
+        if to_read:
+            endings = (*self.suffixes, ".zip")
+            left_out = (name for name in matching if not is_taken(name, pattern))
+            refuse_doubtful(redact(place), (name for name in left_out if format_suffix(name) in endings))
+        return [name for name in matching if is_taken(name, pattern)]
+
     def _matches(self, name: str, pattern: str) -> bool:
         if pattern == "**":
             return format_suffix(name) in self.suffixes
@@ -191,16 +234,7 @@ class File(Definition):
         return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)
 
 
-def compression_of(name: str) -> str | None:
-    return COMPRESSIONS.get(Path(_without_query(name)).suffix.lower())
-
-
 @functools.lru_cache(maxsize=1024)
 def format_suffix(name: str) -> str:
     """`.csv` for both `a.csv` and `a.CSV.gz`."""
-    path = Path(_without_query(name))
-    return Path(path.stem if compression_of(name) else path).suffix.lower()
-
-
-def _without_query(name: str) -> str:
-    return redact(name) if is_web(name) else name
+    return Path(without_compression(name)).suffix.lower()

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from dataraft_core.adapters.batch import MOST_FLAWS, Batch, Expected, empty_batch
-from dataraft_core.adapters.file import compression_of
-from dataraft_core.adapters.json_rows import BadRowError, JsonFile, decode_row
+from dataraft_core.adapters.compression import compression_of
+from dataraft_core.adapters.json_rows import TOO_DEEP, BadRowError, JsonFile, decode_row
 from dataraft_core.definition.frozen import Text, definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
@@ -67,7 +67,9 @@ class Json(JsonFile):
                     continue
                 for rows, lines, flaws in document.objects():
                     yield replace(self._rows_batch(blob.label, rows, lines, keys, expected), flaws=flaws)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise SourceError(f"{blob.label} {TOO_DEEP}, from line {document.line(document.position)} on.") from None
+        except ValueError as error:
             line = document.line(getattr(error, "pos", document.position))
             raise SourceError(
                 f"{blob.label} is not one whole JSON document, from line {line} on. "
@@ -97,7 +99,7 @@ class Json(JsonFile):
             return None
         body, commas = _BETWEEN.subn(b" ", text[start + 1 : end.start() + 1].encode())
         sample = []
-        with contextlib.suppress(ValueError, BadRowError, RecursionError):
+        with contextlib.suppress(ValueError, BadRowError):
             for opening in itertools.islice(re.compile("{").finditer(text, start, end.end()), _SAMPLE_ROWS):
                 sample.append(decode_row(text, opening.start())[0])
         batch, codes = self._batch_at_once(document.place, body, sample, expected), np.frombuffer(body, np.uint8)

@@ -16,8 +16,10 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.json_text import json_value, refuse_unspellable
-from dataraft_core.delivery.records import MOST_KEYS
+from dataraft_core.delivery.records import DEEPEST, MOST_KEYS, is_too_deep
 from dataraft_core.errors import SourceError
+
+TOO_DEEP = f"has lists or objects that are nested more than {DEEPEST} deep"
 
 
 class BadRowError(Exception):
@@ -67,15 +69,24 @@ class JsonFile(TextFile):
 
 def decode_row(text: str, start: int = 0) -> tuple[dict[str, Any], int]:
     """Return the object at a position, and where it ends. Raises `ValueError` or `BadRowError` unless it is a row."""
-    row, end = _decode(text, start)
+    try:
+        row, end = _decode(text, start)
+    except RecursionError:
+        raise BadRowError(TOO_DEEP) from None
     if type(row) is not dict:
         raise ValueError
+    if end - start > 2 * DEEPEST and _openings(text, start, end) > DEEPEST and is_too_deep(row.values()):
+        raise BadRowError(TOO_DEEP)
     if not row or "" in row:
         raise BadRowError("has no keys, or a key with no name")
     if text.find("\\ud", start, end) >= 0 or text.find("\\uD", start, end) >= 0:
         # Half of a surrogate pair is valid JSON, but is not text.
         json_value(row).encode()
     return row, end
+
+
+def _openings(text: str, start: int, end: int) -> int:
+    return text.count("[", start, end) + text.count("{", start, end)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

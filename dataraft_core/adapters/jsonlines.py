@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dataraft_core.adapters.batch import Batch, Expected, empty_batch
-from dataraft_core.adapters.file import compression_of
+from dataraft_core.adapters.compression import compression_of
 from dataraft_core.adapters.json_rows import BadRowError, JsonFile, decode_row
 from dataraft_core.definition.frozen import definition
 from dataraft_core.delivery.delivery import Delivery, Flaw
@@ -105,6 +105,6 @@ def _parse(text: str, first_line: int, place: str) -> tuple[list[dict[str, Any]]
             numbers.append(number)
         except BadRowError as error:
             flaws.append(Flaw(place, number, str(error), line, is_row=True))
-        except (ValueError, RecursionError):
+        except ValueError:
             flaws.append(Flaw(place, number, "is not one whole JSON object", line, is_row=True))
     return rows, numbers, flaws

@@ -15,11 +15,12 @@ import pyarrow.parquet as pq
 
 from dataraft_core.adapters.archive import is_archive, split_archive
 from dataraft_core.adapters.file import File
+from dataraft_core.adapters.parquet_size import measured
 from dataraft_core.definition.frozen import definition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.convert import lossless
-from dataraft_core.delivery.delivery import Delivery, Origin
-from dataraft_core.delivery.encoding import write_parquet
+from dataraft_core.delivery.delivery import Delivery, Origin, refuse_wide
+from dataraft_core.delivery.encoding import own_files, write_parquet
 from dataraft_core.delivery.parquet import ParquetFile, delivery_of, opened
 from dataraft_core.delivery.pieces import Loader, Piece
 from dataraft_core.errors import SourceError, StorageError, choices
@@ -33,7 +34,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class Parquet(File):
     """Parquet files, as a source or a target. A folder named `column=value` adds a column.
 
-    A file that has the contract's types is published byte for byte.
+    A file that has the contract's types is published without being encoded again.
 
     Args:
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in.
@@ -62,7 +63,7 @@ class Parquet(File):
         """
         files = opened(blobs, _checked)
         schema = _common(files)
-        in_folders = self._folder_columns(self.address(context), [blob.label for blob in blobs])
+        in_folders = self.folder_columns(self.address(context), [blob.label for blob in blobs])
         constants = [{name: found[name] for name in found if name not in schema.names} for found in in_folders]
         if not any(constants):
             return replace(delivery_of(files, schema), origin=Origin(blobs))
@@ -75,10 +76,10 @@ class Parquet(File):
         return Delivery(schema, tuple(pieces), Origin(blobs))
 
     def selection(self, address: str, files: Sequence[str]) -> dict[str, Any]:
-        columns = self._folder_columns(address, files)
+        columns = self.folder_columns(address, files)
         return {"folder_columns": columns} if any(columns) else self._members_named(address, files)
 
-    def _folder_columns(self, address: str, files: Sequence[str]) -> list[dict[str, str | None]]:
+    def folder_columns(self, address: str, files: Sequence[str]) -> list[dict[str, str | None]]:
         """Return, for each file, the values of its folders named `column=value`. A file named outright has none."""
         if files[0] == address:
             return [{}]
@@ -95,20 +96,22 @@ class Parquet(File):
 
     def encode(self, delivery: Delivery, path: Path) -> None:
         """Write the rows to a local file. A delivery that is one Parquet file already is copied."""
-        if len(delivery.files) != 1:
+        files = own_files(delivery, Scratch()) if len(delivery.files) == 1 else ()
+        if not files:
             write_parquet(delivery.tables(), delivery.schema, str(path))
             return
-        with delivery.files[0].open() as checked, path.open("wb") as copy:
+        with files[0].open() as checked, path.open("wb") as copy:
             shutil.copyfileobj(checked, copy)
 
 
 def _checked(blob: Blob, previous: ParquetFile | None) -> ParquetFile:
     try:
-        file = ParquetFile.of(blob, previous)
+        file = measured(ParquetFile.of(blob, previous))
     except StorageError:
         raise
     except (pa.ArrowInvalid, OSError) as error:
         raise SourceError(f"{blob.label} is not a whole Parquet file. Is it still being written?") from error
+    refuse_wide(blob.label, file.metadata.num_columns)
     if file.layout.int96:
         _refuse_wrapped(blob, file.layout.int96)
     return file

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from pydantic import BeforeValidator
 
 from dataraft_core.adapters.batch import Batch, Expected, Lines, numbered_name
-from dataraft_core.adapters.file import File, compression_of
+from dataraft_core.adapters.compression import decompressed
+from dataraft_core.adapters.file import File
 from dataraft_core.adapters.footer import rows_in_footer
 from dataraft_core.adapters.joined import Joined
 from dataraft_core.definition.contract import TypeName
@@ -20,7 +21,7 @@ from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery, Flaw
 from dataraft_core.delivery.spelling import Notation, is_date_format
 from dataraft_core.delivery.text import matches, text_bytes
-from dataraft_core.errors import SourceError, StorageError, choices
+from dataraft_core.errors import SourceError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -120,18 +121,12 @@ class TextFile(File):
     @contextlib.contextmanager
     def _opened(self, blob: Blob, encoding: str, remedy: str) -> Iterator[pa.NativeFile]:
         """Open the file as a stream of UTF-8. A `UnicodeError` in the `with` body becomes a `SourceError`."""
-        compression = compression_of(blob.label)
         try:
-            with blob.open() as file:
-                yield pa.transcoding_input_stream(pa.input_stream(file, compression=compression), encoding, "utf-8")
+            with blob.open() as file, decompressed(file, blob.label) as stream:
+                yield pa.transcoding_input_stream(stream, encoding, "utf-8")
         except UnicodeError:
             # The exception holds the file's bytes, so it is not kept as the cause.
             raise SourceError(f"{blob.label} is not {encoding} text. {remedy}") from None
-        except OSError as error:
-            if compression and not error.errno and not isinstance(error, StorageError):
-                message = f"{blob.label} is not a whole {compression} file. Is it still being written?"
-                raise SourceError(message) from error
-            raise
 
     def _nulled(self, values: pa.Array) -> pa.Array:
         """Make null the strings that are markers of a missing value."""

@@ -13,6 +13,7 @@ from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.errors import BackendError
 
 _TEAMS_HOSTS = (".logic.azure.com", ".powerplatform.com", ".webhook.office.com")
+_TEAMS_FAILURE = re.compile(r"returned HTTP error \d{3}|message delivery failed", re.IGNORECASE)
 _LONGEST_TEXT = 3000
 
 
@@ -50,6 +51,9 @@ class Webhook(Definition):
             raise BackendError(f"the webhook at {host} could not be reached.") from None
         if answer.status_code >= 300:
             raise BackendError(f"the webhook at {host} answered with HTTP status {answer.status_code}.")
+        # Teams accepts the request, and says in the body that it has dropped the message.
+        if failure := _TEAMS_FAILURE.search(answer.text):
+            raise BackendError(f"the webhook at {host} did not deliver the message: {failure[0]}.")
 
 
 def _card(text: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The files that have arrived for a product or a bundle, for an orchestrator that watches them."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, is_path
 from dataraft_core.definition.record import Record
 from dataraft_core.delivery.digest import delivery_digest, files_digest
-from dataraft_core.errors import DefinitionError, MissingSourceError
+from dataraft_core.errors import DefinitionError, MissingSourceError, StorageError
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.remote import is_web
@@ -51,7 +50,10 @@ class ArrivedFile:
 
     def is_marked(self, marker: str) -> bool:
         """Return whether `<file><marker>` is there, and no older than the file."""
-        done = self.folder.file(self.name + marker)
+        try:
+            done = self.folder.file(self.name + marker)
+        except MissingSourceError:
+            return False
         if done and is_web(self.folder.address):
             # A web server tells whole seconds. The rest of the time stands for the file's version.
             return done.mtime_ns // 10**9 >= self.mtime_ns // 10**9
@@ -162,9 +164,17 @@ class _Place:
         addresses, files = [path.pattern()], []
         if path.dated and is_web(path.template):
             addresses = [path.on(day) for day in recent_periods(self.product, ASKED_PERIODS, sla.now())]
+        failures = []
         for address in addresses:
-            with contextlib.suppress(MissingSourceError):
+            try:
                 files += self._source.files(address)
+            except MissingSourceError:
+                continue
+            except StorageError as error:
+                failures.append(error)
+        # One date that the server refuses must not hold up those that it serves.
+        if failures and not files:
+            raise failures[0]
         for folder, entry in files:
             day = path.day_of(folder.uri(entry.name))
             if (day or not path.dated) and not (marker and entry.name.endswith(marker)):

@@ -45,7 +45,8 @@ def bundle_plan(
     for product in graph(*bundle.members).values():
         if product.id in bundle.products:
             plans[product.id] = planner.plan(bundle.products[product.id], lake)
-    own = replace(planner.plan(bundle.as_product), ports={})
+    bypassed = next(filter(None, (plan.bypassed for plan in plans.values())), None)
+    own = replace(planner.plan(bundle.as_product), ports={}, bypassed=bypassed)
     plan = BundlePlan(bundle, own, plans, [id for id in plans if id in delivered])
     refuse(plan.problems())
     return plan

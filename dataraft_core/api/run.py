@@ -39,6 +39,7 @@ def run(
     evidence: Path | None = None,
     cache: bool = False,
     full: bool = False,
+    upstream: bool = True,
     lake: Any = None,
     execution: ExecutionConfig | None = None,
     notify: Callable[[Result], object] | None = None,
@@ -59,7 +60,9 @@ def run(
         evidence: A folder for one JSON record of each run. The default is `DATARAFT_EVIDENCE`.
         cache: Whether to skip a delivery that the current release already holds.
         full: For a product with changes: read all of the source, and delete the rows that it no longer has.
-        lake: A lake, its path or another target, in place of all of the product's ports.
+        upstream: Whether the products that it reads run first. Otherwise their releases are read.
+        lake: A lake, its path or another target, in place of all of the product's ports. Nothing else is written:
+            upstream products pass their gates and touch no port.
         execution: Takes the place of the product's own.
         notify: Called once with the result. If it raises, that only warns.
         waiver: Lets named checks fail for the one delivery whose digest it names.
@@ -79,7 +82,9 @@ def run(
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
     own = plan.own if isinstance(plan, BundlePlan) else plan
-    options = options_for(own, business_date, evidence, write=write, cache=cache, full=full, waivers=waivers)
+    options = options_for(
+        own, business_date, evidence, write=write, cache=cache, full=full, upstream=upstream, waivers=waivers
+    )
     events = execute_bundle(plan, options) if isinstance(plan, BundlePlan) else execute((plan, options))
     return finish(events, stop_on_failure, notify if write else None, progress)
 
@@ -114,7 +119,7 @@ def publish(product: Product | Bundle, to: Any = None, **options: Any) -> Result
     parts = product.members if isinstance(product, Bundle) else [product]
     config = config_of(product.as_product if isinstance(product, Bundle) else product, options.get("execution"))
     if to is None and not any(part.outputs for part in parts) and config.lake is None:
-        to = "lake"
+        return run(product, **{**options, "execution": config.replace(lake="lake")})
     if is_path(to):
         to = as_lake(as_target(to), config.layer)
     return run(product, **{"lake": to, **options})

@@ -84,7 +84,7 @@ class _ChangeGate:
         unplaced = self._unplaced(typed)
         mistyped = np.zeros(typed.rows, bool)
         mistyped[positions_of(rows_of(gate.failures, (f"type:{name}" for name in typed.schema.names)))] = True
-        stored = self.basis.stored.for_columns(typed.schema)
+        stored = self.basis.stored.for_columns(typed.schema, self.basis.reading != "changes")
         comparison = Comparison(typed, is_delete, mistyped, stored, self.basis.reading, gate.context.scratch)
         versions = comparison.versions(positions_of(rows_of(unplaced, unplaced)))
 

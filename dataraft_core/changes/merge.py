@@ -77,7 +77,7 @@ class Merge:
         """Whether there is anything to store. The delete of a key that never came is, since the key may yet come."""
         if self.reading == "restore" or not self.stored.was_merged or self.stored.has_other_contract:
             return True
-        if self.rows.rows or self.deletes.num_rows:
+        if self.rows.rows or self.deletes.num_rows or self.stored.dropped:
             return True
         # Rows that were set aside must be read again, even if they lie far behind the cursor.
         before, after = (cursor.start(self.stored.changes.lag) for cursor in (self.stored.cursor, self.cursor))
@@ -104,4 +104,5 @@ class Merge:
             "onto": self.stored.release_id,
             "rollbacks": self.stored.rollbacks + (self.reading == "restore"),
             "cursor": self.cursor.describe(),
+            "dropped": self.stored.ever_dropped,
         }

@@ -41,7 +41,7 @@ def rebased(gate: Gate, deletes: pa.Table, earlier: Mapping[str, Any], stored: S
     both = stacked(rows.schema, rows, Delivery.of(deletes))
     is_delete = np.arange(both.rows) >= rows.rows
     announced = np.concatenate([np.ones(rows.rows, bool), as_mask(deletes[ANNOUNCED])])
-    stored, mistyped = stored.for_columns(rows.schema), np.zeros(both.rows, bool)
+    stored, mistyped = stored.for_columns(rows.schema, earlier["reading"] != "changes"), np.zeros(both.rows, bool)
     comparison = Comparison(both, is_delete, mistyped, stored, earlier["reading"], gate.context.scratch)
     versions = comparison.versions(NO_POSITIONS)
     merge = Merge.of(comparison, versions, versions.is_news, announced)

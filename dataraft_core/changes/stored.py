@@ -60,9 +60,25 @@ class Stored:
         """How often the table has been rolled back."""
         return self.release.provenance.get("merge", {}).get("rollbacks", 0) if self.release else 0
 
-    def for_columns(self, schema: pa.Schema) -> "Stored":
-        """Return the same table, read with a delivery's columns and types besides its own."""
+    @property
+    def dropped(self) -> list[str]:
+        """The columns that its release has, and that it is now read without."""
+        released = self.release.provenance["columns"] if self.release else ()
+        return [name for name in released if name not in self.rows.schema.names]
+
+    @property
+    def ever_dropped(self) -> list[str]:
+        """Those that any of its releases had. A port that merges may still have their values."""
+        earlier = self.release.provenance.get("merge", {}).get("dropped", []) if self.release else []
+        return [name for name in dict.fromkeys([*earlier, *self.dropped]) if name not in self.rows.schema.names]
+
+    def for_columns(self, schema: pa.Schema, is_whole: bool) -> "Stored":
+        """Return the same table, read with a delivery's columns and types.
+
+        It keeps its other columns, unless the delivery is the whole table and so shows that they are gone.
+        """
         if not self.rows.rows:
             return replace(self, rows=replace(self.rows, schema=schema))
-        columns = {field.name: field.type for field in (*self.rows.schema, *schema)}
+        own = [field for field in self.rows.schema if not is_whole or field.name in schema.names]
+        columns = {field.name: field.type for field in (*own, *schema)}
         return replace(self, rows=replace(self.rows, schema=pa.schema(columns)))

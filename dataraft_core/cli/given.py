@@ -13,6 +13,7 @@ class Given:
     data: str | None = None
     members: Sequence[str] | None = None
     sources: Sequence[str] | None = None
+    upstream: bool = True
 
     def __bool__(self) -> bool:
         return bool(self.data or self.members or self.sources)
@@ -25,9 +26,11 @@ class Given:
             if not path or name in sources:
                 raise DefinitionError(f"--source takes NAME=PATH, and each name once, unlike {text!r}.")
             sources[name] = path
-        return {"data": self.data, "members": self.members or None, "sources": sources or None}
+        members = self.members or None
+        return {"data": self.data, "members": members, "sources": sources or None, "upstream": self.upstream}
 
     def words(self) -> list[object]:
         """Return it as options, for a command that is suggested."""
         named = [("--member", id) for id in self.members or ()] + [("--source", text) for text in self.sources or ()]
-        return [word for name, value in (("--data", self.data), *named) for word in option(name, value)]
+        words = [word for name, value in (("--data", self.data), *named) for word in option(name, value)]
+        return words if self.upstream else [*words, "--no-upstream"]

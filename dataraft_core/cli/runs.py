@@ -21,6 +21,9 @@ _WAIVER = "Waiver"
 Full = Annotated[
     bool, Option("--full", help="For changes: read all of the source, and delete the rows that it no longer has.")
 ]
+NoUpstream = Annotated[
+    bool, Option("--no-upstream", help="Read the releases of the products that it needs, and run none of them.")
+]
 Report = Annotated[
     str | None, Option("--report", metavar="PATH", help="Write a report for the sender: a .html or .xlsx file.")
 ]
@@ -34,12 +37,14 @@ def check(
     source: Sources = None,
     report: Report = None,
     full: Full = False,
+    no_upstream: NoUpstream = False,
     file: File = None,
     as_json: Json = False,
 ) -> None:
     """Run the gate on a delivery, and write nothing."""
     with shell_for(file, as_json) as shell:
-        _deliver(shell, shell.subject(product), dates, Given(data, member, source), report, write=False, full=full)
+        given = Given(data, member, source, not no_upstream)
+        _deliver(shell, shell.subject(product), dates, given, report, write=False, full=full)
 
 
 def run(
@@ -50,6 +55,7 @@ def run(
     source: Sources = None,
     report: Report = None,
     full: Full = False,
+    no_upstream: NoUpstream = False,
     every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
     cache: Annotated[bool, Option("--cache", help="Skip a delivery that the current release already holds.")] = False,
     waive: Annotated[
@@ -71,7 +77,7 @@ def run(
     A range of dates goes on past those that are blocked or missing, and stops at a port that fails.
     """
     with shell_for(file, as_json) as shell:
-        instead = Given(data, member, source)
+        instead = Given(data, member, source, not no_upstream)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
             if product or instead or report or cache or full or new_normal or any(given.values()):
@@ -153,7 +159,7 @@ def _deliver(
         check_report_name(report)
         if len(days) > 1:
             raise DefinitionError("--report is about one delivery. Each blocked date of a run gets its own anyway.")
-    if options["write"] and not given.data:
+    if options["write"] and given.upstream and not given.data:
         _build_dbt(shell, product)
     attempt = functools.partial(dr.run, product, **given.arguments(), **options, **shell.run_options)
     if len(days) > 1:

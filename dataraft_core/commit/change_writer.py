@@ -1,6 +1,7 @@
 """The ports of a product with changes. The lake merges each delivery, and the others are brought to its table."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -100,8 +101,16 @@ class TableWriter(PortWriter):
         else:
             rows, context = port.shown(Delivery.of(self._release.delivery()), context)
         if port.merges:
-            context = replace(context, update=Update(self._name(self._release.id), held if old else None, deleted))
+            update = Update(self._name(self._release.id), held if old else None, deleted, self._left_out(rows))
+            context = replace(context, update=update)
         return Write(rows, context, slots_of(port, self._context))
+
+    def _left_out(self, rows: Delivery) -> Callable[[str], bool]:
+        """Return the test for columns that were dropped or that the view hides. A list would tell their names."""
+        record = self._release.provenance
+        had = {name.casefold() for name in (*record["columns"], *record.get("merge", {}).get("dropped", ()))}
+        left_out = had - {name.casefold() for name in rows.schema.names}
+        return lambda column: column.casefold() in left_out
 
     def _confirm(self) -> bool:
         # Only a repair writes a port that has the release already, and no one can tell whether that landed.

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlglot.dialects.duckdb import DuckDB
 
+from dataraft_core.adapters.compression import compression_of
 from dataraft_core.adapters.database.database import Database
-from dataraft_core.adapters.file import File, compression_of
+from dataraft_core.adapters.file import File
 from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.api.run import check

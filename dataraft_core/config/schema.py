@@ -150,7 +150,7 @@ def _each(section: str, adapter: TypeAdapter[Any]) -> Any:
 
 _Path = _text(lambda text, reader: reader.path(text))
 _ProductId = _text(_product)
-_CALENDAR = Form.of(Calendar, holidays=several(Text)).type
+_CALENDAR = Form.of(Calendar, holidays=several(Text), working_days=several(Text)).type
 _SLA = Form.of(SLA, calendar=_CALENDAR, within=Text).type
 _PERIOD = Form.of(Period, start=Text, end=Text, calendar=_CALENDAR).building(
     lambda values, _: period_of(values), every=Literal["hour", "day", "week", "month"]

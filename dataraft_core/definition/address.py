@@ -13,6 +13,9 @@ from dataraft_core.definition.frozen import Text
 
 Address = Annotated[Text, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 
+HEADER = "header."
+"""A storage option of an HTTPS address is sent as a header if its name starts with this."""
+
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)([^/].*@)?([^?#]*).*", re.DOTALL)
 _PLAIN_OBJECT = re.compile(r"(s3|gs|az)://[\w.-]+/[^?#]*")
 """A bucket and a key, in which an `@` ends no password."""

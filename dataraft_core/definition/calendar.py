@@ -1,7 +1,8 @@
 """Which days are working days."""
 
 import functools
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from dataclasses import KW_ONLY
 from datetime import date, timedelta
 from typing import Annotated, Any
@@ -9,11 +10,16 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from dataraft_core.definition.dates import Weekdays, as_date
-from dataraft_core.definition.frozen import Definition, Text, definition
+from dataraft_core.definition.frozen import Definition, Text, definition, one_or_many
 from dataraft_core.errors import DefinitionError
 
+_MONDAY_TO_FRIDAY = (0, 1, 2, 3, 4)
 LONGEST_CLOSURE = 731
 """The search for the next working day gives up after so many days."""
+
+
+def _dates(value: Any) -> frozenset[date]:
+    return frozenset(map(as_date, one_or_many(sorted(value, key=str) if isinstance(value, Set) else value)))
 
 
 def _holidays(value: Any) -> Any:
@@ -31,26 +37,37 @@ class Calendar(Definition):
     """The working days. All others are closed: they are no partitions, are never missing, and count for no deadline.
 
     Args:
-        weekdays: The days of the week that are worked, as names or as 0 (Monday) to 6. The default is Monday to Friday.
+        weekdays: The days of the week that are worked, as names or as 0 (Monday) to 6. By default those of the
+            country or market, with the weekend days that it works in place of holidays, or else Monday to Friday.
         holidays: Further closed days: any container of dates.
         country: Closes the public holidays of a country of the `holidays` package, such as `DE`.
         subdivision: A state or province of that country, such as `BY`.
         market: Closes the holidays of a market of that package, such as `NYSE` or `ECB`.
+        working_days: Dates that are worked, whatever else is said of them.
 
     Raises:
         DefinitionError: There is no such weekday, country, subdivision or market.
     """
 
-    weekdays: Weekdays = (0, 1, 2, 3, 4)
+    weekdays: Weekdays | None = None
     holidays: Annotated[Any, BeforeValidator(_holidays)] = frozenset()
     _: KW_ONLY
     country: Text | None = None
     subdivision: Text | None = None
     market: Text | None = None
+    working_days: Annotated[frozenset[date], BeforeValidator(_dates)] = frozenset()
 
     def is_open(self, day: date) -> bool:
         """Return whether a date is a working day."""
-        return day.weekday() in self.weekdays and not self.is_holiday(day)
+        if day in self.working_days:
+            return True
+        if self.weekdays is None and self._weeks:
+            return all(week.is_working_day(day) for week in self._weeks) and day not in self.holidays
+        return day.weekday() in (self.weekdays or _MONDAY_TO_FRIDAY) and not self.is_holiday(day)
+
+    def closed_weekdays(self, years: range) -> set[int]:
+        """Return the days of the week that are never worked in some years."""
+        return set(range(7)) - {day.weekday() for day in _days_in(years) if self.is_open(day)}
 
     def working_days_after(self, day: date, count: int) -> date:
         """Return the working day that comes `count` of them after a date. For 0, the first from that date on.
@@ -70,10 +87,18 @@ class Calendar(Definition):
 
     def describe(self, years: range) -> dict[str, Any]:
         """Return the closed days as JSON-ready arguments. Of an endless container, only those of some years."""
-        holidays = set(self._holidays_in(years))
+        weekdays = self._usual_weekdays(years)
+        holidays = {day for day in _days_in(years) if self.is_holiday(day)}
+        worked = set(self.working_days)
+        if self.weekdays is None and self._weeks:
+            worked |= {day for day in _days_in(years) if day.weekday() not in weekdays and self.is_open(day)}
+            holidays |= {day for day in _days_in(years) if day.weekday() in weekdays and not self.is_open(day)}
         if isinstance(self.holidays, frozenset):
             holidays |= self.holidays
-        return {"weekdays": sorted(set(self.weekdays)), "holidays": sorted(map(str, holidays))}
+        described: dict[str, Any] = {"weekdays": sorted(weekdays), "holidays": sorted(map(str, holidays))}
+        if worked:
+            described["working_days"] = sorted(map(str, worked))
+        return described
 
     def problems(self) -> Iterator[str]:
         if self.subdivision and not self.country:
@@ -84,8 +109,8 @@ class Calendar(Definition):
             yield f"Calendar: the holidays package says: {error}."
 
     def __repr__(self) -> str:
-        named = (f", {name}={getattr(self, name)!r}" for name in ("country", "market") if getattr(self, name))
-        return f"Calendar(weekdays={self.weekdays}{''.join(named)})"
+        named = (f"{name}={getattr(self, name)!r}" for name in ("weekdays", "country", "market") if getattr(self, name))
+        return f"Calendar({', '.join(named)})"
 
     def is_holiday(self, day: date) -> bool:
         """Return whether a day is one of its holidays, whatever its weekday."""
@@ -103,6 +128,18 @@ class Calendar(Definition):
                 found.append(holidays.financial_holidays(self.market))
         return found
 
-    def _holidays_in(self, years: range) -> Iterator[date]:
-        first, end = date(years.start, 1, 1).toordinal(), date(years.stop, 1, 1).toordinal()
-        return filter(self.is_holiday, map(date.fromordinal, range(first, end)))
+    @functools.cached_property
+    def _weeks(self) -> list[Any]:
+        """The calendars of the `holidays` package among its closures. Each knows its own weekend."""
+        return [closed for closed in self._closures if hasattr(closed, "is_working_day")]
+
+    def _usual_weekdays(self, years: range) -> set[int]:
+        """Return the days of the week that are worked in most weeks of some years."""
+        if self.weekdays is not None or not self._weeks:
+            return set(self.weekdays or _MONDAY_TO_FRIDAY)
+        counts = Counter(day.weekday() for day in _days_in(years) if self.is_open(day))
+        return {weekday for weekday, count in counts.items() if count > 26 * len(years)}
+
+
+def _days_in(years: range) -> Iterator[date]:
+    return map(date.fromordinal, range(date(years.start, 1, 1).toordinal(), date(years.stop, 1, 1).toordinal()))

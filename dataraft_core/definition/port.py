@@ -1,6 +1,6 @@
 """Where a product goes, and how it is run."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
@@ -37,7 +37,12 @@ class Output(Definition):
     target: Annotated[Any, BeforeValidator(_target)]
     sla: SLA | None = None
     _: KW_ONLY
-    view: Annotated[Text, AfterValidator(lambda text: View.of(text).text)] | None = None
+    view: Annotated[Text, AfterValidator(lambda text: View.of(text).text)] | None = field(default=None, repr=False)
+
+    @property
+    def shown_view(self) -> str | None:
+        """The view with its constants masked, since one may be a secret."""
+        return View.of(self.view).shown if self.view else None
 
 
 @definition

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator
 from dataraft_core.definition import sql
 from dataraft_core.definition.changes import MAX_DELETED, Changes
 from dataraft_core.definition.contract import Column, Contract
-from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
+from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, Threshold, definition, one_or_many
 from dataraft_core.definition.history import History
 from dataraft_core.definition.period import Daily, Period
 from dataraft_core.definition.port import ExecutionConfig, Output
@@ -23,6 +23,8 @@ from dataraft_core.definition.rule import FOOTER, AnyRule, Reference, Rule
 from dataraft_core.errors import DefinitionError, choices
 
 TABLE_CHECKS = ("schema", "nonempty", "unique_key", "partition")
+WITHDRAWN = "withdrawn"
+"""The name of the check that a delivery does not undo a rollback or a correction."""
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
@@ -111,6 +113,8 @@ class Product(Definition):
         partition_by: `Hourly`, `Daily`, `Weekly` or `Monthly`, or a column. A delivery then replaces only its own
             partitions.
         changes: Makes each delivery a set of changes, which are merged into the table by the contract's key.
+        max_deleted: The largest share of a published partition of 100 rows or more that a delivery may take away.
+            The default is half. Given for a product with no partitions, it guards the whole table.
         catalogs: Those that are told of each run.
         code_version: Stands for the Python code, which `cache=True` cannot see.
         execution: Where and on which engine it runs.
@@ -136,6 +140,7 @@ class Product(Definition):
     )
     partition_by: Period | Text | None = None
     changes: Changes | None = None
+    max_deleted: Threshold | None = None
     catalogs: Annotated[tuple[Any, ...], BeforeValidator(one_or_many)] = ()
     code_version: Text | None = None
     execution: ExecutionConfig | None = None
@@ -151,6 +156,7 @@ class Product(Definition):
         outputs="lake",
         partition_by=None,
         changes=None,
+        max_deleted=None,
         code_version=None,
         execution=None,
     )
@@ -272,6 +278,8 @@ class Product(Definition):
         for name in self.rules:
             if name in TABLE_CHECKS or ":" in name:
                 yield f"the rule name {name!r} is kept for contract checks: {choices(TABLE_CHECKS)} and names with ':'."
+            if name in (MAX_DELETED, WITHDRAWN):
+                yield f"the rule name {name!r} is kept for a check on what a delivery replaces."
         yield from self._rule_input_problems()
         for name, history in self.history_rules.items():
             if self.contract and not self.contract.allow_extra:
@@ -314,8 +322,8 @@ class Product(Definition):
         yield from self.changes.contract_problems(self.contract)
         if self.partition_by:
             yield "changes are merged by key across the whole table, so it cannot have partition_by as well."
-        if MAX_DELETED in self.rules:
-            yield f"the rule name {MAX_DELETED!r} is kept for the check on its deletes."
+        if self.max_deleted is not None:
+            yield "it has changes, so max_deleted belongs in Changes(...)."
 
     def _port_problems(self) -> Iterator[str]:
         if self.period and self.period.unit in ("week", "month"):

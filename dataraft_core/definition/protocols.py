@@ -55,6 +55,8 @@ class Update:
     """What the port holds, if that is known."""
     deleted: pa.Table | None = None
     """The keys that have gone since. The delivery is then the rows that differ, and otherwise the whole table."""
+    is_left_out: Callable[[str], bool] = lambda column: False
+    """Says whether a column is one of the product's that the port no longer gets. It must be emptied."""
 
 
 @dataclass(frozen=True)

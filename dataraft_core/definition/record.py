@@ -13,7 +13,18 @@ from dataraft_core.definition.dates import as_business_date
 Validation = Literal["passed", "warning", "failed", "unvalidated"]
 
 _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read", "rows", "inputs")
-_NOTES = ("workdir", "cache_key", "bypassed", "rollback", "dagster_run_id", "merge", "bundle")
+_NOTES = (
+    "workdir",
+    "cache_key",
+    "bypassed",
+    "rollback",
+    "dagster_run_id",
+    "merge",
+    "bundle",
+    "rows_replaced",
+    "withdrawn",
+    "is_correction",
+)
 _WORST_FIRST = ("failed", "warning", "unvalidated", "passed")
 
 

@@ -55,6 +55,10 @@ class Release(ABC):
             return sorted(set(map(as_business_date, days)))
         return sorted(self.collect([column])[column].unique().to_pylist())
 
+    def partition_rows(self, partitions: Sequence[Any]) -> dict[Any, int]:
+        """Count the rows of each of some partitions."""
+        return {name: self.delivery([name]).rows if self.holds(name) else 0 for name in partitions}
+
     def origin(self, partition: Any) -> "Release | None":
         """Return the release that delivered the rows which this one holds for `partition`, if it holds any."""
         return self

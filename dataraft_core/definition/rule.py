@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 from dataraft_core.definition import sql
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Names, Text, Threshold, definition
 from dataraft_core.definition.history import History
+from dataraft_core.definition.masking import masked
 from dataraft_core.definition.pandera import is_pandera, pandera_problems
 from dataraft_core.definition.protocols import QualityCheck, is_input
 from dataraft_core.errors import DefinitionError
@@ -91,7 +92,7 @@ class Rule(Definition):
     def summary(self) -> str:
         """The rule in one line, for people."""
         if isinstance(self.check, str):
-            return self.description or self.check
+            return self.description or masked(self.check)
         return self.description or str(getattr(self.check, "__name__", type(self.check).__name__))
 
     def problems(self) -> Iterator[str]:

@@ -8,6 +8,7 @@ import sqlglot
 from sqlglot import exp
 
 from dataraft_core.definition import sql
+from dataraft_core.definition.masking import masked
 from dataraft_core.errors import refuse
 
 _ALLOWED_CLAUSES = ("expressions", "from_", "from", "where")
@@ -29,6 +30,11 @@ class View:
     @property
     def query(self) -> sql.Sql:
         return sql.query(self.text)
+
+    @property
+    def shown(self) -> str:
+        """Its text for people. What it computes with may be a secret, such as a salt, so those constants are masked."""
+        return masked(self.text, everywhere=True)
 
     @property
     def filters(self) -> bool:
@@ -61,11 +67,15 @@ class View:
         across_rows = (exp.Subquery, exp.Exists, exp.Window, exp.Explode, exp.Unnest, exp.TableSample, exp.Pivot)
         if not is_plain or select.find(*across_rows) or sql.aggregates(select):
             yield (
-                f"{self.text!r} must work row by row: SELECT ... FROM input, and perhaps WHERE. For joins, groups, "
+                f"{self.shown!r} must work row by row: SELECT ... FROM input, and perhaps WHERE. For joins, groups, "
                 "windows or a limit, make another product."
             )
         if self.query.volatile:
-            yield f"{self.text!r} reads the clock or chance, so a retry would give the port other rows."
+            yield f"{self.shown!r} reads the clock or chance, so a retry would give the port other rows."
+        if is_plain and any(
+            not each.alias and each.find(exp.Literal) for each in select.expressions if not each.is_star
+        ):
+            yield f"{self.shown!r} would name a column after its expression, constants included. Name it with AS."
 
 
 def _is_target(name: exp.Identifier) -> bool:

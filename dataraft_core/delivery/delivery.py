@@ -25,12 +25,15 @@ from dataraft_core.delivery.pieces import (
     within,
 )
 from dataraft_core.delivery.spelling import Notation
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import DefinitionError, SourceError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
 R = TypeVar("R")
 T = TypeVar("T")
+
+MOST_COLUMNS = 16_384
+"""As many as a spreadsheet has."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class Delivery:
         schema: The columns and their types.
         pieces: The stored runs of rows, in order. Each can be loaded again.
         origin: What the reader knows of the files behind the rows.
-        files: Parquet files that hold exactly these rows and types, if there are any. They are published as they are.
+        files: Parquet files that hold exactly these rows and types, if there are any. They are not encoded again.
     """
 
     schema: pa.Schema
@@ -294,6 +297,14 @@ class Delivery:
 
     def _joined(self, tables: Iterable[pa.Table], columns: Sequence[str] | None) -> pa.Table:
         return pa.concat_tables(list(tables) or [self._schema_of(columns).empty_table()])
+
+
+def refuse_wide(place: str, columns: int) -> None:
+    """Raise `SourceError` if a source has more columns than any table does."""
+    if columns > MOST_COLUMNS:
+        raise SourceError(
+            f"{place} has {columns:,} columns, past the limit of {MOST_COLUMNS:,}. Has it lost its line breaks?"
+        )
 
 
 def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

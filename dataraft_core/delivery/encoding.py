@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dataraft_core.definition.types import SCALARS
+from dataraft_core.delivery.claims import without_claims
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.dictionaries import without_unused_values
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.pieces import Piece, decoded
 from dataraft_core.storage.blob import Blob
@@ -23,11 +25,20 @@ _WORTH_COMPRESSING = 0.7
 
 
 def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
-    """The same delivery with its `files`, which are written now unless it has some."""
-    if delivery.files:
-        return delivery
-    files = in_parallel(lambda rows: write_blob(rows, scratch), split_into_files(delivery))
-    return replace(delivery, files=tuple(files))
+    """Return the same delivery with `files` that can be published. They are written now, unless it has such."""
+    if not (files := own_files(delivery, scratch)):
+        files = tuple(in_parallel(lambda rows: write_blob(rows, scratch), split_into_files(delivery)))
+    return replace(delivery, files=files)
+
+
+def own_files(delivery: Delivery, scratch: Scratch) -> tuple[Blob, ...]:
+    """Return a delivery's files, with only the rows of those that a sender wrote. Empty if they must be encoded."""
+
+    def own(blob: Blob) -> Blob | None:
+        return without_claims(blob, scratch) if blob.is_senders else blob
+
+    files = tuple(filter(None, in_parallel(own, delivery.files)))
+    return files if len(files) == len(delivery.files) else ()
 
 
 def are_few(files: int, delivery: Delivery) -> bool:
@@ -70,17 +81,25 @@ def write_parquet(
     options = {
         "use_dictionary": dictionary_columns,
         "compression": _codecs(first, dictionary_columns),
-        # The bounds of strings cost a sixth of the time, and seldom let a reader skip anything.
-        "write_statistics": [field.name for field in first.schema if field.type != pa.string()],
+        "write_statistics": [field.name for field in first.schema if _gets_bounds(field.type)],
         "store_decimal_as_integer": True,
         "store_schema": not dictionaries,
         "write_batch_size": 1 << 14,
     }
     with pq.ParquetWriter(sink, first.schema, **options) as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(without_unused_values(table.cast(first.schema)))
         if notes:
             writer.add_key_value_metadata(notes)
+
+
+def _gets_bounds(arrow: pa.DataType) -> bool:
+    """Return whether a column's least and greatest values are stored.
+
+    Those of strings cost a sixth of the time, and seldom let a reader skip anything. Those of floats leave out NaN,
+    which readers take for the greatest value, so they would skip its rows.
+    """
+    return arrow != pa.string() and not pa.types.is_floating(arrow)
 
 
 def _codecs(table: pa.Table, dictionary_columns: Collection[str]) -> str | dict[str, str]:

@@ -70,6 +70,8 @@ class ParquetFile:
     blob: Blob
     metadata: pq.FileMetaData
     layout: Layout
+    group_sizes: Sequence[int] = ()
+    """The bytes that each row group takes in memory, if they have been measured."""
 
     @classmethod
     def of(cls, blob: Blob, previous: "ParquetFile | None" = None) -> "ParquetFile":
@@ -94,7 +96,8 @@ class ParquetFile:
         run = _RowGroups(self)
         for index in range(self.metadata.num_row_groups):
             group = self.metadata.row_group(index)
-            run = _RowGroups(self, (*run.groups, index), run.rows + group.num_rows, run.size + group.total_byte_size)
+            size = self.group_sizes[index] if self.group_sizes else group.total_byte_size
+            run = _RowGroups(self, (*run.groups, index), run.rows + group.num_rows, run.size + size)
             if run.fullness >= 2 / 3:
                 yield run
                 run = _RowGroups(self)

@@ -1,7 +1,7 @@
 """A delivery's rows by the value of one column."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -18,14 +18,19 @@ MOST_PARTITIONS = 10_000
 
 
 def partition_values(delivery: Delivery, column: str) -> tuple[Any, ...]:
-    values: set[Any] = set()
-    for found in delivery.map(lambda _, table: pc.unique(table[column]).to_pylist(), [column]):
-        values.update(found)
-        if len(values) > MOST_PARTITIONS:
+    return tuple(sorted(partition_sizes(delivery, column)))
+
+
+def partition_sizes(delivery: Delivery, column: str) -> dict[Any, int]:
+    """Count the rows that have each value of a column."""
+    sizes = Counter[Any]()
+    for found in delivery.map(lambda _, table: pc.value_counts(table[column]), [column]):
+        sizes.update(dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
+        if len(sizes) > MOST_PARTITIONS:
             raise DefinitionError(
                 f"One delivery may hold {MOST_PARTITIONS:,} partitions, and {column} has more values."
             )
-    return tuple(sorted(values))
+    return dict(sizes)
 
 
 def only_partitions(delivery: Delivery, column: str, values: Collection[Any]) -> Delivery:

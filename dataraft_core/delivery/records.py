@@ -21,6 +21,8 @@ from dataraft_core.errors import SourceError
 from dataraft_core.storage.scratch import Scratch
 
 MOST_KEYS = 2_000
+DEEPEST = 64
+"""How many lists and objects may lie within each other in one cell."""
 _BATCH_ROWS = 1 << 15
 _NOTHING = object()
 _INFERRED = (int, float, date, np.number, np.bool_)
@@ -41,6 +43,16 @@ def with_records_read(data: Any, context: Context) -> Any:
     if isinstance(first, Mapping | list):
         return _delivery(_rows(items), context)
     return items
+
+
+def is_too_deep(cells: Iterable[Any]) -> bool:
+    """Return whether any of some cells is nested past the limit."""
+    for _ in range(DEEPEST + 1):
+        nested = [cell for cell in cells if isinstance(cell, dict | list | tuple)]
+        if not nested:
+            return False
+        cells = itertools.chain.from_iterable(cell.values() if isinstance(cell, dict) else cell for cell in nested)
+    return True
 
 
 def _rows(items: Iterable[Any]) -> Iterator[dict[str, Any]]:
@@ -102,6 +114,8 @@ def _spelled(name: str, cell: Any) -> str | bytes | None:
     if isinstance(cell, (*_INFERRED, time, timedelta, UUID)):
         return str(cell)
     if isinstance(cell, dict | list | tuple):
+        if is_too_deep([cell]):
+            raise SourceError(f"{name} has lists or dicts that are nested more than {DEEPEST} deep.")
         return json.dumps(cell, ensure_ascii=False, separators=(",", ":"), default=lambda part: _spelled(name, part))
     raise SourceError(f"{name} holds a {type(cell).__name__}, which is no value of a table.")
 

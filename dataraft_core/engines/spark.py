@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery import encoding, parquet
+from dataraft_core.delivery.claims import without_claims
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, Piece, Positions, within
 from dataraft_core.delivery.sql import fetch
@@ -82,7 +83,9 @@ class SparkEngine(LocalEngine):
 
     def encode(self, delivery: Delivery, scratch: Scratch) -> Delivery:
         if delivery.files:
-            return delivery
+            files = self._each(delivery.files, functools.partial(_without_claims, scratch))
+            if all(files):
+                return replace(delivery, files=tuple(_owned(blob, scratch) for blob in files if blob))
         written = self._each(encoding.split_into_files(delivery), functools.partial(_write_hashed, scratch))
         return replace(delivery, files=tuple(_owned(blob, scratch) for blob in written))
 
@@ -154,6 +157,10 @@ def _write_partition(scratch: Scratch, batches: Iterator[pa.RecordBatch]) -> Ite
 def _write_hashed(scratch: Scratch, delivery: Delivery) -> Blob:
     blob = encoding.write_blob(delivery, scratch)
     return blob.hashed_elsewhere(blob.sha256)
+
+
+def _without_claims(scratch: Scratch, blob: Blob) -> Blob | None:
+    return without_claims(blob, scratch) if blob.is_senders else blob
 
 
 def _owned(blob: Blob, scratch: Scratch) -> Blob:

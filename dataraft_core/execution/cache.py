@@ -7,6 +7,7 @@ from dataraft_core.commit.store import Store
 from dataraft_core.definition import sql
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
+from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
@@ -30,6 +31,13 @@ def reuse(run: Run) -> bool:
     if Store(plan).unfinished():
         # Its retry would otherwise put an older delivery in this one's place.
         return False
+    end_as_released(run, release, origin)
+    return True
+
+
+def end_as_released(run: Run, release: Release, origin: Release) -> None:
+    """End a run as `cached`, with the rows of the current release that `origin` delivered."""
+    plan = run.checked.plan
     port = plan.first_port.name
     receipt = Receipt(port, "published", origin.published_at, address=release.uri, details={"release": origin.id})
     run.update(
@@ -40,7 +48,6 @@ def reuse(run: Run) -> bool:
         reject_file=find_rejects(plan, origin.run_id),
         delivery=Delivery.of(release.delivery(origin.provenance.get("partitions"))),
     )
-    return True
 
 
 def _cache_key(plan: Plan, record: Record) -> str | None:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from dataraft_core.delivery.digest import digest_of
@@ -35,6 +36,8 @@ def tell_catalogs(result: Result) -> None:
     if not result.definition.catalogs:
         return
     record, outboxes = record_of(result), _outboxes(result.plan)
+    if locations := _locations(result.plan, result.business_date):
+        record["locations"] = locations
 
     def keep(outbox: _Outbox) -> None:
         result.plan.workdir.prepared("catalogs")
@@ -71,6 +74,17 @@ def resend(plan: Plan) -> int:
                 break
         left += sum(len(_missed(folder)) for folder in outbox.folders)
     return left
+
+
+def _locations(plan: Plan, day: date | None) -> dict[str, str]:
+    """Return what other tools call the places that a run reads and writes, where our addresses do not tell."""
+    upstream = [Adapter(product.primary) for product in plan.product.upstream]
+    found: dict[str, str] = {}
+    for adapter in (*upstream, *plan.sources, *plan.ports.values()):
+        # A catalog can do without, and the run itself has reported what is wrong with an adapter.
+        with contextlib.suppress(Exception):
+            found |= adapter.locations(plan.context(business_date=day))
+    return found
 
 
 def _outboxes(plan: Plan) -> list[_Outbox]:

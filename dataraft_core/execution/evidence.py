@@ -30,6 +30,7 @@ def describe_result(result: Result) -> dict[str, Any]:
         "lifecycle": [{"state": state, "at": at.isoformat()} for state, at in result.lifecycle],
         **result.record.describe(),
         "validation": result.validation,
+        "rows_replaced": result.rows_replaced,
         "columns": _columns(result),
         "column_lineage": {name: scrub(made) for name, made in lineage_of(result).items()},
         "ports": {name: scrub(dataclasses.asdict(receipt)) for name, receipt in result.ports.items()},

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
+from dataraft_core.changes.gate import Basis
 from dataraft_core.commit import resume
 from dataraft_core.commit.commit import commit
 from dataraft_core.commit.preflight import preflight
@@ -14,21 +15,29 @@ from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.engines.local import LocalEngine
-from dataraft_core.errors import DataRaftError, DefinitionError, PublishError, member_alone, refuse
+from dataraft_core.errors import DefinitionError, PublishError, member_alone, refuse
 from dataraft_core.execution import cache
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.run import Run
-from dataraft_core.execution.upstream import failed_like, published_input, result_input
+from dataraft_core.execution.upstream import (
+    failed_like,
+    is_only_read,
+    options_upstream_of,
+    published_input,
+    read_release_instead,
+    result_input,
+)
 from dataraft_core.plan import validation
 from dataraft_core.plan.describe import describe
 from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import Input, PublishedInput, ResultInput
-from dataraft_core.plan.plan import Options, Plan, ProductInput, new_run_id
+from dataraft_core.plan.plan import Options, Plan, ProductInput
 from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.prepare.basis import basis_of, with_cursor
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.prepare import prepare
 from dataraft_core.prepare.reader import Reader, Snapshots
+from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.stop import RunStoppedError, stopping
 from dataraft_core.storage.scratch import Scratch
 
@@ -149,23 +158,21 @@ class Graph:
         with stopping(PublishError, f"{title} could not look at its table"):
             basis = basis_of(run.checked, options)
         run.take(with_cursor(run.checked, basis))
-        reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
-        run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
-        for name, source in plan.inputs.items():
-            reader.read_input(name, (yield from self.resolved(run, source)))
-        for name, source in plan.rule_inputs.items():
-            reader.read_rule_input(name, (yield from self.resolved(run, source)))
-        for name, source in plan.references.items():
-            with reader.reading(f"reference:{name}"):
-                published = published_input(source, reader, self.releases)
-            reader.read_reference(name, published or (yield from self.resolved(run, source)))
-        identity = reader.identity(basis.reading) if basis else reader.identity()
-        run.take(replace(run.checked, record=replace(run.checked.record, identity=identity)))
+        replacing = Replacing(plan, options)
+        try:
+            reader = yield from self.read(run, basis)
+        except RunStoppedError as stopped:
+            if stopped.status == "missing" and read_release_instead(run, replacing):
+                return
+            raise
         with reader.reading("input"):
+            is_withdrawn = options.is_upstream and replacing.withdrawn_by(run.checked.record)
+            if is_withdrawn and read_release_instead(run, replacing):
+                return
             if publishing and cache.reuse(run):
                 return
 
-        run.accept((yield from prepare(run.checked, reader, options, _released_types(plan), basis, run.enter)))
+        run.accept((yield from prepare(run.checked, reader, options, replacing, basis, run.enter)))
         if plan.ports:
             with stopping(PublishError, f"{title} cannot be published"):
                 ready = preflight(run.checked)
@@ -181,17 +188,31 @@ class Graph:
         with stopping(PublishError, f"{title} could not be published"):
             run.take(replace(run.checked, delivery=reader.engine.encode(run.checked.delivery, self.scratch)))
 
+    def read(self, run: Run, basis: Basis | None) -> Generator[Job, None, Reader]:
+        """Read all that a run needs, and note in its record which delivery that is."""
+        plan = run.checked.plan
+        reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
+        run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
+        for name, source in plan.inputs.items():
+            reader.read_input(name, (yield from self.resolved(run, source)))
+        for name, source in plan.rule_inputs.items():
+            reader.read_rule_input(name, (yield from self.resolved(run, source)))
+        for name, source in plan.references.items():
+            with reader.reading(f"reference:{name}"):
+                published = published_input(source, reader, self.releases)
+            reader.read_reference(name, published or (yield from self.resolved(run, source)))
+        identity = reader.identity(basis.reading) if basis else reader.identity()
+        run.take(replace(run.checked, record=replace(run.checked.record, identity=identity)))
+        return reader
+
     def resolved(self, run: Run, source: Input) -> Generator[Job, None, Input]:
         """Return what to read for an input. For an upstream product that is its result, and it runs if it has none."""
         if isinstance(source, ProductInput):
             key = (source.plan.id, run.options.business_date)
-            if key not in self.results and source.plan.bundle_id():
-                # A member is published only with its bundle.
+            if key not in self.results and is_only_read(source.plan, run.options):
                 return PublishedInput(functools.partial(self.releases.of, source.plan.first_port), not source.whole)
             if key not in self.results:
-                options = replace(
-                    run.options, run_id=new_run_id(), held=(), carried=(), replayed=None, verdicts={}, notes={}
-                )
+                options = options_upstream_of(run)
                 refuse(
                     [*validation.missing_options(source.plan, options), *validation.run_problems(source.plan, key[1])]
                 )
@@ -222,16 +243,3 @@ def _engine(name: str) -> LocalEngine:
     if name == "spark":
         return importlib.import_module("dataraft_core.engines.spark").SparkEngine()
     return LocalEngine()
-
-
-def _released_types(plan: Plan) -> Mapping[str, str]:
-    """Return the column types of the published rows that may stay, if the product may have undeclared columns."""
-    contract, keeps_rows = plan.product.contract, plan.product.partition_by or plan.product.changes
-    if not (keeps_rows and plan.keeps_releases) or (contract and not contract.allow_extra):
-        return {}
-    try:
-        release = plan.first_port.current_release()
-    except (DataRaftError, OSError):
-        # The port will say so itself, once the rows are retained for a retry.
-        return {}
-    return release.provenance.get("columns", {}) if release else {}

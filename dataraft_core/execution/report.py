@@ -79,6 +79,8 @@ def _headline(run: RunState) -> Iterator[str]:
             yield f"{counted(run.rows, 'row')} ({run.rows_set_aside:,} set aside)"
         else:
             yield counted(run.rows, "row")
+        if run.rows_replaced and not run.changes and run.status != "cached":
+            yield f"in place of {run.rows_replaced:,}"
         yield f"{statuses.count('passed')} of {len(statuses)} checks passed"
         if run.definition.contract is None:
             yield "no contract"

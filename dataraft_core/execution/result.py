@@ -29,6 +29,7 @@ class Result(RunState, Printed, EarlierRun):
         status: `completed`, `published`, `cached`, `blocked`, `missing` or `error`. In an `Event`, also `running`.
         checks: Each check's verdict, by name.
         changes: How many rows were inserted, updated, deleted and unchanged, if the product has changes.
+        rows_replaced: How many published rows the delivery takes the place of, if the first port says.
         ports: Each port's receipt, by name.
         unfinished: Whether the rows are kept for ports that lack them.
         release: The release that the first port made, if it keeps releases.

@@ -113,7 +113,9 @@ class Run:
             if self.result.status in ("published", "cached") and self.checked.is_new:
                 self._only_warn(lambda: remember_publication(self.result))
             self._only_warn(self._keep_profile)
-            self._only_warn(lambda: tell_catalogs(self.result))
+            # Catalogs would take a trial for the product's own run.
+            if not (self.checked.plan.bypassed and self.checked.plan.product.outputs):
+                self._only_warn(lambda: tell_catalogs(self.result))
         return event
 
     def _find_release(self) -> None:

@@ -95,6 +95,13 @@ class RunState:
         return self.changes.set_aside if self.changes else self.rows_read - self.rows
 
     @property
+    def rows_replaced(self) -> int | None:
+        """How many published rows the delivery takes the place of. None if the first port does not say."""
+        if self.changes:
+            return self.changes.updated + self.changes.deleted
+        return self.record.notes.get("rows_replaced")
+
+    @property
     def changes(self) -> ChangeCounts | None:
         return self.record.changes
 
@@ -141,6 +148,11 @@ class BundleState(RunState):
     def rows_set_aside(self) -> int:
         """How many rows the members' rules quarantined."""
         return sum(member.rows_set_aside for member in self.members.values())
+
+    @property
+    def rows_replaced(self) -> int | None:
+        """How many published rows the members' deliveries take the place of."""
+        return sum(member.rows_replaced or 0 for member in self.members.values() if member.status != "cached")
 
     @property
     def is_full_read(self) -> bool:

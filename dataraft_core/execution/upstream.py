@@ -1,18 +1,81 @@
 """What a consumer gets of an upstream product: the rows of its run, its release, or its failure."""
 
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
+from dataraft_core.commit.ledger import Ledger
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import Record
+from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import BlockedError, DataRaftError, MissingSourceError, SourceError, wrap
+from dataraft_core.errors import BlockedError, DataRaftError, DefinitionError, MissingSourceError, SourceError, wrap
+from dataraft_core.execution.cache import end_as_released
 from dataraft_core.execution.result import Result
+from dataraft_core.execution.run import Run
+from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import DerivedInput, Input, ReleaseInput, ResultInput
-from dataraft_core.plan.plan import Plan, ProductInput
+from dataraft_core.plan.plan import Options, Plan, ProductInput, new_run_id
 from dataraft_core.plan.releases import CurrentReleases
+from dataraft_core.plan.validation import needs_releases
 from dataraft_core.prepare.afterwards import Afterwards, kept_partitions
 from dataraft_core.prepare.reader import Reader
-from dataraft_core.prepare.stop import RunStoppedError
+from dataraft_core.prepare.replacing import Replacing
+from dataraft_core.prepare.stop import RunStoppedError, stopping
+
+
+def is_only_read(upstream: Plan, options: Options) -> bool:
+    """Return whether an upstream product does not run. A member is published only with its bundle."""
+    if options.upstream or not upstream.ports:
+        return bool(upstream.bundle_id())
+    if not upstream.keeps_releases:
+        raise DefinitionError(needs_releases(upstream.id, "upstream=False"))
+    if _is_given_data(upstream):
+        raise DefinitionError(f"The data that is given would go to {upstream.id}, which upstream=False does not run.")
+    return True
+
+
+def options_upstream_of(consumer: Run) -> Options:
+    """Return the options of a product that runs for another. It writes nothing if that one is sent elsewhere."""
+    options = replace(
+        consumer.options,
+        run_id=new_run_id(),
+        held=(),
+        carried=(),
+        replayed=None,
+        verdicts={},
+        notes={},
+        is_upstream=True,
+    )
+    if consumer.checked.plan.bypassed:
+        return replace(options, write=False, is_trial=True)
+    return options
+
+
+def read_release_instead(run: Run, replacing: Replacing) -> bool:
+    """End an upstream product's run with what is published for its business date, if anything is."""
+    plan = run.checked.plan
+    if not run.options.is_upstream or _is_given_data(plan):
+        return False
+    with stopping(SourceError, f"{run.result.title} could not read its release"):
+        release, origin = replacing.release, replacing.origin
+        if not (release and origin and _is_published(plan, origin, run.options.business_date)):
+            return False
+        end_as_released(run, release, origin)
+    return True
+
+
+def _is_given_data(plan: Plan) -> bool:
+    return any(each.is_given for each in walk([plan]))
+
+
+def _is_published(plan: Plan, origin: Release, day: date | None) -> bool:
+    """Return whether a release stands for a business date. A table with no partitions holds only its latest."""
+    delivered = Record.of(origin.provenance).business_date
+    if day is None or delivered in (None, day):
+        return True
+    has_all_dates = plan.product.changes or plan.product.partition_by
+    return bool(has_all_dates) and Ledger(plan).was_delivered(plan.first_port, day)
 
 
 def result_input(upstream: Result, whole: bool) -> Input:

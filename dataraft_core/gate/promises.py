@@ -6,7 +6,7 @@ from fractions import Fraction
 from dataraft_core.definition.changes import GUARDED_ROWS, MAX_DELETED
 from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Column
-from dataraft_core.definition.product import Product
+from dataraft_core.definition.product import WITHDRAWN, Product
 from dataraft_core.definition.rule import Action, AnyRule
 
 VALUE_CONSTRAINTS = ("min", "max", "allowed", "pattern", "length")
@@ -54,8 +54,10 @@ def promises(product: Product) -> dict[str, str]:
 
 
 def waivable(product: Product) -> list[str]:
-    kinds = (*VALUE_CONSTRAINTS, MAX_DELETED)
-    return [name for name in promises(product) if name in product.rules or name.partition(":")[0] in kinds]
+    found = [name for name in promises(product) if name in product.rules or name.partition(":")[0] in VALUE_CONSTRAINTS]
+    if product.changes or product.partition_by or product.max_deleted is not None:
+        found.append(MAX_DELETED)
+    return [*found, WITHDRAWN]
 
 
 def checks_to_waive(product: Product, checks: Mapping[str, Check]) -> list[str]:

@@ -11,7 +11,7 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, uniqueness
 from dataraft_core.lake.history import History
-from dataraft_core.lake.profiles import run_of_profile
+from dataraft_core.lake.profiles import outdated
 from dataraft_core.lake.table import Table, log_entry, run_of
 from dataraft_core.plan.place import Place
 from dataraft_core.storage.entry import Entry
@@ -47,22 +47,20 @@ def clean(
             if name not in needed and not is_staged:
                 outcome.remove(table.folder, entry)
         _remove_merge_state(table, history, state_files, kept, pinned, outcome)
-        profiled = {*pinned, *(history.run_ids[version] for version in kept), *map(run_of, needed)}
-        for entry in profiles:
-            if run_of_profile(entry.name) not in profiled:
-                outcome.remove(table.profiles, entry)
+        kept_runs = {*pinned, *(history.run_ids[version] for version in kept)}
+        delivering = {history.origins.get(name) or run_of(name) or "" for name in needed}
+        for entry in outdated(profiles, kept_runs, delivering):
+            outcome.remove(table.profiles, entry)
         _remove_leftovers(table, history, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)
             uniqueness.keep_ranges_of(table, needed)
             _remove_bounds(table, history, history.files.keys() - needed)
 
-    before, runs_in_use = None, set(pinned)
+    before, runs_in_use = None, kept_runs | delivering
     if history.records:
         oldest_kept = list(history.records.values())[-keep:][0]
         before = min(cutoff, datetime.fromisoformat(oldest_kept["published_at"]))
-        runs_in_use |= {history.run_ids[version] for version in kept}
-        runs_in_use |= {history.origins.get(name) or run_of(name) or "" for name in needed}
     prune_workdir(SharedWorkdir(table.private), table.product, before, runs_in_use, outcome)
     if log := table.bundle():
         prune_workdir(SharedWorkdir(log.folder), log.bundle, before, (), outcome)

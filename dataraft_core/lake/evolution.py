@@ -81,6 +81,7 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
 def merged_columns(merge: Merge, context: Context) -> dict[str, str]:
     """The table's types after a merge."""
     kept = merge.stored.release.provenance["columns"] if merge.stored.release and merge.keeps_rows else {}
+    kept = {name: kind for name, kind in kept.items() if name not in merge.stored.dropped}
     return table_columns(merge.rows.schema, context, kept)
 
 

@@ -35,6 +35,7 @@ from dataraft_core.lake.verify import Verification, verify
 from dataraft_core.plan.plan import new_run_id
 from dataraft_core.storage.bundle_log import BundleLog
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.settings import azure_location
 from dataraft_core.storage.workdir import Workdir
 
 
@@ -310,6 +311,10 @@ class Lake(Definition):
     def address(self, context: Context) -> str:
         """Return the address of the product's table."""
         return self.table(context.product).folder.address
+
+    def locations(self, context: Context) -> dict[str, str]:
+        """Return what other tools call its place, by how its addresses begin, if that differs."""
+        return azure_location(self.uri, self.storage_options)
 
     def describe(self) -> dict[str, Any]:
         """Return the lake's place as JSON-ready data, without its storage options."""

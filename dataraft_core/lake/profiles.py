@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from datetime import date
 from typing import Any
@@ -17,9 +17,11 @@ from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.lake.diff import compare
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.table import Table, run_of
+from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.scratch import Scratch
 
 FORMAT = 1
+_NO_PERIOD = "all"
 
 
 def earlier_deliveries(table: Table, before: date | None, most: int, may_write: bool) -> list[Delivered]:
@@ -36,8 +38,20 @@ def keep_profile(table: Table, release: Release, profile: Profile) -> None:
     table.profiles.write_record(_name(release.run_id, day), _record(release, profile), FORMAT)
 
 
-def run_of_profile(name: str) -> str:
-    return name.rpartition("@")[0]
+def outdated(entries: Iterable[Entry], runs: Collection[str], delivering: Collection[str]) -> list[Entry]:
+    """Return the profiles whose rows no kept release has.
+
+    Args:
+        entries: The profiles.
+        runs: Those of the kept releases.
+        delivering: Those that delivered the rows of their files. The profile of a period stays as long as these do.
+    """
+    found = []
+    for entry in entries:
+        run_id, _, period = entry.name.removesuffix(".json").rpartition("@")
+        if run_id not in runs and (period == _NO_PERIOD or run_id not in delivering):
+            found.append(entry)
+    return found
 
 
 def _periods(release: LakeRelease, before: date | None, may_write: bool) -> Iterator[Delivered]:
@@ -109,4 +123,4 @@ def _delivered(stored: Mapping[str, Any], moment: date, label: str, rows: Callab
 
 
 def _name(run_id: str, day: date | None) -> str:
-    return f"{run_id}@{file_name(day) if day else 'all'}.json"
+    return f"{run_id}@{file_name(day) if day else _NO_PERIOD}.json"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -67,6 +68,15 @@ class LakeRelease(Release):
     def holds(self, partition: Any) -> bool:
         """Return whether a partition has been published, even with no rows."""
         return self._typed([partition])[0].as_py() in self._held
+
+    def partition_rows(self, partitions: Sequence[Any]) -> dict[Any, int]:
+        """Count the rows of each of some partitions."""
+        sizes = Counter[Any]()
+        for value, rows in zip(
+            self._partition_values().to_pylist(), self._listing["num_records"].to_pylist(), strict=True
+        ):
+            sizes[value] += rows
+        return {name: sizes[value] for name, value in zip(partitions, self._typed(partitions).to_pylist(), strict=True)}
 
     def only(self, partitions: Sequence[Any]) -> "LakeRelease":
         """Return a view of the release that has only some of its partitions. Its `rows` counts those."""

@@ -33,7 +33,8 @@ def stored_table(table: Table, release: LakeRelease | None, context: Context, ma
     evolution.refuse_other_partitioning(record, contract.schema, context)
     _refuse_other_key(table.product, record, contract, changes)
     known = pa.schema([field for field in contract.schema if field.name in record["columns"]])
-    rows = replace(rows, schema=evolution.schema_of(evolution.table_columns(known, context, record["columns"])))
+    kept = {name: kind for name, kind in record["columns"].items() if contract.allow_extra or name in contract.columns}
+    rows = replace(rows, schema=evolution.schema_of(evolution.table_columns(known, context, kept)))
     if "merge" not in record:
         return replace(empty, rows=replace(rows, files=_unsorted_files(release)), deletes=deletes, release=release)
     row_files, delete_files = read_manifest(table, record, pa.schema(map(contract.schema.field, contract.key)))

@@ -1,6 +1,5 @@
 """The Delta transaction that makes a release, whatever its files are."""
 
-import contextlib
 import json
 import re
 import time
@@ -21,6 +20,7 @@ from dataraft_core.errors import ConflictError, LakeError, StorageError, UnfitFo
 from dataraft_core.lake import evolution
 from dataraft_core.lake.foreign import foreign_change
 from dataraft_core.lake.table import CHECKPOINT_INTERVAL, FORMAT, SETTINGS, Table, count_rows, live_files
+from dataraft_core.storage.failures import ExpiredError
 from dataraft_core.storage.lease import confirm_locks
 
 ATTEMPTS = 200
@@ -133,10 +133,16 @@ def until_committed(
     table: Table, delta: DeltaTable, run_id: str, attempt: Callable[[DeltaTable], Record | None]
 ) -> Record:
     """Repeat an attempt, on the latest version each time, until it gives a record or the run has one."""
-    for _ in range(ATTEMPTS):
-        with contextlib.suppress(CommitFailedError):
+    for number in range(ATTEMPTS):
+        try:
             if record := attempt(delta):
                 return record
+        except CommitFailedError:
+            pass
+        except ExpiredError:
+            # deltalake keeps the keys that it had before the files were uploaded.
+            if number:
+                raise
         delta = table.open()
         if done := table.record_of_run(delta, run_id):
             return done

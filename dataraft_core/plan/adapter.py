@@ -68,6 +68,10 @@ class Adapter:
         addresses = self._call("addresses", context) if self.has("addresses") else [self.place(context).address]
         return [Place(str(address)).resolved() for address in addresses if address]
 
+    def locations(self, context: Context) -> Mapping[str, str]:
+        """Return what other tools call its places, by how their addresses begin, where that differs."""
+        return self._call("locations", context, default={})
+
     def problems(self) -> Iterator[str]:
         """Yield the mistakes that its `validate` finds."""
         kind = type(self.raw).__name__
@@ -227,6 +231,10 @@ class Port(Adapter):
             return self.raw.releases(self.product, after=after)
         current = self.current_release()
         return [current] if current and current.version > after else []
+
+    def rows_held(self, delivery: Delivery, context: Context) -> Mapping[Any, int] | None:
+        """Count its rows in each of the context's partitions or, under None, in all. None if it cannot say."""
+        return self._call("rows_held", delivery, context)
 
     def stored_table(self, context: Context, may_write: bool) -> Stored:
         """Return the table into which a lake merges changes."""

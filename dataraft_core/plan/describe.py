@@ -10,6 +10,7 @@ from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.history import History
+from dataraft_core.definition.masking import masked
 from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
@@ -24,8 +25,10 @@ _BY_FIELD = (Rule, Reference, History, Output, SLA, ExecutionConfig)
 
 def describe(subject: Any, redact: Redact = scrub) -> Any:
     """Describe a definition, an adapter or a step. What adapters and options say goes through `redact`."""
-    if subject is None or isinstance(subject, str):
-        return subject
+    if subject is None:
+        return None
+    if isinstance(subject, str):
+        return masked(subject) if redact is scrub else subject
     if isinstance(subject, Product):
         return _product(subject, redact)
     if isinstance(subject, Bundle):
@@ -65,6 +68,7 @@ def _product(product: Product, redact: Redact) -> dict[str, Any]:
         "outputs": {name: describe(output, redact) for name, output in product.outputs.items()},
         "partition_by": describe(product.partition_by),
         "changes": describe(product.changes),
+        "max_deleted": product.max_deleted,
         "catalogs": [describe_part(catalog, redact) for catalog in product.catalogs],
         "code_version": product.code_version,
         "execution": describe(product.execution, redact),
@@ -75,6 +79,8 @@ def _product(product: Product, redact: Redact) -> dict[str, Any]:
 
 def _field(subject: Any, name: str, redact: Redact) -> Any:
     value = getattr(subject, name)
+    if name == "view":
+        return subject.shown_view
     if name in ("check", "sla"):
         return describe(value, redact)
     if name == "inputs":

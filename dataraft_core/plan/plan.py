@@ -38,6 +38,8 @@ class Plan:
     is_overridden: bool = False
     """It reads something in place of a source that the product has."""
     rule_inputs: Mapping[str, Input] = field(default_factory=dict)
+    is_given: bool = False
+    """One of its inputs, or of its rules', came with the call."""
 
     @property
     def id(self) -> str:
@@ -129,6 +131,14 @@ class Options:
     cache: bool = False
     full: bool = False
     """Products with changes read all of their source, and delete the rows that it lacks."""
+    upstream: bool = True
+    """Upstream products run. Otherwise they are read as they are released."""
+    is_upstream: bool = False
+    """It runs only because another product reads it, so its release will do if its source will not."""
+    is_trial: bool = False
+    """It feeds a run that is sent elsewhere, so its rows will replace nothing."""
+    has_arrived: bool = False
+    """The data that it is given is a file of its own source, and so no correction."""
     replayed: Release | None = None
     """The release whose rows are the input: of a rollback or, if nothing is written, of a second check."""
     waivers: tuple[Waiver, ...] = ()

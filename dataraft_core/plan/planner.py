@@ -87,7 +87,8 @@ class Planner:
         ports = self.ports(product, product.outputs)
         plan = Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
         is_overridden = any((product.id, name) in self.replaced for name in product.inputs)
-        return replace(plan, is_overridden=is_overridden, rule_inputs=rule_inputs)
+        is_given = any(owner == product.id for owner, _ in self.replaced)
+        return replace(plan, is_overridden=is_overridden, is_given=is_given, rule_inputs=rule_inputs)
 
     def _input(self, value: Any, consumer: Product | None, declared: Any) -> Input:
         """Return what reads a value for a consumer or, with none, for a reference."""

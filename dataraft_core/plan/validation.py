@@ -22,7 +22,7 @@ def validate(roots: Sequence[Plan], options: Options, about_to_run: bool = True)
     """Raise one `DefinitionError` with every mistake. Only a plan that is about to run must have its data and date."""
     plans = list(walk(roots))
     problems = list(_option_problems(roots[0], plans, options))
-    for plan in walk(roots, _always_run):
+    for plan in walk(roots, _always_run) if options.upstream else roots:
         missing = list(missing_options(plan, options)) if about_to_run else []
         # An upstream member of a bundle is read as it is released, and needs nothing.
         if missing and (plan in roots or not plan.bundle_id()):
@@ -142,7 +142,7 @@ def _option_problems(root: Plan, plans: Sequence[Plan], options: Options) -> Ite
         allowed = dict.fromkeys(name for plan in plans for name in waivable(plan.product))
         for name in waived:
             if name not in allowed:
-                yield f"{name!r} cannot be waived. Only rules and value constraints can: {choices(allowed)}."
+                yield f"{name!r} cannot be waived. These can: {choices(allowed)}."
 
 
 def _always_run(plan: Plan) -> list[Plan]:

@@ -1,6 +1,6 @@
 """From what was read to a `Checked`: transform it, run the gate once, and apply the waivers."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
@@ -11,13 +11,14 @@ from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parquet import decoded_once
 from dataraft_core.engines.local import LocalEngine
-from dataraft_core.errors import SourceError
+from dataraft_core.errors import PublishError, SourceError
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import Gate
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.history import with_history
 from dataraft_core.prepare.reader import Reader
+from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.rule_tables import rule_tables
 from dataraft_core.prepare.stop import stopping
 from dataraft_core.prepare.transform import transformed
@@ -29,7 +30,7 @@ def prepare(
     unchecked: Checked,
     read: Reader,
     options: Options,
-    released_types: Mapping[str, str],
+    replacing: Replacing,
     basis: Basis | None,
     enter: Callable[[Literal["transforming", "checking"]], E],
 ) -> Generator[E, None, Checked]:
@@ -39,7 +40,7 @@ def prepare(
         unchecked: The run's plan, context and record so far.
         read: Its inputs and references.
         options: Its waivers, and whether it will publish.
-        released_types: The types of the partitions that are published, which undeclared columns take if they can.
+        replacing: What its first port holds.
         basis: What it is compared with, if it is changes.
         enter: Makes the event for a stage.
 
@@ -69,14 +70,15 @@ def prepare(
     with stopping(SourceError, f"{title} could not read its source"):
         if publishing and plan.reads_rows_to_write and plan.engine == LocalEngine.name:
             delivery = decoded_once(delivery, context.scratch)
-        gate = Gate(
-            plan.product, delivery, read.references, context, read.engine, released_types, tables, options.verdicts
-        )
+        types = replacing.released_types
+        gate = Gate(plan.product, delivery, read.references, context, read.engine, types, tables, options.verdicts)
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
     with stopping(SourceError, f"{title} could not read its earlier deliveries"):
         findings, profile = with_history(plan, findings, options)
+    with stopping(PublishError, f"{title} cannot be published"):
+        record, findings = replacing.judged(unchecked.record, findings, context)
     with stopping(SourceError, f"{title} could not read its source"):
-        return waived(replace(unchecked, profile=profile), findings, options)
+        return waived(replace(unchecked, record=record, profile=profile), findings, options)
 
 
 def _for_delivery(waivers: Sequence[Waiver], record: Record) -> Iterator[Waiver]:

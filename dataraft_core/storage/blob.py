@@ -5,7 +5,7 @@ import hashlib
 import shutil
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -34,29 +34,31 @@ class Blob:
     """The size and time of a file that is someone else's. Reading fails if they change."""
     also_at: tuple[Folder, str] | None = None
     """A stored file with the same bytes, which can be linked or copied where it is."""
+    is_senders: bool = False
+    """It is a source's file, of which only the rows are checked."""
 
     @classmethod
     def snapshot(cls, folder: Folder, name: str, scratch: Scratch, read_once: bool = False) -> "Blob":
         """Take hold of a source file. A large one that is only `read_once` is not worth a copy on the same machine."""
         if is_web(folder.address):
             # One request gives one version, and many servers make their files anew for each.
-            return cls(redact(folder.uri(name)), (folder, name))._copied(scratch)
+            return cls(redact(folder.uri(name)), (folder, name), is_senders=True)._copied(scratch)
         info, label = folder.file(name), folder.uri(name)
         if info is None:
             raise MissingSourceError(f"There is no file {label}.")
-        original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns))
+        original = cls(label, (folder, name), stamp=(info.size, info.mtime_ns), is_senders=True)
         if isinstance(folder, RemoteFolder):
             return original._copied(scratch)
         large = info.size > SMALL
         if scratch.copies != "none" and not large and scratch.reserve(info.size):
             with original.open() as source:
-                snapshot = cls(label, source.read_buffer())
+                snapshot = replace(original, content=source.read_buffer(), stamp=None)
         elif scratch.copies == "none" or (folder.local and (scratch.copies == "small" or (read_once and large))):
             snapshot = original
         else:
             snapshot = original._copied(scratch)
         if scratch.copies == "all" and info.size > _WORTH_A_THREAD:
-            threading.Thread(target=snapshot._get_ready, daemon=True).start()
+            threading.Thread(target=snapshot._hash_ahead, daemon=True).start()
         return snapshot
 
     @contextlib.contextmanager
@@ -92,7 +94,7 @@ class Blob:
         self, sha256: str, owner: Scratch | None = None, also_at: tuple[Folder, str] | None = None
     ) -> "Blob":
         """The same file, with the digest that another process has worked out."""
-        known = Blob(self.label, self.content, owner or self.owner, self.stamp, also_at)
+        known = replace(self, owner=owner or self.owner, also_at=also_at)
         vars(known)["_sha256"] = sha256
         return known
 
@@ -121,14 +123,12 @@ class Blob:
             else:
                 with pa.OSFile(home.uri(copy), "wb") as sink:
                     shutil.copyfileobj(file, sink, self._block_bytes)
-        return Blob(self.label, (home, copy), scratch)
+        return replace(self, content=(home, copy), owner=scratch, stamp=None)
 
-    def _get_ready(self) -> None:
-        """Hash a file, and let the disk have its copy, while the gate runs. A failure shows later."""
+    def _hash_ahead(self) -> None:
+        """Hash a file while the gate runs. A failure shows later."""
         with contextlib.suppress(OSError, SourceError):
             _ = self.sha256
-            if self.owner:
-                self.content[0].sync(self.content[1])
 
     def _check_unchanged(self) -> None:
         if self.stamp:

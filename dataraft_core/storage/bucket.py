@@ -6,18 +6,18 @@ import functools
 import io
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import obstore
 import pyarrow as pa
 from obstore import exceptions
-from obstore.store import AzureStore, GCSStore, S3Store
 
 from dataraft_core.errors import DefinitionError, StorageError
 from dataraft_core.storage import disk
+from dataraft_core.storage.clients import listed_by_botocore, new_store
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.failures import store_error
 from dataraft_core.storage.settings import StoreSettings
@@ -27,7 +27,7 @@ SINGLE_PUT_BYTES = 64 << 20
 """A larger file is uploaded in parts."""
 _COPY_BYTES = 1 << 30
 _ATTEMPTS = 5
-_STORES: dict[str, Any] = {"s3": S3Store, "az": AzureStore, "gs": GCSStore}
+_NO_VERSION = {"e_tag": '"0"', "version": "1"}
 
 Version = dict[str, str]
 """Names one state of an object, for a write that must not replace any other."""
@@ -37,25 +37,25 @@ class ChangedError(StorageError):
     """A conditional request found the object in another state."""
 
 
+class UnnamableError(StorageError):
+    """A folder has a key that the client cannot name."""
+
+
 @functools.lru_cache(maxsize=32)
 def bucket_at(root: str, settings: StoreSettings, process: int) -> "Bucket":
     """The client of `scheme://bucket`. A process cannot use the connections of the one that it was forked from."""
-    scheme, _, name = root.partition("://")
-    retry = {"max_retries": settings.retries, "retry_timeout": timedelta(minutes=3)}
-    try:
-        with settings.applied() as config:
-            return Bucket(root, _STORES[scheme](name, config=config, retry_config=retry))
-    except exceptions.BaseError as error:
-        reason = str(error).partition("\n")[0]
-    raise DefinitionError(f"The storage options of {root} are not valid: {reason}")
+    return Bucket(root, settings)
 
 
 class Bucket:
     """One bucket or container, with the methods of `Disk` and conditional ones for leases. Each takes an address."""
 
-    def __init__(self, root: str, store: Any) -> None:
-        self._root, self._store = root, store
+    def __init__(self, root: str, settings: StoreSettings) -> None:
+        self._root = root
+        self._settings = settings
+        self._store = new_store(root, settings, settings.retries)
         self._known_to_exist = False
+        self._obeys_conditions = False
 
     def info(self, address: str) -> Entry | None:
         """Describe an object, if it exists. A store has no folders: there, one is only the start of some names."""
@@ -71,20 +71,22 @@ class Bucket:
 
     def entries(self, address: str, recursive: bool) -> Iterator[Entry]:
         start = f"{self._key(address)}/".lstrip("/")
+        try:
+            files, folders = self._listing(address, recursive)
+        except UnnamableError:
+            if not self._root.startswith("s3:"):
+                raise
+            files, folders = self._listing_by_botocore(address, start, recursive)
         if recursive:
-            objects = self._request(lambda store, key: obstore.list(store, key, chunk_size=1000).collect(), address)
-            # Some programs mark a folder by an empty object, whose closing slash the client drops.
-            files = [item for item in objects if item["size"] or "." in item["path"].rpartition("/")[2]]
-            paths = [item["path"] for item in objects]
+            paths = [item["path"] for item in files]
             folders = {path[:end] for path in paths for end, letter in enumerate(path) if letter == "/"}
-        else:
-            listing = self._request(obstore.list_with_delimiter, address)
-            files, folders = listing["objects"], set(listing["common_prefixes"])
+            # Some programs mark a folder by an empty object, whose closing slash the client drops.
+            files = [item for item in files if item["size"] or "." in item["path"].rpartition("/")[2]]
         for item in files:
             if item["path"].startswith(start) and (item["size"] or item["path"] not in folders):
                 yield _entry(item["path"].removeprefix(start), item)
         for path in folders:
-            if path.startswith(start):
+            if path.startswith(start) and path != start:
                 yield Entry(path.removeprefix(start), is_file=False)
 
     def open(self, address: str) -> pa.NativeFile:
@@ -149,6 +151,24 @@ class Bucket:
         with contextlib.suppress(FileNotFoundError):
             self._request(obstore.delete, address)
 
+    def delete_once(self, address: str) -> None:
+        """Delete an object with one request. If its reply were lost, a second could meet another writer's object."""
+        with contextlib.suppress(FileNotFoundError), self._explained(address):
+            obstore.delete(self._store_without_retries, self._key(address))
+
+    def require_conditions(self, address: str, content: bytes) -> None:
+        """Raise unless the store refuses a write whose condition fails. It is tried once, on an object of our own."""
+        if self._obeys_conditions:
+            return
+        for condition in ("create", _NO_VERSION):
+            with contextlib.suppress(ChangedError):
+                self.put_if(address, content, condition)
+                raise StorageError(
+                    f"{self._root}: the store ignores the conditions of a write, so two runs could overwrite each "
+                    "other's releases. Keep lakes and workdirs in a store that obeys If-None-Match and If-Match."
+                )
+        self._obeys_conditions = True
+
     def get(self, address: str) -> tuple[bytes, Version, float]:
         """An object's bytes, their version, and when the store took them, in seconds by its own clock."""
 
@@ -165,12 +185,42 @@ class Bucket:
 
     def create(self, address: str, content: bytes) -> bool:
         """Write an object unless there is one. Returns whether it was written."""
-        try:
-            self.put_if(address, content, "create")
-        except ChangedError:
+        for attempt in range(_ATTEMPTS):
+            with contextlib.suppress(ChangedError):
+                self.put_if(address, content, "create")
+                return True
             # The client repeats a request whose answer was lost, and then meets its own object.
-            return self.read(address) == content
-        return True
+            with contextlib.suppress(FileNotFoundError):
+                return self.read(address) == content
+            # S3 also refuses a write while another to that key is under way, which may then fail.
+            time.sleep(0.05 * 2**attempt)
+        raise StorageError(f"{address} is being written by another program.")
+
+    @functools.cached_property
+    def _store_without_retries(self) -> Any:
+        return new_store(self._root, self._settings, 0)
+
+    def _listing(self, address: str, recursive: bool) -> tuple[list[Any], set[str]]:
+        """Return the objects in a folder and, unless those further down are listed too, its folders."""
+        if recursive:
+            return self._request(lambda store, key: obstore.list(store, key, chunk_size=1000).collect(), address), set()
+        listing = self._request(obstore.list_with_delimiter, address)
+        return listing["objects"], set(listing["common_prefixes"])
+
+    def _listing_by_botocore(self, address: str, start: str, recursive: bool) -> tuple[list[Any], set[str]]:
+        """Return the same for a folder on S3 that obstore cannot list."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            pages = list(listed_by_botocore(self._root, self._settings, start, recursive))
+        except (BotoCoreError, ClientError) as error:
+            raise store_error(address, error) from None
+        files = [
+            {"path": item["Key"].removesuffix("/"), "size": item["Size"], "last_modified": item["LastModified"]}
+            for page in pages
+            for item in page.get("Contents", ())
+        ]
+        return files, {item["Prefix"].removesuffix("/") for page in pages for item in page.get("CommonPrefixes", ())}
 
     def _as_it_stands(self, address: str) -> Version | str:
         try:
@@ -192,7 +242,7 @@ class Bucket:
                 answer = call(self._store, self._key(address), *arguments, **options)
         except FileNotFoundError:
             if not self._known_to_exist:
-                with contextlib.suppress(_DeniedError), self._explained(self._root):
+                with contextlib.suppress(_DeniedError, UnnamableError), self._explained(self._root):
                     obstore.list_with_delimiter(self._store, self._key(address))
                 self._known_to_exist = True
             raise
@@ -215,6 +265,8 @@ class Bucket:
             failure = store_error(address, error)
             if "403 Forbidden" in str(error):
                 failure = store_error(address, error, _DeniedError)
+            elif "empty path segment" in str(error) or "illegal character" in str(error):
+                failure = UnnamableError(f"{address} has a key with an empty part, as in a//b. Rename or remove it.")
         except ValueError:
             failure = DefinitionError(f"{address} is not a valid address: it has an empty part, or one of only dots.")
         # Raised out here, so that the client's own exception is not kept as its context.

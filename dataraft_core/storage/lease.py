@@ -45,6 +45,7 @@ def leased(bucket: Callable[[], "Bucket"], address: str, timeout: float) -> Iter
 
     try:
         lease.acquire(timeout)
+        lease.test_the_store()
     except StorageError:
         lease.release()
         raise
@@ -80,6 +81,10 @@ class _Lease:
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
+    def test_the_store(self) -> None:
+        """Raise if the store would let two processes hold the lock."""
+        self._bucket().require_conditions(self._address, self._token)
+
     def renew(self) -> None:
         with self._guard:
             if self._version and self._write(self._version):
@@ -95,10 +100,10 @@ class _Lease:
 
     def release(self) -> None:
         """Delete the object if it is still ours. If that fails, the lease runs out."""
-        for _ in range(2):
+        for _ in range(3):
             with contextlib.suppress(StorageError):
                 self.renew()
-                self._bucket().delete(self._address)
+                self._bucket().delete_once(self._address)
                 return
 
     def _take_if_free(self) -> bool:

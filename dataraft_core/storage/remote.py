@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from dataraft_core.definition.address import redact
+from dataraft_core.definition.address import HEADER, redact
 from dataraft_core.errors import choices
 from dataraft_core.storage.folder import Folder
 
 _OPTIONS = {
     "sftp": ("username", "password", "key_file", "passphrase", "known_hosts"),
-    "https": ("username", "password", "token", "ca_file"),
+    "https": ("username", "password", "token", "ca_file", "max_bytes", f"{HEADER}<name>"),
 }
 
 
@@ -49,7 +49,11 @@ def remote_problems(address: str, options: Mapping[str, str] | None) -> Iterator
     if not is_remote(address):
         return
     known = _OPTIONS[address.partition("://")[0]]
-    if unknown := [name for name in options or () if name not in known]:
+    options = options or {}
+    if not str(options.get("max_bytes", 0)).isdecimal():
+        yield "The storage option max_bytes takes a whole number."
+    named = [name for name in options if not (is_web(address) and name.startswith(HEADER))]
+    if unknown := [name for name in named if name not in known]:
         yield f"The storage options of {redact(address)} are {choices(known)}, and not {choices(unknown)}."
     if urlsplit(address).password:
         yield f"Give the password of {redact(address)} in storage_options, since an address is shown and stored."

@@ -40,6 +40,8 @@ class StoreSettings:
     retries: int
     hidden: tuple[str, ...]
     """Environment variables that hold other credentials than those in `values`."""
+    expiring: Any = field(default=None, repr=False, compare=False)
+    """botocore's credentials, if those in `values` are what they were a moment ago."""
 
     @classmethod
     def of(cls, scheme: str, options: Mapping[str, str]) -> "StoreSettings":
@@ -49,20 +51,24 @@ class StoreSettings:
         retries = values.pop(f"{prefix}max_retries", str(RETRIES))
         if not retries.isdecimal():
             raise DefinitionError("The storage option max_retries takes a whole number.")
+        expiring = None
         with _environment_lock:
             environment = {name: value for name, value in os.environ.items() if name.lower().startswith(prefix)}
             if scheme == "s3":
-                values = _with_aws_defaults(values, environment)
+                values, expiring = _with_aws_defaults(values, environment)
         in_force = {name.lower(): value for name, value in environment.items()} | values
         defaults = {f"{prefix}timeout": TIMEOUT}
         if any(value.startswith("http://") for name, value in in_force.items() if re.search("endpoint|base_url", name)):
             defaults[f"{prefix}allow_http"] = "true"
+        if in_force.get("aws_sse_kms_key_id"):
+            # Both clients pass over a key unless they are told the kind of encryption too.
+            defaults["aws_server_side_encryption"] = "aws:kms"
         values |= {name: in_force.get(name, value) for name, value in defaults.items()}
         hidden = []
         if any(map(_CREDENTIAL.fullmatch, values)):
             credentials = [name for name in environment if _CREDENTIAL.fullmatch(name.lower())]
             hidden = [name for name in credentials if name.lower() not in values]
-        return cls(tuple(sorted(values.items())), int(retries), tuple(hidden))
+        return cls(tuple(sorted(values.items())), int(retries), tuple(hidden), expiring)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[dict[str, str]]:
@@ -81,21 +87,37 @@ class StoreSettings:
                 os.environ.update(set_aside)
 
 
+def azure_location(address: str, options: Mapping[str, str] | None) -> dict[str, str]:
+    """Return the full name of an `az://` address's container by its short one, which leaves out the account."""
+    if not address.startswith("az://"):
+        return {}
+    given = dict(StoreSettings.of("az", options or {}).values)
+    account = given.get("azure_storage_account_name") or given.get("azure_account_name")
+    account = account or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
+    container = address.split("/")[2]
+    return {f"az://{container}": f"abfss://{container}@{account}.dfs.core.windows.net"} if account else {}
+
+
 def _full_name(prefix: str, name: str) -> str:
     full = prefix + name.lower().removeprefix(prefix)
     return _OTHER_NAMES.get(full, full)
 
 
-def _with_aws_defaults(given: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
-    """Add the region, endpoint and credentials that AWS's own tools would use, which obstore cannot look up."""
+def _with_aws_defaults(given: Mapping[str, str], environment: Mapping[str, str]) -> tuple[dict[str, str], Any]:
+    """Add the region, endpoint and credentials that AWS's own tools would use, which obstore cannot look up.
+
+    Also returns botocore's credentials, if they renew themselves.
+    """
     from botocore.exceptions import BotoCoreError, ClientError
 
     values = {name: value for name, value in given.items() if name not in _UNUSED and value}
     session = _aws_session(given.get("aws_profile"), tuple(sorted(environment.items())))
+    credentials = None
     try:
         profile = session.get_scoped_config()
         if "aws_access_key_id" not in values and "aws_skip_signature" not in values:
-            values |= _aws_credentials(session)
+            credentials = session.get_credentials()
+            values |= _aws_credentials(credentials)
     except (BotoCoreError, ClientError) as error:
         raise StorageError(
             f"The AWS profile or its credentials could not be loaded ({type(error).__name__}). "
@@ -109,12 +131,11 @@ def _with_aws_defaults(given: Mapping[str, str], environment: Mapping[str, str])
     endpoint = values.get("aws_endpoint_url") or first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
     if endpoint := endpoint or profile.get("endpoint_url"):
         values["aws_endpoint_url"] = values["aws_endpoint_url_s3"] = endpoint
-    return values
+    return values, credentials if hasattr(credentials, "refresh_needed") else None
 
 
-def _aws_credentials(session: Any) -> dict[str, str]:
-    """Return the session's current credentials. botocore renews temporary ones well before they expire."""
-    credentials = session.get_credentials()
+def _aws_credentials(credentials: Any) -> dict[str, str]:
+    """Return credentials as they now are. botocore renews temporary ones well before they expire."""
     if credentials is None:
         return {"aws_skip_signature": "true"}
     current = credentials.get_frozen_credentials()

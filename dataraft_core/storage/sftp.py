@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -68,7 +69,10 @@ class Sftp:
                 yield _sessions[key].sftp, f".{path[1:]}" if path.split("/")[0] == "~" else f"/{path}"
                 return
             except (paramiko.BadHostKeyException, _UnknownHostError):
-                reason = "its host key is unknown, or has changed. Check it, and add it to known_hosts"
+                reason = (
+                    "its host key is unknown, or has changed. Check it, and add it to known_hosts. "
+                    "An authority that is named there does not stand for it"
+                )
             except paramiko.AuthenticationException:
                 reason = "the login was refused. Check the user, and the password or key"
             except (paramiko.SSHException, EOFError, OSError) as error:
@@ -83,7 +87,7 @@ class Sftp:
 
     def _connected(self, paramiko: Any, server: str) -> Any:
         options, parts, client = self.options, urlsplit(f"//{server}"), paramiko.SSHClient()
-        client.load_system_host_keys(options.get("known_hosts"))
+        _load_host_keys(paramiko, client.get_host_keys(), options.get("known_hosts"))
         client.set_missing_host_key_policy(_Refuse())
         has_login = "password" in options or "key_file" in options
         try:
@@ -104,6 +108,20 @@ class Sftp:
             raise
         client.sftp.get_channel().settimeout(_TIMEOUT)
         return client
+
+
+def _load_host_keys(paramiko: Any, known: Any, path: str | None) -> None:
+    """Add the keys of a known_hosts file, other than revoked ones. paramiko fails on any line that has a marker."""
+    file = Path(path or "~/.ssh/known_hosts").expanduser()
+    lines = [line.split() for line in file.read_text().splitlines()] if path or file.exists() else []
+    revoked = {fields[3] for fields in lines if len(fields) > 3 and fields[0] == "@revoked"}
+    for fields in lines:
+        if len(fields) < 3 or fields[0].startswith(("#", "@")) or fields[2] in revoked:
+            continue
+        with contextlib.suppress(paramiko.hostkeys.InvalidHostKey, paramiko.SSHException):
+            entry = paramiko.hostkeys.HostKeyEntry.from_line(" ".join(fields))
+            for name in entry.hostnames if entry else ():
+                known.add(name, entry.key.get_name(), entry.key)
 
 
 class _UnknownHostError(Exception):

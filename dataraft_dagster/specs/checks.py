@@ -12,7 +12,7 @@ _CONTRACT = {
     "contract_schema": (("schema",), "The delivery has the contract's columns, and every record is a whole row."),
     "contract_delivery": (
         ("nonempty", "partition"),
-        "The delivery is not empty, and its rows belong to its partition.",
+        "The delivery is not empty, belongs to its partition, and undoes nothing that is published.",
     ),
     "contract_types": (("type",), "Every value has its column's type, or converts to it exactly."),
     "contract_not_null": (("not_null",), "Required columns hold no null."),
@@ -34,6 +34,11 @@ class CheckGroup:
     members: Sequence[str]
     description: str
     blocking: bool
+
+    @property
+    def occasional(self) -> Sequence[str]:
+        """The checks that it also stands for, which a result lists only if they have something to say."""
+        return ("max_deleted", "withdrawn") if self.name == "contract_delivery" else ()
 
 
 def check_groups(product: Product) -> list[CheckGroup]:

@@ -127,7 +127,7 @@ def _closed(period: Period) -> Iterator[str | datetime]:
         return
     weekend = set[int]()
     if period.unit in ("hour", "day") and _zone(period) == period.timezone:
-        weekend = set(range(7)) - set(period.calendar.weekdays)
+        weekend = period.calendar.closed_weekdays(period.years)
     if weekend:
         hours = "*" if period.unit == "hour" else "0"
         yield f"0 {hours} * * {','.join(str((weekday + 1) % 7) for weekday in sorted(weekend))}"

@@ -55,7 +55,7 @@ class DagsterDataRaftTranslator:
         if product.defined_at:
             metadata["dagster/code_references"] = _code_reference(*product.defined_at)
         if output and output.view:
-            metadata["view"] = dg.MetadataValue.md(f"```sql\n{output.view}\n```")
+            metadata["view"] = dg.MetadataValue.md(f"```sql\n{output.shown_view}\n```")
             if columns := view_columns(product, port):
                 metadata["dagster/column_schema"] = columns_named(columns)
         elif contract:

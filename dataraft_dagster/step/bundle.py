@@ -10,7 +10,7 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import BundleResult, Event
+from dataraft_core import BundleResult, DefinitionError, Event
 from dataraft_core.api.orchestration import HostedBundle, dating_product, member_run_id
 from dataraft_dagster import internals
 from dataraft_dagster.step import metadata
@@ -42,6 +42,8 @@ class BundleStep:
         own = self.own
         with redacting(own.product.id, self.hosted.execution.workdir, own.show_values):
             refuse_unsafe_executor(own.context.job_def.executor_def)
+            if internals.is_subset(own.context):
+                raise DefinitionError(f"The assets of {own.product.id} are released together. Select all of them.")
             # A resume of a bundle selects all of its assets, as "re-execute all" does.
             claim_resume(own.context.run, own.context.instance)
             if own.is_range:

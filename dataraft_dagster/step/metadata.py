@@ -27,6 +27,8 @@ def port_metadata(result: Result, receipt: Receipt, input_keys: Mapping[str, dg.
         found["dagster/column_schema"] = columns_named(types)
     if receipt.details.get("unchanged"):
         found["unchanged"] = "It held this table already, so nothing was written."
+    if receipt.port == result.plan.first_port.name and result.rows_replaced:
+        found["rows_replaced"] = result.rows_replaced
     if result.waivers:
         found["waivers"] = dg.MetadataValue.json([dict(waiver) for waiver in result.waivers])
     if receipt.port == result.plan.first_port.name:

@@ -18,6 +18,7 @@ def gate_outcome(
 ) -> dict[str, Any]:
     """Only a check that ran and passed is green. One that was waived, skipped or only warns is amber."""
     checks = [verdicts.get(name) or Check(name, "skipped", message="did not run") for name in group.members]
+    checks += [verdicts[name] for name in group.occasional if name in verdicts and verdicts[name].total <= 1]
     notable = [check for check in checks if check.status != "passed" or check.failed]
     worst = max(checks, key=lambda check: (check.blocks, check.status != "passed"))
     metadata: dict[str, Any] = {"status": worst.status}

@@ -85,6 +85,8 @@ def _given_file(step: Step) -> str | None:
 def _selected(report: Reporter, data: Any) -> Reports:
     request, step = report.request, report.step
     hosted, options, ports = step.hosted, request.options, step.selected_ports
+    if isinstance(data, str) and data == step.sensed_file:
+        options = replace(options, has_arrived=True)
     if step.config.dry_run:
         # It is an observation, since its check results would stand beside a release that they are not about.
         *_, last = hosted.deliver(replace(options, write=False), step.published, data)

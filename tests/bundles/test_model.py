@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from bundle_support import close, sums
-from support import Killed, Mortal, table
+from support import Killed, Mortal, seeds, table
 
 import dataraft_core as dr
 
@@ -100,7 +100,7 @@ class World:
         assert self.lake.verify().ok
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_the_lake_and_the_database_always_hold_one_accepted_state(db, seed):
     chance = random.Random(f"{db.name} {seed}")
     world = World(db, chance)

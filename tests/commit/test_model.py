@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pytest
-from support import Killed, Mortal
+from support import Killed, Mortal, seeds
 
 import dataraft_core as dr
 
@@ -193,7 +193,7 @@ class World:
             assert self.held(port) == self.expected(port, self.sent), port
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 @pytest.mark.parametrize("shape", SHAPES)
 def test_all_ports_end_as_the_model_says(shape, seed, monkeypatch):
     chance, clock = random.Random(f"{shape} {seed}"), random.Random(seed)

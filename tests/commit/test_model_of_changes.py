@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from change_support import feed, held, orders
-from support import Killed, Mortal
+from support import Killed, Mortal, seeds
 
 import dataraft_core as dr
 
@@ -115,7 +115,7 @@ class World:
         assert dr.Lake("lake").verify().ok
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_all_ports_end_as_the_model_says(db, seed, monkeypatch):
     monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 4)
     monkeypatch.setattr("dataraft_core.changes.placement.EFFORT", seed)

@@ -14,6 +14,8 @@ from support import ROOT, edited, file
 import dataraft_core as dr
 from examples.flights.vendor import daily_files, deliver
 
+pytestmark = pytest.mark.slow
+
 HERE = str(Path(__file__).parent)
 PORTS = ["flights", "flights_warehouse", "flights_partner"]
 ANALYTICS = ["analytics/daily_delays", "carrier_delays", "metrics/mean_delay"]

@@ -11,6 +11,8 @@ from support import file, files_here, table
 
 import dataraft_core as dr
 
+pytestmark = pytest.mark.slow
+
 
 def until(condition):
     for _ in range(2400):

@@ -8,6 +8,8 @@ import pytest
 import dataraft_core as dr
 import dataraft_dagster as drd
 
+pytestmark = pytest.mark.slow
+
 TOTALS = dg.AssetKey(["analytics", "totals"])
 
 

@@ -7,6 +7,8 @@ from support import public_data
 import dataraft_core as dr
 import dataraft_dagster as drd
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("database", ["duckdb", "postgres"])
 def test_jaffle_shop_runs_on_gated_releases(database, lake, request):

@@ -12,6 +12,8 @@ import dataraft_core as dr
 import dataraft_dagster as drd
 from dataraft_core.dbt.profile import postgres_settings
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "dbt_project.yml": "{name: shop, profile: team}",
     "seeds/rates.csv": "shop,rate\nnorth,-1",

@@ -10,6 +10,8 @@ from support import file, table
 import dataraft_core as dr
 import dataraft_dagster as drd
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "dbt_project.yml": "name: shop",
     "seeds/raw_orders.csv": "id,kg\n1,5\n2,7",

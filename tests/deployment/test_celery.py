@@ -1,9 +1,12 @@
 import sys
 from pathlib import Path
 
+import pytest
 from support import program
 
 import dataraft_core as dr
+
+pytestmark = pytest.mark.slow
 
 
 def test_two_workers_share_a_lake_and_one_finishes_what_the_other_began(home, start, free_port, eventually):

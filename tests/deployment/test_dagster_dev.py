@@ -14,6 +14,8 @@ from support import program
 import dataraft_core as dr
 from examples.flights.vendor import deliver
 
+pytestmark = pytest.mark.slow
+
 PORTS = ["flights", "flights_warehouse", "flights_partner"]
 
 

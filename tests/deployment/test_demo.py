@@ -3,9 +3,12 @@ from datetime import date, timedelta
 
 import deltalake
 import duckdb
+import pytest
 
 import dataraft_core as dr
 from examples.flights.vendor import daily_files
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_publishes_recent_days_blocks_two_and_duplicates_nothing(home, start):

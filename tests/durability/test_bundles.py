@@ -14,6 +14,8 @@ from support import table
 
 import dataraft_core as dr
 
+pytestmark = pytest.mark.slow
+
 
 def sending(total, db):
     ports = {"orders_to": {"warehouse": db("orders")}, "lines_to": {"warehouse": db("lines"), "copy": "lines.csv"}}

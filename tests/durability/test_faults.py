@@ -21,7 +21,7 @@ import pyarrow.csv
 import pytest
 from deltalake import DeltaTable
 from s3 import refusal
-from support import table
+from support import slow, table
 
 import dataraft_core as dr
 from dataraft_core.adapters.database.duck import DuckSession
@@ -169,7 +169,7 @@ def on_s3(s3, bucket, monkeypatch):
     return World(product, readers, failing), lambda: s3.snapshot(bucket)
 
 
-@pytest.fixture(params=["on_disk", "on_s3"])
+@pytest.fixture(params=["on_disk", slow("on_s3")])
 def storage(request, monkeypatch):
     monkeypatch.setattr("dataraft_core.lake.transaction.CHECKPOINT_INTERVAL", 4)
     return request.getfixturevalue(request.param)
@@ -184,8 +184,8 @@ def faults(lost):
             return
 
 
-@pytest.mark.parametrize("lost", [False, True], ids=["error", "lost reply"])
-@pytest.mark.parametrize("operation", ["run", "retry", "rollback"])
+@pytest.mark.parametrize("lost", [False, slow(True)], ids=["error", "lost reply"])
+@pytest.mark.parametrize("operation", ["run", slow("retry"), slow("rollback")])
 def test_each_storage_request_fails_in_turn(storage, operation, lost):
     world, snapshot = storage
     first = world.publish(1, 2).release
@@ -203,6 +203,7 @@ def test_each_storage_request_fails_in_turn(storage, operation, lost):
         restore()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [False, True], ids=["error", "lost reply"])
 def test_each_storage_request_of_a_cleaning_fails_in_turn(storage, lost):
     world, snapshot = storage
@@ -220,6 +221,7 @@ def test_each_storage_request_of_a_cleaning_fails_in_turn(storage, lost):
         restore()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["lost", refusal(503, "SlowDown"), refusal(200, "InternalError")], ids=str)
 def test_each_request_of_an_upload_in_parts_fails_in_turn(s3, on_s3, bucket, monkeypatch, answer):
     """S3 may answer the completion of an upload with 200, and only then say that it failed."""
@@ -251,6 +253,7 @@ def test_each_request_of_an_upload_in_parts_fails_in_turn(s3, on_s3, bucket, mon
     assert step >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [False, True], ids=["error", "lost reply"])
 @pytest.mark.parametrize(("operation", "mode"), [("run", "append"), ("retry", "upsert"), ("rollback", "replace")])
 def test_each_database_statement_fails_in_turn(db, lake, operation, mode, lost):

@@ -14,6 +14,8 @@ from support import file, files_here
 
 import dataraft_core as dr
 
+pytestmark = pytest.mark.slow
+
 CONTRACT = dr.Contract({"week": "int64", "id": "int64"})
 PORTS = {
     "lake first": {

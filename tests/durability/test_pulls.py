@@ -6,9 +6,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from durability import children
 
 import dataraft_core as dr
+
+pytestmark = pytest.mark.slow
 
 PULLS = 200
 CONTRACT = dr.Contract({"id": "int64", "kg": "int64", "updated_at": "timestamptz"}, key="id")

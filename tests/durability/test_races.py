@@ -13,6 +13,8 @@ from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import LockedError, locked
 from dataraft_core.storage.workdir import Workdir
 
+pytestmark = pytest.mark.slow
+
 CONTRACT = dr.Contract({"week": "int64", "id": "int64"}, key="id")
 WAREHOUSE = dr.Database("duckdb:///store.duckdb", table="p")
 

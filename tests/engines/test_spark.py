@@ -15,6 +15,8 @@ from support import failures, file, program
 
 import dataraft_core as dr
 
+pytestmark = pytest.mark.slow
+
 SPARK = dr.ExecutionConfig(engine="spark")
 CONTRACT = dr.Contract(
     {

@@ -13,6 +13,8 @@ from support import file
 import dataraft_core as dr
 from dataraft_core.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 HOLIDAYS = (1, 14, 25)
 WORKING_DAYS = [day for day in range(1, 32) if date(2026, 5, day).weekday() < 5 and day not in HOLIDAYS]
 

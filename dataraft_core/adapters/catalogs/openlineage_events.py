@@ -150,7 +150,12 @@ class _Record:
         return self._name(address, read.get("product") or f"{self.record['product']}:{label}")
 
     def _name(self, address: str | None, otherwise: str) -> Name:
-        return dataset_name(address) if address else (self.namespace, otherwise)
+        if not address:
+            return self.namespace, otherwise
+        for start, location in self.record.get("locations", {}).items():
+            if address == start or address.startswith(f"{start}/"):
+                return dataset_name(location + address.removeprefix(start))
+        return dataset_name(address)
 
 
 def _version(details: Mapping[str, Any]) -> dict[str, Any]:

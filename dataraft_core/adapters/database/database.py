@@ -24,7 +24,7 @@ from dataraft_core.adapters.database.names import (
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.adapters.database.since import cursor_literal, rows_since
-from dataraft_core.adapters.database.write import try_columns, try_table, write_table
+from dataraft_core.adapters.database.write import rows_held, try_columns, try_table, write_table
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery
 from dataraft_core.delivery.delivery import Delivery
@@ -181,6 +181,12 @@ class Database(Definition):
                 if unconnected:
                     try_columns(unconnected, delivery, {})
             raise
+
+    def rows_held(self, delivery: Delivery, context: Context) -> dict[Any, int]:
+        """Count the rows that the table has in each partition that a delivery would replace."""
+        with contextlib.suppress(MissingSourceError), self._brief_session() as session, session.reading():
+            return rows_held(session, session.resolve(self._table), delivery, context)
+        return {}
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         refuse(self.port_problems(context))

@@ -14,7 +14,12 @@ _LOCKED = "another program kept it locked. Close that program's connection, or r
 _CLOSED = "the connection failed or is closed. Check the address, and that the database is up"
 _UNOPENED = "the file cannot be opened. Check its path and permissions, and that it is this kind of database"
 _OUTAGES = {
-    r"Could not set lock|Conflicting lock|Conflict on|write-write|SQLITE_(BUSY|LOCKED)|55P03|40P01|40001": _LOCKED,
+    r"Could not set lock|Conflicting lock|Conflict on|write-write|SQLITE_(BUSY|LOCKED)": _LOCKED,
+    r"55P03|40P01|40001|lock timeout": _LOCKED,
+    r"57014|due to statement timeout|due to user request": (
+        "the server cancelled the statement, as it does after statement_timeout. Raise that, or read fewer rows"
+    ),
+    r"terminating connection|conflict with recovery": "the server ended the session. Try again",
     r"different configuration": "this process has it open with other settings. Close that connection, or pass it",
     r"password authentication failed|no password supplied|pg_hba|role .* does not exist": "the login was refused",
     r'FATAL: +database ".*" does not exist': "the server has no such database",

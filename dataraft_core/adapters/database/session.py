@@ -227,8 +227,9 @@ class Session(ABC):
 
     @contextlib.contextmanager
     def _committing(self, begin: str) -> Iterator[None]:
-        self.rows(begin)
         try:
+            # A signal may come just as it has begun.
+            self.rows(begin)
             yield
             self.commit()
         except BaseException:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from dataraft_core.adapters.database.fetch import typed
 from dataraft_core.adapters.database.names import Location, TableName, unique_name
 from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.adapters.database.sqlite_retype import retype
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, is_number, type_name
 from dataraft_core.delivery.delivery import Delivery
@@ -57,7 +58,11 @@ def connect(location: Location, writing: bool, timeout: float) -> sqlite3.Connec
         mode = "rwc"
         path.parent.mkdir(parents=True, exist_ok=True)
     # A reader must be able to roll back what a killed writer left, so it is not read-only.
-    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=timeout, uri=True)
+    connection = sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=timeout, uri=True)
+    if writing:
+        # Otherwise deleted rows stay in the file's free pages, for whoever is given the file.
+        connection.execute("PRAGMA secure_delete = ON")
+    return connection
 
 
 class SqliteSession(Session):
@@ -183,17 +188,9 @@ class SqliteSession(Session):
         return _concatenated([f"quote({whole.format(value)})" for value in values])
 
     def widen(self, table: TableName, column: StoredColumn, wider: StoredColumn) -> None:
-        """Edit the table's definition as SQLite's manual describes, since it cannot alter a type."""
-        name, schema = quote(column.name), quote(str(table.schema))
-        [(version,)] = self.rows(f"PRAGMA {schema}.schema_version")
-        self.rows("PRAGMA writable_schema = ON")
-        try:
-            edit = f"UPDATE {schema}.sqlite_master SET sql = replace(sql, ?1, ?2)"
-            old, new = f"{name} {column.declared}", f"{name} {wider.declared}"
-            self.rows(f"{edit} WHERE type = 'table' AND name = ?3 COLLATE NOCASE", old, new, table.name)
-            self.rows(f"PRAGMA {schema}.schema_version = {version + 1}")
-        finally:
-            self.rows("PRAGMA writable_schema = RESET")
+        """Make the table again, since SQLite cannot alter a type."""
+        retype(self, table, column, wider.declared)
+        name = quote(column.name)
         if wider.arrow and pa.types.is_decimal(wider.arrow):
             # Decimals are compared as text, so the old ones need the digits of the new scale.
             unit, exact = Decimal(1).scaleb(-wider.arrow.scale), decimal.Context(prec=38)

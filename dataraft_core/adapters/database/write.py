@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dataraft_core.adapters.database import shape
 from dataraft_core.adapters.database.change import ALL, Change, stage_for
+from dataraft_core.adapters.database.counts import rows_by_partition
 from dataraft_core.adapters.database.names import TableName, unique_name
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session, StoredColumn
@@ -71,6 +72,9 @@ def write_table(
         return runs.record(delivery.rows, is_owner, table_rows=runs.last_release()[1] + gained)
     if update and (mode == "upsert" or update.since):
         change.delete_others(keys[0])
+        # Rows that stay would keep their values in the columns that are no longer sent.
+        for name in (quote(column.name) for column in stored if update.is_left_out(column.name)):
+            session.rows(f"UPDATE {session.sql(table)} SET {name} = NULL WHERE {name} IS NOT NULL")
         change.upsert(keys, added, only_differing=True)
     elif mode == "replace":
         change.replace(_scope(session, stored, change, delivery, context), keys, added)
@@ -103,6 +107,18 @@ def try_table(session: Session, table: TableName, delivery: Delivery, context: C
             for name in shape.too_narrow(session, delivery, columns, context):
                 del columns[name]
     try_columns(session, delivery, columns)
+
+
+def rows_held(session: Session, table: TableName, delivery: Delivery, context: Context) -> dict[Any, int]:
+    """Count the rows that the table has in each of the context's partitions."""
+    stored = session.columns(table)
+    column = next((each for each in stored if each.name.casefold() == str(context.partition_by).casefold()), None)
+    if not stored or (context.partitions is not None and column is None):
+        return {}
+    with session.staging():
+        scope = _partition_scope(session, stored, delivery, context)
+        name = quote(column.name) if column else ""
+        return rows_by_partition(session.rows, f"{session.sql(table)} WHERE {scope}", name, context)
 
 
 def try_columns(session: Session, delivery: Delivery, existing: dict[str, StoredColumn]) -> None:

@@ -14,6 +14,7 @@ from dataraft_core.adapters.database.modes import mode_problems, table_capabilit
 from dataraft_core.adapters.database.names import TableName
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.dlt.library import load_dlt
+from dataraft_core.adapters.dlt.locations import table_location
 from dataraft_core.adapters.dlt.warehouse import connected, destination_of, kind_of, sent_as, transaction_problems
 from dataraft_core.adapters.dlt.write import Write
 from dataraft_core.definition.address import redact
@@ -110,6 +111,16 @@ class Dlt(Definition):
             sent_as(column)
         with self._opened(SourceError, "could not be looked at", context) as write:
             write.refuse_unfit(delivery)
+
+    def rows_held(self, delivery: Delivery, context: Context) -> dict[Any, int]:
+        """Count the rows that the table has in each partition that a delivery would replace."""
+        with self._opened(SourceError, "could not be looked at", context) as write:
+            return write.rows_held(delivery)
+
+    def locations(self, context: Context) -> dict[str, str]:
+        """Return what other tools call the table, by its address."""
+        location = table_location(destination_of(self.destination), self.dataset, self.table)
+        return {self.address(context): location} if location else {}
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         refuse(self.port_problems(context))

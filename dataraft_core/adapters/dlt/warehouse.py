@@ -56,6 +56,8 @@ def connected(given: Any, dataset: str) -> Iterator["Warehouse"]:
     with tempfile.TemporaryDirectory(prefix="dataraft-dlt-") as folder:
         pipeline = dlt.pipeline("dataraft", folder, destination=destination_of(given), dataset_name=dataset)
         pipeline.config.restore_from_destination = False
+        # dlt would take Ctrl-C as a wish to end its own load early, and the run would go on.
+        pipeline.runtime_config.intercept_signals = False
         try:
             with pipeline.destination_client() as client:
                 yield Warehouse(pipeline, client)
@@ -64,10 +66,15 @@ def connected(given: Any, dataset: str) -> Iterator["Warehouse"]:
                 pipeline.deactivate()
 
 
+class _RollBackError(Exception):
+    """Makes dlt roll back."""
+
+
 @dataclass
 class Warehouse:
     pipeline: Any
     client: Any
+    _may_be_in_transaction: bool = False
 
     parameter: ClassVar[str] = "$"
 
@@ -96,8 +103,33 @@ class Warehouse:
             warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
             yield from cursor.iter_arrow(_FETCHED_ROWS)
 
-    def transaction(self) -> contextlib.AbstractContextManager[Any]:
-        return self.client.sql_client.begin_transaction()
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Run one transaction. It is also rolled back on Ctrl-C or Dagster's Terminate, for which dlt does nothing."""
+        client, failure = self.client.sql_client, None
+        self._may_be_in_transaction = True
+        try:
+            with contextlib.suppress(_RollBackError), client.begin_transaction():
+                try:
+                    yield
+                except BaseException as error:
+                    failure = error
+                    raise _RollBackError from error
+        except BaseException:
+            # The beginning, the commit or the rollback itself was cut short.
+            with contextlib.suppress(Exception):
+                client.rollback_transaction()
+            if failure is None:
+                raise
+        else:
+            self._may_be_in_transaction = False
+        if failure:
+            raise failure
+
+    @property
+    def locks_whole_tables(self) -> bool:
+        """Whether a transaction that updates one row keeps all others from changing that table."""
+        return self.dialect in ("bigquery", "snowflake", "redshift")
 
     def sql(self, table: TableName) -> str:
         return self.client.sql_client.make_qualified_table_name(table.name)
@@ -144,6 +176,9 @@ class Warehouse:
             self.pipeline.run(resources)
 
     def drop(self, *tables: TableName) -> None:
+        """Drop some tables, unless a transaction may be open: Snowflake and MySQL would commit that first."""
+        if self._may_be_in_transaction:
+            return
         for table in tables:
             self.rows(f"DROP TABLE IF EXISTS {self.sql(table)}")
 

@@ -4,12 +4,15 @@ dlt's own replace and merge are not used. They truncate where that commits, shar
 on BigQuery leave out the transaction if the SQL has a word like `created_at`.
 """
 
+import random
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.adapters.database.counts import rows_by_partition
 from dataraft_core.adapters.database.names import RUNS_TABLE, TableName
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.write import spanning_keys
@@ -23,6 +26,11 @@ from dataraft_core.delivery.sql import fetch
 from dataraft_core.errors import ConflictError, KeyClashError, PublishError, UnfitError, choices
 from dataraft_core.storage.lease import confirm_locks
 
+_STAGED = "_dataraft_staged"
+"""Stands for the staged rows. No port's table can have this name, since theirs begin with a letter."""
+_CANCELLED = "concurrent update"
+"""What BigQuery says when it cancels one of two transactions that change a table, where others would wait."""
+_ATTEMPTS = 6
 _LEDGER = TableName(None, RUNS_TABLE)
 _LEDGER_COLUMNS = {
     "format": pa.int64(),
@@ -55,7 +63,11 @@ class Write:
         if stored := warehouse.columns(self.table):
             if self.context.first_port:
                 contract_versions(self.runs().contracts, self.context)
-            if self.mode == "upsert" and (others := set(stored) - set(rows.schema.names)):
+            # With changes, a table mirrors the release, and so loses what that has lost.
+            others = set(stored) - set(rows.schema.names)
+            if self.context.update:
+                others = {name for name in others if not self.context.update.is_left_out(name)}
+            if self.mode == "upsert" and others:
                 raise UnfitError(f"An upsert replaces whole rows, and would empty {choices(sorted(others))}.")
             refuse_suspect(rows, self.context, stored, lambda: self.mode == "replace" and self._has_rows())
 
@@ -72,29 +84,67 @@ class Write:
             )
         self.drop_staged()
         try:
-            self._stage(rows, with_ledger=not runs.ledger_exists)
-            runs = self.runs()
-            runs.make_lock()
-            with self.warehouse.transaction():
-                runs.lock()
-                receipt = self._commit(rows, runs, is_owner)
-                confirm_locks()
-            return receipt
+            self._stage(rows)
+            for attempt in range(1, _ATTEMPTS):
+                try:
+                    return self._move(rows, is_owner)
+                except Exception as error:
+                    if _CANCELLED not in str(error):
+                        raise
+                time.sleep(random.uniform(0, 0.25 * 2**attempt))
+            return self._move(rows, is_owner)
         finally:
             self.drop_staged()
+
+    def rows_held(self, rows: Delivery) -> dict[Any, int]:
+        """Count the rows that the table has in each of the context's partitions."""
+        warehouse, context, name = self.warehouse, self.context, self.context.partition_by
+        stored, gone = warehouse.columns(self.table), self._gone(rows)
+        if not stored or (gone is not None and name not in stored):
+            return {}
+        column, scope, values = warehouse.quote(str(name)), "1 = 1", []
+        if gone is not None:
+            values = gone.column(0).to_pylist()
+            scope = f"{column} IN ({', '.join(f'${number}' for number in range(1, len(values) + 1))})"
+            if context.period:
+                scope = f"{column} >= $1 AND {column} < $2"
+
+        def ask(query: str) -> list[tuple[Any, ...]]:
+            return warehouse.rows(query, *values)
+
+        return rows_by_partition(ask, f"{warehouse.sql(self.table)} WHERE {scope}", column, context)
 
     def drop_staged(self) -> None:
         self.warehouse.drop(self._staged("rows"), self._staged("gone"))
 
-    def _stage(self, rows: Delivery, with_ledger: bool) -> None:
+    @property
+    def _lock_table(self) -> TableName:
+        """Holds the row that writers of the table update first. Writers of other tables must not wait for it."""
+        if self.warehouse.locks_whole_tables:
+            return TableName(None, f"_dataraft_lock_{digest_of(self.table.name)[:16]}")
+        return _LEDGER
+
+    def _move(self, rows: Delivery, is_owner: bool) -> dict[str, Any]:
+        """Move the staged rows to their place, in one transaction."""
+        runs = self.runs()
+        lock = replace(runs, ledger=self._lock_table)
+        lock.make_lock()
+        with self.warehouse.transaction():
+            lock.lock()
+            receipt = self._commit(rows, runs, is_owner)
+            confirm_locks()
+        return receipt
+
+    def _stage(self, rows: Delivery) -> None:
         warehouse, tables = self.warehouse, {self._staged("rows"): rows}
         if (gone := self._gone(rows)) is not None:
             tables[self._staged("gone")] = Delivery.of(gone)
         empty = {self.table: Delivery(rows.schema, ())}
-        if with_ledger:
-            # Its columns are used without quotes, which Snowflake reads as upper case.
-            case = str.upper if warehouse.dialect == "snowflake" else str
-            empty[_LEDGER] = Delivery(pa.schema([(case(name), kind) for name, kind in _LEDGER_COLUMNS.items()]), ())
+        # The columns of these tables are used without quotes, which Snowflake reads as upper case.
+        case = str.upper if warehouse.dialect == "snowflake" else str
+        for table in {_LEDGER, self._lock_table}:
+            if not warehouse.columns(table):
+                empty[table] = Delivery(pa.schema([(case(name), kind) for name, kind in _LEDGER_COLUMNS.items()]), ())
         warehouse.load(tables | empty)
         if not all(map(warehouse.has_transactions, (self.table, _LEDGER))):
             raise UnfitError(f"The tables {self.table.name} and {RUNS_TABLE} need the engine InnoDB, for transactions.")
@@ -164,12 +214,12 @@ class Write:
         def values(owner: str) -> list[str]:
             return [warehouse.exact(f"{owner}.{warehouse.quote(name)}", schema.field(name).type) for name in names]
 
-        own, others = values(warehouse.quote(self.table.name)), values("s")
+        own, others = values(warehouse.quote(self.table.name)), values(_STAGED)
         if warehouse.dialect == "mysql":
             # It would run EXISTS once for each row.
-            return f"({', '.join(own)}) IN (SELECT {', '.join(others)} FROM {source} AS s)"
+            return f"({', '.join(own)}) IN (SELECT {', '.join(others)} FROM {source} AS {_STAGED})"
         equal = " AND ".join(f"{left} = {right}" for left, right in zip(own, others, strict=True))
-        return f"EXISTS (SELECT 1 FROM {source} AS s WHERE {equal})"
+        return f"EXISTS (SELECT 1 FROM {source} AS {_STAGED} WHERE {equal})"
 
     def _staged(self, what: str) -> TableName:
         return TableName(None, f"_dataraft_{what}_{digest_of(self.table.name, self.context.run_id)[:16]}")

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from dataraft_core.adapters.batch import Batch, Expected, empty_batch, empty_rows
+from dataraft_core.adapters.compression import compression_of
 from dataraft_core.adapters.excel.markup import Markup, read_markup, refuse_huge, with_zeros
 from dataraft_core.adapters.excel.sheet import (
     MergedNumber,
@@ -25,7 +26,7 @@ from dataraft_core.adapters.excel.sheet import (
     uniform_moments,
 )
 from dataraft_core.adapters.excel.writer import examine, write_workbook
-from dataraft_core.adapters.file import compression_of, format_suffix
+from dataraft_core.adapters.file import format_suffix
 from dataraft_core.adapters.header import Header, Record
 from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.definition.frozen import Text, definition

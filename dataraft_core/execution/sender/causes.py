@@ -13,7 +13,7 @@ import pyarrow as pa
 from dataraft_core.definition.changes import MAX_DELETED
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.history import History
-from dataraft_core.definition.product import Product
+from dataraft_core.definition.product import WITHDRAWN, Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Reference, Rule
@@ -173,6 +173,8 @@ class Causes:
             return f"The same {' and '.join(map(self.header, key))} occurs more than once", key
         if check.name == MAX_DELETED:
             return "Too many of the table's rows would be deleted", []
+        if check.name == WITHDRAWN:
+            return "This very delivery has come before, and was taken back", []
         if check.name == "partition":
             name, day = str(product.partition_column), self.run.business_date
             what = f"is not within {product.label(day)}" if product.period and day else "is empty"

@@ -14,6 +14,7 @@ import pyarrow.csv as pacsv
 
 from dataraft_core.definition.types import has_usual_text
 from dataraft_core.delivery.delivery import Delivery, Origin
+from dataraft_core.delivery.formulas import escaped
 from dataraft_core.delivery.json_text import as_text
 from dataraft_core.delivery.pieces import Positions, plain_array
 from dataraft_core.delivery.usual_text import usual_text
@@ -55,9 +56,7 @@ class SenderRows:
             file.write(b"\xef\xbb\xbf")
             with pacsv.CSVWriter(file, _LISTED) as writer:
                 for table in (table for cause in causes for table in self._listed(cause)):
-                    columns = [
-                        _no_formula(values) if values.type == pa.string() else values for values in table.columns
-                    ]
+                    columns = [escaped(values) if values.type == pa.string() else values for values in table.columns]
                     writer.write_table(pa.table(columns, schema=_LISTED))
 
     def table(self, causes: Sequence[Cause]) -> SenderTable | None:
@@ -164,9 +163,3 @@ def _exact_text(values: pa.Array) -> pa.Array:
 def _shortened(text: str) -> str:
     text = re.sub(r"[\x00-\x08\x0b-\x1f]", "\ufffd", text)
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}…"
-
-
-def _no_formula(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Put an apostrophe before text that a spreadsheet would calculate. A negative number needs none."""
-    risky = pc.and_not(pc.match_substring_regex(text, r"^\s*[-=+@]"), pc.match_substring_regex(text, r"^-[\d.,]+$"))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
