@@ -25,6 +25,7 @@ from .api.retry import abandon as abandon
 from .api.retry import resend_catalogs as resend_catalogs
 from .api.retry import retry_ports as retry_ports
 from .api.retry import unfinished_runs as unfinished_runs
+from .api.rewrite import rewrite as rewrite
 from .api.run import check as check
 from .api.run import last_failure as last_failure
 from .api.run import publish as publish

@@ -16,11 +16,11 @@ import dataraft_core as dr
 from dataraft_core.cli.main import main
 from examples.flights.vendor import daily_files, deliver
 
+pytestmark = pytest.mark.slow
+
 KILLED_AFTER_THE_WAREHOUSE_COMMITS = """
 import os, sys, dataraft_core as dr
 from dataraft_core.cli.main import main
-
-pytestmark = pytest.mark.slow
 write = dr.Database.write
 dr.Database.write = lambda *args: (write(*args), os._exit(9))
 main()

@@ -67,6 +67,7 @@ class Csv(TabularFile):
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in. An ending of
             `.gz`, `.bz2`, `.zst` or `.lz4` means compression.
         storage_options: Settings for an object store.
+        allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
         null: Markers of a missing value, besides an empty cell. The first is written.
         types: Types of columns that no contract covers.
         decimal: `"."` or `","`. The other mark then separates thousands. It may be a dict by column.

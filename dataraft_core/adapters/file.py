@@ -36,6 +36,7 @@ class File(Definition):
     path: Address
     _: KW_ONLY
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
+    allow_repeats: bool = False
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings of this format's files."""
@@ -132,13 +133,13 @@ class File(Definition):
 
     def _refuse_twins(self, blobs: Sequence[Blob], context: Context, scratch: Scratch) -> None:
         """Raise if a file came twice. Files with no rows may well be alike."""
-        if len(blobs) < 2:
+        if len(blobs) < 2 or self.allow_repeats:
             return
         for first, second in twins(blobs, self.folder_columns(self.address(context), [blob.label for blob in blobs])):
             if self.decode((second,), context, scratch).rows:
                 raise SourceError(
                     f"{second.label} repeats {first.label}, so each of its rows would count twice. "
-                    "Remove one of them or, if both are meant, join them into one file."
+                    "Remove one of them or, if both are meant, give the source allow_repeats=True."
                 )
 
     def preflight(self, delivery: Delivery, context: Context) -> None:

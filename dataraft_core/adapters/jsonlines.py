@@ -34,6 +34,7 @@ class JsonLines(JsonFile):
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in. An ending of
             `.gz`, `.bz2`, `.zst` or `.lz4` means compression.
         storage_options: Settings for an object store.
+        allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
         null: Strings that mark a missing value.
         types: Types of columns that no contract covers. Lists and objects that neither declares stay JSON text.
         decimal: `"."` or `","`, for numbers in strings. The other mark then separates thousands. It may be a dict.

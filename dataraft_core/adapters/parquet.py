@@ -2,7 +2,6 @@
 
 import functools
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,6 +38,7 @@ class Parquet(File):
     Args:
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in.
         storage_options: Settings for an object store.
+        allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
 
     Raises:
         DefinitionError: An option is invalid.
@@ -100,8 +100,7 @@ class Parquet(File):
         if not files:
             write_parquet(delivery.tables(), delivery.schema, str(path))
             return
-        with files[0].open() as checked, path.open("wb") as copy:
-            shutil.copyfileobj(checked, copy)
+        files[0].copy_to(path)
 
 
 def _checked(blob: Blob, previous: ParquetFile | None) -> ParquetFile:

@@ -23,6 +23,7 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, within
 from dataraft_core.errors import LakeError
+from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 
@@ -146,7 +147,7 @@ class KeyedFiles:
             blob = Blob(self.folder.uri(file.name), pa.py_buffer(self.folder.read(file.name)))
         except FileNotFoundError as error:
             raise self._damaged(file) from error
-        if blob.sha256 != file.sha256:
+        if not is_intact(self.folder, file.name, blob.sha256, file.sha256):
             raise self._damaged(file)
         return read_parquet([blob], self.schema)
 

@@ -1,6 +1,6 @@
 """The commands that look at a lake. Given `--lake`, they need no project file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from itertools import groupby
 from typing import Annotated, Any
@@ -136,9 +136,7 @@ def clean(
         with working(shell, doing):
             options: dict[str, Any] = {"keep": keep, "older_than": timedelta(older_than), "apply": apply}
             if shell.has_project and not lake:
-                bundle = shell.project.bundle_of(product or "")
-                chosen = [shell.subject(bundle.id if bundle else product)] if product else shell.subjects()
-                outcomes = [dr.clean(each, **options) for each in chosen]
+                outcomes = [dr.clean(each, **options) for each in _whole_subjects(shell, product)]
             else:
                 outcomes = [home.clean(id, **options) for home, id in tables_of(shell, product, lake, layer)]
         gone = [release for outcome in outcomes for release in outcome.releases]
@@ -152,6 +150,38 @@ def clean(
             shell.show(f"{ending} {counted(len(gone), 'release')} and {counted(files, 'file')} ({file_size(size)}).")
         else:
             shell.show("There is nothing to remove.")
+
+
+def rewrite(
+    product: AnyProductId = None,
+    apply: Annotated[bool, Option("--apply", help="Write them again. Without this, nothing changes.")] = False,
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Preview taking left-out values and false statistics out of the Parquet files that version 0.3.0 wrote."""
+    with shell_for(file, as_json) as shell:
+        with working(shell, "reading"):
+            outcomes = [dr.rewrite(each, apply=apply) for each in _whole_subjects(shell, product)]
+        files = {address: fault for outcome in outcomes for address, fault in outcome.files.items()}
+        left = [sentence for outcome in outcomes for sentence in outcome.left]
+        shell.answer({"applied": apply, "files": files, "left": left})
+        shell.show(*(f"{address}: {fault}" for address, fault in files.items()), *left)
+        if left:
+            shell.code = Exit.MISMATCH
+        if files and apply:
+            shell.show(f"Wrote {counted(len(files), 'file')} again, with the same rows.")
+        elif files:
+            shell.show(f"This is a preview. Add --apply to write {counted(len(files), 'file')} again.")
+        elif not left:
+            shell.show("No file needs it.")
+
+
+def _whole_subjects(shell: Shell, product: str | None) -> Iterable["dr.Product | dr.Bundle"]:
+    """Return what was named, or its bundle if it is a member. With no name, all of the project."""
+    if not product:
+        return shell.subjects()
+    bundle = shell.project.bundle_of(product)
+    return [shell.subject(bundle.id if bundle else product)]
 
 
 def _brief(releases: Sequence[str]) -> Iterator[str]:

@@ -21,7 +21,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.status, status.backtest],
-    "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.dissolve],
+    "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.rewrite, lakes.dissolve],
     "Metrics": [reports.measure],
 }
 for panel, commands in _PANELS.items():

@@ -1,7 +1,6 @@
 """The ports of a product with changes. The lake merges each delivery, and the others are brought to its table."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ from dataraft_core.changes.rebase import rebased
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.order import Order, slots_of
 from dataraft_core.commit.port_writer import PortWriter, Write
-from dataraft_core.definition.protocols import Context, Update
+from dataraft_core.definition.protocols import Context, Update, left_out_test
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.arrange import stacked
@@ -101,16 +100,13 @@ class TableWriter(PortWriter):
         else:
             rows, context = port.shown(Delivery.of(self._release.delivery()), context)
         if port.merges:
-            update = Update(self._name(self._release.id), held if old else None, deleted, self._left_out(rows))
+            record = self._release.provenance
+            left_out = left_out_test(
+                [*record["columns"], *record.get("merge", {}).get("dropped", ())], rows.schema.names
+            )
+            update = Update(self._name(self._release.id), held if old else None, deleted, left_out)
             context = replace(context, update=update)
         return Write(rows, context, slots_of(port, self._context))
-
-    def _left_out(self, rows: Delivery) -> Callable[[str], bool]:
-        """Return the test for columns that were dropped or that the view hides. A list would tell their names."""
-        record = self._release.provenance
-        had = {name.casefold() for name in (*record["columns"], *record.get("merge", {}).get("dropped", ()))}
-        left_out = had - {name.casefold() for name in rows.schema.names}
-        return lambda column: column.casefold() in left_out
 
     def _confirm(self) -> bool:
         # Only a repair writes a port that has the release already, and no one can tell whether that landed.

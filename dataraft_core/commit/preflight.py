@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.protocols import Context, Update, left_out_test
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import PublishError, SuspectError, UnfitError, wrap
 from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.plan.adapter import Port
+from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.checked import Checked, partitions_of
 
 
@@ -23,9 +24,7 @@ def preflight(checked: Checked) -> Checked:
     accepted_by = []
     for name, port in plan.ports.items():
         try:
-            if name not in checked.held and ask_port(
-                port, _rows_for(port, checked, delivery), plan.at_port(context, port)
-            ):
+            if name not in checked.held and ask_port(port, *_question(port, plan, delivery, context)):
                 accepted_by.append(name)
         except SuspectError as error:
             failed = Check(error.check, "failed", 1, 1, error.finding)
@@ -35,12 +34,16 @@ def preflight(checked: Checked) -> Checked:
     return replace(checked, context=context, accepted_by=accepted_by)
 
 
-def _rows_for(port: Port, checked: Checked, delivery: Delivery) -> Delivery:
+def _question(port: Port, plan: Plan, delivery: Delivery, context: Context) -> tuple[Delivery, Context]:
     """Return what a port is asked about. One that cannot merge will get the whole table, if that changes."""
-    merge = checked.context.merge
-    if merge and merge.makes_release and not (port.is_first or port.merges):
-        return merge.table
-    return delivery
+    merge = context.merge
+    context = plan.at_port(context, port)
+    if not merge or port.is_first:
+        return delivery, context
+    if port.merges:
+        had = [*merge.stored.rows.schema.names, *merge.stored.ever_dropped]
+        return delivery, replace(context, update=Update("", is_left_out=left_out_test(had, ())))
+    return merge.table if merge.makes_release else delivery, context
 
 
 def ask_port(port: Port, delivery: Delivery, context: Context) -> bool:

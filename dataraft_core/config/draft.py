@@ -70,7 +70,8 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
     Only types and an evident key block. What else has held so far becomes a rule that warns.
     """
     if isinstance(source, File):
-        source = with_layout(source, given)
+        # The files of all periods are read at once, and two periods may well have the same rows.
+        source = with_layout(source.replace(allow_repeats=bool(files and files.dated)), given)
     rows = check(Product(id, source), stop_on_failure=True).checked()
     if not rows.rows:
         where = source.path if isinstance(source, File) else "The table"
@@ -157,7 +158,8 @@ def _period_of(id: str, source: Any, files: FileSet, rows: Delivery) -> Period:
 def _by_period(product: Product, files: FileSet, period: Period) -> Product:
     """Return the product with a file for each period. Rows with no date of their own get that of their file."""
     assert files.dated and product.contract
-    source, contract = product.source.replace(path=files.dated.template), product.contract
+    source = product.source.replace(path=files.dated.template, allow_repeats=False)
+    contract = product.contract
     if period.column in contract.columns:
         return product.replace(source=source, partition_by=period)
     if isinstance(source, TextFile):

@@ -21,12 +21,17 @@ def masked(text: str, everywhere: bool = False) -> str:
     """Return SQL with a mask for each constant that goes into a hash or, with `everywhere`, for every one."""
     if not everywhere and not _HASHING.search(text):
         return text
+    try:
+        tokens = sqlglot.tokenize(text, dialect="duckdb")
+    except sqlglot.errors.TokenError:
+        # A quote is never closed, so no one can tell where the constants are.
+        return text.partition("'")[0] + MASK
     parts = []
     end = 0
     # For each bracket that is open, whether it is that of a hash function.
     hashing: list[bool] = []
     previous = ""
-    for token in sqlglot.tokenize(text, dialect="duckdb"):
+    for token in tokens:
         if token.token_type == TokenType.L_PAREN:
             hashing.append(bool(_HASHING.match(f"{previous}(")))
         elif token.token_type == TokenType.R_PAREN and hashing:

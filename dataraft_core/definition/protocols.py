@@ -59,6 +59,12 @@ class Update:
     """Says whether a column is one of the product's that the port no longer gets. It must be emptied."""
 
 
+def left_out_test(had: Iterable[str], sent: Iterable[str]) -> Callable[[str], bool]:
+    """Return the test for columns that a product had and a port is not sent. A list would tell the port their names."""
+    left_out = set(map(str.casefold, had)) - set(map(str.casefold, sent))
+    return lambda column: column.casefold() in left_out
+
+
 @dataclass(frozen=True)
 class Context:
     """What an adapter is told about the run."""

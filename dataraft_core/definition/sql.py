@@ -8,6 +8,7 @@ from typing import Literal
 import sqlglot
 from sqlglot import exp
 
+from dataraft_core.definition.masking import masked
 from dataraft_core.errors import DefinitionError, choices, refuse
 
 # DuckDB aggregates and clocks that sqlglot parses as unknown functions.
@@ -60,7 +61,7 @@ def _any_expression(text: str) -> Sql:
     tree = _parse(text)
     is_query = isinstance(tree, exp.Query) and not isinstance(tree, exp.Subquery)
     if is_query or not isinstance(tree, exp.Condition | exp.Subquery | exp.Filter | exp.AtTimeZone | exp.Escape):
-        raise DefinitionError(f"{text!r} must be one SQL expression, such as 'amount >= 0'.")
+        raise DefinitionError(f"{masked(text)!r} must be one SQL expression, such as 'amount >= 0'.")
     return _summarize(text, tree)
 
 
@@ -69,10 +70,13 @@ def condition(text: str) -> Sql:
     """One expression that can be true or false. Whoever owns it must refuse the tables that it may not read."""
     sql = _any_expression(text)
     if isinstance(_parse(text).unnest(), _NEVER_BOOLEAN):
-        raise DefinitionError(f"{text!r} is neither true nor false. Compare it with something, as in 'amount >= 0'.")
+        raise DefinitionError(
+            f"{masked(text)!r} is neither true nor false. Compare it with something, as in 'amount >= 0'."
+        )
     if any(map(_multiplies, _parse(text).walk())):
         raise DefinitionError(
-            f"{text!r} gives several verdicts at once. Write a rule for each column, or use list_bool_and for a list."
+            f"{masked(text)!r} gives several verdicts at once. Write a rule for each column, or use "
+            "list_bool_and for a list."
         )
     return sql
 
@@ -81,7 +85,7 @@ def condition(text: str) -> Sql:
 def query(text: str) -> Sql:
     tree = _parse(text)
     if not isinstance(tree, exp.Query | exp.Pivot | exp.Values) or tree.find(exp.Into, exp.DML):
-        raise DefinitionError(f"{text!r} must be one SQL query, such as 'SELECT * FROM input'.")
+        raise DefinitionError(f"{masked(text)!r} must be one SQL query, such as 'SELECT * FROM input'.")
     return _summarize(text, tree)
 
 
@@ -104,7 +108,7 @@ def aggregates(tree: exp.Expr) -> bool:
 
 def unknown_tables(sql: Sql, inputs: Collection[str]) -> Iterator[str]:
     for table in sorted(sql.tables - {name.casefold() for name in inputs}):
-        yield f"{sql.text!r} reads {table!r}, but it can read only: {choices(inputs)}."
+        yield f"{masked(sql.text)!r} reads {table!r}, but it can read only: {choices(inputs)}."
 
 
 def literal(text: str) -> str:
@@ -124,10 +128,10 @@ def _parse(text: str) -> exp.Expr:
     except sqlglot.errors.SqlglotError as error:
         details = getattr(error, "errors", None)
         place = f" near line {details[0]['line']}, column {details[0]['col']}" if details else ""
-        raise DefinitionError(f"{text!r} is not valid SQL{place}.") from None
+        raise DefinitionError(f"{masked(text)!r} is not valid SQL{place}.") from None
     statements = [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
     if len(statements) != 1:
-        raise DefinitionError(f"{text!r} must be exactly one SQL statement.")
+        raise DefinitionError(f"{masked(text)!r} must be exactly one SQL statement.")
     return statements[0]
 
 
@@ -136,14 +140,14 @@ def _summarize(text: str, tree: exp.Expr) -> Sql:
     parameters = {node.name for node in nodes if isinstance(node, exp.Placeholder)}
     if parameters - set(PARAMETERS):
         raise DefinitionError(
-            f"{text!r} has an unknown parameter. There are $business_date, $period_start and $period_end."
+            f"{masked(text)!r} has an unknown parameter. There are $business_date, $period_start and $period_end."
         )
     tables = set()
     for node in nodes:
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             tables |= {".".join(part.name for part in node.parts).casefold()} - _ctes_seen_by(node)
         elif isinstance(node, exp.Table) and not _generates_rows(node.this):
-            raise DefinitionError(f"{text!r} calls a table function. SQL here reads its inputs, never files.")
+            raise DefinitionError(f"{masked(text)!r} calls a table function. SQL here reads its inputs, never files.")
     names = frozenset(node.name.casefold() for node in nodes if isinstance(node, exp.Identifier))
     return Sql(
         text=text,

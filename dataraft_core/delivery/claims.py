@@ -4,8 +4,10 @@ Readers believe a file's statistics, indexes and bloom filters, and skip rows by
 rows, so only their pages are copied. That takes far less time than to encode them again.
 """
 
+import bisect
 import hashlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -20,13 +22,6 @@ from dataraft_core.storage.scratch import Scratch
 MAGIC = b"PAR1"
 _BLOCK_BYTES = 4 << 20
 
-# The ids are those of parquet.thrift. What is kept says only what the columns are, and where their pages lie.
-_COLUMN: thrift.Kept = dict.fromkeys([1, 2, 3, 4, 5, 6, 7, 9, 11])
-_ROW_GROUP: thrift.Kept = {1: {2: None, 3: _COLUMN}, 2: None, 3: None}
-_FOOTER: thrift.Kept = {1: None, 2: None, 3: None, 4: _ROW_GROUP, 6: None}
-_UNKNOWN_STRUCT = 15 << 4 | thrift.STRUCT
-"""Marks a struct whose id is 15 past the one before. No header has such a field, so readers pass over it."""
-
 
 @dataclass(frozen=True)
 class _Chunk:
@@ -38,6 +33,27 @@ class _Chunk:
     pages: list[Page]
 
 
+class _Cuts:
+    """What is left out of a file: the statistics of each page, by which DuckDB skips it, and all that is no page."""
+
+    def __init__(self, chunks: list[_Chunk], size: int) -> None:
+        """Raises `ValueError` if two chunks overlap."""
+        self.spans: list[range] = []
+        end = len(MAGIC)
+        for chunk in sorted(chunks, key=lambda chunk: chunk.span.start):
+            if chunk.span.start < end or chunk.span.stop > size:
+                raise ValueError
+            self.spans.append(range(end, chunk.span.start))
+            self.spans += [page.statistics for page in chunk.pages if page.statistics]
+            end = chunk.span.stop
+        self.spans.append(range(end, size))
+        self._totals = list(itertools.accumulate(map(len, self.spans), initial=0))
+
+    def moved(self, position: int) -> int:
+        """Return where in the copy a position of the file comes to lie."""
+        return position - self._totals[bisect.bisect_right(self.spans, position, key=lambda span: span.stop)]
+
+
 def without_claims(blob: Blob, scratch: Scratch) -> Blob | None:
     """Return a copy that has only the rows, or None if they must be encoded again."""
     with blob.open() as file:
@@ -45,13 +61,14 @@ def without_claims(blob: Blob, scratch: Scratch) -> Blob | None:
         metadata = reader.metadata
         try:
             chunks = _chunks(file, metadata)
-            footer = thrift.only(footer_of(file), 0, _FOOTER)[0]
+            cuts = _Cuts(chunks, file.size())
+            footer = _footer(footer_of(file), chunks, cuts)
         except MALFORMED:
             return None
         ending = footer + len(footer).to_bytes(4, "little") + MAGIC
         if not _reads_the_same(ending, reader) or any(_may_hide_values(file, metadata, chunk) for chunk in chunks):
             return None
-        return _written(_blocks(file, chunks, ending), file.size(), scratch)
+        return _written(_blocks(file, cuts, ending), file.size(), scratch)
 
 
 def footer_of(file: pa.NativeFile) -> bytes:
@@ -74,18 +91,12 @@ def _types(schema: pa.Schema) -> list[str]:
 
 
 def _chunks(file: pa.NativeFile, metadata: pq.FileMetaData) -> list[_Chunk]:
-    """Return the chunks in the order of their bytes. Raises `ValueError` unless one follows another."""
+    """Return the chunks in the order of the footer."""
     chunks = []
     for number in range(metadata.num_row_groups):
         for column in columns_in(metadata, number):
             span = span_of(column)
             chunks.append(_Chunk(number, column, span, list(pages_in(file, span))))
-    chunks.sort(key=lambda chunk: chunk.span.start)
-    end = len(MAGIC)
-    for chunk in chunks:
-        if not end <= chunk.span.start <= end + _BLOCK_BYTES:
-            raise ValueError
-        end = chunk.span.stop
     return chunks
 
 
@@ -100,26 +111,39 @@ def _may_hide_values(file: pa.NativeFile, metadata: pq.FileMetaData, chunk: _Chu
     return dictionary.values > sum(page.values for page in pages if page.uses_dictionary)
 
 
-def _blocks(file: pa.NativeFile, chunks: list[_Chunk], ending: bytes) -> Iterator[bytes | bytearray]:
-    """Yield the bytes of the copy. Each page stays where it is, and what lies between chunks becomes zeros."""
-    yield MAGIC
-    end = len(MAGIC)
-    for chunk in chunks:
-        yield bytes(chunk.span.start - end)
-        end = chunk.span.stop
-        file.seek(chunk.span.start)
-        for start in chunk.span[::_BLOCK_BYTES]:
-            block = bytearray(min(_BLOCK_BYTES, end - start))
-            file.readinto(block)
-            for page in chunk.pages:
-                # DuckDB skips a page by the statistics in its header.
-                if page.statistics and start <= page.statistics < start + len(block):
-                    block[page.statistics - start] = _UNKNOWN_STRUCT
-            yield block
+def _footer(original: bytes, chunks: list[_Chunk], cuts: _Cuts) -> bytes:
+    """Return a footer that says only what the columns are, and where their pages now lie."""
+    saved = [len(chunk.span) - (cuts.moved(chunk.span.stop) - cuts.moved(chunk.span.start)) for chunk in chunks]
+    # The ids are those of parquet.thrift: 6 and 7 are sizes, and 2, 9 and 11 are positions.
+    column: thrift.Kept = {
+        **dict.fromkeys([1, 2, 3, 4, 5]),
+        6: _less_each(saved),
+        7: _less_each(saved),
+        9: cuts.moved,
+        11: cuts.moved,
+    }
+    row_group: thrift.Kept = {1: {2: cuts.moved, 3: column}, 2: None, 3: None}
+    return thrift.only(original, 0, {1: None, 2: None, 3: None, 4: row_group, 6: None})[0]
+
+
+def _less_each(amounts: list[int]) -> Callable[[int], int]:
+    """Return a function that takes the next of some amounts off its argument."""
+    remaining = iter(amounts)
+    return lambda size: size - next(remaining)
+
+
+def _blocks(file: pa.NativeFile, cuts: _Cuts, ending: bytes) -> Iterator[bytes | pa.Buffer]:
+    """Yield the bytes of the copy."""
+    position = 0
+    for cut in cuts.spans:
+        file.seek(position)
+        for start in range(position, cut.start, _BLOCK_BYTES):
+            yield file.read_buffer(min(_BLOCK_BYTES, cut.start - start))
+        position = cut.stop
     yield ending
 
 
-def _written(blocks: Iterator[bytes | bytearray], size: int, scratch: Scratch) -> Blob:
+def _written(blocks: Iterator[bytes | pa.Buffer], size: int, scratch: Scratch) -> Blob:
     if size <= SMALL and scratch.reserve(size):
         return Blob("delivery", pa.py_buffer(b"".join(blocks)))
     folder, name = scratch.new_file(".parquet")

@@ -73,14 +73,19 @@ def write_blob(delivery: Delivery, scratch: Scratch, tables: Iterator[pa.Table] 
 
 
 def write_parquet(
-    tables: Iterator[pa.Table], schema: pa.Schema, sink: str | pa.NativeFile, notes: Mapping[str, str] | None = None
+    tables: Iterator[pa.Table],
+    schema: pa.Schema,
+    sink: str | pa.NativeFile,
+    notes: Mapping[str, str] | None = None,
+    codec: str | None = None,
 ) -> None:
+    """Write tables as one Parquet file, with `notes` in its footer. With no `codec`, each column gets a fast one."""
     first = next(tables, schema.empty_table())
     dictionaries = [field.name for field in first.schema if pa.types.is_dictionary(field.type)]
     dictionary_columns = dictionaries + _repeating_columns(first)
     options = {
         "use_dictionary": dictionary_columns,
-        "compression": _codecs(first, dictionary_columns),
+        "compression": codec or _codecs(first, dictionary_columns),
         "write_statistics": [field.name for field in first.schema if _gets_bounds(field.type)],
         "store_decimal_as_integer": True,
         "store_schema": not dictionaries,

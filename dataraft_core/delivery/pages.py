@@ -29,8 +29,8 @@ class Page(NamedTuple):
     uses_dictionary: bool
     values: int
     unpacked_size: int
-    statistics: int | None
-    """Where in the file the mark of its statistics is, if it has any. They are the last field of their struct."""
+    statistics: range
+    """Where in the file its statistics lie. They are the last field of their struct, so they can be cut out."""
 
 
 def columns_in(metadata: pq.FileMetaData, number: int) -> list[pq.ColumnChunkMetaData]:
@@ -78,12 +78,12 @@ def _page(header: bytes, fields: dict[int, thrift.Field], position: int) -> Page
     values = thrift.integer(header, inner[_VALUES].start)
     size = thrift.integer(header, fields[_UNPACKED_SIZE].start)
     if kind == _DICTIONARY:
-        return Page(True, False, values, size, None)
+        return Page(True, False, values, size, range(0))
     encoding_id, statistics_id = _DATA_PAGES[kind]
     uses_dictionary = thrift.integer(header, inner[encoding_id].start) in _BY_DICTIONARY
     statistics = inner.get(statistics_id)
     if statistics is None:
-        return Page(False, uses_dictionary, values, size, None)
-    if statistics.end + 1 != fields[kind].end or statistics.start != statistics.header + 1:
+        return Page(False, uses_dictionary, values, size, range(0))
+    if statistics.end + 1 != fields[kind].end:
         raise ValueError
-    return Page(False, uses_dictionary, values, size, position + statistics.header)
+    return Page(False, uses_dictionary, values, size, range(position + statistics.header, position + statistics.end))

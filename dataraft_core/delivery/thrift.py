@@ -4,13 +4,13 @@ Arrow cannot take a field out of either, and Thrift's own package reads them too
 Bytes that are no such struct raise `ValueError` or `IndexError`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, STRUCT = range(1, 13)
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 
-Kept = Mapping[int, "Kept | None"]
-"""The ids of a struct's fields. Each has those of its own structs, or None if it is kept whole."""
+Kept = Mapping[int, "Kept | Callable[[int], int] | None"]
+"""The ids of a struct's fields. Each has those of its own structs, what becomes of its integer, or None if it stays."""
 
 
 class Field(NamedTuple):
@@ -56,7 +56,9 @@ def only(data: bytes, position: int, kept: Kept) -> tuple[bytes, int]:
         previous = number
         if inner is None:
             written += data[field.start : field.end]
-        elif field.kind == STRUCT:
+        elif callable(inner):
+            written += _encoded(inner(integer(data, field.start)))
+        elif field.kind == _STRUCT:
             written += only(data, field.start, inner)[0]
         else:
             count, position = _list_start(data, field.start)
@@ -67,13 +69,24 @@ def only(data: bytes, position: int, kept: Kept) -> tuple[bytes, int]:
     return bytes(written) + b"\0", end
 
 
+def _encoded(value: int) -> bytes:
+    """Write a signed integer."""
+    rest = (value << 1) ^ (value >> 63)
+    written = bytearray()
+    while rest > 127:
+        written.append(rest & 127 | 128)
+        rest >>= 7
+    written.append(rest)
+    return bytes(written)
+
+
 def _end_of(data: bytes, position: int, kind: int) -> int:
     """Return where a value of some kind ends."""
     if _I16 <= kind <= _I64:
         while data[position] & 128:
             position += 1
         return position + 1
-    if kind == STRUCT:
+    if kind == _STRUCT:
         while mark := data[position]:
             position += 1
             if not mark >> 4:

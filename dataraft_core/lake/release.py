@@ -21,6 +21,7 @@ from dataraft_core.lake import pins
 from dataraft_core.lake.evolution import schema_of
 from dataraft_core.lake.manifest import read_manifest
 from dataraft_core.lake.table import Table, count_rows, live_files, log_entry, partition_values, run_of
+from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 
@@ -277,7 +278,7 @@ def file_damage(folder: Folder, digests: Mapping[str, str]) -> list[str]:
 
     def inspect(name: str) -> str | None:
         try:
-            if Blob(name, (folder, name)).sha256 == digests[name]:
+            if is_intact(folder, name, Blob(name, (folder, name)).sha256, digests[name]):
                 return None
         except FileNotFoundError:
             return f"{folder.uri(name)} is missing."

@@ -18,6 +18,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.delivery.partitions import partition_sizes
 from dataraft_core.errors import DataRaftError
 from dataraft_core.gate.findings import Findings
+from dataraft_core.plan.inputs import SourceInput
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.prepare import withdrawal
 
@@ -39,7 +40,9 @@ class Replacing:
     @functools.cached_property
     def release(self) -> Release | None:
         """The current release."""
-        return self._asked(self.plan.first_port.current_release) if self.plan.keeps_releases else None
+        if not (self.plan.keeps_releases and self.plan.first_port.has("release")):
+            return None
+        return self._asked(self.plan.first_port.current_release)
 
     @functools.cached_property
     def origin(self) -> Release | None:
@@ -61,6 +64,8 @@ class Replacing:
 
     def withdrawn_by(self, record: Record) -> str | None:
         """Return what has withdrawn a delivery, if anything: `rollback` or `correction`."""
+        if self._is_pull:
+            return None
         withdrawn = self._withdrawn
         cause = withdrawn.get(str(record.digest)) if withdrawn else None
         if cause == withdrawal.CORRECTION and self._is_correction:
@@ -82,6 +87,14 @@ class Replacing:
             found = [self._withdrawn_check(record), self._deletion_check(sizes, before or {})]
             checks |= {check.name: check for check in found if check}
         return replace(record, notes=notes), replace(findings, checks=checks)
+
+    @property
+    def _is_pull(self) -> bool:
+        """Whether it reads changes from a cursor. A rollback rewinds that, so that they are read again."""
+        plan = self.plan
+        if not plan.product.changes or plan.is_overridden:
+            return False
+        return all(isinstance(each, SourceInput) and not each.adapter.has("snapshots") for each in plan.inputs.values())
 
     @property
     def _is_correction(self) -> bool:

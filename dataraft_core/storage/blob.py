@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -108,6 +109,11 @@ class Blob:
         with self.open() as file:
             folder.store(name, file)
 
+    def copy_to(self, path: Path) -> None:
+        """Write the bytes to a local file."""
+        with self.open() as file, path.open("wb") as copy:
+            shutil.copyfileobj(file, copy, self._block_bytes)
+
     @property
     def _block_bytes(self) -> int:
         """How much to read at a time. Each read from an object store is a request."""
@@ -117,12 +123,11 @@ class Blob:
 
     def _copied(self, scratch: Scratch) -> "Blob":
         (folder, name), (home, copy) = self.content, scratch.new_file("")
-        with self.open() as file:
-            if folder.local:
+        if folder.local:
+            with self.open():
                 shutil.copyfile(folder.uri(name), home.uri(copy))
-            else:
-                with pa.OSFile(home.uri(copy), "wb") as sink:
-                    shutil.copyfileobj(file, sink, self._block_bytes)
+        else:
+            self.copy_to(Path(home.uri(copy)))
         return replace(self, content=(home, copy), owner=scratch, stamp=None)
 
     def _hash_ahead(self) -> None:

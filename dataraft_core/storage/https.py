@@ -38,8 +38,8 @@ def get(address: str, options: Mapping[str, str]) -> Iterator[requests.Response]
         reason = f"the server sent less than {LEAST_BYTES >> 10} KB in {PATIENCE:g} seconds. Try again"
     except urllib3.exceptions.SSLError:
         reason = (
-            "the connection ended with no sign that the file was whole. Try again, or have the server state "
-            "Content-Length"
+            "the connection ended before the file did, or with no sign that the file was whole. Try again, or have "
+            "the server state Content-Length"
         )
     except (requests.RequestException, urllib3.exceptions.HTTPError):
         reason = "the connection failed, or ended before the file did. Check the address and the network"
@@ -58,6 +58,12 @@ def _answer(session: "_Session", address: str) -> requests.Response:
     return response
 
 
+def _close_redirect(response: requests.Response, **_: Any) -> None:
+    """Leave the body of a redirect unread. requests would load all of it, and fail if it is cut off."""
+    if response.is_redirect:
+        response.close()
+
+
 class _Session(requests.Session):
     def __init__(self, options: Mapping[str, str]) -> None:
         super().__init__()
@@ -71,6 +77,7 @@ class _Session(requests.Session):
         elif "authorization" in map(str.lower, self._own_headers):
             # With no `auth`, requests would put a login from `.netrc` in the header's place.
             self.auth = lambda request: request
+        self.hooks["response"].append(_close_redirect)
         # So a redirect cannot lead to a server that is not verified.
         del self.adapters["http://"]
         self.mount("https://", _StrictAdapter())

@@ -28,7 +28,7 @@ CONTRACT = Contract(
     key=["id"],
     allow_empty=True,
 )
-_NOTES = ["00420", None, 'a "quote", it\'s;\nnaïve', "NA", "=1+1"]
+_NOTES = ["00420", None, 'a "quote", it\'s;\nnaïve', "NA", "+1 555 0100"]
 
 
 def sample(ids: Iterable[int], day: date = DAY) -> pa.Table:

@@ -159,7 +159,7 @@ def test_rollback_of_a_month_is_checked_with_the_other_months(lake):
     dr.run(bundle, sources=delivery(10, first=3, month=february), business_date="2026-02")
     assert sums(dr.rollback(bundle, first.release, partitions="2026-01", **WHO).release) == (15, 15)
     # A line of February now belongs to an order that January did not have at first.
-    dr.run(bundle, sources=delivery(6, 1, month=january), business_date="2026-01")
+    dr.run(bundle, sources=delivery(7, 1, month=january), business_date="2026-01")
     late = table(order_id=[2], net=[10], month=[february])
     dr.run(bundle, sources={"lines": late}, members=["lines"], business_date="2026-02")
     assert dr.rollback(bundle, first.release, partitions="2026-01", stop_on_failure=False, **WHO).status == "blocked"

@@ -237,7 +237,7 @@ def test_a_table_that_was_replaced_until_now_goes_on_with_changes(small_files):
         ({"changes": dr.Changes("at", lag="5 minutes")}, "at is a number, so lag must be one too"),
         ({"contract": CONTRACT.replace(key=["id", "at"])}, "the key cannot include at"),
         ({"partition_by": "kg"}, "cannot have partition_by as well"),
-        ({"rules": {"max_deleted": "kg > 0"}}, "is kept for the check on its deletes"),
+        ({"rules": {"max_deleted": "kg > 0"}}, "is kept for a check on what a delivery replaces"),
         ({"outputs": "orders.csv"}, "first port must be a Lake"),
         ({"outputs": {"lake": "lake", "feed": Recorder()}}, "the port feed cannot merge"),
         ({"outputs": {"lake": "lake", "log": dr.Database("sqlite:///a.db", "t", mode="append")}}, "port log cannot"),

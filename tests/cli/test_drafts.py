@@ -114,9 +114,10 @@ def test_the_lake_later_suggests_promises_and_backs_the_history(dataraft):
 )
 def test_the_drafted_path_fits_the_next_file(dataraft, names, path, unit):
     for name in names:
-        file(f"d/{name}", "sku,kg", "A,3")
+        file(f"d/{name}", "sku,kg", "A,3" if unit else f"{name},3")
     assert dataraft(dataraft("init d").suggested).code == 0
     assert (product().source.path.endswith(path), product().period and product().period.unit) == (True, unit)
+    assert not product().source.allow_repeats
 
 
 def test_a_file_with_a_late_row_is_dated_by_its_name(dataraft):

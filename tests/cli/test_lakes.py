@@ -2,7 +2,9 @@ import shutil
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from byte_search import files_with
 from support import file, files_here
 
 import dataraft_core as dr
@@ -134,3 +136,13 @@ def test_clean_names_many_releases_in_one_line(dataraft, lake):
     shown = dataraft("clean --keep 1").words
     assert f"11 from p/{releases[0].id} to p/{releases[11].id} would go p/{releases[3].id} stays audit" in shown
     assert len(dataraft("clean --keep 1 --json").json["releases"]) == 11
+
+
+def test_rewrite_shows_the_files_that_hold_more_than_their_rows_and_then_writes_them_again(dataraft):
+    file("dataraft.yaml", "products:", "  people: {source: in.csv, outputs: {partner: out.parquet}}")
+    names = pa.DictionaryArray.from_arrays([0], ["Name", "Left out"])
+    pq.write_table(pa.table({"name": names}), "out.parquet", store_schema=False)
+    assert "values that no row has This is a preview." in dataraft("rewrite").words
+    assert files_with("Left out") == ["out.parquet"]
+    assert "Wrote 1 file again" in dataraft("rewrite people --apply").words
+    assert (files_with("Left out"), dataraft("rewrite --json").json["files"]) == ([], {})

@@ -247,3 +247,13 @@ def test_a_month_may_begin_before_the_product_does(dataraft):
     file("dataraft.yaml", f"products: {{late: {late}}}")
     assert dataraft("run -d 2026-05").code == 0
     assert dr.Lake("lake").release("late").rows == 1
+
+
+def test_no_upstream_reads_the_release_and_leaves_the_inbox(dataraft):
+    products = ["  sales: {source: in.csv, outputs: lake}", "  copy: {source: {product: sales}, outputs: lake}"]
+    file("dataraft.yaml", "products:", *products)
+    file("in.csv", "kg", "1")
+    assert dataraft("run sales").code == 0
+    file("in.csv", "kg", "2")
+    assert dataraft("run copy --no-upstream").code == 0
+    assert released() == dr.Lake("lake").release("copy").collect()["kg"].to_pylist() == [1]

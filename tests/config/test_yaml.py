@@ -129,7 +129,7 @@ def test_all_mistakes_come_at_once_each_with_its_line():
         colour: red
     """)
     expected = [
-        "line 3: products.a.source.separator: there is no such option. The options are: csv, storage_options, null,",
+        "line 3: products.a.source.separator: there is no such option. The options are: csv, storage_options,",
         "line 6: products.a.contract.columns.n: min 5 is above max 3.",
         "line 7: products.a.contract.columns.m: There is no type 'integer'.",
         "line 8: products.a.contract.columns.o.required: must be true or false.",

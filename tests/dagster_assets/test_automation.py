@@ -50,12 +50,13 @@ def hook(monkeypatch):
                 server.posted.append((self.path.split("/")[1], body))
             self.send_response(503 if refused else 200)
             self.end_headers()
+            self.wfile.write(server.answer)
 
         def log_message(self, *arguments):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posted, server.down = [], []
+        server.posted, server.down, server.answer = [], [], b"1"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HOOK", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -146,6 +147,12 @@ def test_an_on_time_day_is_quiet_and_a_missed_deadline_reaches_each_webhook_once
     [(_, slack), (_, teams)] = hook.posted
     assert slack == {"text": "Missing: orders at lake, 2026-05-08: missing. Due at 2026-05-11 08:00 UTC."}
     assert teams["attachments"][0]["content"]["body"][0]["inlines"][0]["text"] == slack["text"]
+
+
+def test_an_alert_that_teams_throttles_inside_a_200_is_not_taken_for_sent(hook):
+    hook.answer = b"Microsoft Teams endpoint returned HTTP error 429 with ContextId tcid=0"
+    with pytest.raises(dr.BackendError, match="did not deliver the message: returned HTTP error 429"):
+        dr.Webhook(f"http://127.0.0.1:{hook.server_port}/teams/a", format="teams")(drd.Alert("blocked", "p", None, "x"))
 
 
 def test_a_webhook_keeps_its_address_secret_and_its_text_as_text(hook):

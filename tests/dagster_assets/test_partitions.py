@@ -100,3 +100,11 @@ def test_products_any_number_of_steps_after_a_new_release_look_stale():
     location.run("p", day="2026-05-02")
     assert location.is_stale("near")
     assert location.is_stale("far")
+
+
+@pytest.mark.parametrize(("country", "days"), [("SA", [24, 25, 28, 29]), ("CN", [24, 25, 26, 28, 29])])
+def test_a_countrys_working_days_are_its_partitions(country, days):
+    period = dr.Daily("day", start="2025-09-24", calendar=dr.Calendar(country=country))
+    graph = Location([dr.Product("p", "in.csv", partition_by=period, outputs="lake")]).defs.resolve_asset_graph()
+    keys = graph.get(dg.AssetKey("p")).partitions_def.get_partition_keys()
+    assert keys[: len(days)] == [f"2025-09-{day}" for day in days]

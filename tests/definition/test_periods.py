@@ -185,3 +185,19 @@ def test_a_mistake_is_refused(define, message):
 )
 def test_deadlines_count_from_the_end_of_the_period(sla, day, deadline):
     assert dr.check_sla(sla, day).deadline == datetime.fromisoformat(deadline)
+
+
+@pytest.mark.parametrize("country", ["SA", "CN", "IL", "DE", "NP"])
+def test_a_country_has_its_own_weekend_and_its_worked_weekend_days(country):
+    calendar, known = dr.Calendar(country=country), holidays.country_holidays(country)
+    year = [date(2025, 1, 1) + timedelta(number) for number in range(365)]
+    worked = list(map(known.is_working_day, year))
+    assert list(map(calendar.is_open, year)) == worked
+    assert list(map(dr.Calendar(**calendar.describe(range(2025, 2026))).is_open, year)) == worked
+
+
+def test_weekdays_that_are_given_win_over_a_countrys():
+    friday, sunday = date(2025, 9, 26), date(2025, 9, 28)
+    assert [dr.Calendar(country="SA").is_open(day) for day in (friday, sunday)] == [False, True]
+    assert [dr.Calendar(range(5), country="SA").is_open(day) for day in (friday, sunday)] == [True, False]
+    assert dr.Calendar(country="CN").is_open(sunday)

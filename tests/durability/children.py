@@ -60,6 +60,17 @@ def dlt_steps():
     yield from ((Warehouse, "load"), (Warehouse, "rows", _changes), (Warehouse, "drop"))
 
 
+def database_statements():
+    """Every statement, and the sending of rows."""
+    for session in (DuckSession, SqliteSession, PostgresSession):
+        yield from ((session, name) for name in ("rows", "stage", "add_rows", "commit"))
+
+
+def dlt_statements():
+    """Every statement of ours, and dlt's load."""
+    yield from ((Warehouse, "rows"), (Warehouse, "load"))
+
+
 def all_steps():
     yield from local_steps()
     yield from postgres_steps()
@@ -78,7 +89,7 @@ def die_at(step, kinds):
     after_step(step, kinds, lambda: os.kill(os.getpid(), signal.SIGKILL))
 
 
-def after_step(step, kinds, happen):
+def after_step(step, kinds, happen, patch=setattr):
     steps = itertools.count()
 
     def arm(owner, name, counts=lambda *args: True):
@@ -90,7 +101,7 @@ def after_step(step, kinds, happen):
                 happen()
             return answer
 
-        setattr(owner, name, armed)
+        patch(owner, name, armed)
 
     for kind in kinds():
         arm(*kind)
@@ -116,6 +127,18 @@ def status_of_run(product):
 def run(product, step, kinds=local_steps):
     die_at(step, kinds)
     dr.run(product)
+
+
+def run_on_fakesnow(product, step, kinds):
+    with on_fakesnow():
+        run(product, step, kinds)
+
+
+def on_fakesnow():
+    """Snowflake's SQL on files in this folder, which one process at a time can open."""
+    import fakesnow
+
+    return fakesnow.patch(db_path=".")
 
 
 def retry(product, run_id, step=None):

@@ -115,6 +115,7 @@ def test_after_a_kill_at_any_step_in_postgres_a_retry_leaves_each_row_once(proce
         assert kill_each_delivery_one_step_later(processes, ports, children.postgres_steps) >= 10
 
 
+@pytest.mark.parametrize("dlt_port", ["duckdb", "postgres", "mariadb"], indirect=True)
 def test_after_a_kill_at_any_step_through_dlt_a_retry_leaves_each_row_once(processes, dlt_port):
     ports = {"copy": dlt_port(), "log": dlt_port(table="log", mode="append")}
     assert kill_each_delivery_one_step_later(processes, ports, children.dlt_steps) >= 10

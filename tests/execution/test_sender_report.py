@@ -149,7 +149,7 @@ def test_what_could_not_be_seen_is_not_called_fixed(later, lake):
 
 def test_files_of_one_name_are_told_apart():
     for folder in "ab":
-        file(f"private/{folder}/x.csv", "qty", "many")
+        file(f"private/{folder}/x.csv", "qty", f"many {folder}")
     product = dr.Product("p", dr.Csv("private"), contract=dr.Contract({"qty": "int8"}))
     said = words(dr.check(product).write_report("r.html"))
     assert "a/x.csv, line 2" in said and "b/x.csv, line 2" in said and "private" not in said

@@ -59,7 +59,8 @@ def test_a_file_that_loses_no_row_is_published_as_it_came(lake, tmp_path):
     pq.write_table(pa.table({"id": [1, 2], "kg": [1.0, 2.0], "tag": ["a", "b"]}), "in.parquet", compression="zstd")
     dr.run(dr.Product("p", "in.parquet", contract=CONTRACT, rules={"positive": sieve("kg > 0")}, outputs=lake))
     (published,) = (tmp_path / "lake").rglob("part-*.parquet")
-    assert published.read_bytes() == (tmp_path / "in.parquet").read_bytes()
+    assert pq.read_table(published) == pq.read_table("in.parquet")
+    assert pq.read_metadata(published).row_group(0).column(0).compression == "ZSTD"
 
 
 @pytest.mark.parametrize(("ids", "error"), [([1, 2], dr.PublishError), ([1, 1], dr.ContractError)])

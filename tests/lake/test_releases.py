@@ -43,10 +43,11 @@ def test_every_type_reads_back_through_deltalake_alone(lake):
 
 
 @pytest.mark.parametrize("write", [pq.write_table, lambda data, path: pl.from_arrow(data).write_parquet(path)])
-def test_a_conforming_parquet_file_is_published_byte_for_byte(lake, write):
+def test_a_conforming_parquet_file_is_not_encoded_again(lake, write):
     write(table(id=[1], week=["w1"]), "in.parquet")
     release = dr.run(dr.Product("p", "in.parquet", contract=WEEKLY, outputs=lake)).release
-    assert [Path(release.uri, name).read_bytes() for name in release.files()] == [Path("in.parquet").read_bytes()]
+    sent, published = (pq.read_metadata(path) for path in ("in.parquet", Path(release.uri, *release.files())))
+    assert published.row_group(0).column(0).encodings == sent.row_group(0).column(0).encodings
     assert by_deltalake(release).to_pylist() == [{"week": "w1", "id": 1}]
 
 

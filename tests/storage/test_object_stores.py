@@ -5,14 +5,18 @@ import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from azure.storage.blob import BlobServiceClient, LinearRetry
 from s3 import refusal
 from support import ROOT, Breakable, file, program, table
 
 import dataraft_core as dr
+from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.lock import locked
 
 PLACES = ((dr.Lake, "lake"), (dr.Csv, "drop/p.csv"))
 
@@ -120,9 +124,10 @@ def test_explicit_keys_get_nothing_of_the_environments_credentials(s3, bucket, m
     assert os.environ["AWS_SESSION_TOKEN"] == "other"
 
 
+@pytest.mark.parametrize("kind", [{}, {"AWS_SERVER_SIDE_ENCRYPTION": "aws:kms"}])
 @pytest.mark.parametrize("in_environment", [False, True])
-def test_encryption_covers_every_object(s3, bucket, monkeypatch, in_environment):
-    options = {"AWS_SERVER_SIDE_ENCRYPTION": "aws:kms", "AWS_SSE_KMS_KEY_ID": "key-1"}
+def test_encryption_covers_every_object(s3, bucket, monkeypatch, in_environment, kind):
+    options = {**kind, "AWS_SSE_KMS_KEY_ID": "key-1"}
     for name in list(options) if in_environment else ():
         monkeypatch.setenv(name, options.pop(name))
     writes = [headers for method, _, headers in requests_of_a_run(s3, bucket, s3.options | options) if method == "PUT"]
@@ -189,3 +194,84 @@ def test_the_rows_of_a_run_are_uploaded_to_its_lake_once(bucket, s3):
         result = dr.run(dr.Product("p", table(kg=[1]), outputs=dr.Lake(f"{bucket}/lake", storage_options=s3.options)))
     assert len(uploads) == 1
     assert result.release.collect() == table(kg=[1])
+
+
+@pytest.mark.parametrize("ignored", ["HTTP_IF_NONE_MATCH", "HTTP_IF_MATCH"])
+def test_a_store_that_ignores_a_precondition_is_refused(s3, bucket, ignored):
+    def ignore(request):
+        request.environ.pop(ignored, None)
+
+    product = dr.Product("p", table(kg=[1]), outputs=dr.Lake(f"{bucket}/lake", storage_options=s3.options))
+    with s3.failing(ignore), pytest.raises(dr.DataRaftError, match="ignores the conditions of a write"):
+        dr.run(product)
+    assert not [key for key in s3.keys(bucket) if "_delta_log" in key]
+
+
+def test_a_create_that_meets_another_under_way_is_made_again(s3, bucket):
+    def conflict_once(request):
+        s3.fault = None
+        return refusal(409, "ConditionalRequestConflict")
+
+    folder = Folder(bucket, s3.options)
+    with s3.failing(conflict_once):
+        assert folder.create_record("a.json", {"n": 1}, 1)
+    assert folder.read_record("a.json", 1)["n"] == 1
+
+
+def test_a_release_whose_reply_is_lost_leaves_the_next_holder_its_lease(s3, bucket):
+    def next_holder_comes(request):
+        if request.method not in ("DELETE", "POST"):
+            return None
+        s3.fault = None
+        s3.client.put_object(Bucket=bucket[5:], Key=s3.keys(bucket)[0], Body=b"the next holder")
+        return refusal(503, "SlowDown")
+
+    with s3.failing(next_holder_comes), locked(Folder(bucket, s3.options), "turn"):
+        pass
+    [key] = s3.keys(bucket)
+    assert s3.client.get_object(Bucket=bucket[5:], Key=key)["Body"].read() == b"the next holder"
+
+
+@pytest.mark.parametrize("pattern", ["in/*.csv", "in/**/a*.csv"])
+def test_a_key_with_an_empty_part_does_not_break_a_glob(s3, bucket, pattern):
+    for key in ("in/a.csv", "in//notes.txt", "in/old//b.txt"):
+        s3.client.put_object(Bucket=bucket[5:], Key=key, Body=b"kg\n1\n")
+    assert dr.check(dr.Product("p", dr.Csv(f"{bucket}/{pattern}", storage_options=s3.options))).rows == 1
+
+
+def test_credentials_that_expire_are_renewed_within_one_upload(s3, bucket, monkeypatch):
+    """They expire so soon that botocore asks the program for them each time."""
+
+    def issue(key):
+        expires = (datetime.now(UTC) + timedelta(minutes=2)).isoformat()
+        keys = {"AccessKeyId": key, "SecretAccessKey": "test", "SessionToken": "test", "Expiration": expires}
+        file("keys.json", json.dumps({"Version": 1, **keys}))
+
+    def expire_after_the_first(request):
+        seen.append(re.search(r"Credential=(\w+)/", request.headers["Authorization"])[1])
+        if len(seen) == 1:
+            issue("NEW")
+
+    issue("OLD")
+    profile = ["[default]", "region = us-east-1", f"endpoint_url = {s3.options['AWS_ENDPOINT_URL']}"]
+    profile.append(f"credential_process = cat {Path('keys.json').absolute()}")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(Path(file("config", *profile)).absolute()))
+    monkeypatch.setattr("dataraft_core.storage.bucket.SINGLE_PUT_BYTES", 1 << 20)
+    seen = []
+    with s3.failing(expire_after_the_first):
+        Folder(bucket).store("large", pa.BufferReader(bytes(6 << 20)))
+    assert (seen[0], set(seen[1:]), s3.keys(bucket)) == ("OLD", {"NEW"}, ["large"])
+
+
+def test_a_commit_whose_credentials_expired_during_the_upload_is_made_again(s3, bucket):
+    def expired_once(request):
+        if request.method == "PUT" and request.path.endswith("0001.json"):
+            s3.fault = None
+            return refusal(400, "ExpiredToken")
+        return None
+
+    lake = dr.Lake(f"{bucket}/lake", storage_options=s3.options)
+    with s3.failing(expired_once):
+        dr.run(dr.Product("p", table(kg=[1]), outputs=lake))
+        assert s3.fault is None
+    assert len(lake.releases("p")) == 1

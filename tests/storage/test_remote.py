@@ -1,14 +1,16 @@
 """Files on real SFTP and HTTPS servers, on loopback."""
 
+import contextlib
 import functools
 import gzip
+import itertools
 import socket
 import ssl
 import subprocess
 import threading
 import time
 import zipfile
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -50,6 +52,8 @@ class Vendor(SimpleHTTPRequestHandler):
             self.send_error(403)
         elif "key=a/" in self.path and not self.path.endswith("/"):
             self.send_error(400)
+        elif answer := self.server.answers.get(self.path):
+            answer(self)
         elif self.path.startswith("/cut.csv"):
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 100\r\n\r\nkg\n1\n")
         elif self.path.startswith("/moved.csv"):
@@ -62,7 +66,13 @@ class Vendor(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture
-def https(tmp_path):
+def answers():
+    """What the HTTPS server does for some paths, in place of serving a file."""
+    return {}
+
+
+@pytest.fixture
+def https(tmp_path, answers):
     Path("served").mkdir()
     subject = ["-subj", "/CN=vendor", "-addext", "subjectAltName=IP:127.0.0.1"]
     files = ["-keyout", "key.pem", "-out", "cert.pem", "-newkey", "rsa:2048", "-nodes"]
@@ -70,6 +80,7 @@ def https(tmp_path):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain("cert.pem", "key.pem")
     with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Vendor, directory=tmp_path / "served")) as server:
+        server.answers = answers
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield f"https://127.0.0.1:{server.server_port}", {"token": SECRET, "ca_file": str(tmp_path / "cert.pem")}
@@ -99,7 +110,7 @@ def test_plain_compressed_and_archived_files_are_read_and_an_absent_one_is_missi
 def test_sftp_has_folders_and_globs(sftp):
     address, options = sftp
     for name in ("in/a.csv", "in/deep/b.csv", "in/.c.csv"):
-        file(f"served/{name}", "kg", "1")
+        file(f"served/{name}", "kg", str(len(name)))
     assert [read(f"{address}/{name}", options).rows for name in ("in", "in/*.csv", "~/in/*/*.csv")] == [2, 1, 1]
 
 
@@ -126,8 +137,108 @@ def test_what_https_cannot_vouch_for_is_an_error(https, name, without, said):
     address, options = https
     file("served/a.csv", "kg", "1")
     result = read(f"{address}/{name}?key={SECRET}", {key: value for key, value in options.items() if key != without})
-    assert (result.status, said in str(result.failure)) == ("error", True)
+    assert result.status == "error"
+    assert said in str(result.failure)
     assert SECRET not in str(result)
+
+
+def test_an_authority_in_known_hosts_is_passed_over_and_a_revoked_key_is_refused(sftp):
+    address, options = sftp
+    file("served/a.csv", "kg", "1")
+    own, other = Path("known_hosts").read_text().strip(), paramiko.ECDSAKey.generate()
+    file("known_hosts", f"@cert-authority *.example.com {other.get_name()} {other.get_base64()}", own)
+    assert read(f"{address}/a.csv", options).rows == 1
+    revoked = read(f"{address}/a.csv", {**options, "known_hosts": file("revoked", own, f"@revoked {own}")})
+    assert "host key" in str(revoked.failure)
+
+
+def reply(body, *headers, status=200, length=True):
+    head = [f"HTTP/1.0 {status} X", *headers, *([f"Content-Length: {len(body)}"] if length else [])]
+    return lambda handler: handler.wfile.write("\r\n".join([*head, "", ""]).encode() + body)
+
+
+def without_end(block, pause):
+    def answer(handler):
+        reply(b"kg\n", length=False)(handler)
+        with contextlib.suppress(OSError):
+            while True:
+                handler.wfile.write(block)
+                time.sleep(pause)
+
+    return answer
+
+
+ROWS = b"kg\n" + b"".join(b"%d\n" % number for number in range(5000))
+PACKED, AS_GZIP = gzip.compress(ROWS), "Content-Encoding: gzip"
+ABSENT_ON_S3 = reply(b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>", status=403)
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        (reply(ROWS, length=False), "no sign that the file was whole"),
+        (reply(PACKED[:-2000], AS_GZIP), "gzip encoding ends before the file does"),
+        (reply(b"<!DOCTYPE html>\n<html><body>Sign in</body></html>"), "is a web page"),
+        (reply(b"", "Retry-After: 0", status=429), "status 429"),
+        (without_end(b"1\n", 0.05), "the server sent less than"),
+        (without_end(b"1\n" * 50_000, 0), "raise the option max_bytes"),
+    ],
+)
+def test_an_answer_that_is_not_the_whole_file_is_an_error(https, answers, monkeypatch, answer, said):
+    address, options = https
+    monkeypatch.setattr("dataraft_core.storage.https.PATIENCE", 1.0)
+    answers["/a.csv"] = answer
+    result = read(f"{address}/a.csv", {**options, "max_bytes": "3000000"})
+    assert result.status == "error"
+    assert said in str(result.failure)
+
+
+def test_a_file_with_no_length_is_whole_if_its_connection_is_closed_in_order(https, answers):
+    def answer(handler):
+        reply(ROWS, length=False)(handler)
+        with contextlib.suppress(OSError):
+            handler.connection.unwrap()
+
+    answers["/a.csv"] = answer
+    assert read(f"{https[0]}/a.csv", https[1]).rows == 5000
+
+
+@pytest.mark.parametrize(("name", "twice"), [("a.csv", False), ("a.csv.gz", False), ("a.csv.gz", True)])
+def test_a_gzip_encoding_is_undone_unless_it_is_the_files_own(https, answers, name, twice):
+    answers[f"/{name}"] = reply(gzip.compress(PACKED) if twice else PACKED, AS_GZIP)
+    assert read(f"{https[0]}/{name}", https[1]).rows == 5000
+
+
+def test_a_busy_server_is_asked_again(https, answers):
+    replies = itertools.cycle([reply(b"", "Retry-After: 0", status=429), reply(ROWS)])
+    answers["/a.csv"] = lambda handler: next(replies)(handler)
+    assert read(f"{https[0]}/a.csv", https[1]).rows == 5000
+
+
+def test_netrc_does_not_replace_a_token_even_after_a_redirect(https, answers, monkeypatch):
+    monkeypatch.setenv("NETRC", file("netrc", "machine 127.0.0.1 login other password other"))
+    answers |= {"/a.csv": reply(b"", "Location: /b.csv", status=302), "/b.csv": reply(ROWS)}
+    assert read(f"{https[0]}/a.csv", https[1]).rows == 5000
+
+
+def test_any_header_can_be_sent(https, answers):
+    answers["/a.csv"] = lambda handler: reply(f"key\n{handler.headers['X-Api-Key']}\n".encode())(handler)
+    result = read(f"{https[0]}/a.csv", {**https[1], "header.X-Api-Key": "k1"})
+    assert result.collect().to_pylist() == [{"key": "k1"}]
+
+
+@pytest.mark.parametrize("refusal", [ABSENT_ON_S3, reply(b"", status=500)])
+def test_a_date_that_the_server_refuses_does_not_stop_the_sensor(https, answers, refusal):
+    address, options = https
+    today = datetime.now(UTC).date()
+    answers[f"/{today - timedelta(1)}.csv"] = refusal
+    file(f"served/{today}.csv", "day", str(today))
+    source = dr.Csv(f"{address}/{{business_date}}.csv", storage_options=options)
+    product = dr.Product("p", source, partition_by=dr.Daily("day", start="2026-05-01"), outputs="lake")
+    location = Location([product], sensors=[drd.delivery_sensor(product, quiet_seconds=0)])
+    assert [location.run_requested("p_deliveries") for _ in range(2)] == [[], [(str(today), True)]]
+    yesterday = dr.check(product, business_date=today - timedelta(1))
+    assert yesterday.status == ("missing" if refusal is ABSENT_ON_S3 else "error")
 
 
 @pytest.mark.parametrize("by_day", [True, False])

@@ -48,6 +48,7 @@ class Excel(TabularFile):
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in. Only `.xlsx` is
             written; `.xlsm`, `.xlsb`, `.xls` and `.ods` are read too.
         storage_options: Settings for an object store.
+        allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
         null: Markers of a missing value, besides an empty cell. The first is written in a row of only nulls.
         types: Types of columns that no contract covers.
         decimal: `"."` or `","`, for numbers in text cells. The other mark then separates thousands.

@@ -26,6 +26,7 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.encoding import write_parquet
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import ConflictError, DefinitionError, LakeError, NoReleaseError, require
+from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import locked
@@ -39,12 +40,17 @@ class RdsRelease(Release):
 
     private: Folder = field(repr=False, compare=False)
 
+    @property
+    def twin(self) -> str:
+        """The name, in the private folder, of the Parquet file with the same rows."""
+        return f"{_stem(self.version)}.parquet"
+
     def delivery(self, partitions: Sequence[Any] | None = None) -> Delivery:
         if partitions is not None:
             raise DefinitionError(f"{self.product} has no partitions.")
-        name = f"{_stem(self.version)}.parquet"
+        name = self.twin
         blob = Blob(self.private.uri(name), (self.private, name))
-        if not self.private.file(name) or blob.sha256 != self.provenance["sha256"]:
+        if not self.private.file(name) or not is_intact(self.private, name, blob.sha256, self.provenance["sha256"]):
             raise LakeError(f"{blob.label} is missing, or has changed since it was published.")
         return read_parquet([blob])
 

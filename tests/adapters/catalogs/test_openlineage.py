@@ -1,5 +1,6 @@
 import json
 
+import dlt
 import jsonschema
 import pytest
 import referencing
@@ -177,3 +178,35 @@ def test_a_path_in_the_address_is_kept(server):
 )
 def test_datasets_are_named_by_the_conventions(address, name):
     assert dataset_name(address) == name
+
+
+def test_azure_is_named_with_its_account():
+    lake = dr.Lake("az://data/lake", storage_options={"AZURE_STORAGE_ACCOUNT_NAME": "acme"})
+    (location,) = lake.locations(dr.Context("", "orders", None)).values()
+    assert dataset_name(f"{location}/lake/orders") == ("abfss://data@acme.dfs.core.windows.net", "lake/orders")
+
+
+@pytest.mark.parametrize(
+    ("kind", "login", "name"),
+    [
+        ("postgres", "postgresql://u:p@db/shop", ("postgres://db:5432", "shop.raw.orders")),
+        ("snowflake", "snowflake://u:p@acme-test/shop", ("snowflake://acme-test", "SHOP.raw.orders")),
+        ("sqlalchemy", "mysql+pymysql://u:p@db/shop", ("mysql://db:3306", "raw.orders")),
+        (
+            "redshift",
+            "postgresql://u:p@main.abc.eu-west-1.redshift.amazonaws.com:5439/shop",
+            ("redshift://main.eu-west-1:5439", "shop.raw.orders"),
+        ),
+    ],
+)
+def test_a_warehouse_is_named_by_the_conventions_with_no_connection(kind, login, name):
+    port = dr.Dlt(getattr(dlt.destinations, kind)(login), dataset="raw", table="orders")
+    (location,) = port.locations(dr.Context("", "orders", None)).values()
+    assert dataset_name(location) == name
+
+
+def test_a_dlt_port_has_the_name_that_a_reader_of_its_database_gives_it(server):
+    dr.run(orders(server, outputs=dr.Dlt(dlt.destinations.duckdb("w.duckdb"), dataset="raw", table="orders")))
+    written = names(server.events[-1]["outputs"])
+    dr.run(orders(server, source=dr.Database("duckdb:///w.duckdb", table="raw.orders")))
+    assert names(server.events[-1]["inputs"]) == written

@@ -110,3 +110,11 @@ def test_mistakes_are_refused_at_once(given, options, message):
     with pytest.raises(dr.DefinitionError, match=message) as caught:
         dr.Database(given, **options)
     assert ("marker" in str(caught.value), files_here()) == (False, [])
+
+
+def test_a_timeout_in_the_middle_of_a_read_is_named(postgres):
+    postgres.sql(f"ALTER DATABASE {postgres.url.rpartition('/')[2]} SET statement_timeout = '1s'")
+    slow_at_the_end = "CASE WHEN n = 100000 THEN pg_sleep(5)::text ELSE 'x' END"
+    source = postgres(query=f"SELECT n, {slow_at_the_end} AS note FROM generate_series(1, 100000) AS n")
+    result = dr.check(dr.Product("p", source))
+    assert (result.status, "statement_timeout" in str(result.failure)) == ("error", True)

@@ -281,3 +281,28 @@ def test_another_programs_table_is_never_widened(db):
     db.sql("CREATE TABLE t (x SMALLINT)" if db.name != "sqlite" else "CREATE TABLE t (x INTEGER_16)")
     with pytest.raises(dr.PublishError, match="would not keep"):
         send(db(adopt=True), table(x=[1 << 40]))
+
+
+@pytest.mark.parametrize("name", ["s", "t"])
+def test_a_table_may_have_the_name_of_a_usual_alias(db, name):
+    product = dr.Product("p", contract=dr.Contract({"id": "int64"}, key="id"), outputs=db(name, mode="upsert"))
+    dr.run(product, table(id=[1, 2, 3]))
+    dr.run(product, table(id=[4]))
+    assert db.rows(table=name) == [(1,), (2,), (3,), (4,)]
+
+
+def test_widening_in_sqlite_changes_one_column_and_keeps_what_others_added(sqlite):
+    def product(kind, version):
+        contract = dr.Contract({"n": kind, 'x"n': "int8"}, version=version)
+        return dr.Product("p", contract=contract, outputs=sqlite(mode="append"))
+
+    dr.run(product("int8", "1"), pa.table({"n": [1], 'x"n': [1]}))
+    types = "SELECT type FROM pragma_table_info('t')"
+    narrow = sqlite.sql(types)
+    sqlite.sql("CREATE INDEX by_n ON t (n)", "CREATE VIEW seen AS SELECT n FROM t", "CREATE TABLE log (n)")
+    sqlite.sql("CREATE TRIGGER noted AFTER INSERT ON t BEGIN INSERT INTO log VALUES (new.n); END")
+    dr.run(product("int64", "2"), pa.table({"n": [2**40], 'x"n': [2]}))
+    assert [old == new for old, new in zip(narrow, sqlite.sql(types), strict=True)] == [False, True]
+    assert (sqlite.rows(table="seen"), sqlite.rows(table="log")) == ([(1,), (2**40,)], [(2**40,)])
+    assert sqlite.sql("SELECT name FROM pragma_index_list('t')") == [("by_n",)]
+    assert sqlite.sql("PRAGMA integrity_check") == [("ok",)]

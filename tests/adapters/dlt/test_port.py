@@ -1,6 +1,7 @@
-"""`Dlt` on DuckDB, PostgreSQL and MariaDB."""
+"""`Dlt` on DuckDB, PostgreSQL, MariaDB and fakesnow."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -11,7 +12,7 @@ import pytest
 from support import file, table
 
 import dataraft_core as dr
-from dataraft_core.adapters.dlt.warehouse import connected
+from dataraft_core.adapters.dlt.warehouse import Warehouse, connected
 from dataraft_core.testing import check_adapter
 
 KEYED = dr.Contract({"id": "string", "n": "int64"}, key="id")
@@ -63,6 +64,48 @@ def test_keys_that_differ_in_case_or_spaces_are_different_keys(dlt_port):
     dr.run(product, table(id=["a", "b", "c"], n=[1, 1, 1]))
     dr.run(product, table(id=["A", "b ", "c"], n=[2, 2, 2]))
     assert {row["id"]: row["n"] for row in held(dlt_port())} == {"a": 1, "A": 2, "b": 1, "b ": 2, "c": 2}
+
+
+@pytest.mark.parametrize("name", ["s", "t"])
+def test_a_table_may_have_the_name_of_a_usual_alias(dlt_port, name):
+    product = dr.Product("p", contract=KEYED, outputs=dlt_port(table=name, mode="upsert"))
+    dr.run(product, table(id=["1", "2", "3"], n=[1, 1, 1]))
+    dr.run(product, table(id=["4"], n=[2]))
+    assert [row["id"] for row in held(dlt_port(table=name))] == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("dlt_port", ["duckdb"], indirect=True)
+def test_where_a_transaction_locks_whole_tables_two_ports_update_no_table_in_common(dlt_port, monkeypatch):
+    real, changed = Warehouse.rows, []
+
+    def noting(warehouse, statement, *parameters):
+        if match := re.match(r"(?:UPDATE|DELETE FROM) (\S+)", statement):
+            changed[-1].add(match[1])
+        return real(warehouse, statement, *parameters)
+
+    monkeypatch.setattr(Warehouse, "locks_whole_tables", True)
+    monkeypatch.setattr(Warehouse, "rows", noting)
+    for name in ("first", "second"):
+        changed.append(set())
+        for n in (1, 2):
+            dr.run(dr.Product(name, table(n=[n]), outputs=dlt_port(table=name)))
+    assert all(changed) and not changed[0] & changed[1]
+
+
+@pytest.mark.parametrize("dlt_port", ["duckdb"], indirect=True)
+def test_a_transaction_that_bigquery_would_cancel_is_made_again(dlt_port, monkeypatch):
+    real, cancelled = Warehouse.rows, []
+
+    def cancelling(warehouse, statement, *parameters):
+        answer = real(warehouse, statement, *parameters)
+        if statement.startswith("INSERT") and "Copy" in statement and not cancelled:
+            cancelled.append(statement)
+            raise RuntimeError("Transaction is aborted due to concurrent update against table p.d.Copy")
+        return answer
+
+    monkeypatch.setattr(Warehouse, "rows", cancelling)
+    dr.run(dr.Product("p", table(n=[1]), outputs=dlt_port(mode="append")))
+    assert (len(cancelled), held(dlt_port())) == (1, [{"n": 1}])
 
 
 def test_changes_and_a_rollback_bring_it_to_the_table_of_the_lake(dlt_port, lake):

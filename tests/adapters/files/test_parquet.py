@@ -67,10 +67,11 @@ def test_files_may_differ_in_order_and_width_but_not_in_kind():
     assert "n is double in" in str(checked("in").error)
 
 
-def test_a_conforming_file_is_published_byte_for_byte():
-    saved("in.parquet", n=[1, 2])
+def test_a_conforming_file_is_not_encoded_again():
+    pq.write_table(pa.table({"n": [1, 2]}), "in.parquet", compression="gzip")
     dr.run(dr.Product("p", "in.parquet", contract=dr.Contract({"n": "int64"}), outputs="out.parquet"))
-    assert Path("out.parquet").read_bytes() == Path("in.parquet").read_bytes()
+    assert pq.read_table("out.parquet") == pq.read_table("in.parquet")
+    assert pq.read_metadata("out.parquet").row_group(0).column(0).compression == "GZIP"
 
 
 def test_twin_columns_are_ambiguous():

@@ -31,7 +31,7 @@ def test_files_on_s3(kind, name, bucket, s3_server):
     for folder in "ab":
         dr.run(dr.Product("p", ROWS, outputs=kind(f"{bucket}/in/{folder}/{name}", storage_options=s3_server)))
     for path, rows in ((f"in/a/{name}", 2), ("in", 4), ("in/*/t.*", 4)):
-        assert checked(kind(f"{bucket}/{path}", storage_options=s3_server)).rows == rows
+        assert checked(kind(f"{bucket}/{path}", storage_options=s3_server, allow_repeats=True)).rows == rows
     assert checked(kind(f"{bucket}/none/{name}", storage_options=s3_server)).status == "missing"
 
 

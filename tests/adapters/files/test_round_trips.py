@@ -15,7 +15,13 @@ from support import checked, table
 import dataraft_core as dr
 from dataraft_core.definition.types import arrow_type
 
-PORTS = [dr.Csv("t.csv"), dr.Parquet("t.parquet"), dr.JsonLines("t.jsonl"), dr.Json("t.json"), dr.Excel("t.xlsx")]
+PORTS = [
+    dr.Csv("t.csv", formulas="keep"),
+    dr.Parquet("t.parquet"),
+    dr.JsonLines("t.jsonl"),
+    dr.Json("t.json"),
+    dr.Excel("t.xlsx"),
+]
 AWKWARD = [
     "",
     " a ",
