@@ -106,13 +106,11 @@ def mariadb_server():
 
 @pytest.fixture
 def snowflake():
-    """A destination of dlt on fakesnow, which runs Snowflake's SQL in this process."""
-    import fakesnow
-    from dlt import destinations
+    """A destination of dlt on an emulator."""
+    from adapters.dlt import fake_snowflake
 
-    login = {"host": "acme-test", "database": "DB", "username": "tester", "password": "secret"}
-    with fakesnow.patch():
-        yield destinations.snowflake(login)
+    with fake_snowflake.running():
+        yield fake_snowflake.destination()
 
 
 @pytest.fixture(params=["duckdb", *map(slow, ["postgres", "mariadb", "snowflake"])])

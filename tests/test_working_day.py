@@ -186,7 +186,8 @@ def test_a_working_day(dataraft, at, monkeypatch):
     at(8, "14:00")
     dataraft(f"rollback flights --to {before.id} --date 2013-03-08 --by team:ops --reason Withdrawn")
     assert (in_each_port("2013-03-08"), in_each_port("2013-06-08")[0]) == ((rows, delay), 779)
-    dataraft("run flights --date 2013-03-08")
+    digest = dataraft("run flights --date 2013-03-08 --json", 3)["digest"]
+    dataraft(f"run flights --date 2013-03-08 --waive withdrawn --digest {digest} --by team:ops --reason Right")
     assert in_each_port("2013-03-08") == (rows, delay + 50)
 
     at(8, "15:30")

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from dataraft_core.adapters.archive import is_archive, member_names, split_archive, unpack
 from dataraft_core.adapters.compression import without_compression
-from dataraft_core.adapters.file_names import is_taken, refuse_doubtful, twins
+from dataraft_core.adapters.file_names import is_taken, refuse_added_endings, refuse_doubtful, twins
 from dataraft_core.definition.address import Address, canonical, redact
 from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.frozen import Definition, definition
@@ -221,11 +221,13 @@ class File(Definition):
     def _taken(self, place: str, names: Iterable[str], pattern: str, to_read: bool) -> list[str]:
         """Return those of the names in a folder or an archive that the pattern stands for."""
         matching = [name for name in names if name == pattern or self._matches(name, pattern)]
+        taken = [name for name in matching if is_taken(name, pattern)]
         if to_read:
+            refuse_added_endings(redact(place), taken, pattern, self.suffixes)
             endings = (*self.suffixes, ".zip")
             left_out = (name for name in matching if not is_taken(name, pattern))
             refuse_doubtful(redact(place), (name for name in left_out if format_suffix(name) in endings))
-        return [name for name in matching if is_taken(name, pattern)]
+        return taken
 
     def _matches(self, name: str, pattern: str) -> bool:
         if pattern == "**":

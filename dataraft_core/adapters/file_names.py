@@ -3,12 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from dataraft_core.adapters.compression import without_compression
 from dataraft_core.errors import SourceError
 from dataraft_core.storage.blob import Blob
 
-_UNFINISHED = (".filepart", ".part", ".partial", ".tmp", ".temp", ".crdownload", ".download", "._copying_", "~")
+_UNFINISHED = (
+    *(".filepart", ".part", ".partial", ".tmp", ".temp", ".crdownload", ".download", "._copying_", ".inprogress"),
+    *(".incomplete", ".uploading", ".writing", ".bak", ".old", ".orig", "~"),
+)
 """What programs add to the name of a file until it is whole, or to their backup of it."""
 _HIDDEN = re.compile(r"(^|/)[.~]|(^|/)_[^/]*/")
 """Systems and editors keep their own files under such names, and Spark and Delta theirs in such folders."""
@@ -32,7 +36,26 @@ def refuse_doubtful(place: str, left_out: Iterable[str]) -> None:
         if not is_hidden(name):
             raise SourceError(
                 f"{place} has {name}. A name that starts with '_' may mean that the file is not to be read, "
-                "or nothing at all. Rename the file or move it away, or use a pattern such as [!_]* to leave it out."
+                "or nothing at all. Rename the file or move it away, or leave it out with a pattern such as "
+                f"[!_]*{Path(name).suffix}."
+            )
+
+
+def refuse_added_endings(place: str, names: Sequence[str], pattern: str, suffixes: Sequence[str]) -> None:
+    """Raise for a name such as `b.csv.xyz` among plain ones, unless the pattern asks for it. It may be unfinished."""
+    endings = {name: Path(without_compression(name).lower()).suffixes for name in names}
+    if not any(found[-1:] == [suffix] for found in endings.values() for suffix in suffixes):
+        return
+    for name, found in endings.items():
+        if (
+            len(found) > 1
+            and found[-2] in suffixes
+            and found[-1] not in (*suffixes, ".zip")
+            and found[-2] not in pattern
+        ):
+            raise SourceError(
+                f"{place} has {name}, which may be unfinished or a copy. Move it away, or use a pattern such as "
+                f"*{found[-2]} to leave it out, or *{found[-2]}* to take it."
             )
 
 

@@ -46,7 +46,7 @@ def bundle_plan(
         if product.id in bundle.products:
             plans[product.id] = planner.plan(bundle.products[product.id], lake)
     bypassed = next(filter(None, (plan.bypassed for plan in plans.values())), None)
-    own = replace(planner.plan(bundle.as_product), ports={}, bypassed=bypassed)
+    own = replace(planner.plan(bundle.as_product), ports={}, bypassed=bypassed, is_redirected=lake is not None)
     plan = BundlePlan(bundle, own, plans, [id for id in plans if id in delivered])
     refuse(plan.problems())
     return plan

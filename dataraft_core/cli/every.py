@@ -123,6 +123,7 @@ class _WholeProject:
         self, hosted: "Hosted | HostedBundle", business_date: date | None, progress: Callable[["dr.Event"], None]
     ) -> "dr.Result":
         from dataraft_core.api.run import finish
+        from dataraft_core.definition.product import WITHDRAWN
         from dataraft_core.plan.releases import CurrentReleases
 
         releases = CurrentReleases()
@@ -130,7 +131,9 @@ class _WholeProject:
             hosted.options(business_date), lambda other: self._hosted(other.id).as_published(releases), None
         )
         result = finish(events, stop_on_failure=False, progress=progress)
-        if not result.ok:
+        # After a rollback the release is right, and those that read it must follow.
+        blocking = [name for name, check in result.checks.items() if check.blocks]
+        if not result.ok and blocking != [WITHDRAWN]:
             self.failed[hosted.product.id].add(business_date)
         return result
 

@@ -80,9 +80,10 @@ def run(
         instead = Given(data, member, source, not no_upstream)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if product or instead or report or cache or full or new_normal or any(given.values()):
+            if product or instead or no_upstream or report or cache or full or new_normal or any(given.values()):
                 raise DefinitionError(
-                    "--all takes no product, --data, --member, --source, --report, --cache, --full or waiver."
+                    "--all takes no product, --data, --member, --source, --report, --cache, --full, --no-upstream "
+                    "or waiver."
                 )
             run_all(shell, dates or [])
             return

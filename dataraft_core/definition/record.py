@@ -22,6 +22,7 @@ _NOTES = (
     "merge",
     "bundle",
     "rows_replaced",
+    "parts",
     "withdrawn",
     "is_correction",
 )

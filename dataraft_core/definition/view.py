@@ -72,10 +72,14 @@ class View:
             )
         if self.query.volatile:
             yield f"{self.shown!r} reads the clock or chance, so a retry would give the port other rows."
-        if is_plain and any(
-            not each.alias and each.find(exp.Literal) for each in select.expressions if not each.is_star
-        ):
+        if is_plain and any(map(_is_named_by_its_constants, select.expressions)):
             yield f"{self.shown!r} would name a column after its expression, constants included. Name it with AS."
+
+
+def _is_named_by_its_constants(selected: exp.Expr) -> bool:
+    if selected.alias or selected.is_star or isinstance(selected, exp.Columns):
+        return False
+    return selected.find(exp.Literal) is not None
 
 
 def _is_target(name: exp.Identifier) -> bool:

@@ -9,7 +9,7 @@ from dataraft_core.delivery.pieces import Mask, as_mask, whole
 _START = r"^\s*[-=+@]"
 _HARMLESS = (
     r"[-=+@\s]*",  # Only signs, such as a dash for no value.
-    r"[-+][\d\s().,'/-]+((?i:x|ext\.?) ?\d+)?",  # A number, or a telephone number.
+    r"[-+][\d\s().,:'/-]+((?i:x|ext\.?) ?\d+)?",  # A number, a duration or a telephone number.
     r"[-+]\p{Sc}? ?[\d.,]+(?i:e[-+]?\d+)? ?[%°\p{Sc}\pL]{0,4}",  # A number with an exponent, a currency or a unit.
 )
 _MAY_START = np.isin(np.arange(256), list(b"-=+@ \t\r\n\f"))

@@ -35,14 +35,16 @@ def reuse(run: Run) -> bool:
     return True
 
 
-def end_as_released(run: Run, release: Release, origin: Release) -> None:
-    """End a run as `cached`, with the rows of the current release that `origin` delivered."""
+def end_as_released(run: Run, release: Release, origin: Release, why: str = "") -> None:
+    """End a run as `cached`, with the rows of the current release that `origin` delivered. Its receipt says `why`."""
     plan = run.checked.plan
     port = plan.first_port.name
-    receipt = Receipt(port, "published", origin.published_at, address=release.uri, details={"release": origin.id})
+    receipt = Receipt(
+        port, "published", origin.published_at, address=release.uri, details={"release": origin.id}, message=why
+    )
     run.update(
         status="cached",
-        record=Record.of(origin.provenance),
+        record=replace(Record.of(origin.provenance), business_date=run.checked.record.business_date),
         release=release,
         ports=FrozenDict({port: receipt}),
         reject_file=find_rejects(plan, origin.run_id),

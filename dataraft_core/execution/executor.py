@@ -24,7 +24,8 @@ from dataraft_core.execution.upstream import (
     is_only_read,
     options_upstream_of,
     published_input,
-    read_release_instead,
+    read_release_if_gone,
+    read_release_if_withdrawn,
     result_input,
 )
 from dataraft_core.plan import validation
@@ -162,12 +163,11 @@ class Graph:
         try:
             reader = yield from self.read(run, basis)
         except RunStoppedError as stopped:
-            if stopped.status == "missing" and read_release_instead(run, replacing):
+            if stopped.status == "missing" and read_release_if_gone(run, replacing):
                 return
             raise
         with reader.reading("input"):
-            is_withdrawn = options.is_upstream and replacing.withdrawn_by(run.checked.record)
-            if is_withdrawn and read_release_instead(run, replacing):
+            if read_release_if_withdrawn(run, replacing, reader):
                 return
             if publishing and cache.reuse(run):
                 return

@@ -36,6 +36,10 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
         yield grid(["port", "status", "SLA", "where"], [_port(receipt, reword) for receipt in run.ports.values()])
     if run.release:
         yield line(f"Release {run.release.id}: {counted(run.release.rows, 'row')} in all")
+    for upstream in run.upstream.values():
+        for receipt in upstream.ports.values():
+            if upstream.status == "cached" and receipt.message:
+                yield line(f"{upstream.product} was read as it is released, since {receipt.message}.")
     for name, error in run.rule_errors.items():
         yield raised(name, error, reword)
     if run.failure and not (run.status == "blocked" and run.checks):

@@ -22,6 +22,7 @@ from dataraft_core.prepare.afterwards import Afterwards, kept_partitions
 from dataraft_core.prepare.reader import Reader
 from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.stop import RunStoppedError, stopping
+from dataraft_core.prepare.withdrawal import file_parts
 
 
 def is_only_read(upstream: Plan, options: Options) -> bool:
@@ -47,21 +48,48 @@ def options_upstream_of(consumer: Run) -> Options:
         notes={},
         is_upstream=True,
     )
-    if consumer.checked.plan.bypassed:
+    if consumer.checked.plan.is_redirected:
         return replace(options, write=False, is_trial=True)
     return options
 
 
-def read_release_instead(run: Run, replacing: Replacing) -> bool:
-    """End an upstream product's run with what is published for its business date, if anything is."""
+def read_release_if_withdrawn(run: Run, replacing: Replacing, reader: Reader) -> bool:
+    """End an upstream product's run with its release if its source holds only what is withdrawn."""
+    record = run.checked.record
+    if not (run.options.is_upstream and replacing.is_wholly_withdrawn(record, reader.parts)):
+        return False
+    cause = replacing.withdrawn_by(record, reader.parts)
+    return _read_release(run, replacing, f"its source holds what a {cause} replaced")
+
+
+def read_release_if_gone(run: Run, replacing: Replacing) -> bool:
+    """End an upstream product's run with its release if its delivery is gone, and no part of a new one has come."""
+    plan, day = run.checked.plan, run.options.business_date
+    if not (run.options.is_upstream and (origin := replacing.origin)):
+        return False
+    sources = list(plan.inputs.values())
+    is_inbox = all(source.has_files for source in sources) or (
+        len(sources) == 1 and isinstance(sources[0], ProductInput)
+    )
+    # What a function or a database lacks may be anything, so for those it takes a date to say which delivery is meant.
+    if not is_inbox and not (day and Record.of(origin.provenance).business_date == day):
+        return False
+    with stopping(SourceError, f"{run.result.title} could not read its source"):
+        if replacing.has_news(file_parts([blob for source in sources for blob in source.files(run.checked.context)])):
+            return False
+    return _read_release(run, replacing, "its source is gone")
+
+
+def _read_release(run: Run, replacing: Replacing, why: str) -> bool:
+    """End a run with what is published for its business date, if anything is."""
     plan = run.checked.plan
-    if not run.options.is_upstream or _is_given_data(plan):
+    if _is_given_data(plan):
         return False
     with stopping(SourceError, f"{run.result.title} could not read its release"):
         release, origin = replacing.release, replacing.origin
         if not (release and origin and _is_published(plan, origin, run.options.business_date)):
             return False
-        end_as_released(run, release, origin)
+        end_as_released(run, release, origin, why)
     return True
 
 

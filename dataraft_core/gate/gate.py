@@ -12,7 +12,7 @@ from dataraft_core.definition.history import History
 from dataraft_core.definition.product import Product, can_partition
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import AnyRule, Reference, Rule
-from dataraft_core.definition.types import arrow_type, type_name
+from dataraft_core.definition.types import arrow_type, storable, type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import before_dropping
 from dataraft_core.delivery.sample import sample_positions
@@ -108,6 +108,10 @@ class Gate:
                 declared[name] = column.arrow_type
         hinted = {name: arrow_type(kind) for name, kind in self.read.origin.types.items()}
         declared |= {name: arrow for name, arrow in hinted.items() if name in present and name not in declared}
+
+        if self.product.contract and not self.product.contract.allow_extra and self.read.origin.notation:
+            # These block the delivery, so it is not worth finding their types.
+            declared |= {field.name: storable(field.type) for field in self.read.schema if field.name not in declared}
 
         period = self.product.period
         if period and period.column in present and period.column not in declared:

@@ -11,7 +11,10 @@ from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.functions import call
 from dataraft_core.delivery.partitions import only_between
+from dataraft_core.errors import MissingSourceError
 from dataraft_core.plan.adapter import Adapter
+from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.scratch import Scratch
 
 
 class Input:
@@ -28,6 +31,15 @@ class Input:
     def shared_as(self) -> object | None:
         """Return the user's object, if every product that names it must get the same rows from one read."""
         return None
+
+    @property
+    def has_files(self) -> bool:
+        """Whether it is a source of files."""
+        return False
+
+    def files(self, context: Context) -> Sequence[Blob]:
+        """Return the files that it has now, without reading their rows."""
+        return ()
 
     def runs_on_spark(self) -> bool:
         """Return whether Spark's executors can get the rows without the driver reading them all."""
@@ -68,6 +80,18 @@ class SourceInput(Input):
     def shared_as(self) -> object | None:
         """A store of releases gives each product its own."""
         return None if self.adapter.capabilities.immutable else self.adapter.raw
+
+    def files(self, context: Context) -> Sequence[Blob]:
+        if not self.has_files:
+            return ()
+        try:
+            return self.adapter.raw.snapshots(context, Scratch(copies="none"))
+        except MissingSourceError:
+            return ()
+
+    @property
+    def has_files(self) -> bool:
+        return self.adapter.has("snapshots")
 
     def runs_on_spark(self) -> bool:
         return ".parquet" in getattr(type(self.adapter.raw), "suffixes", ()) or self.adapter.has("release")

@@ -35,8 +35,10 @@ class Plan:
     workdir: Workdir
     bypassed: str | None = None
     """The `ports_key` of the product's own ports, if the run goes elsewhere. Its retry must not go to them."""
-    is_overridden: bool = False
-    """It reads something in place of a source that the product has."""
+    is_redirected: bool = False
+    """The call names its one port, which may be the product's own. Nothing else is written."""
+    overridden: Mapping[str, Input] = field(default_factory=dict)
+    """The product's own sources in whose place it reads something else."""
     rule_inputs: Mapping[str, Input] = field(default_factory=dict)
     is_given: bool = False
     """One of its inputs, or of its rules', came with the call."""
@@ -44,6 +46,10 @@ class Plan:
     @property
     def id(self) -> str:
         return self.product.id
+
+    @property
+    def is_overridden(self) -> bool:
+        return bool(self.overridden)
 
     @property
     def first_port(self) -> Port:

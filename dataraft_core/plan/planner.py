@@ -1,5 +1,6 @@
 """Making the plans of a product and of all that it needs. No product is copied, and nothing is read."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -52,7 +53,7 @@ class Planner:
             own_key = ports_key(plan.ports)
             if ports_key(ports) != own_key:
                 plan = replace(plan, bypassed=own_key)
-            plan = replace(plan, ports=ports)
+            plan = replace(plan, ports=ports, is_redirected=True)
         elif config.lake is not None and not root.outputs:
             home = self.shorthands.as_lake(config.lake, config.layer)
             plan = replace(plan, ports=self.ports(root, {"primary": home}))
@@ -86,9 +87,10 @@ class Planner:
             engine = product.execution.engine
         ports = self.ports(product, product.outputs)
         plan = Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
-        is_overridden = any((product.id, name) in self.replaced for name in product.inputs)
+        replaced = (name for name in product.inputs if (product.id, name) in self.replaced)
+        overridden = {name: self._own_source(product.inputs[name]) for name in replaced}
         is_given = any(owner == product.id for owner, _ in self.replaced)
-        return replace(plan, is_overridden=is_overridden, is_given=is_given, rule_inputs=rule_inputs)
+        return replace(plan, overridden=overridden, is_given=is_given, rule_inputs=rule_inputs)
 
     def _input(self, value: Any, consumer: Product | None, declared: Any) -> Input:
         """Return what reads a value for a consumer or, with none, for a reference."""
@@ -109,6 +111,13 @@ class Planner:
         except DefinitionError as error:
             self._problems += error.problems
             return Input()
+
+    def _own_source(self, value: Any) -> Input:
+        """Return a source that is not read. Only its files matter, so a mistake in it is none of this run's."""
+        if not isinstance(value, Product):
+            with contextlib.suppress(DefinitionError):
+                return input_of(self.shorthands.as_source(value))
+        return Input()
 
     def _published_input(self, upstream: Plan, by_date: bool) -> Input:
         if not upstream.keeps_releases:

@@ -76,7 +76,7 @@ def prepare(
     with stopping(SourceError, f"{title} could not read its earlier deliveries"):
         findings, profile = with_history(plan, findings, options)
     with stopping(PublishError, f"{title} cannot be published"):
-        record, findings = replacing.judged(unchecked.record, findings, context)
+        record, findings = replacing.judged(unchecked.record, read.parts, findings, context)
     with stopping(SourceError, f"{title} could not read its source"):
         return waived(replace(unchecked, record=record, profile=profile), findings, options)
 

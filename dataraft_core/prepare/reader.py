@@ -14,13 +14,14 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Identity
 from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.digest import content_digest, delivery_digest
+from dataraft_core.delivery.digest import content_digest, delivery_digest, digest_of
 from dataraft_core.delivery.records import with_records_read
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import MissingSourceError, SourceError, wrap
 from dataraft_core.plan.inputs import Input, PublishedInput, SourceInput
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.stop import RunStoppedError
+from dataraft_core.prepare.withdrawal import MOST_PARTS, file_parts
 
 Snapshots = dict[tuple[Any, ...], Delivery]
 """What the runs of one graph have read so far."""
@@ -59,7 +60,20 @@ class Reader:
     def identity(self, reading: str = "changes") -> Identity:
         """Return which delivery it is. As a full read, the same rows are another one, since they also delete."""
         product = self.plan.id if reading == "changes" else f"{self.plan.id} {reading}"
-        return Identity(functools.partial(_digest, product, self.context.business_date, self.rule_inputs | self.inputs))
+        return Identity(functools.partial(_digest, product, self.context.business_date, self._contents))
+
+    def parts(self) -> list[str]:
+        """Return a short hash of each file of the inputs and, unless they are all there is, one of all inputs."""
+        blobs = [blob for rows in self.inputs.values() for blob in rows.origin.blobs]
+        parts = file_parts(blobs) if len(blobs) <= MOST_PARTS else []
+        if not parts or not all(rows.origin.blobs for rows in self.inputs.values()):
+            parts.append(digest_of([self._contents.digests[name] for name in self.inputs])[:16])
+        return list(dict.fromkeys(parts))
+
+    @functools.cached_property
+    def _contents(self) -> "_Contents":
+        """Only once all is read."""
+        return _Contents(self.rule_inputs | self.inputs)
 
     @contextlib.contextmanager
     def reading(self, label: str) -> Iterator[None]:
@@ -105,5 +119,14 @@ class Reader:
         return delivery
 
 
-def _digest(product: str, business_date: date | None, inputs: Mapping[str, Delivery]) -> str:
-    return delivery_digest(product, business_date, {name: content_digest(rows) for name, rows in inputs.items()})
+@dataclass(frozen=True)
+class _Contents:
+    inputs: Mapping[str, Delivery]
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: content_digest(rows) for name, rows in self.inputs.items()}
+
+
+def _digest(product: str, business_date: date | None, contents: _Contents) -> str:
+    return delivery_digest(product, business_date, contents.digests)

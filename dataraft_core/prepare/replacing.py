@@ -3,8 +3,10 @@
 Neither check is about the delivery itself, so a result lists one only if it has something to say.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, TypeVar
@@ -23,6 +25,8 @@ from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.prepare import withdrawal
 
 T = TypeVar("T")
+Parts = Callable[[], list[str]]
+"""Gives the parts of a delivery. A mere check can often do without hashing them."""
 
 _USUAL_SHARE = 0.5
 _UNREADABLE = ("schema", "type", "partition", "nonempty")
@@ -62,29 +66,43 @@ class Replacing:
             return {}
         return self.release.provenance.get("columns", {}) if self.release else {}
 
-    def withdrawn_by(self, record: Record) -> str | None:
-        """Return what has withdrawn a delivery, if anything: `rollback` or `correction`."""
-        if self._is_pull:
+    def withdrawn_by(self, record: Record, parts: Parts) -> str | None:
+        """Return what has withdrawn a delivery or a part of it, if anything has."""
+        if not self._withdrawn or self._is_pull:
             return None
-        withdrawn = self._withdrawn
-        cause = withdrawn.get(str(record.digest)) if withdrawn else None
-        if cause == withdrawal.CORRECTION and self._is_correction:
+        causes = {self._withdrawn.get(mark) for mark in (str(record.digest), *parts())}
+        if withdrawal.ROLLBACK in causes:
+            return withdrawal.ROLLBACK
+        if self._is_correction:
             return None
-        return cause
+        if withdrawal.CORRECTION in causes or (withdrawal.PASSED_OVER in causes and self.options.is_upstream):
+            return withdrawal.CORRECTION
+        return None
 
-    def judged(self, record: Record, findings: Findings, context: Context) -> tuple[Record, Findings]:
+    def has_news(self, parts: Iterable[str]) -> bool:
+        """Return whether any of some parts is neither published nor withdrawn."""
+        known = {*self._withdrawn, *withdrawal.marks_of([self.origin] if self.origin else [])}
+        return not known.issuperset(parts)
+
+    def is_wholly_withdrawn(self, record: Record, parts: Parts) -> bool:
+        """Return whether a delivery is withdrawn, and brings nothing new beside that."""
+        if not self.withdrawn_by(record, parts):
+            return False
+        return record.digest in self._withdrawn or not self.has_news(parts())
+
+    def judged(self, record: Record, parts: Parts, findings: Findings, context: Context) -> tuple[Record, Findings]:
         """Return a record that notes what the delivery replaces, and the findings with the two checks."""
         options = self.options
         if not self.plan.ports or options.is_trial or (options.replayed and not options.write):
             return record, findings
         sizes = self._sizes(findings, context)
         before = self._asked(lambda: self._rows_before(findings, sizes, context)) if sizes else None
-        notes = {**record.notes, **self._notes(record, sizes)}
+        notes = {**record.notes, **self._notes(record, parts, sizes, context)}
         if before is not None:
             notes["rows_replaced"] = sum(before.values())
         checks = dict(findings.checks)
         if not options.replayed:
-            found = [self._withdrawn_check(record), self._deletion_check(sizes, before or {})]
+            found = [self._withdrawn_check(record, parts), self._deletion_check(sizes, before or {})]
             checks |= {check.name: check for check in found if check}
         return replace(record, notes=notes), replace(findings, checks=checks)
 
@@ -94,7 +112,7 @@ class Replacing:
         plan = self.plan
         if not plan.product.changes or plan.is_overridden:
             return False
-        return all(isinstance(each, SourceInput) and not each.adapter.has("snapshots") for each in plan.inputs.values())
+        return all(isinstance(each, SourceInput) and not each.has_files for each in plan.inputs.values())
 
     @property
     def _is_correction(self) -> bool:
@@ -107,19 +125,33 @@ class Replacing:
             return {}
         return self._asked(lambda: withdrawal.withdrawn_in(origin, self.plan.first_port)) or {}
 
-    def _notes(self, record: Record, sizes: Mapping[Any, int]) -> dict[str, Any]:
+    def _notes(self, record: Record, parts: Parts, sizes: Mapping[Any, int], context: Context) -> dict[str, Any]:
         """Return what the new release must record, so that later runs know what is withdrawn."""
+        if not (self.options.write and self.plan.keeps_releases):
+            return {}
         notes: dict[str, Any] = {}
         withdrawn = self._withdrawn
         partitions = list(sizes) if self.plan.product.partition_by else None
         if restored := self.options.replayed:
             withdrawn = withdrawal.after_rollback(withdrawn, restored, partitions, self.plan.first_port)
-        elif self._is_correction:
+            restoring = (origin.provenance.get("parts", ()) for origin in restored.origins(partitions))
+            notes["parts"] = list(dict.fromkeys(itertools.chain(*restoring)))[: withdrawal.MOST_PARTS]
+        else:
+            notes["parts"] = parts()
+        if self._is_correction and not restored:
             notes["is_correction"] = True
-            withdrawn = withdrawal.after_correction(withdrawn, self._origins(partitions))
+            withdrawn = withdrawal.after_correction(withdrawn, self._origins(partitions), self._in_source(context))
         if withdrawn or restored:
-            notes["withdrawn"] = withdrawal.handed_on(withdrawn, str(record.digest))
+            notes["withdrawn"] = withdrawal.handed_on(withdrawn, [str(record.digest), *notes["parts"]])
         return notes
+
+    def _in_source(self, context: Context) -> list[str]:
+        """Return the parts of the files in whose place a correction is read. A source that is down stops none."""
+        parts = []
+        for source in self.plan.overridden.values():
+            with contextlib.suppress(DataRaftError, OSError):
+                parts += withdrawal.file_parts(source.files(context)[: withdrawal.MOST_PARTS])
+        return parts
 
     def _origins(self, partitions: Sequence[Any] | None) -> Sequence[Release]:
         release = self.release
@@ -152,12 +184,12 @@ class Replacing:
         context = replace(context, partitions=tuple(sizes) if product.partition_by else None)
         return port.rows_held(findings.kept, context)
 
-    def _withdrawn_check(self, record: Record) -> Check | None:
-        if not (cause := self.withdrawn_by(record)):
+    def _withdrawn_check(self, record: Record, parts: Parts) -> Check | None:
+        if not (cause := self.withdrawn_by(record, parts)):
             return None
         message = (
-            f"this very delivery was published before, and a {cause} replaced it. Publishing it again would undo "
-            "that. Replace the source with the right data, or waive this check"
+            f"a {cause} replaced this delivery, or one of its files, and publishing it would undo that. Put the right "
+            "data in the source. If the data is right, as after a fix to the product itself, waive this check"
         )
         return Check(WITHDRAWN, "failed", 1, 1, message)
 

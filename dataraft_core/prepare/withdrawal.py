@@ -1,20 +1,37 @@
-"""Which deliveries are withdrawn: those that a rollback replaced, and those of the source that `data=` corrected.
+"""What is withdrawn: the deliveries that a rollback replaced, and those of the source that `data=` corrected.
 
-Each release hands the list on: to the next release of its period or, if the product has none, of its table.
+A delivery is known by its digest and by its parts, so that a bad file is also recognised beside other files, or under
+another date. Each release hands the list on: to the next release of its period or, if there is none, of its table.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from dataraft_core.definition.release import Release
+from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import MissingSourceError
 from dataraft_core.plan.adapter import Port
+from dataraft_core.storage.blob import Blob
 
 ROLLBACK, CORRECTION = "rollback", "correction"
-_REMEMBERED = 100
+PASSED_OVER = "passed over"
+"""The source had this file when a correction was made, though it was not published. Only a direct run takes it."""
+MOST_PARTS = 1_000
+"""A delivery of more files is known only as a whole, and no more than this is remembered."""
 
 Withdrawn = Mapping[str, str]
-"""What withdrew each delivery, by its digest, the oldest first."""
+"""What withdrew each digest or part, the oldest first."""
+
+
+def file_parts(blobs: Sequence[Blob]) -> list[str]:
+    """Return the short hash by which each file is known."""
+    return list(in_parallel(lambda blob: blob.sha256[:16], blobs))
+
+
+def marks_of(releases: Iterable[Release]) -> list[str]:
+    """Return the digests and the parts of the deliveries that made some releases."""
+    records = (release.provenance for release in releases)
+    return [mark for record in records for mark in (record["digest"], *record.get("parts", ()))]
 
 
 def withdrawn_in(release: Release, port: Port) -> Withdrawn:
@@ -38,27 +55,26 @@ def after_rollback(
     origins = restored.origins(partitions)
     for origin in origins:
         withdrawn |= origin.provenance.get("withdrawn", {})
-    for later in port.releases(after=restored.version):
-        if ROLLBACK not in later.provenance and _overlaps(later, partitions):
-            withdrawn[later.provenance["digest"]] = ROLLBACK
-    for origin in origins:
-        withdrawn.pop(origin.provenance["digest"], None)
+    later = (each for each in port.releases(after=restored.version) if ROLLBACK not in each.provenance)
+    withdrawn |= dict.fromkeys(marks_of(each for each in later if _overlaps(each, partitions)), ROLLBACK)
+    return handed_on(withdrawn, marks_of(origins))
+
+
+def after_correction(before: Withdrawn, replaced: Iterable[Release], in_source: Iterable[str]) -> Withdrawn:
+    """Return the list once other rows replace those of these releases, while the source has files of these parts."""
+    delivered = (each for each in replaced if ROLLBACK not in each.provenance)
+    marks = marks_of(each for each in delivered if not each.provenance.get("is_correction"))
+    withdrawn = {**before, **dict.fromkeys(marks, CORRECTION)}
+    for part in in_source:
+        withdrawn.setdefault(part, PASSED_OVER)
     return withdrawn
 
 
-def after_correction(before: Withdrawn, replaced: Iterable[Release]) -> Withdrawn:
-    """Return the list once the rows of these releases are replaced by others than the source's."""
-    withdrawn = dict(before)
-    for record in (release.provenance for release in replaced):
-        if ROLLBACK not in record and not record.get("is_correction"):
-            withdrawn.setdefault(record["digest"], CORRECTION)
-    return withdrawn
-
-
-def handed_on(withdrawn: Withdrawn, digest: str) -> Withdrawn:
-    """Return the list as a release stores it. Its own delivery stands, and so is withdrawn no longer."""
-    others = [(other, cause) for other, cause in withdrawn.items() if other != digest]
-    return dict(others[-_REMEMBERED:])
+def handed_on(withdrawn: Withdrawn, standing: Collection[str]) -> dict[str, str]:
+    """Return the list as a release stores it: without the marks of what that release holds."""
+    standing = set(standing)
+    others = [(mark, cause) for mark, cause in withdrawn.items() if mark not in standing]
+    return dict(others[-MOST_PARTS:])
 
 
 def _overlaps(release: Release, partitions: Sequence[Any] | None) -> bool:

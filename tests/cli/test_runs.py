@@ -257,3 +257,16 @@ def test_no_upstream_reads_the_release_and_leaves_the_inbox(dataraft):
     file("in.csv", "kg", "2")
     assert dataraft("run copy --no-upstream").code == 0
     assert released() == dr.Lake("lake").release("copy").collect()["kg"].to_pylist() == [1]
+
+
+def test_run_all_carries_a_rollback_downstream(dataraft):
+    products = ["  sales: {source: in.csv, outputs: lake}", "  copy: {source: {product: sales}, outputs: lake}"]
+    file("dataraft.yaml", "products:", *products)
+    for kg in ("1", "900"):
+        file("in.csv", "kg", kg)
+        assert dataraft("run --all").code == 0
+    assert dataraft("rollback sales --to 1 --by team:ops --reason scale").code == 0
+    assert dataraft("run --all").code == 3
+    assert released() == dr.Lake("lake").release("copy").collect()["kg"].to_pylist() == [1]
+    waiving = dataraft("run sales").suggested.replace("WHO", "team:ops").replace("WHY", "right")
+    assert (dataraft(waiving).code, released()) == (0, [900])

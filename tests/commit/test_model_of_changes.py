@@ -54,7 +54,11 @@ class World:
 
     def repeat(self):
         if self.sent and not self.is_rolling_back():
-            self.send(self.chance.choice(self.sent))
+            rows = self.chance.choice(self.sent)
+            trial, waiver = dr.check(self.product, feed(*rows)), None
+            if "withdrawn" in trial.checks:
+                waiver = dr.Waiver(["withdrawn"], digest=trial.digest, by="team:ops", reason="A test")
+            self.send(rows, waiver=waiver)
 
     def deliver_blocked(self):
         before = [held(port.target) for port in self.ports.values()]

@@ -263,7 +263,10 @@ def restatement(day):
     run = day.location.run(*ANALYTICS[:2])
     assert (materialized(run), not_green(run)) == ([], {"no_alarm": "red"})
     assert len(dr.Lake("lake").releases("carrier_delays")) == 1
-    assert (day.run("2013-03-08").success, in_each_port("2013-03-08")) == (True, (rows, delay + 50))
+    assert not_green(day.run("2013-03-08"))["contract_delivery"] == "red"
+    digest = dr.check(day.flights, business_date="2013-03-08").digest
+    waiver = {"checks": ["withdrawn"], "digest": digest, "by": "team:ops", "reason": "It was right"}
+    assert (day.run("2013-03-08", waiver=waiver).success, in_each_port("2013-03-08")) == (True, (rows, delay + 50))
 
     day.at(8, "15:30")
     report = metadata(day.location.run(REPORT), REPORT)

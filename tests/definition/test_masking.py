@@ -62,3 +62,9 @@ def test_no_refusal_shows_it(view):
         outputs = {"lake": "lake", "partner": dr.Output("out.csv", view=view)}
         dr.run(dr.Product("people", table(mail=["a"]), outputs=outputs))
     assert (SALT in str(raised.value), files_with(SALT)) == (False, [])
+
+
+def test_a_pattern_for_columns_needs_no_name():
+    port = dr.Output("out.csv", view="SELECT COLUMNS('^m') FROM input")
+    dr.run(dr.Product("people", table(id=[1], mail=["a"]), outputs={"lake": "lake", "partner": port}))
+    assert Path("out.csv").read_text().split() == ["mail", '"a"']

@@ -135,10 +135,9 @@ def run_on_fakesnow(product, step, kinds):
 
 
 def on_fakesnow():
-    """Snowflake's SQL on files in this folder, which one process at a time can open."""
-    import fakesnow
+    from adapters.dlt import fake_snowflake
 
-    return fakesnow.patch(db_path=".")
+    return fake_snowflake.running(".")
 
 
 def retry(product, run_id, step=None):

@@ -5,7 +5,7 @@ import itertools
 import signal
 
 import pytest
-from dlt import destinations
+from adapters.dlt import fake_snowflake
 from durability import children
 from durability.children import held, survives
 from support import file, slow
@@ -91,6 +91,5 @@ def test_and_after_a_kill_on_snowflake(processes):
     def ends(product, step):
         return survives(processes, children.run_on_fakesnow, product, step, children.dlt_statements)
 
-    login = {"host": "acme-test", "database": "DB", "username": "tester", "password": "secret"}
-    port = dr.Dlt(destinations.snowflake(login), dataset="raw", table="copy", mode="upsert")
+    port = dr.Dlt(fake_snowflake.destination(), dataset="RAW", table="copy", mode="upsert")
     assert stop_each_delivery_one_statement_later(port, ends, children.on_fakesnow) >= 8

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from change_support import orders
 from support import Counted, file, files_here, table
 
 import dataraft_core as dr
@@ -128,3 +129,114 @@ def test_without_upstream_only_releases_are_read():
     assert (dr.run(copy, upstream=False).collect(), source.reads) == (table(kg=[1]), 1)
     with pytest.raises(dr.DefinitionError, match="would go to sales"):
         dr.run(copy, table(kg=[3]), upstream=False)
+
+
+def test_naming_the_products_own_lake_still_writes_nothing_upstream(chain):
+    deliver(40)
+    assert run(chain[1], lake="lake").ok
+    assert (weights("sales"), weights("totals")) == ([1, 2], [40])
+
+
+def test_the_report_says_why_a_release_was_read(rolled_back):
+    assert "since its source holds what a rollback replaced" in " ".join(str(run(rolled_back[1])).split())
+
+
+def copy_of(sales):
+    return dr.Product("copy", sales, outputs="lake")
+
+
+def publish_and_roll_back(sales, path="in/a.csv", **options):
+    """1 is published, and 900 is rolled back and still at the path."""
+    file(path, "id,at,kg", "1,1,1")
+    good = dr.run(sales).release
+    file(path, "id,at,kg", "1,2,900")
+    dr.run(sales, **options)
+    dr.rollback(sales, good, by="team:ops", reason="A wrong scale")
+
+
+def assert_not_published_again(sales, **options):
+    assert dr.run(sales, stop_on_failure=False, **options).checks["withdrawn"].status == "failed"
+    dr.run(copy_of(sales), stop_on_failure=False, **options)
+    assert weights("sales") == [1]
+
+
+def test_a_withdrawn_file_is_known_under_another_date_and_with_other_options():
+    sales = dr.Product("sales", "in/a.csv", outputs="lake")
+    publish_and_roll_back(sales, business_date=DAY)
+    assert_not_published_again(sales, business_date="2026-05-05")
+    assert_not_published_again(sales.replace(source=dr.Csv("in/a.csv", null="NA")))
+
+
+@pytest.mark.parametrize("was_full", [False, True])
+def test_and_in_another_kind_of_read(was_full):
+    sales = orders("in/a.csv", changes=dr.Changes("at")).replace(id="sales")
+    publish_and_roll_back(sales, full=was_full)
+    assert_not_published_again(sales, full=not was_full)
+
+
+def test_and_beside_a_new_file_which_blocks_its_consumer_too():
+    sales = dr.Product("sales", "in/*.csv", outputs="lake")
+    publish_and_roll_back(sales)
+    file("in/b.csv", "id,at,kg", "2,1,2")
+    assert_not_published_again(sales)
+    assert dr.run(copy_of(sales), stop_on_failure=False).status == "blocked"
+
+
+def with_rates():
+    file("rates.csv", "rate", "1")
+    return dr.Product("sales", {"a": "in/a.csv", "b": "rates.csv"}, transform="FROM a, b", outputs="lake")
+
+
+def test_and_beside_another_input_which_itself_is_not_withdrawn():
+    sales = with_rates()
+    publish_and_roll_back(sales)
+    assert dr.run(copy_of(sales)).upstream["sales"].status == "cached"
+    file("rates.csv", "rate", "2")
+    assert_not_published_again(sales)
+    file("in/a.csv", "id,at,kg", "1,3,3")
+    assert dr.run(with_rates()).ok
+
+
+@pytest.mark.parametrize("dated", [True, False])
+@pytest.mark.parametrize("in_inbox", [900, "unreadable"])
+def test_a_correction_stands_against_a_file_that_was_never_published(dated, in_inbox):
+    sales, totals = products(dated)
+    deliver(in_inbox)
+    assert run(sales, deliver(7, name="corrected.csv")).ok
+    assert run(totals).ok and (weights("sales"), weights("totals")) == ([7], [7])
+    assert "withdrawn" not in run(sales, write=False).checks
+
+
+@pytest.mark.parametrize(("published", "asked"), [(DAY, None), (None, DAY)])
+def test_a_release_is_read_whichever_run_had_a_date(published, asked):
+    sales = dr.Product("sales", deliver(1), outputs="lake")
+    dr.run(sales, business_date=published)
+    Path(sales.source).unlink()
+    assert dr.run(copy_of(sales), business_date=asked).collect()["kg"].to_pylist() == [1]
+
+
+def test_an_earlier_date_of_changes_is_read_from_the_release():
+    sales = orders("in/{business_date}.csv", changes=dr.Changes("at"))
+    for number, day in enumerate([DAY, "2026-05-05"]):
+        file(f"in/{day}.csv", "id,at,kg", f"{number},1,1")
+        dr.run(sales, business_date=day)
+    Path(f"in/{DAY}.csv").unlink()
+    assert run(copy_of(sales)).rows == 2
+
+
+def test_a_new_file_that_lacks_its_other_input_is_missing():
+    sales = with_rates()
+    file("in/a.csv", "kg", "1")
+    dr.run(sales)
+    Path("rates.csv").unlink()
+    assert dr.run(copy_of(sales)).upstream["sales"].status == "cached"
+    file("in/a.csv", "kg", "2")
+    assert dr.run(copy_of(sales), stop_on_failure=False).status == "missing"
+
+
+def test_a_function_that_lacks_a_file_of_its_own_is_not_taken_for_an_empty_inbox():
+    sales = dr.Product("sales", lambda: table(kg=[len(Path("token").read_text())]), outputs="lake")
+    file("token", "a")
+    dr.run(sales)
+    Path("token").unlink()
+    assert dr.run(copy_of(sales), stop_on_failure=False).status == "missing"

@@ -180,10 +180,10 @@ def test_an_upsert_neither_empties_a_column_nor_undoes_a_later_delivery(dlt_port
     dr.run(product, table(id=["a"], n=[1]))
     with pytest.raises(dr.ConflictError, match="A later delivery"):
         port.write(table(id=["a"], n=[0]), dr.Context("late", "p", KEYED, overtaken=True))
-    sql(port, "ALTER TABLE {} ADD COLUMN note VARCHAR(9)")
-    with pytest.raises(dr.PublishError, match="would empty note"):
+    sql(port, "ALTER TABLE {} ADD COLUMN NOTE VARCHAR(9)")
+    with pytest.raises(dr.PublishError, match=r"would empty (note|NOTE)"):
         dr.run(product, table(id=["a"], n=[2]))
-    assert held(port) == [{"id": "a", "n": 1, "note": None}]
+    assert [list(row.values()) for row in held(port)] == [["a", 1, None]]
 
 
 @pytest.mark.parametrize("dlt_port", ["mariadb"], indirect=True)

@@ -24,7 +24,7 @@ def read(source, **files):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize(
-    "name", ["b.csv.filepart", "b.csv.part", "b.csv.TMP", "b.csv~", ".b.csv", "~$b.csv", "_SUCCESS"]
+    "name", ["b.csv.filepart", "b.csv.part", "b.csv.TMP", "b.csv~", "b.csv.bak", ".b.csv", "~$b.csv", "_SUCCESS"]
 )
 def test_an_unfinished_file_or_a_programs_own_is_left_out(source, name):
     assert read(source, **{"a.csv": [1], name: [2]}).collect() == table(kg=[1])
@@ -34,6 +34,11 @@ def test_an_unfinished_file_or_a_programs_own_is_left_out(source, name):
 def test_a_name_with_an_underscore_is_not_left_out_in_silence(source):
     result = read(source, **{"a.csv": [1], "_b.csv": [2]})
     assert (result.status, "_b.csv" in str(result.failure)) == ("error", True)
+
+
+def test_an_unknown_ending_after_the_formats_own_is_refused_unless_the_pattern_decides():
+    assert "b.csv.sending, which may be unfinished" in str(read("in/*", **{"a.csv": [1], "b.csv.sending": [2]}).failure)
+    assert (read("in/*.csv").rows, read("in/*.csv*").rows) == (1, 2)
 
 
 @pytest.mark.parametrize(("source", "kg"), [("in/[!_]*", 1), ("in/_*.csv", 2), ("in/_b.csv", 2), ("in/*.part", 3)])

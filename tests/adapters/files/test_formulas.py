@@ -10,7 +10,19 @@ from support import table
 import dataraft_core as dr
 
 FORMULAS = ['=HYPERLINK("http://127.0.0.1/?"&A1)', "+SUM(A1)", "-2+3+cmd|' /C calc'!A0", "@SUM(A1)", " =1+1", "\t=A1"]
-HARMLESS = ["-5", "-1.5e-3", "+49 30 1234-567", "+1 (555) 010-0100 x12", "-", "a=b", "a@example.com", "-12,5 %", ""]
+HARMLESS = [
+    "-5",
+    "-1.5e-3",
+    "+49 30 1234-567",
+    "+1 (555) 010-0100 x12",
+    "-",
+    "-00:30:00",
+    "+01:00",
+    "a=b",
+    "a@example.com",
+    "-12,5 %",
+    "",
+]
 
 
 def written(rows, **options):
