@@ -118,6 +118,12 @@ def quarantined(source, rows, rare, ports):
     return ["rejects"]
 
 
+def quarantined_by_a_window(source, rows, rare, ports):
+    rules = {"not_youngest": dr.Rule("age > min(age) OVER ()", "quarantine", threshold=0.1)}
+    dr.run(product(ports, rules=rules), source(rows))
+    return ["rejects"]
+
+
 def filtered_by_a_transform(source, rows, rare, ports):
     dr.run(product(ports, source=source(rows), transform="FROM input WHERE age >= 18"))
     return []
@@ -166,7 +172,14 @@ def replaced(source, rows, rare, ports):
 
 
 ONCE_PUBLISHED = [overwritten, deleted, in_a_dropped_column, replaced]
-FATES = [quarantined, filtered_by_a_transform, hidden_by_a_view, in_a_hidden_column, *ONCE_PUBLISHED]
+FATES = [
+    quarantined,
+    quarantined_by_a_window,
+    filtered_by_a_transform,
+    hidden_by_a_view,
+    in_a_hidden_column,
+    *ONCE_PUBLISHED,
+]
 QUICK = ("parquet", "pandas")
 
 
@@ -197,7 +210,7 @@ def test_in_every_port(fate, repeated):
     assert_gone(fate, "parquet", repeated, targets(every=True))
 
 
-@pytest.mark.parametrize("fate", [quarantined, deleted])
+@pytest.mark.parametrize("fate", [quarantined, quarantined_by_a_window, deleted])
 def test_in_many_pieces_and_on_the_disk(fate, monkeypatch):
     monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 400)
     monkeypatch.setattr("dataraft_core.storage.scratch.MEMORY_BUDGET", 0)

@@ -1,13 +1,14 @@
 """How much a sender's Parquet file holds once it is read. A dictionary lets a few bytes stand for gigabytes."""
 
 import contextlib
+import itertools
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dataraft_core.delivery.dictionaries import dictionary_batches, is_encoded, leaves
+from dataraft_core.delivery.dictionaries import dictionary_batches, dictionary_reader, is_encoded, leaves
 from dataraft_core.delivery.pages import MALFORMED, columns_in, pages_in, span_of
 from dataraft_core.delivery.parquet import ParquetFile
 from dataraft_core.delivery.pieces import PIECE_BYTES
@@ -85,10 +86,16 @@ def _may_repeat_long_text(source: pa.NativeFile, column: pq.ColumnChunkMetaData)
 
 
 def _text_bytes(source: pa.NativeFile, metadata: pq.FileMetaData, chunk: _Chunk) -> int:
-    """Return the length of a chunk's values: exactly if it has a dictionary, or else going by its first rows."""
+    """Return the length of a chunk's values, or 0 if it fits one batch. With no dictionary, its first rows tell."""
     path = chunk.column.path_in_schema
     if is_encoded(chunk.column):
-        batches = dictionary_batches(source, metadata, chunk.group, path)
+        reader = dictionary_reader(source, metadata)
+        # The first row brings the whole dictionary, which as a rule shows that there is nothing to fear.
+        for values in itertools.islice(dictionary_batches(reader, chunk.group, path, rows=1), 1):
+            longest = pc.max(pc.binary_length(values.dictionary)).as_py()
+            if longest and longest * chunk.column.num_values <= PIECE_BYTES:
+                return 0
+        batches = dictionary_batches(reader, chunk.group, path)
         return sum(_sum(pc.binary_length(values.dictionary).take(values.indices)) for values in batches)
     batch = next(pq.ParquetFile(source, metadata=metadata).iter_batches(_SAMPLED_ROWS, [chunk.group], [path]))
     size = sum(values.nbytes for column in batch.columns for values in leaves(column))

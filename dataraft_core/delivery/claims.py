@@ -7,6 +7,7 @@ rows, so only their pages are copied. That takes far less time than to encode th
 import bisect
 import hashlib
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -14,13 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dataraft_core.delivery import thrift
-from dataraft_core.delivery.dictionaries import has_unused_values, is_encoded
-from dataraft_core.delivery.pages import MALFORMED, Page, columns_in, pages_in, read_at, span_of
+from dataraft_core.delivery.dictionaries import dictionary_reader, has_unused_values, is_encoded
+from dataraft_core.delivery.pages import MALFORMED, Page, columns_in, pages_in, span_of
 from dataraft_core.storage.blob import SMALL, Blob
 from dataraft_core.storage.scratch import Scratch
 
 MAGIC = b"PAR1"
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -54,28 +55,49 @@ class _Cuts:
         return position - self._totals[bisect.bisect_right(self.spans, position, key=lambda span: span.stop)]
 
 
+@dataclass(frozen=True)
+class Pages:
+    """Where a file's rows lie, and the footer of a copy that has only those."""
+
+    blob: Blob
+    metadata: pq.FileMetaData
+    chunks: list[_Chunk]
+    cuts: _Cuts
+    ending: bytes
+
+    @classmethod
+    def of(cls, blob: Blob) -> "Pages | None":
+        """Look through a file. Returns None if its rows must be encoded again."""
+        with blob.open() as file:
+            reader = pq.ParquetFile(file)
+            try:
+                chunks = _chunks(file, reader.metadata)
+                cuts = _Cuts(chunks, file.size())
+                footer = _footer(footer_of(file), chunks, cuts)
+            except MALFORMED:
+                return None
+            ending = footer + len(footer).to_bytes(4, "little") + MAGIC
+            return cls(blob, reader.metadata, chunks, cuts, ending) if _reads_the_same(ending, reader) else None
+
+    def copy(self, scratch: Scratch) -> Blob | None:
+        """Return the copy, or None if a dictionary holds more than the rows do."""
+        with self.blob.open() as file:
+            copy = _written(_blocks(file, self.cuts, self.ending), file.size(), scratch)
+            reader = dictionary_reader(file, self.metadata)
+            return None if any(_may_hide_values(reader, chunk) for chunk in self.chunks) else copy
+
+
 def without_claims(blob: Blob, scratch: Scratch) -> Blob | None:
     """Return a copy that has only the rows, or None if they must be encoded again."""
-    with blob.open() as file:
-        reader = pq.ParquetFile(file)
-        metadata = reader.metadata
-        try:
-            chunks = _chunks(file, metadata)
-            cuts = _Cuts(chunks, file.size())
-            footer = _footer(footer_of(file), chunks, cuts)
-        except MALFORMED:
-            return None
-        ending = footer + len(footer).to_bytes(4, "little") + MAGIC
-        if not _reads_the_same(ending, reader) or any(_may_hide_values(file, metadata, chunk) for chunk in chunks):
-            return None
-        return _written(_blocks(file, cuts, ending), file.size(), scratch)
+    pages = Pages.of(blob)
+    return pages.copy(scratch) if pages else None
 
 
 def footer_of(file: pa.NativeFile) -> bytes:
     """Return a file's footer, without the length and the mark that follow it."""
     end = file.size() - 8
-    length = int.from_bytes(read_at(file, end, 4), "little")
-    return read_at(file, end - length, length)
+    length = int.from_bytes(file.read_at(4, end), "little")
+    return file.read_at(length, end - length)
 
 
 def _reads_the_same(ending: bytes, original: pq.ParquetFile) -> bool:
@@ -100,13 +122,13 @@ def _chunks(file: pa.NativeFile, metadata: pq.FileMetaData) -> list[_Chunk]:
     return chunks
 
 
-def _may_hide_values(file: pa.NativeFile, metadata: pq.FileMetaData, chunk: _Chunk) -> bool:
+def _may_hide_values(reader: pq.ParquetFile, chunk: _Chunk) -> bool:
     """Return whether a chunk's dictionary may hold text that none of its rows has, and so no check has seen."""
     if not is_encoded(chunk.column):
         return False
     dictionary, *pages = chunk.pages
     if all(page.uses_dictionary for page in pages):
-        return has_unused_values(file, metadata, chunk.group, chunk.column.path_in_schema)
+        return has_unused_values(reader, chunk.group, chunk.column.path_in_schema)
     # A writer stops using a dictionary that has grown too large. If the rows filled it, they are at least as many.
     return dictionary.values > sum(page.values for page in pages if page.uses_dictionary)
 
@@ -132,18 +154,25 @@ def _less_each(amounts: list[int]) -> Callable[[int], int]:
     return lambda size: size - next(remaining)
 
 
-def _blocks(file: pa.NativeFile, cuts: _Cuts, ending: bytes) -> Iterator[bytes | pa.Buffer]:
-    """Yield the bytes of the copy."""
-    position = 0
-    for cut in cuts.spans:
-        file.seek(position)
-        for start in range(position, cut.start, _BLOCK_BYTES):
-            yield file.read_buffer(min(_BLOCK_BYTES, cut.start - start))
-        position = cut.stop
+def _blocks(file: pa.NativeFile, cuts: _Cuts, ending: bytes) -> Iterator[bytes]:
+    """Yield the bytes of the copy. Each call to a file makes a thread wait for its turn, so they are few and large."""
+    kept = deque(range(before.stop, after.start) for before, after in itertools.pairwise([range(0), *cuts.spans]))
+    while kept:
+        start = kept[0].start
+        end = min(start + _BLOCK_BYTES, kept[-1].stop)
+        block = memoryview(file.read_at(end - start, start))
+        parts = []
+        while kept and kept[0].start <= end:
+            span = kept.popleft()
+            parts.append(block[span.start - start : span.stop - start])
+            if span.stop > end:
+                kept.appendleft(range(end, span.stop))
+                break
+        yield b"".join(parts)
     yield ending
 
 
-def _written(blocks: Iterator[bytes | pa.Buffer], size: int, scratch: Scratch) -> Blob:
+def _written(blocks: Iterator[bytes], size: int, scratch: Scratch) -> Blob:
     if size <= SMALL and scratch.reserve(size):
         return Blob("delivery", pa.py_buffer(b"".join(blocks)))
     folder, name = scratch.new_file(".parquet")
@@ -152,4 +181,6 @@ def _written(blocks: Iterator[bytes | pa.Buffer], size: int, scratch: Scratch) -
         for block in blocks:
             digest.update(block)
             sink.write(block)
+    # The gate is still at work, so the wait for the disk costs little now.
+    folder.sync(name)
     return Blob("delivery", (folder, name), scratch).hashed_elsewhere(digest.hexdigest())

@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 from dataraft_core.delivery.pieces import PIECE_ROWS, Mask, stored_numbers
 
 _FROM_DICTIONARY = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
+_FEW_ROWS = 1 << 13
+"""As a rule, so many rows have every value of their dictionary."""
 
 
 def without_unused_values(table: pa.Table) -> pa.Table:
@@ -20,21 +22,29 @@ def without_unused_values(table: pa.Table) -> pa.Table:
     return table
 
 
-def has_unused_values(file: pa.NativeFile, metadata: pq.FileMetaData, group: int, path: str) -> bool:
+def dictionary_reader(file: pa.NativeFile, metadata: pq.FileMetaData) -> pq.ParquetFile:
+    """Open a file so that its text is read without spelling the values out."""
+    paths = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
+    return pq.ParquetFile(file, metadata=metadata, read_dictionary=paths, pre_buffer=False)
+
+
+def has_unused_values(reader: pq.ParquetFile, group: int, path: str) -> bool:
     """Return whether the dictionary of one column in one row group has a value that none of its rows has."""
     used = np.zeros(0, bool)
-    for values in dictionary_batches(file, metadata, group, path):
+    for values in dictionary_batches(reader, group, path, _FEW_ROWS):
+        now = _used(values)
         # Values that were stored apart from the dictionary are added to its end as they are read.
-        used = np.pad(used, (0, max(len(values.dictionary) - len(used), 0)))
-        used[: len(values.dictionary)] |= _used(values)
+        now[: len(used)] |= used[: len(now)]
+        used = np.concatenate([now, used[len(now) :]])
+        if len(used) and used.all():
+            return False
     return not used.all()
 
 
 def dictionary_batches(
-    file: pa.NativeFile, metadata: pq.FileMetaData, group: int, path: str, rows: int = PIECE_ROWS
+    reader: pq.ParquetFile, group: int, path: str, rows: int = PIECE_ROWS
 ) -> Iterator[pa.DictionaryArray]:
-    """Read one column of text in one row group, without spelling its values out. It may be part of a nested one."""
-    reader = pq.ParquetFile(file, metadata=metadata, read_dictionary=[path], pre_buffer=False)
+    """Read one column of text in one row group of a `dictionary_reader`. It may be part of a nested one."""
     for batch in reader.iter_batches(rows, [group], [path], use_threads=False):
         for column in batch.columns:
             yield from filter(lambda values: pa.types.is_dictionary(values.type), leaves(column))

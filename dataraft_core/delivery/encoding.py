@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dataraft_core.definition.types import SCALARS
-from dataraft_core.delivery.claims import without_claims
+from dataraft_core.delivery.claims import Pages
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.dictionaries import without_unused_values
 from dataraft_core.delivery.parallel import in_parallel
@@ -33,12 +33,21 @@ def encoded(delivery: Delivery, scratch: Scratch) -> Delivery:
 
 def own_files(delivery: Delivery, scratch: Scratch) -> tuple[Blob, ...]:
     """Return a delivery's files, with only the rows of those that a sender wrote. Empty if they must be encoded."""
+    return copier_of(delivery, scratch)()
 
-    def own(blob: Blob) -> Blob | None:
-        return without_claims(blob, scratch) if blob.is_senders else blob
 
-    files = tuple(filter(None, in_parallel(own, delivery.files)))
-    return files if len(files) == len(delivery.files) else ()
+def copier_of(delivery: Delivery, scratch: Scratch) -> Callable[[], tuple[Blob, ...]]:
+    """Look through a sender's files, which is work for Python, and return the rest of `own_files`, which is not."""
+    found = [Pages.of(blob) if blob.is_senders else blob for blob in delivery.files]
+
+    def own(file: Pages | Blob | None) -> Blob | None:
+        return file.copy(scratch) if isinstance(file, Pages) else file
+
+    def copies() -> tuple[Blob, ...]:
+        files = tuple(filter(None, in_parallel(own, found if all(found) else ())))
+        return files if len(files) == len(found) else ()
+
+    return copies
 
 
 def are_few(files: int, delivery: Delivery) -> bool:

@@ -3,7 +3,6 @@
 A header that is not as the format has it raises `ValueError`, `IndexError` or `KeyError`.
 """
 
-import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ import pyarrow.parquet as pq
 from dataraft_core.delivery import thrift
 
 MALFORMED = (ValueError, IndexError, KeyError, RecursionError)
-_HEADER_BYTES = (1 << 9, 1 << 20)
-"""So much is read for a header: the second amount if the first was too little."""
+_USUAL_HEADER = 1 << 9
+_LARGEST_HEADER = 1 << 20
 
 # The ids are those of parquet.thrift.
 _UNPACKED_SIZE, _STORED_SIZE, _DICTIONARY = 2, 3, 7
@@ -49,41 +48,34 @@ def pages_in(file: pa.NativeFile, span: range) -> Iterator[Page]:
     """Yield the pages that fill a span of a file."""
     position = span.start
     while position < span.stop:
-        header, fields, length = _header_at(file, position)
-        yield _page(header, fields, position)
-        size = thrift.integer(header, fields[_STORED_SIZE].start)
+        header = _header_at(file, position)
+        yield _page(header, position)
+        size = header.integers[_STORED_SIZE]
         if size < 0:
             raise ValueError
-        position += length + size
+        position += header.span.stop + size
     if position != span.stop:
         raise ValueError
 
 
-def read_at(file: pa.NativeFile, position: int, size: int) -> bytes:
-    file.seek(position)
-    return file.read(size)
+def _header_at(file: pa.NativeFile, position: int) -> thrift.Struct:
+    try:
+        return thrift.read(file.read_at(_USUAL_HEADER, position), 0, depth=1)
+    except IndexError:
+        return thrift.read(file.read_at(_LARGEST_HEADER, position), 0, depth=1)
 
 
-def _header_at(file: pa.NativeFile, position: int) -> tuple[bytes, dict[int, thrift.Field], int]:
-    for size in _HEADER_BYTES:
-        header = read_at(file, position, size)
-        with contextlib.suppress(IndexError):
-            return header, *thrift.fields(header, 0)
-    raise ValueError
-
-
-def _page(header: bytes, fields: dict[int, thrift.Field], position: int) -> Page:
-    (kind,) = fields.keys() & {_DICTIONARY, *_DATA_PAGES}
-    inner = thrift.fields(header, fields[kind].start)[0]
-    values = thrift.integer(header, inner[_VALUES].start)
-    size = thrift.integer(header, fields[_UNPACKED_SIZE].start)
+def _page(header: thrift.Struct, position: int) -> Page:
+    ((kind, inner),) = header.structs.items()
+    values = inner.integers[_VALUES]
+    size = header.integers[_UNPACKED_SIZE]
     if kind == _DICTIONARY:
         return Page(True, False, values, size, range(0))
     encoding_id, statistics_id = _DATA_PAGES[kind]
-    uses_dictionary = thrift.integer(header, inner[encoding_id].start) in _BY_DICTIONARY
-    statistics = inner.get(statistics_id)
-    if statistics is None:
+    uses_dictionary = inner.integers[encoding_id] in _BY_DICTIONARY
+    if statistics_id not in inner.structs:
         return Page(False, uses_dictionary, values, size, range(0))
-    if statistics.end + 1 != fields[kind].end:
+    statistics = inner.structs[statistics_id].span
+    if statistics.stop + 1 != inner.span.stop:
         raise ValueError
-    return Page(False, uses_dictionary, values, size, range(position + statistics.header, position + statistics.end))
+    return Page(False, uses_dictionary, values, size, range(position + statistics.start, position + statistics.stop))

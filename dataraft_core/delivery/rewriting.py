@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dataraft_core.delivery.claims import footer_of, without_claims
-from dataraft_core.delivery.dictionaries import has_unused_values, is_encoded
+from dataraft_core.delivery.dictionaries import dictionary_reader, has_unused_values, is_encoded
 from dataraft_core.delivery.digest import content_digest
 from dataraft_core.delivery.encoding import write_parquet
 from dataraft_core.delivery.pages import columns_in
@@ -25,8 +25,9 @@ def fault_of(blob: Blob) -> str | None:
         reader = pq.ParquetFile(file)
         metadata = reader.metadata
         chunks = [(group, chunk) for group in range(metadata.num_row_groups) for chunk in columns_in(metadata, group)]
+        encoded = dictionary_reader(file, metadata)
         for group, chunk in chunks:
-            if is_encoded(chunk) and has_unused_values(file, metadata, group, chunk.path_in_schema):
+            if is_encoded(chunk) and has_unused_values(encoded, group, chunk.path_in_schema):
                 return UNUSED_VALUES
         if (metadata.metadata or {}).keys() - {b"ARROW:schema"}:
             return SENDERS_NOTES

@@ -13,60 +13,80 @@ Kept = Mapping[int, "Kept | Callable[[int], int] | None"]
 """The ids of a struct's fields. Each has those of its own structs, what becomes of its integer, or None if it stays."""
 
 
-class Field(NamedTuple):
-    kind: int
-    header: int
-    """Where its id and kind are."""
-    start: int
-    """Where its value begins."""
-    end: int
+class Struct(NamedTuple):
+    """What was wanted of a struct."""
+
+    integers: dict[int, int]
+    structs: dict[int, "Struct"]
+    span: range
+    """Where it lies, with the mark before it."""
 
 
-def fields(data: bytes, position: int) -> tuple[dict[int, Field], int]:
-    """Return the fields of the struct at a position by their ids, and where it ends."""
-    found = {}
+def read(data: bytes, position: int, depth: int, mark_at: int = 0) -> Struct:
+    """Read the integers of the struct at a position, and its own structs so many levels down, by their ids."""
+    integers, structs = {}, {}
     number = 0
-    while mark := data[position]:
-        start = position + 1
-        if mark >> 4:
-            number += mark >> 4
+    while data[position]:
+        number, kind, start = _field(data, position, number)
+        if kind == _STRUCT and depth:
+            structs[number] = read(data, start, depth - 1, position)
+            position = structs[number].span.stop
+        elif kind == _STRUCT:
+            end = _end_of(data, start, kind)
+            structs[number] = Struct({}, {}, range(position, end))
+            position = end
+        elif kind == _I32:
+            integers[number], position = _integer(data, start)
         else:
-            number = integer(data, start)
-            start = _varint(data, start)[1]
-        end = _end_of(data, start, mark & 15)
-        found[number] = Field(mark & 15, position, start, end)
-        position = end
-    return found, position + 1
-
-
-def integer(data: bytes, position: int) -> int:
-    """Read a signed integer."""
-    value = _varint(data, position)[0]
-    return (value >> 1) ^ -(value & 1)
+            position = _end_of(data, start, kind)
+    return Struct(integers, structs, range(mark_at, position + 1))
 
 
 def only(data: bytes, position: int, kept: Kept) -> tuple[bytes, int]:
     """Return the struct at a position with only some of its fields, whose ids are below 16, and where it ended."""
-    found, end = fields(data, position)
     written = bytearray()
-    previous = 0
-    for number in sorted(kept.keys() & found.keys()):
-        field, inner = found[number], kept[number]
-        written.append((number - previous) << 4 | field.kind)
+    number = previous = 0
+    while data[position]:
+        number, kind, start = _field(data, position, number)
+        if number not in kept:
+            position = _end_of(data, start, kind)
+            continue
+        if number <= previous:
+            raise ValueError("The fields are out of order.")
+        written.append((number - previous) << 4 | kind)
         previous = number
+        inner = kept[number]
         if inner is None:
-            written += data[field.start : field.end]
+            position = _end_of(data, start, kind)
+            written += data[start:position]
         elif callable(inner):
-            written += _encoded(inner(integer(data, field.start)))
-        elif field.kind == _STRUCT:
-            written += only(data, field.start, inner)[0]
+            value, position = _integer(data, start)
+            written += _encoded(inner(value))
+        elif kind == _STRUCT:
+            item, position = only(data, start, inner)
+            written += item
         else:
-            count, position = _list_start(data, field.start)
-            written += data[field.start : position]
+            count, position = _list_start(data, start)
+            written += data[start:position]
             for _ in range(count):
                 item, position = only(data, position, inner)
                 written += item
-    return bytes(written) + b"\0", end
+    return bytes(written) + b"\0", position + 1
+
+
+def _field(data: bytes, position: int, previous: int) -> tuple[int, int, int]:
+    """Return the id and the kind of the field at a position, and where its value begins."""
+    mark = data[position]
+    if mark >> 4:
+        return previous + (mark >> 4), mark & 15, position + 1
+    number, start = _integer(data, position + 1)
+    return number, mark & 15, start
+
+
+def _integer(data: bytes, position: int) -> tuple[int, int]:
+    """Read a signed integer, and return it with where it ends."""
+    value, end = _varint(data, position)
+    return (value >> 1) ^ -(value & 1), end
 
 
 def _encoded(value: int) -> bytes:
@@ -124,6 +144,8 @@ def _list_start(data: bytes, position: int) -> tuple[int, int]:
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:
     """Read an unsigned integer, and return it with where it ends."""
+    if data[position] < 128:
+        return data[position], position + 1
     value = 0
     for shift in range(0, 70, 7):
         byte = data[position]

@@ -1,8 +1,10 @@
 """The local engine, which uses this machine's cores."""
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -45,12 +47,16 @@ class LocalEngine:
         if not delivery.rows:
             # A rule that names no column of the table is an error even then.
             return replace(inspection, tests={})(0, delivery.schema.empty_table()), ()
-        if writing and (inspection.sieve.checks or not delivery.files):
-            files = encoding.split_into_files(delivery)
-            # One huge piece is quicker to check on all cores, and to write afterwards.
-            if len(files) > 1 or delivery.fullness <= FULLEST:
-                return _inspect_and_write(delivery, files, inspection, scratch)
-        return combine(self.map(delivery, inspection, delivery.schema.names, encoded=True)), ()
+        with _AsTheyCame(delivery, scratch) as own:
+            if writing and (inspection.sieve.checks or not delivery.files):
+                files = encoding.split_into_files(delivery)
+                # One huge piece is quicker to check on all cores, and to write afterwards.
+                if len(files) > 1 or delivery.fullness <= FULLEST:
+                    return _inspect_and_write(delivery, files, inspection, scratch, own)
+            if writing:
+                own.begin()
+            tally = combine(self.map(delivery, inspection, delivery.schema.names, encoded=True))
+            return tally, own.files(tally)
 
     def duplicates(self, columns: Sequence[str], rows: int, scratch: Scratch) -> DuplicateFinder:
         return Duplicates(columns, rows, scratch)
@@ -62,8 +68,29 @@ class LocalEngine:
         return encoding.encoded(delivery, scratch)
 
 
+class _AsTheyCame(ThreadPoolExecutor):
+    """Copies the rows of a sender's files beside the gate, since they will most likely be published as they are."""
+
+    def __init__(self, delivery: Delivery, scratch: Scratch) -> None:
+        super().__init__(1)
+        self._delivery = delivery
+        self._scratch = scratch
+        self._guard = threading.Lock()
+        self._begun: Future[tuple[Blob, ...]] | None = None
+
+    def begin(self) -> None:
+        """Begin to copy, unless that has begun or there is too little to be worth a thread."""
+        with self._guard:
+            if not self._begun and self._delivery.fullness > 1:
+                self._begun = self.submit(encoding.copier_of(self._delivery, self._scratch))
+
+    def files(self, tally: Tally) -> tuple[Blob, ...]:
+        """Return the copies, if they were begun and no row has been set aside."""
+        return self._begun.result() if self._begun and not tally.set_aside else ()
+
+
 def _inspect_and_write(
-    delivery: Delivery, files: Sequence[Delivery], inspection: Inspection, scratch: Scratch
+    delivery: Delivery, files: Sequence[Delivery], inspection: Inspection, scratch: Scratch, own: _AsTheyCame
 ) -> tuple[Tally, tuple[Blob, ...]]:
     """Check and write the rows of each of `files`. A batch is written while it is at hand, so it is decoded once."""
 
@@ -80,12 +107,12 @@ def _inspect_and_write(
         first = next(tables)
         if delivery.files and not tally.set_aside:
             # Most likely no row will be set aside, and the source's files can be published as they came.
+            own.begin()
             deque(tables, maxlen=0)
             return tally, None
         return tally, encoding.write_blob(file, scratch, itertools.chain([first], tables))
 
     starts = itertools.accumulate((file.rows for file in files), initial=0)
     tallies, blobs = zip(*in_parallel(work, zip(starts, files, strict=False)), strict=True)
-    if not all(blobs):
-        return combine(tallies), ()
-    return combine(tallies), blobs
+    tally = combine(tallies)
+    return tally, blobs if all(blobs) else own.files(tally)

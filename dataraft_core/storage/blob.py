@@ -56,10 +56,16 @@ class Blob:
                 snapshot = replace(original, content=source.read_buffer(), stamp=None)
         elif scratch.copies == "none" or (folder.local and (scratch.copies == "small" or (read_once and large))):
             snapshot = original
+        elif folder.local and large:
+            # Copying keeps only one core busy.
+            original._hash_ahead(original)
+            snapshot = original._copied(scratch)
+            snapshot._hash_ahead(original)
+            return snapshot
         else:
             snapshot = original._copied(scratch)
         if scratch.copies == "all" and info.size > _WORTH_A_THREAD:
-            threading.Thread(target=snapshot._hash_ahead, daemon=True).start()
+            snapshot._hash_ahead(snapshot)
         return snapshot
 
     @contextlib.contextmanager
@@ -130,10 +136,14 @@ class Blob:
             self.copy_to(Path(home.uri(copy)))
         return replace(self, content=(home, copy), owner=scratch, stamp=None)
 
-    def _hash_ahead(self) -> None:
-        """Hash a file while the gate runs. A failure shows later."""
-        with contextlib.suppress(OSError, SourceError):
-            _ = self.sha256
+    def _hash_ahead(self, same: "Blob") -> None:
+        """Take the digest of a file with the same bytes, while the gate runs. If that fails, it is hashed later."""
+
+        def take() -> None:
+            with contextlib.suppress(OSError, SourceError):
+                vars(self).setdefault("_sha256", same.sha256)
+
+        threading.Thread(target=take, daemon=True).start()
 
     def _check_unchanged(self) -> None:
         if self.stamp:

@@ -104,3 +104,20 @@ def test_a_copy_without_claims_has_the_same_rows_for_three_readers(tmp_path_fact
     assert duckdb.read_parquet(copy).to_arrow_table() == duckdb.read_parquet(original).to_arrow_table()
     claims = "stats_min_value, stats_max_value, stats_null_count, bloom_filter_offset"
     assert set(duckdb.sql(f"SELECT {claims} FROM parquet_metadata('{copy}')").fetchall()) == {(None,) * 4}
+
+
+@pytest.mark.parametrize("rules", [None, {"sign": dr.Rule("n >= 0", "quarantine", threshold=0.1)}])
+def test_a_large_file_is_copied_beside_the_gate_in_many_blocks(rules, monkeypatch):
+    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 1000)
+    monkeypatch.setattr("dataraft_core.delivery.claims._BLOCK_BYTES", 777)
+    for module in ("delivery.claims", "storage.blob"):
+        monkeypatch.setattr(f"dataraft_core.{module}.SMALL", 0)
+    rows = table(n=range(5000), name=[f"Name {number % 7}" for number in range(5000)])
+    pq.write_table(
+        rows, "sent.parquet", row_group_size=900, data_page_size=500, write_batch_size=50, compression="gzip"
+    )
+    result = dr.run(dr.Product("p", "sent.parquet", rules=rules, outputs=PORTS))
+    assert result.release.collect() == pq.read_table("out.parquet") == rows
+    assert pq.read_metadata("out.parquet").row_group(0).column(0).compression == "GZIP"
+    assert result.digest == dr.check(dr.Product("p", "sent.parquet")).digest
+    assert dr.Lake("lake").verify().ok
