@@ -43,8 +43,9 @@ def refuse_doubtful(place: str, left_out: Iterable[str]) -> None:
 
 def refuse_added_endings(place: str, names: Sequence[str], pattern: str, suffixes: Sequence[str]) -> None:
     """Raise for a name such as `b.csv.xyz` among plain ones, unless the pattern asks for it. It may be unfinished."""
-    endings = {name: Path(without_compression(name).lower()).suffixes for name in names}
-    if not any(found[-1:] == [suffix] for found in endings.values() for suffix in suffixes):
+    others = [name for name in names if not name.lower().endswith(tuple(suffixes))]
+    endings = {name: Path(without_compression(name).lower()).suffixes for name in others}
+    if len(others) == len(names) and not any(found and found[-1] in suffixes for found in endings.values()):
         return
     for name, found in endings.items():
         if (
@@ -68,15 +69,21 @@ def twins(blobs: Sequence[Blob], added: Sequence[object]) -> Iterator[tuple[Blob
 
     `added` is what each file's place adds to its rows. Files to which it adds other things repeat nothing.
     """
-    sizes = [blob.size for blob in blobs]
-    counts = Counter(sizes)
+    glances = [_glance(blob) for blob in blobs]
+    counts = Counter(glances)
     first: dict[str, Blob] = {}
     repeated = set()
-    for blob, size, more in zip(blobs, sizes, added, strict=True):
+    for blob, glance, more in zip(blobs, glances, added, strict=True):
         marks = [without_compression(blob.label)]
-        if counts[size] > 1:
+        if counts[glance] > 1:
             marks.append(f"{blob.sha256} {more}")
         for mark in marks:
             if first.setdefault(mark, blob) is not blob and mark not in repeated:
                 repeated.add(mark)
                 yield first[mark], blob
+
+
+def _glance(blob: Blob) -> tuple[int, bytes]:
+    """Return a file's size and some bytes from its middle, by which most files differ without being hashed."""
+    with blob.open() as file:
+        return file.size(), file.read_at(64, file.size() // 2)

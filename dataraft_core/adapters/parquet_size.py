@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from dataraft_core.delivery.dictionaries import dictionary_batches, dictionary_reader, is_encoded, leaves
 from dataraft_core.delivery.pages import MALFORMED, columns_in, pages_in, span_of
 from dataraft_core.delivery.parquet import ParquetFile
-from dataraft_core.delivery.pieces import PIECE_BYTES
+from dataraft_core.delivery.pieces import FULLEST, PIECE_BYTES
 from dataraft_core.errors import SourceError
 
 MOST_GROWTH = 2_000
@@ -29,13 +29,18 @@ class _Chunk:
     group: int
     column: pq.ColumnChunkMetaData
 
+    @property
+    def most_bytes(self) -> int:
+        """What its text would take if each value were as long as all of them are stored."""
+        return self.column.total_uncompressed_size * self.column.num_values
+
 
 def measured(file: ParquetFile) -> ParquetFile:
     """Return the file with the true size of each row group. Raises `SourceError` if it holds far too much."""
     metadata = file.metadata
     sizes = [0] * metadata.num_row_groups
     total = 0
-    repeating = []
+    texts = []
     for group in range(metadata.num_row_groups):
         for index, column in enumerate(columns_in(metadata, group)):
             width = metadata.schema.column(index).length if column.physical_type == "FIXED_LEN_BYTE_ARRAY" else 8
@@ -43,11 +48,11 @@ def measured(file: ParquetFile) -> ParquetFile:
             # Batches allow for 8 bytes in each cell, but a cell may be wider, or be a list.
             more = width * column.num_values - 8 * metadata.row_group(group).num_rows
             sizes[group] += max(column.total_uncompressed_size, more)
-            if (
-                column.physical_type == "BYTE_ARRAY"
-                and column.total_uncompressed_size * column.num_values > PIECE_BYTES
-            ):
-                repeating.append(_Chunk(group, column))
+            if column.physical_type == "BYTE_ARRAY":
+                texts.append(_Chunk(group, column))
+    repeating = []
+    if sum(chunk.most_bytes for chunk in texts) > FULLEST * PIECE_BYTES:
+        repeating = [chunk for chunk in texts if chunk.most_bytes > PIECE_BYTES]
     with file.blob.open() as source:
         _refuse_growth(file, total, source.size())
         for chunk in _worth_measuring(source, repeating):

@@ -57,6 +57,9 @@ def _commit(
         "files": {file.action.path: file.sha256 for file in staged},
         "rewritten": {file.action.path: run_id for file, run_id in rewritten},
     }
+    if context.period and context.partitions:
+        latest_kept = [pc.max(partition_values(kept, context.period.column)).as_py()] if kept.num_rows else []
+        contents["last_period"] = max([*latest_kept, *context.partitions])
     added = [file.action for file in staged]
     if not kept.num_rows or rewritten:
         record = attempt.commit(added, "overwrite", contents)

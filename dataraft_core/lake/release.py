@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
@@ -72,6 +73,8 @@ class LakeRelease(Release):
 
     def partition_rows(self, partitions: Sequence[Any]) -> dict[Any, int]:
         """Count the rows of each of some partitions."""
+        if all(map(self._is_still_to_come, partitions)):
+            return dict.fromkeys(partitions, 0)
         sizes = Counter[Any]()
         for value, rows in zip(
             self._partition_values().to_pylist(), self._listing["num_records"].to_pylist(), strict=True
@@ -140,6 +143,8 @@ class LakeRelease(Release):
         """
         if "merge" in self.provenance:
             return [*(LakeRelease.of(self.table, self._record_of(run)) for run in self.provenance["waived_in"]), self]
+        if partitions and all(map(self._is_still_to_come, partitions)):
+            return []
         # The run that wrote a file may only have written another's rows again, in wider types.
         writers = {file: self._record_of(run_of(file)) for file in self.files(partitions)}
         runs = (record.get("rewritten", {}).get(file, record["run_id"]) for file, record in writers.items())
@@ -223,6 +228,11 @@ class LakeRelease(Release):
     @functools.cached_property
     def _held(self) -> set[Any]:
         return set(self._partition_values().to_pylist())
+
+    def _is_still_to_come(self, partition: Any) -> bool:
+        """Return whether a period is later than all that it holds. The usual run can tell that without the log."""
+        last = self.provenance.get("last_period")
+        return bool(last and self.period and self.period.named(partition) > self.period.named(as_business_date(last)))
 
     def _partition_values(self) -> pa.ChunkedArray:
         if not self.partition_column:

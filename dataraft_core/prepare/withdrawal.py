@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from dataraft_core.definition.release import Release
-from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.errors import MissingSourceError
 from dataraft_core.plan.adapter import Port
 from dataraft_core.storage.blob import Blob
@@ -25,7 +24,7 @@ Withdrawn = Mapping[str, str]
 
 def file_parts(blobs: Sequence[Blob]) -> list[str]:
     """Return the short hash by which each file is known."""
-    return list(in_parallel(lambda blob: blob.sha256[:16], blobs))
+    return [blob.sha256[:16] for blob in blobs]
 
 
 def marks_of(releases: Iterable[Release]) -> list[str]:

@@ -1,6 +1,6 @@
 """A few late rows cannot take the place of a whole partition."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 from dagster_support import Location, colours
@@ -88,3 +88,19 @@ def test_in_dagster_it_is_a_red_check():
     dr.run(sales(), days(200))
     run = Location([sales(source=days(1))]).run()
     assert (run.success, colours(run)["contract_delivery"]) == (False, "red")
+
+
+@pytest.mark.parametrize(
+    ("period", "first", "second"),
+    [
+        (dr.Daily("at"), MONDAY, TUESDAY),
+        (dr.Monthly("at"), date(2026, 4, 1), date(2026, 5, 1)),
+        (dr.Hourly("at"), datetime(2026, 5, 4, 9, tzinfo=UTC), datetime(2026, 5, 4, 10, tzinfo=UTC)),
+    ],
+)
+def test_the_latest_period_is_guarded_after_an_earlier_one_is_published(period, first, second):
+    product = sales(partition_by=period)
+    for start in (second, first):
+        assert dr.run(product, table(at=[start] * 200), business_date=start).rows_replaced == 0
+    for start in (second, first):
+        assert dr.check(product, table(at=[start]), business_date=start).status == "blocked"
