@@ -31,6 +31,8 @@ from dataraft_core.storage.blob import Blob
 
 Rules = Mapping[str, Rule | Reference]
 
+_WIDE = 500
+
 
 @dataclass
 class Gate:
@@ -109,8 +111,9 @@ class Gate:
         hinted = {name: arrow_type(kind) for name, kind in self.read.origin.types.items()}
         declared |= {name: arrow for name, arrow in hinted.items() if name in present and name not in declared}
 
-        if self.product.contract and not self.product.contract.allow_extra and self.read.origin.notation:
-            # These block the delivery, so it is not worth finding their types.
+        is_blocked = "schema" in self.checks and self.checks["schema"].blocks
+        if is_blocked and len(present) > _WIDE:
+            # It is not worth a millisecond each to find the types of the other columns.
             declared |= {field.name: storable(field.type) for field in self.read.schema if field.name not in declared}
 
         period = self.product.period
