@@ -31,8 +31,11 @@ test test-slow: setup bytecode
 bytecode: setup
 	$(BIN)/python -m compileall -q dataraft_core dataraft_dagster
 
+# The quick tests wait for the disk a fifth of their time, so they work in memory where there is room.
+IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4000000 { print "TMPDIR=/dev/shm" }')
+
 test:
-	$(BIN)/python -m $(PYTEST) -m 'not slow'
+	$(IN_MEMORY) $(BIN)/python -m $(PYTEST) -m 'not slow' -o tmp_path_retention_policy=failed
 
 test-slow:
 	$(BIN)/python -m $(PYTEST) -m slow
@@ -42,7 +45,7 @@ test-oldest:
 	python3.13 -m venv .venv/oldest
 	grep -viE '^(pyarrow|duckdb|pandas)==' constraints.txt > .venv/oldest/constraints.txt
 	.venv/oldest/bin/python -m pip install --quiet --no-compile -c .venv/oldest/constraints.txt -e '.[oldest]'
-	.venv/oldest/bin/python -m $(PYTEST) -m 'not slow' $(CORE_TESTS)
+	$(IN_MEMORY) .venv/oldest/bin/python -m $(PYTEST) -o tmp_path_retention_policy=failed -m 'not slow' $(CORE_TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

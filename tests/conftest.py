@@ -1,6 +1,7 @@
 """Every test runs in an empty folder of its own, with telemetry off and no settings from outside."""
 
 import functools
+import gc
 import os
 import sys
 import uuid
@@ -127,3 +128,9 @@ def dlt_port(request, tmp_path):
     else:
         destination = destinations.sqlalchemy(request.getfixturevalue("mariadb_server"))
     return functools.partial(dr.Dlt, destination, dataset=f"Set_{uuid.uuid4().hex[:8]}", table="Copy")
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk through every imported library again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)

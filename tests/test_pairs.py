@@ -29,6 +29,7 @@ def test_all_at_once_with_every_other_kind_of_port(features, sqlite, postgres):
     Story(features, databases | files("parquet", "jsonl", "json", "xlsx") | rds).play()
 
 
+@pytest.mark.slow
 @AS_MANY_AS_GO_TOGETHER
 @pytest.mark.parametrize("dlt_port", ["duckdb"], indirect=True)
 def test_all_at_once_through_dlt(features, dlt_port):

@@ -58,6 +58,7 @@ def test_tables_in_one_database_commit_together(db):
     assert (result.status, db.rows(table="orders"), db.rows(table="lines")) == ("published", [(1, 6)], [(1, 6)])
 
 
+@pytest.mark.slow
 def test_a_reader_who_joins_in_postgresql_never_sees_a_mix(postgres):
     bundle, seen, stop = in_database(postgres), set(), threading.Event()
     dr.run(bundle, sources=delivery(1))

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from bundle_support import close, sums
-from support import Killed, Mortal, seeds, table
+from support import Killed, Mortal, seeds, slow, table
 
 import dataraft_core as dr
 
@@ -101,6 +101,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("db", ["sqlite", slow("duck"), slow("postgres")], indirect=True)
 def test_the_lake_and_the_database_always_hold_one_accepted_state(db, seed):
     chance = random.Random(f"{db.name} {seed}")
     world = World(db, chance)

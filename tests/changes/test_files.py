@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from change_support import held, orders, rows_of, send
-from support import table
+from support import seeds, table
 
 import dataraft_core as dr
 from dataraft_core.storage.folder import Folder
@@ -47,7 +47,7 @@ def test_only_the_files_with_a_changed_key_are_read_and_written(small_files, fil
     assert set(before) - set(after) == files_read == {before[0], before[6]}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_files_stay_in_key_order_and_few_over_many_deliveries(small_files, seed):
     chance, model = random.Random(seed), {}
     for at in range(1, 60):

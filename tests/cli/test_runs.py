@@ -185,6 +185,7 @@ def test_help_imports_nothing_heavy(command):
     assert "pydantic" not in imported or command != "--help"
 
 
+@pytest.mark.slow
 def test_a_product_from_a_dbt_model_builds_it_first(dataraft):
     pytest.importorskip("dbt.adapters.duckdb")
     file("a.csv", "n", "1", "2")

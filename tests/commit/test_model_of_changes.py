@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from change_support import feed, held, orders
-from support import Killed, Mortal, seeds
+from support import Killed, Mortal, seeds, slow
 
 import dataraft_core as dr
 
@@ -120,6 +120,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("db", ["sqlite", slow("duck"), slow("postgres")], indirect=True)
 def test_all_ports_end_as_the_model_says(db, seed, monkeypatch):
     monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 4)
     monkeypatch.setattr("dataraft_core.changes.placement.EFFORT", seed)

@@ -41,6 +41,7 @@ ROWS = [
 FLIGHTS = dr.Product("flights", contract=CONTRACT, rules=RULES)
 
 
+@pytest.mark.slow
 def test_dbt_finds_what_the_gate_finds(lake):
     rows = pa.Table.from_pylist([dict(zip(CONTRACT.columns, row, strict=True)) for row in ROWS], CONTRACT.schema)
     file("p/dbt_project.yml", "{name: p}")

@@ -27,6 +27,7 @@ TESTS = [
 ]
 
 
+@pytest.mark.slow
 def test_the_verdicts_are_those_of_dbt_test_on_random_tables():
     chance, parents = random.Random(5), table(id=[1, 2, 3, None])
     tables, entries = {}, []

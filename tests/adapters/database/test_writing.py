@@ -226,6 +226,7 @@ def test_sqlite_never_misses_a_time_that_another_program_spelled_otherwise(sqlit
     assert sqlite.rows("day") == [("2026-05-04",), ("2026-05-05",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["replace", "upsert"])
 def test_postgres_does_what_the_adapter_claims(postgres, mode):
     proven = check_adapter(lambda folder: postgres(folder.name, mode=mode))

@@ -32,6 +32,7 @@ def test_it_conforms(dlt_port):
     assert {"transactions", "idempotent", "partitions", "periods", "failed write"} <= set(proven)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dlt_port", ["duckdb"], indirect=True)
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 def test_it_conforms_in_the_other_modes(dlt_port, mode):
@@ -186,6 +187,7 @@ def test_an_upsert_neither_empties_a_column_nor_undoes_a_later_delivery(dlt_port
     assert [list(row.values()) for row in held(port)] == [["a", 1, None]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dlt_port", ["mariadb"], indirect=True)
 def test_what_mariadb_cannot_keep_is_refused_without_a_value_in_any_message(dlt_port, capfd):
     product = dr.Product("p", outputs=dlt_port())
