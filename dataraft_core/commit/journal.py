@@ -206,7 +206,8 @@ class Journal:
     def _held(self, name: str, scratch: Scratch) -> Blob:
         folder, copy = scratch.new_file(".parquet")
         folder.adopt(copy, self.folder, name)
-        blob = Blob(self.folder.uri(name), (folder, copy), scratch)
+        # A run with no port that publishes files retains them as their sender wrote them, and so did version 0.3.0.
+        blob = Blob(self.folder.uri(name), (folder, copy), scratch, is_senders=True)
         if blob.sha256 != self.files[name]:
             raise DataRaftError(f"{blob.label} is not what passed the gate. Abandon the run, and run again.")
         return blob

@@ -185,6 +185,8 @@ class Graph:
             run.update(status="completed")
             return
         assert run.checked.delivery
+        if run.checked.delivery.files and not plan.publishes_files:
+            return
         with stopping(PublishError, f"{title} could not be published"):
             run.take(replace(run.checked, delivery=reader.engine.encode(run.checked.delivery, self.scratch)))
 

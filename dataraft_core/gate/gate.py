@@ -50,6 +50,8 @@ class Gate:
     """The inputs of the rules, and the footer."""
     verdicts: Mapping[str, Check] = field(default_factory=dict)
     """Those that stand for rules which cannot be judged again."""
+    publishes_files: bool = True
+    """Whether files that lose no row must still be copied, without all else that their sender put in them."""
     compared: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     promises: dict[str, str] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
@@ -84,6 +86,8 @@ class Gate:
                 self.check_whole(name, rule, typed)
         self.set_aside = rows_of(self.failures, by_whole)
         writing = publishing and not any(check.blocks for check in self.checks.values())
+        if typed.files and not self.publishes_files and not any(rule.action == "quarantine" for rule in rules.values()):
+            writing = False
         aside, files = self._check_rows(typed, by_row, writing)
         kept = typed.without(positions_of(self.set_aside))
         for name, rule in by_whole.items():

@@ -67,6 +67,11 @@ class Plan:
         return is_split or not all(port.takes_files for port in self.ports.values())
 
     @property
+    def publishes_files(self) -> bool:
+        """Whether a port may publish a delivery's Parquet files themselves. If none does, they are only retained."""
+        return any(port.takes_files or not port.is_built_in for port in self.ports.values())
+
+    @property
     def upstream(self) -> list["Plan"]:
         """The plans of the products that it reads or refers to."""
         return [each.plan for each in self._reads() if isinstance(each, ProductInput)]

@@ -72,6 +72,7 @@ def prepare(
             delivery = decoded_once(delivery, context.scratch)
         types = replacing.released_types
         gate = Gate(plan.product, delivery, read.references, context, read.engine, types, tables, options.verdicts)
+        gate.publishes_files = plan.publishes_files
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
     with stopping(SourceError, f"{title} could not read its earlier deliveries"):
         findings, profile = with_history(plan, findings, options)

@@ -121,3 +121,12 @@ def test_a_large_file_is_copied_beside_the_gate_in_many_blocks(rules, monkeypatc
     assert pq.read_metadata("out.parquet").row_group(0).column(0).compression == "GZIP"
     assert result.digest == dr.check(dr.Product("p", "sent.parquet")).digest
     assert dr.Lake("lake").verify().ok
+
+
+def test_a_retry_whose_port_has_become_a_parquet_file_publishes_no_notes():
+    pq.write_table(table(n=[1]).replace_schema_metadata({"path": "a private note"}), "sent.parquet")
+    Path("out").touch()
+    product = dr.Product("p", "sent.parquet", outputs={"first": "first.csv", "file": "out/a.csv"})
+    failed = dr.run(product, stop_on_failure=False)
+    dr.retry_ports(product.replace(outputs={"first": "first.csv", "file": "out.parquet"}), failed.run_id)
+    assert (pq.read_table("out.parquet"), files_with("a private note")) == (table(n=[1]), ["sent.parquet"])
