@@ -11,7 +11,7 @@ from dataraft_core.errors import BackendError, DataRaftError
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError, lock_file, locked
-from dataraft_core.storage.workdir import Workdir
+from dataraft_core.storage.workdir import SharedWorkdir, Workdir
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,14 @@ class Journals:
             self.set_last_number(journal.sequence)
 
     def last_number(self) -> int:
-        stored = self.workdir.folder("ledger").read_record(f"{self.product}.json", FORMAT)
-        return stored["sequence"] if stored else 0
+        ledger = self.workdir.folder("ledger")
+        if stored := ledger.read_record(f"{self.product}.json", FORMAT):
+            return stored["sequence"]
+        if not isinstance(self.workdir, SharedWorkdir):
+            return 0
+        # A table that was renamed with its product has its numbers under the old name, and its ports have had those.
+        others = (ledger.read_record(name, FORMAT) for name in ledger.names() if name.endswith(".json"))
+        return max((other["sequence"] for other in others if other), default=0)
 
     def set_last_number(self, sequence: int) -> None:
         self.workdir.prepared("ledger").write_record(f"{self.product}.json", {"sequence": sequence}, FORMAT)

@@ -1,6 +1,7 @@
 """Recognising which of a member's ports have its rows already, or are about to get them."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from dataraft_core.commit.ledger import Ledger
 from dataraft_core.commit.order import slots_of
@@ -9,6 +10,7 @@ from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest
+from dataraft_core.errors import DataRaftError
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.bundle import port_marks
 from dataraft_core.plan.plan import Plan
@@ -43,7 +45,8 @@ def ports_behind(plan: Plan, release: Release, ports: Sequence[Port], context: C
         if (plan.id, port.name) in owed:
             continue
         if plan.product.changes:
-            if port.held_release(context) not in (None, release.id):
+            # With a view, the name of what a port holds has the view's digest after the release's id.
+            if (port.held_release(context) or release.id).partition(" ")[0] != release.id:
                 yield port
         elif (origins := release.origins(context.partitions)) and not _has(plan, port, context, origins):
             yield port
@@ -53,9 +56,19 @@ def _has(plan: Plan, port: Port, context: Context, origins: Sequence[Release]) -
     """Return whether a port has been sent the deliveries that made these releases, and is still there."""
     if port.is_gone(context):
         return False
+    if port.can_confirm and port.mode != "append" and not _confirms(port, context, origins):
+        return False
     slots, sequences = slots_of(port, context), [origin.provenance["sequence"] for origin in origins]
     heads = sorted(head.sequence for head in Ledger(plan).heads(port, slots).values())
     return len(heads) == len(slots) and heads[0] >= min(sequences) and heads[-1] >= max(sequences)
+
+
+def _confirms(port: Port, context: Context, origins: Sequence[Release]) -> bool:
+    """Ask a target whether it has the writes of these releases' runs. One that is down confirms nothing."""
+    try:
+        return all(port.committed(replace(context, run_id=origin.run_id)) is not None for origin in origins)
+    except (DataRaftError, OSError):
+        return False
 
 
 def _holds_rows(checked: Checked, release: Release, origins: Sequence[Release]) -> bool:

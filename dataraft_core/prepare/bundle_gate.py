@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from dataraft_core.definition.check import Check
@@ -11,6 +12,7 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.gate.batch_checks import without_nan
@@ -67,24 +69,34 @@ def _check_reference(gate: Gate, name: str, rule: Reference, product: Product, m
     if not (child.afterwards and parent.afterwards):
         gate.checks[name] = judge(name, 0, 0, gate.promises[name], rule)
         return
+    parents, kept, new = parent.afterwards.table, child.afterwards.kept, child.afterwards.new
     try:
-        rows, kept = child.afterwards.table, child.afterwards.kept
-        failed = _orphans(gate, rule, rows, parent.afterwards.table)
-        if failed and kept and parent.release:
-            failed -= _orphans(gate, rule, kept, Delivery.of(parent.release.delivery()))
+        among_kept = _orphans(gate, rule, kept, parents)
+        if len(among_kept) and parent.release:
+            # Counts will not do: a row that finds its parent would make up for one that loses it.
+            among_kept = np.setdiff1d(among_kept, _orphans(gate, rule, kept, Delivery.of(parent.release.delivery())))
+        among_new = len(_orphans(gate, rule, new, parents))
     except DataRaftError as error:
         gate.record_error(name, error)
         return
     own = (child.checks or {}).get(name.removeprefix(f"references/{product.id}/"))
     if own and own.action != "quarantine":
-        failed -= own.failed
-    gate.checks[name] = judge(name, max(failed, 0), rows.rows, gate.promises[name], rule)
+        among_new = max(among_new - own.failed, 0)
+    rows = child.afterwards.table.rows
+    gate.checks[name] = judge(name, len(among_kept) + among_new, rows, gate.promises[name], rule)
 
 
-def _orphans(gate: Gate, rule: Reference, rows: Delivery, parents: Delivery) -> int:
+def _orphans(gate: Gate, rule: Reference, rows: Delivery | None, parents: Delivery) -> Positions:
+    """Return the positions of the rows that have no parent."""
+    if rows is None:
+        return NO_POSITIONS
     test = gate.engine.reference(rows, rule.columns, parents, rule.target_columns)
-    found = rows.map(lambda start, table: test(start, without_nan(table)), rule.columns)
-    return sum(int(failing.sum()) for failing in found if failing is not None)
+
+    def in_batch(start: int, table: pa.Table) -> Positions:
+        failing = test(start, without_nan(table))
+        return NO_POSITIONS if failing is None else np.flatnonzero(failing) + start
+
+    return np.concatenate([NO_POSITIONS, *rows.map(in_batch, rule.columns)])
 
 
 def _skip(gate: Gate, name: str, rule: Rule | Reference, lacking: list[str]) -> None:

@@ -254,3 +254,12 @@ def test_a_run_that_waits_for_its_lake_is_listed_while_that_is_down(bucket, s3):
         with pytest.warns(UserWarning, match="Only the runs that wait"):
             assert [run["run_id"] for run in dr.unfinished_runs(product)] == [run_id]
     assert dr.retry_ports(product, run_id).ok
+
+
+def test_a_table_that_was_renamed_with_its_product_takes_corrections():
+    product = dr.Product("old", contract=CONTRACT, outputs={"lake": "lake", "file": "out.csv"})
+    for kg in (1, 2, 3):
+        dr.run(product, table(id=[1], kg=[kg]))
+    Path("lake/products/old").rename("lake/products/new")
+    assert statuses(dr.run(product.replace(id="new"), table(id=[1], kg=[4]))) == ["published", "published"]
+    assert weights(dr.Csv("out.csv")) == weights(dr.Lake("lake").release("new")) == {1: 4}
