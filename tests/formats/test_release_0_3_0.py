@@ -54,6 +54,11 @@ def test_releases_reports_bindings_and_evidence_open():
     assert dr.Rds("people_for_r").release("people").rows == 4999
 
 
+def test_the_file_that_its_rollback_replaced_is_withdrawn():
+    result = dr.check(stored.parcels(), business_date="2026-05-04")
+    assert result.checks["withdrawn"].status == "failed"
+
+
 def test_a_products_unfinished_run_is_finished_and_publishing_goes_on():
     product = stored.parcels()
     finish(product)
