@@ -59,6 +59,7 @@ def test_the_file_that_its_rollback_replaced_is_withdrawn():
     assert result.checks["withdrawn"].status == "failed"
 
 
+@pytest.mark.skipif(duckdb.__version__ < "2", reason="dlt made its warehouse with DuckDB 2, whose files 1 cannot open")
 def test_a_products_unfinished_run_is_finished_and_publishing_goes_on():
     product = stored.parcels()
     finish(product)
