@@ -55,10 +55,11 @@ def options_upstream_of(consumer: Run) -> Options:
 
 def read_release_if_withdrawn(run: Run, replacing: Replacing, reader: Reader) -> bool:
     """End an upstream product's run with its release if its source holds only what is withdrawn."""
-    record = run.checked.record
-    if not (run.options.is_upstream and replacing.is_wholly_withdrawn(record, reader.parts)):
+    if not run.options.is_upstream:
         return False
-    cause = replacing.withdrawn_by(record, reader.parts)
+    cause = replacing.wholly_withdrawn_by(run.checked.record, reader.parts)
+    if not cause:
+        return False
     return _read_release(run, replacing, f"its source holds what a {cause} replaced")
 
 

@@ -66,7 +66,7 @@ class Replacing:
             return {}
         return self.release.provenance.get("columns", {}) if self.release else {}
 
-    def withdrawn_by(self, record: Record, parts: Parts) -> str | None:
+    def _withdrawn_by(self, record: Record, parts: Parts) -> str | None:
         """Return what has withdrawn a delivery or a part of it, if anything has."""
         if not self._withdrawn or self._is_pull:
             return None
@@ -84,11 +84,12 @@ class Replacing:
         known = {*self._withdrawn, *withdrawal.marks_of([self.origin] if self.origin else [])}
         return not known.issuperset(parts)
 
-    def is_wholly_withdrawn(self, record: Record, parts: Parts) -> bool:
-        """Return whether a delivery is withdrawn, and brings nothing new beside that."""
-        if not self.withdrawn_by(record, parts):
-            return False
-        return record.digest in self._withdrawn or not self.has_news(parts())
+    def wholly_withdrawn_by(self, record: Record, parts: Parts) -> str | None:
+        """Return what has withdrawn a delivery, unless it brings something new beside that."""
+        cause = self._withdrawn_by(record, parts)
+        if cause and record.digest not in self._withdrawn and self.has_news(parts()):
+            return None
+        return cause
 
     def judged(self, record: Record, parts: Parts, findings: Findings, context: Context) -> tuple[Record, Findings]:
         """Return a record that notes what the delivery replaces, and the findings with the two checks."""
@@ -185,7 +186,7 @@ class Replacing:
         return port.rows_held(findings.kept, context)
 
     def _withdrawn_check(self, record: Record, parts: Parts) -> Check | None:
-        if not (cause := self.withdrawn_by(record, parts)):
+        if not (cause := self._withdrawn_by(record, parts)):
             return None
         message = (
             f"a {cause} replaced this delivery, or one of its files, and publishing it would undo that. Put the right "
