@@ -31,6 +31,7 @@ from .api.run import last_failure as last_failure
 from .api.run import publish as publish
 from .api.run import run as run
 from .api.run import validate as validate
+from .api.sync import sync as sync
 from .commit.receipts import Receipt as Receipt
 from .config.project import load_project as load_project
 from .dbt.export import export_dbt as export_dbt

@@ -116,6 +116,26 @@ class KeyClashError(ConflictError):
         self.values = values
 
 
+class OvertakenError(ConflictError):
+    """Another release came between the comparing of changes with their table and their commit."""
+
+
+class NotNowError(ConflictError):
+    """A run must not be committed before others are seen to. It is not kept, and is simply run again then."""
+
+
+class WaitingError(ConflictError):
+    """A port that takes deliveries in order is still owed earlier ones."""
+
+
+class OutOfOrderError(ConflictError):
+    """Writing the port could undo a newer delivery. No retry will change that."""
+
+
+class ResetNeededError(ConflictError):
+    """A port cannot be brought up to its lake, and must be loaded anew."""
+
+
 class BackendError(DataRaftError):
     """A connection or a lock could not be had. Raised together with the error of the step that needed it."""
 

@@ -16,7 +16,6 @@ from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.dated_path import DATE_MARK, DatedPath
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context, is_path
-from dataraft_core.definition.record import Record
 from dataraft_core.delivery.digest import delivery_digest, files_digest
 from dataraft_core.errors import DefinitionError, MissingSourceError, StorageError
 from dataraft_core.storage.blob import Blob
@@ -151,10 +150,10 @@ class _Place:
         """The digests of the releases of each business date. The latest date and digest come last."""
         found: dict[date | None, list[str]] = {}
         for release in Hosted(self.product).releases():
-            day = Record.of(release.provenance).business_date
+            day = release.record.business_date
             found[day] = found.pop(day, [])
-            digest = release.provenance["digest"]
-            if own := release.provenance["inputs"].get("input", {}).get("digest"):
+            digest = str(release.record.digest)
+            if own := release.record.inputs.get("input", {}).get("digest"):
                 digest = delivery_digest(self.product.id, day, {"input": own})
             found[day].append(digest)
         return found

@@ -1,16 +1,27 @@
 """Running a range of periods, each as a run of its own. The command and Dagster both go through one this way."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import contextlib
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Any
 
+from dataraft_core.commit.shared import Shared
 from dataraft_core.display.text import counted
-from dataraft_core.execution.result import Result
+from dataraft_core.execution.result import Event, Result
+from dataraft_core.interrupts import interruptible
+
+CATCH_UP_AFTER = 3.0
+"""Seconds for which periods wait after their lake, before later ports get all of them at once."""
+WAITING = object()
+"""What a period's work yields when its run is `waiting`."""
 
 
 def status_of(result: Result) -> str:
-    """Return a run's status, or `partial` if it failed and has kept rows for a port."""
+    """Return a run's status, or `partial` if it failed and a port has yet to get its rows."""
     if not result.ok and any(run.unfinished for run in (result, *result.upstream.values())):
         return "partial"
     return result.status
@@ -18,18 +29,48 @@ def status_of(result: Result) -> str:
 
 @dataclass
 class Backfill:
-    """Iterate over it, and `note` how each period ended. It goes on past those that are blocked or missing."""
+    """A range goes on past the periods that are blocked or missing. Each one's work must `note` how it ended."""
 
     days: Sequence[date]
     statuses: dict[date, str] = field(default_factory=dict)
     rows: int = 0
+    shared: Shared = field(default_factory=lambda: Shared(is_range=True))
+    """For the options of each period's run."""
 
-    def __iter__(self) -> Iterator[date]:
-        for day in self.days:
-            yield day
-            # A port that is down would fail for every later period too, and each would be left to retry.
-            if self.statuses.get(day) == "partial":
-                return
+    def run(self, work: Callable[[date], Generator[Any]]) -> Iterator[Any]:
+        """Yield what the work on each period yields. The first is finished at once, so a port that is down shows."""
+        waiting: deque[Generator[Any]] = deque()
+        caught_up_at = -math.inf
+        with contextlib.ExitStack() as stack:
+            for day in self.days:
+                steps = stack.enter_context(contextlib.closing(work(day)))
+                for step in steps:
+                    if step is WAITING:
+                        waiting.append(steps)
+                        break
+                    yield step
+                if waiting and time.monotonic() - caught_up_at >= CATCH_UP_AFTER:
+                    yield from _finish(waiting)
+                    caught_up_at = time.monotonic()
+                # A port that is down would fail for every later period too, and each would be left to retry.
+                if "partial" in self.statuses.values():
+                    break
+            yield from _finish(waiting)
+
+    def results(self, begin: Callable[..., Generator[Event]], progress: Callable[[Event], object]) -> Iterator[Result]:
+        """Run each period by `begin(day, shared=)`, and yield its result once it has ended."""
+
+        def work(day: date) -> Generator[Any]:
+            with contextlib.closing(begin(day, shared=self.shared)) as events:
+                for event in events:
+                    progress(event)
+                    if event.state == "waiting":
+                        yield WAITING
+            self.note(day, event.result)
+            yield event.result
+
+        with interruptible():
+            yield from self.run(work)
 
     def note(self, day: date, result: Result | None) -> None:
         """Note a period's result. It has none if it was only looked at."""
@@ -44,8 +85,13 @@ class Backfill:
     def summary(self) -> str:
         """Return how many periods ended in which way, such as `26 published (23,337 rows), 2 blocked`."""
         totals = []
-        for status, count in (Counter(self.statuses.values()) + Counter({"not run": len(self.not_run)})).items():
+        for status, count in Counter(self.statuses.get(day, "not run") for day in self.days).items():
             totals.append(f"{count:,} {status}")
             if status in ("published", "completed"):
                 totals[-1] += f" ({counted(self.rows, 'row')})"
         return ", ".join(totals)
+
+
+def _finish(waiting: deque[Generator[Any]]) -> Iterator[Any]:
+    while waiting:
+        yield from (step for step in waiting.popleft() if step is not WAITING)

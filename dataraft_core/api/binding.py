@@ -2,7 +2,7 @@
 
 import contextlib
 
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.journaled.store import Store
 from dataraft_core.definition.release import Release
 from dataraft_core.plan.plan import Plan
 from dataraft_core.plan.releases import CurrentReleases

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import plan_for
+from dataraft_core.commit.journaled.store import Store
 from dataraft_core.commit.prune import Cleaning, prune_workdir
-from dataraft_core.commit.store import Store
 from dataraft_core.definition import sla
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.port import ExecutionConfig

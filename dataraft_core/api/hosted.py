@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
@@ -14,21 +14,23 @@ from dataraft_core.api.planning import options_for
 from dataraft_core.api.records import standing_of
 from dataraft_core.api.released import replayed
 from dataraft_core.api.run import run
-from dataraft_core.commit.forward import forward
-from dataraft_core.commit.journal import Journal, PortStatus
-from dataraft_core.commit.ledger import Ledger
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.arrivals import Arrivals
+from dataraft_core.commit.journaled.forward import forward
+from dataraft_core.commit.journaled.store import Store
+from dataraft_core.commit.shared import Shared
+from dataraft_core.commit.stored_runs import StoredRun, stored_run, unfinished_publications
+from dataraft_core.commit.unfinished import request
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.errors import DataRaftError, DefinitionError, MissingSourceError
-from dataraft_core.execution.executor import execute, retry
+from dataraft_core.errors import DataRaftError, DefinitionError, MissingSourceError, member_alone
+from dataraft_core.execution.executor import execute
+from dataraft_core.execution.publishing import retry, send
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.upstream import describe_first_port
 from dataraft_core.plan.adapter import Port
@@ -44,17 +46,6 @@ from dataraft_core.storage.workdir import Workdir
 _DEFAULTS = ExecutionConfig()
 Published = Callable[[Product], Any]
 """Gives the release, or the `first_port_input`, that stands for an upstream product."""
-
-
-@dataclass(frozen=True)
-class Publication:
-    """What is stored of a run that has begun to write its ports."""
-
-    run_id: str
-    record: Record
-    ports: Mapping[str, PortStatus]
-    release_id: str | None
-    unfinished: bool
 
 
 @dataclass(frozen=True)
@@ -93,7 +84,12 @@ class Hosted:
 
         Returns the id of the run that comes last, and the events.
         """
-        plan, origin = self.plan, None
+        plan = self.plan
+        if plan.follows_log:
+            if bundle := plan.bundle_id():
+                raise DefinitionError(member_alone(plan.id, bundle))
+            part = request(plan, options.shared or Shared(), release(), options.business_date, ports)
+            return part.checked.run_id, (event for event in send(part, options, ports))
         owing = [journal for journal in Store(plan).unfinished() if not journal.owes(plan.first_port.name)]
         owing = [journal for journal in owing if any(map(journal.owes, ports))]
         if self.product.period:
@@ -101,7 +97,7 @@ class Hosted:
         if owing and not plan.keeps_releases:
             last = owing[-1].run_id
         else:
-            last, origin = forward(plan, release(), options.business_date, ports)
+            last = forward(plan, release(), options.business_date, ports)
         options = replace(options, held=[name for name in plan.ports if name not in ports])
 
         def events() -> Generator[Event]:
@@ -110,7 +106,7 @@ class Hosted:
                     yield event
                 if not event.result.ok:
                     return
-            yield from retry(plan, replace(options, run_id=last), {}, origin)
+            yield from self.resume(replace(options, run_id=last))
 
         return last, events()
 
@@ -123,15 +119,14 @@ class Hosted:
     def standing(self, day: date) -> dict[str, SlaVerdict]:
         return standing_of(self.plan, day)
 
-    def publication(self, run_id: str) -> Publication | None:
-        journal = Store(self.plan).find(run_id)
-        return _publication(journal) if journal else None
+    def publication(self, run_id: str) -> StoredRun | None:
+        return stored_run(self.plan, run_id)
 
-    def unfinished(self) -> list[Publication]:
-        return [_publication(journal) for journal in Store(self.plan).unfinished()]
+    def unfinished(self) -> list[StoredRun]:
+        return unfinished_publications(self.plan)
 
     def may_have_published(self, run_id: str) -> bool:
-        """Return whether a run that began, and whose journal cannot be found, could have written a port."""
+        """Return whether a run that began, and of which nothing is stored, could have written a port."""
         # A first port that keeps the journals is never written before it has the run's.
         return not Store(self.plan).is_shared or self.plan.first_port.committed(self.plan.context(run_id)) is not None
 
@@ -150,7 +145,7 @@ class Hosted:
         if due := due_now(self.product, at):
             return due
         day = due_date(self.product, at)
-        if periods_of(self.product).covers(day) and not Ledger(self.plan).was_delivered(self.plan.first_port, day):
+        if periods_of(self.product).covers(day) and not Arrivals(self.plan).was_delivered(self.plan.first_port, day):
             return [day]
         return []
 
@@ -170,7 +165,7 @@ class Hosted:
             return None
         if release.period:
             return max(release.partitions(), default=None)
-        days = (Record.of(origin.provenance).business_date for origin in release.origins())
+        days = (origin.record.business_date for origin in release.origins())
         return max(filter(None, days), default=None)
 
     def bound_release(self, reader: str, release_id: str | None) -> Release:
@@ -184,15 +179,15 @@ class Hosted:
         if found := self.publication(run_id_of(self.product.id)):
             return found.release_id
         if self.plan.ports and (bundle := self.plan.first_port.bundle_id()):
-            manifest = self.plan.first_port.bundle_home(bundle).log.manifest_of(run_id_of(bundle))
-            return manifest["members"].get(self.product.id) if manifest else None
+            release = self.plan.first_port.bundle_home(bundle).release_of_run(run_id_of(bundle))
+            return release.release_ids.get(self.product.id) if release else None
         return None
 
     def released_with(self, release: Release) -> dict[str, str]:
         """Return the id of a release, and of those of its bundle's other members that belong to it, by product."""
         found = {release.product: release.id}
-        if bundle := release.provenance.get("bundle"):
-            manifest = self.plan.first_port.bundle_home(bundle["id"]).log.manifest(release.provenance["bundle_version"])
+        if bundle := release.record.bundle:
+            manifest = self.plan.first_port.bundle_home(bundle.id).log.manifest(release.record.bundle_version)
             found |= {member: id for member, id in (manifest["members"] if manifest else {}).items() if id}
         return found
 
@@ -264,8 +259,3 @@ def keep_private(text: str, product: str, workdir: str | None) -> str | None:
     except (OSError, DataRaftError):
         return None
     return folder.uri(name)
-
-
-def _publication(journal: Journal) -> Publication:
-    ports = {name: state.status for name, state in journal.ports.items()}
-    return Publication(journal.run_id, journal.record, ports, journal.release_id, journal.retained)

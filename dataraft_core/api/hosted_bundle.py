@@ -7,9 +7,9 @@ from datetime import date
 from typing import Any
 
 from dataraft_core.api.bundles import bundle_plan
-from dataraft_core.api.hosted import Hosted, Publication, Published, hosting_problems
+from dataraft_core.api.hosted import Hosted, Published, hosting_problems
 from dataraft_core.api.planning import options_for
-from dataraft_core.commit.bundle_journal import BundleJournal
+from dataraft_core.commit.stored_runs import StoredRun, stored_bundle_run
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
@@ -59,15 +59,11 @@ class HostedBundle:
     def resume(self, options: Options) -> Generator[Event]:
         return retry_bundle(self.plan, options, {})
 
-    def publication(self, run_id: str) -> Publication | None:
-        if not (journal := BundleJournal.find(self.plan, run_id)):
-            return None
-        release, ports = journal.release(self.plan), journal.port_statuses(self.plan)
-        release_id = release.id if release else None
-        return Publication(run_id, Record.of(journal.provenance), ports, release_id, journal.is_unfinished)
+    def publication(self, run_id: str) -> StoredRun | None:
+        return stored_bundle_run(self.plan, run_id)
 
     def may_have_published(self, run_id: str) -> bool:
-        """Return False: no port is written before the lake has the run's journal."""
+        """Return False: no port is written before the lake has the run."""
         return False
 
     def releases(self, after: int = 0) -> list[BundleRelease]:
@@ -77,11 +73,11 @@ class HostedBundle:
 
     def standing_waivers(self, day: date | None) -> tuple[Mapping[str, Any], ...]:
         """Return the waivers under which what is published for a date was let through."""
-        records = [Hosted(member, self.execution).published_release(day) for member in self.bundle.members]
-        provenances = [release.provenance for release in records if release]
-        versions = {each["bundle_version"] for each in provenances if "bundle_version" in each}
-        provenances += filter(None, map(self.plan.home.log.manifest, versions))
-        return tuple(waiver for each in provenances for waiver in each["waivers"])
+        releases = [Hosted(member, self.execution).published_release(day) for member in self.bundle.members]
+        own = [release.record for release in releases if release]
+        versions = {record.bundle_version for record in own if record.bundle_version}
+        manifests = filter(None, map(self.plan.home.log.manifest, versions))
+        return tuple(waiver for record in (*own, *map(Record.of, manifests)) for waiver in record.waivers)
 
 
 def dating_product(subject: Product | Bundle) -> Product:

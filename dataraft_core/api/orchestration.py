@@ -4,11 +4,10 @@ Behind it stay journals, locks, the ledger and the executor. An orchestrator dri
 """
 
 from dataraft_core.api.arrivals import ArrivedFile, Inbox
-from dataraft_core.api.backfill import Backfill, status_of
+from dataraft_core.api.backfill import WAITING, Backfill, status_of
 from dataraft_core.api.due import comes_early, due_date, periods_of, slas_of
 from dataraft_core.api.hosted import (
     Hosted,
-    Publication,
     hosting_problems,
     keep_private,
     shared_place_problems,
@@ -16,6 +15,7 @@ from dataraft_core.api.hosted import (
     view_columns,
 )
 from dataraft_core.api.hosted_bundle import HostedBundle, bundle_hosting_problems, dating_product
+from dataraft_core.commit.stored_runs import StoredRun
 from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build as build_dbt
 from dataraft_core.dbt.graph import Graph as DbtGraph
@@ -25,6 +25,7 @@ from dataraft_core.dbt.project import DbtModel
 from dataraft_core.definition import frozen, sla
 from dataraft_core.definition.automation import Trigger
 from dataraft_core.definition.bundle import products_in, sharing_problems
+from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.lineage import Lineage, column_lineage
 from dataraft_core.definition.product import safe_name

@@ -7,11 +7,11 @@ from datetime import date, datetime
 from dataraft_core.api.backtest import Backtest, replay_lake
 from dataraft_core.api.due import periods_of, recent_periods
 from dataraft_core.api.records import standing_of
-from dataraft_core.commit.ledger import Ledger
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.arrivals import Arrivals
+from dataraft_core.commit.stored_runs import unfinished_publications
 from dataraft_core.definition import sla
 from dataraft_core.definition.dates import as_business_date
-from dataraft_core.definition.record import Record
+from dataraft_core.definition.release import Release
 from dataraft_core.display.plot import Plot
 from dataraft_core.display.text import clock, counted, standing
 from dataraft_core.execution.sender.memory import Note, all_notes
@@ -85,9 +85,7 @@ def overview(plan: Plan, days: list[date], alarms: Mapping[str, Sequence[Finding
         rows = [(product.label(day), release.only([day]).rows if release.holds(day) else None) for day in days]
     else:
         after = max(release.version - _LATEST_RELEASES, 0) if release else 0
-        rows = [
-            (_title(plan, each.provenance, each.published_at), each.rows) for each in plan.first_port.releases(after)
-        ]
+        rows = [(_title(plan, each), each.rows) for each in plan.first_port.releases(after)]
     calendar = [_day(plan, day, day in blocked) for day in days]
     troubles = [*_unfinished(plan), *(_trouble(plan, note) for note in notes[:_LATEST_PROBLEMS])]
     unit = periods_of(product).unit
@@ -106,7 +104,7 @@ def _day(plan: Plan, day: date, is_blocked: bool) -> Day:
     verdicts = standing_of(plan, day)
     statuses = {verdict.status for verdict in verdicts.values()}
     details = [f"{port}: {standing(verdict).plain}" for port, verdict in verdicts.items()]
-    period, is_published = periods_of(plan.product), Ledger(plan).was_delivered(plan.first_port, day)
+    period, is_published = periods_of(plan.product), Arrivals(plan).was_delivered(plan.first_port, day)
     if is_blocked and is_published:
         details.append("a later delivery was blocked")
     if is_blocked and not is_published:
@@ -124,17 +122,21 @@ def _day(plan: Plan, day: date, is_blocked: bool) -> Day:
     return Day(day, plan.product.label(day), state, "; ".join(details))
 
 
-def _title(plan: Plan, provenance: Mapping[str, object], published_at: datetime) -> str:
-    day = Record.of(provenance).business_date
-    return plan.product.label(day) if day else clock(published_at)
+def _title(plan: Plan, release: Release) -> str:
+    day = release.record.business_date
+    return plan.product.label(day) if day else clock(release.published_at)
 
 
 def _unfinished(plan: Plan) -> list[Trouble]:
     troubles = []
-    for journal in Store(plan).unfinished():
-        lines = [f"The port {name} is {state.status}." for name, state in journal.ports.items() if not state.finished]
-        title = f"{plan.title(journal.record.business_date)} is unfinished"
-        troubles.append(Trouble(title, [*lines, f"To finish it: dataraft retry {journal.run_id}"], is_open=True))
+    for run in unfinished_publications(plan, asking=True):
+        lines = [
+            f"The port {name} is {status}."
+            for name, status in run.ports.items()
+            if status not in ("published", "superseded")
+        ]
+        title = f"{plan.title(run.record.business_date)} is unfinished"
+        troubles.append(Trouble(title, [*lines, f"To finish it: dataraft retry {run.run_id}"], is_open=True))
     return troubles
 
 

@@ -4,7 +4,7 @@ from datetime import date, datetime
 from typing import Any
 
 from dataraft_core.api.planning import Path, evidence_folder, plan_for
-from dataraft_core.commit.ledger import Ledger
+from dataraft_core.commit.arrivals import Arrivals
 from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
@@ -74,7 +74,10 @@ def sla_status(
 
 
 def standing_of(plan: Plan, day: date, at: datetime | str | None = None) -> dict[str, SlaVerdict]:
-    return {name: Ledger(plan).standing(port, day, as_instant(at)) for name, port in plan.ports.items() if port.sla}
+    arrivals = Arrivals(plan) if plan.ports else None
+    return {
+        name: arrivals.standing(port, day, as_instant(at)) for name, port in plan.ports.items() if arrivals and port.sla
+    }
 
 
 def _folder(evidence: Path | None) -> Folder:

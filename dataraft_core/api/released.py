@@ -9,12 +9,11 @@ from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.history import History
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.record import Record
+from dataraft_core.definition.record import Record, Rollback
 from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.definition.rule import Rule
 from dataraft_core.errors import DefinitionError, NoReleaseError, refuse
@@ -64,9 +63,9 @@ def rollback(
     plan = plan_for(product, execution)
     refuse([*_release_problems(plan.id, to), *_rollback_problems(plan, named, by, reason)])
     release = to if isinstance(to, Release) else plan.first_port.release(str(to))
-    notes = {"rollback": {"to": release.id, "by": by, "reason": reason}}
+    why = Rollback(release.id, by, reason)
     groups: list[Any] = [[plan.business_date(day)] for day in named] if product.period else [list(named) or None]
-    jobs = [replayed(plan, release, group, options_for(plan, None, evidence, notes=notes)) for group in groups]
+    jobs = [replayed(plan, release, group, options_for(plan, None, evidence, rollback=why)) for group in groups]
     return finish(execute(*jobs), stop_on_failure, progress=progress)
 
 
@@ -85,9 +84,9 @@ def _bundle_rollback(
     groups: list[Any] = (
         [[plan.own.business_date(day)] for day in partitions] if bundle.period and partitions else [partitions]
     )
-    notes = {"rollback": {"to": release.id, "by": by, "reason": reason}}
+    why = Rollback(release.id, by, reason)
     runs = [
-        replayed_bundle(plan, release, group, options_for(plan.own, None, evidence, notes=notes)) for group in groups
+        replayed_bundle(plan, release, group, options_for(plan.own, None, evidence, rollback=why)) for group in groups
     ]
     for options, jobs in runs:
         for event in execute_bundle(plan, options, jobs):
@@ -112,10 +111,10 @@ def replayed_bundle(
     for member in _rolled_back(plan, partitions):
         if (id := member.id) in release:
             own = plan.member_options(id, options)
-            if rollback := options.notes.get("rollback"):
-                own = replace(own, notes={**own.notes, "rollback": {**rollback, "to": release[id].id}})
+            if options.rollback:
+                own = replace(own, rollback=replace(options.rollback, to=release[id].id))
             jobs[id] = replayed(member, release[id], partitions or None, own)
-    record = Record.of(release.provenance)
+    record = release.record
     day = partitions[0] if plan.bundle.period and partitions else record.business_date
     verdicts = _verdicts_as_delivered(plan.bundle.rules, [record])
     return replace(options, business_date=day, carried=record.waivers, verdicts=verdicts), jobs
@@ -127,11 +126,10 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
         if release.origin(partition) is None:
             raise NoReleaseError(f"Release {release.id} of {plan.id} does not hold {partition}.")
     origins, contract, day = release.origins(partitions), plan.product.contract, None
-    records = [Record.of(origin.provenance) for origin in origins]
-    waivers = tuple(waiver for origin in origins for waiver in origin.provenance["waivers"])
-    recorded = max((origin.provenance["business_date"] or "" for origin in origins), default="")
-    if recorded and (partitions or not plan.product.period):
-        day = as_business_date(recorded)
+    records = [origin.record for origin in origins]
+    waivers = tuple(waiver for record in records for waiver in record.waivers)
+    if partitions or not plan.product.period:
+        day = max((record.business_date for record in records if record.business_date), default=None)
     # A table keeps the columns of earlier contracts for its old partitions. They are no part of today's delivery.
     columns = contract.columns if contract and not contract.allow_extra else None
     plan = replace(

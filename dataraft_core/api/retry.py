@@ -7,17 +7,26 @@ from typing import Any
 from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import Path, evidence_folder, options_for, plan_for
 from dataraft_core.api.run import finish
-from dataraft_core.commit import resume
-from dataraft_core.commit.bundle_journal import BundleJournal
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.journaled import resume
+from dataraft_core.commit.shared import Shared
+from dataraft_core.commit.stored_runs import (
+    StoredRun,
+    stored_bundle_run,
+    stored_run,
+    unfinished_bundle_runs,
+    unfinished_publications,
+)
+from dataraft_core.commit.unfinished import abandon as abandon_part
+from dataraft_core.commit.unfinished import as_it_was
+from dataraft_core.definition.address import scrub
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product, safe_name
-from dataraft_core.errors import DefinitionError, choices
+from dataraft_core.errors import DefinitionError
 from dataraft_core.execution import catalogs
 from dataraft_core.execution.bundle import abandon_bundle, retry_bundle
 from dataraft_core.execution.evidence import FORMAT
-from dataraft_core.execution.executor import retry
+from dataraft_core.execution.publishing import retry, stored_part
 from dataraft_core.execution.result import BundleResult, Event, Result
 from dataraft_core.plan.bundle import BundlePlan
 from dataraft_core.plan.plan import Plan, ports_key
@@ -35,7 +44,7 @@ def retry_ports(
     notify: Callable[[Result], object] | None = None,
     progress: Callable[[Event], object] | None = None,
 ) -> Result:
-    """Finish a publication from its retained rows. No source is read, and no published port is written again.
+    """Finish a publication from its checked rows. No source is read, and no published port is written again.
 
     Args:
         product: The product or the bundle, with the contract, the partitioning and the order of ports that the run had.
@@ -48,7 +57,7 @@ def retry_ports(
         The run's result, under the same run id.
 
     Raises:
-        DefinitionError: The run's journal cannot be found, or the product has changed since.
+        DefinitionError: The run cannot be found, or the product has changed since.
         PublishError: A port could still not be written.
     """
     if isinstance(product, Bundle):
@@ -56,18 +65,12 @@ def retry_ports(
         events = retry_bundle(bundle, options_for(bundle.own, None, evidence, run_id=run_id), assume or {})
         return finish(events, stop_on_failure, notify, progress)
     plan, run_id = _plan_of_run(product, run, evidence, execution)
-    journal = resume.journal_of(plan, run_id)
-    if journal.record.notes.get("bypassed") == ports_key(plan.ports):
-        raise DefinitionError(
-            f"Run {run_id} went to {choices(state.address for state in journal.ports.values())} instead of the ports "
-            f"of {product.id}. Retry it with product.replace(outputs=...), naming that place."
-        )
     events = retry(plan, options_for(plan, None, evidence=evidence, run_id=run_id), assume or {})
     return finish(events, stop_on_failure, notify, progress)
 
 
 def abandon(product: Product | Bundle, run: Result | str, *, execution: ExecutionConfig | None = None) -> None:
-    """Give up an unfinished publication. Its rows and its pin go, and ports that have the delivery keep it.
+    """Give up an unfinished publication. Ports that have the delivery keep it, and the others will not get it.
 
     Args:
         product: The product.
@@ -79,8 +82,13 @@ def abandon(product: Product | Bundle, run: Result | str, *, execution: Executio
     """
     if isinstance(product, Bundle):
         abandon_bundle(*_bundle_of_run(product, run, execution))
+        return
+    plan, run_id = _plan_of_run(product, run, None, execution)
+    plan = next((earlier for earlier in as_it_was(plan) if stored_run(earlier, run_id)), plan)
+    if plan.follows_log:
+        abandon_part(stored_part(plan, run_id, Shared()))
     else:
-        resume.abandon(*_plan_of_run(product, run, None, execution))
+        resume.abandon(plan, run_id)
 
 
 def unfinished_runs(product: Product | Bundle, *, execution: ExecutionConfig | None = None) -> list[dict[str, Any]]:
@@ -95,32 +103,34 @@ def unfinished_runs(product: Product | Bundle, *, execution: ExecutionConfig | N
         A bundle's ports are named `<member>/<port>`.
     """
     if isinstance(product, Bundle):
-        plan = bundle_plan(product, execution)
-        return [_described(plan, journal) for journal in BundleJournal.unfinished(plan)]
+        runs = unfinished_bundle_runs(bundle_plan(product, execution))
+    else:
+        runs = unfinished_publications(plan_for(product, execution), asking=True)
     return [
-        {
-            "run_id": journal.record.notes.get("bundle", {}).get("run_id", journal.run_id),
-            "business_date": journal.provenance["business_date"],
-            "ports": {name: state.status for name, state in journal.ports.items()},
-        }
-        for journal in Store(plan_for(product, execution)).unfinished()
+        {"run_id": run.run_id, "business_date": scrub(run.record.business_date), "ports": dict(run.ports)}
+        for run in runs
     ]
 
 
 def has_run(product: Product | Bundle, run_id: str) -> bool:
     """Return whether a run, finished or not, is one of the product's publications."""
-    if isinstance(product, Bundle):
-        return BundleJournal.find(bundle_plan(product), run_id) is not None
-    plan = plan_for(product)
-    return bool(Store(plan).find(safe_name(run_id))) or resume.is_unsettled(plan, run_id)
+    if _stored(product, run_id):
+        return True
+    return not isinstance(product, Bundle) and resume.is_unsettled(plan_for(product), run_id)
 
 
 def is_over(product: Product | Bundle, run_id: str) -> bool:
     """Return whether a publication has been finished or abandoned."""
+    found = _stored(product, run_id)
+    is_listed = any(run["run_id"] == run_id for run in unfinished_runs(product))
+    return found is not None and not found.unfinished and not is_listed
+
+
+def _stored(product: Product | Bundle, run_id: str) -> StoredRun | None:
     if isinstance(product, Bundle):
-        return not BundleJournal.load(bundle_plan(product), run_id).is_unfinished
-    journal = Store(plan_for(product)).find(run_id)
-    return journal is not None and not journal.retained
+        return stored_bundle_run(bundle_plan(product), safe_name(run_id))
+    plan = plan_for(product)
+    return next(filter(None, (stored_run(each, safe_name(run_id)) for each in (plan, *as_it_was(plan)))), None)
 
 
 def resend_catalogs(product: Product, *, execution: ExecutionConfig | None = None) -> int:
@@ -146,11 +156,6 @@ def _bundle_of_run(bundle: Bundle, run: Result | str, execution: ExecutionConfig
     return bundle_plan(bundle, execution, lake=lake), run.run_id
 
 
-def _described(plan: BundlePlan, journal: BundleJournal) -> dict[str, Any]:
-    day = journal.provenance["business_date"]
-    return {"run_id": journal.run_id, "business_date": day, "ports": journal.port_statuses(plan)}
-
-
 def _plan_of_run(
     product: Product, run: Result | str, evidence: Path | None, execution: ExecutionConfig | None
 ) -> tuple[Plan, str]:
@@ -166,6 +171,6 @@ def _plan_of_run(
         run_id = safe_name(run)
         if (folder := evidence_folder(evidence)) and (record := folder.read_record(f"{run_id}.json", FORMAT)):
             workdir = record["workdir"]
-    if workdir and not Store(plan).find(run_id):
+    if workdir and not stored_run(plan, run_id):
         plan = replace(plan, workdir=Workdir(workdir))
     return plan, run_id

@@ -7,7 +7,7 @@ from dataraft_core.adapters.parquet import Parquet
 from dataraft_core.adapters.rds.rds import Rds
 from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import plan_for
-from dataraft_core.commit.ledger import Ledger
+from dataraft_core.commit.arrivals import port_folder
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.dated_path import DatedPath
@@ -23,6 +23,7 @@ from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.amendments import amend
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
+from dataraft_core.storage.lock import locked
 from dataraft_core.storage.scratch import Scratch
 
 
@@ -74,10 +75,10 @@ def _rewrite_ports(plan: Plan, outcome: Rewriting) -> None:
             _rewrite_table(target.table(plan.id), outcome)
         elif isinstance(target, Rds):
             for release in target.releases(plan.id):
-                _rewrite_kept(release.private, {release.twin: release.provenance["sha256"]}, outcome)
+                _rewrite_kept(release.private, {release.twin: release.record.sha256}, outcome)
         elif isinstance(target, Parquet) and (files := _files_of(target, plan.context().unit)):
             # A run must not replace a file between its being read here and its being written.
-            with Ledger(plan).locked(port):
+            with locked(port_folder(plan, port), "turn"):
                 for folder, name in files:
                     _rewrite_file(folder, name, outcome)
 

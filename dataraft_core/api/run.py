@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -78,15 +78,30 @@ def run(
         TransformError: A step failed.
         PublishError: A port could not be written.
     """
+    options = {"write": write, "cache": cache, "full": full, "upstream": upstream}
+    events = begin(product, business_date, data, sources, members, lake, execution, evidence, waiver, **options)
+    return finish(events, stop_on_failure, notify if write else None, progress)
+
+
+def begin(
+    product: Product | Bundle,
+    business_date: date | str | None,
+    data: Any = None,
+    sources: Mapping[str, Any] | None = None,
+    members: Sequence[str] | None = None,
+    lake: Any = None,
+    execution: ExecutionConfig | None = None,
+    evidence: Path | None = None,
+    waiver: Waiver | Sequence[Waiver] | None = None,
+    **options: Any,
+) -> Generator[Event]:
+    """Return the events of a run, which goes on as they are asked for. The arguments are those of `run`."""
     plan, waivers = _plan(product, execution, data, sources, members, lake), one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
-    own = plan.own if isinstance(plan, BundlePlan) else plan
-    options = options_for(
-        own, business_date, evidence, write=write, cache=cache, full=full, upstream=upstream, waivers=waivers
-    )
-    events = execute_bundle(plan, options) if isinstance(plan, BundlePlan) else execute((plan, options))
-    return finish(events, stop_on_failure, notify if write else None, progress)
+    if isinstance(plan, BundlePlan):
+        return execute_bundle(plan, options_for(plan.own, business_date, evidence, waivers=waivers, **options))
+    return execute((plan, options_for(plan, business_date, evidence, waivers=waivers, **options)))
 
 
 def check(product: Product | Bundle, data: Any = None, **options: Any) -> Result:

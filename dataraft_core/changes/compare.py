@@ -103,7 +103,7 @@ class Comparison:
         names = self.rows.schema.names
         differ = self._differ(own, held, theirs, names)
         versions.is_news[wanted[~differ]] = False
-        if self.stored.release and (new := set(names) - set(self.stored.release.provenance["columns"])):
+        if self.stored.release and (new := set(names) - set(self.stored.release.record.columns)):
             # A value for a column that the table did not have yet contradicts nothing.
             differ = self._differ(own, held, theirs, [name for name in names if name not in new])
         self._mark_ties(versions, np.concatenate([wanted[differ], found.wanted[is_equal & deletes]]))

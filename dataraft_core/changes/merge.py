@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from dataraft_core.changes.compare import Comparison, Reading, Versions
 from dataraft_core.changes.stored import ANNOUNCED, Stored
 from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.cursor import Cursor
+from dataraft_core.definition.record import Merged
 from dataraft_core.delivery.arrange import all_but, stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, Positions
@@ -95,14 +95,14 @@ class Merge:
             return self.rows
         return stacked(self.stored.rows.schema, self.stored.rows.without(self.replaced), self.rows)
 
-    def describe(self) -> dict[str, Any]:
-        """Return what a journal and a release keep of it, as JSON-ready data."""
-        return {
-            "key": list(self.stored.rows.key),
-            "order_by": self.stored.order_by,
-            "reading": self.reading,
-            "onto": self.stored.release_id,
-            "rollbacks": self.stored.rollbacks + (self.reading == "restore"),
-            "cursor": self.cursor.describe(),
-            "dropped": self.stored.ever_dropped,
-        }
+    def describe(self) -> Merged:
+        """Return what a release's record keeps of it."""
+        return Merged(
+            key=list(self.stored.rows.key),
+            order_by=self.stored.order_by,
+            reading=self.reading,
+            onto=self.stored.release_id,
+            rollbacks=self.stored.rollbacks + (self.reading == "restore"),
+            cursor=self.cursor.describe(),
+            dropped=self.stored.ever_dropped,
+        )

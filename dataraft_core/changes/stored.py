@@ -8,6 +8,7 @@ from dataraft_core.changes.keyed_files import KeyedFiles
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.cursor import Cursor
+from dataraft_core.definition.record import Merged
 from dataraft_core.definition.release import Release
 
 ANNOUNCED = " announced"
@@ -42,9 +43,8 @@ class Stored:
     @property
     def has_other_contract(self) -> bool:
         """Whether its rows were checked under other promises than the product now makes."""
-        return (
-            self.release is not None and self.release.provenance["contract"]["fingerprint"] != self.contract.fingerprint
-        )
+        earlier = self.release.record.contract_identity if self.release else None
+        return earlier is not None and earlier["fingerprint"] != self.contract.fingerprint
 
     @property
     def release_id(self) -> str | None:
@@ -53,23 +53,27 @@ class Stored:
     @property
     def was_merged(self) -> bool:
         """Whether there is a release, and it was made from changes."""
-        return self.release is not None and "merge" in self.release.provenance
+        return self._merged is not None
+
+    @property
+    def _merged(self) -> Merged | None:
+        return self.release.record.merge if self.release else None
 
     @property
     def rollbacks(self) -> int:
         """How often the table has been rolled back."""
-        return self.release.provenance.get("merge", {}).get("rollbacks", 0) if self.release else 0
+        return self._merged.rollbacks if self._merged else 0
 
     @property
     def dropped(self) -> list[str]:
         """The columns that its release has, and that it is now read without."""
-        released = self.release.provenance["columns"] if self.release else ()
+        released = self.release.record.columns if self.release else ()
         return [name for name in released if name not in self.rows.schema.names]
 
     @property
     def ever_dropped(self) -> list[str]:
         """Those that any of its releases had. A port that merges may still have their values."""
-        earlier = self.release.provenance.get("merge", {}).get("dropped", []) if self.release else []
+        earlier = self._merged.dropped if self._merged else ()
         return [name for name in dict.fromkeys([*earlier, *self.dropped]) if name not in self.rows.schema.names]
 
     def for_columns(self, schema: pa.Schema, is_whole: bool) -> "Stored":

@@ -131,7 +131,7 @@ def _released(shell: Shell, ids: list[str], name: str | None) -> dict[str, "dr.C
         found = [release_named(*home_of(shell, ids[0]), name)]
     else:
         found = [plan_for(shell.project.product(id)).first_port.current_release() for id in ids]
-    recorded = {release.product: release.provenance["contract"] for release in found if release}
+    recorded = {release.product: release.record.contract for release in found if release}
     parts = ("columns", "key", "version", "allow_extra", "allow_empty")
     return {id: dr.Contract(**{part: record[part] for part in parts}) for id, record in recorded.items() if record}
 

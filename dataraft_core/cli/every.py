@@ -1,7 +1,7 @@
 """`run --all`: every product and bundle of a project once, each after those that it reads."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -93,15 +93,17 @@ class _WholeProject:
                 self.failed[product.id], wanted = set(days), []
             shell.show(Text.assemble(title, f": {which}, since {choices(causes)} did not succeed"))
             self.not_run.append(product.id)
-        attempt = functools.partial(self._attempt, self._runner(product.id))
+        attempt = functools.partial(self._deliver, self._runner(product.id))
         if len(wanted) > 1:
             shell.show(title)
             self.records += deliver_each(
                 shell, shell.subject(product.id), [day for day in wanted if day], Given(), attempt
             )["runs"]
         elif wanted:
+            from dataraft_core.api.run import finish
+
             with working(shell, product.id) as progress:
-                result = attempt(wanted[0], progress)
+                result = finish(attempt(wanted[0]), stop_on_failure=False, progress=progress)
             outcome = Outcome.of(shell, result)
             shell.code = gravest([shell.code, outcome.code])
             self.records.append(outcome.record)
@@ -119,23 +121,19 @@ class _WholeProject:
                 return True
         return False
 
-    def _attempt(
-        self, hosted: "Hosted | HostedBundle", business_date: date | None, progress: Callable[["dr.Event"], None]
-    ) -> "dr.Result":
-        from dataraft_core.api.run import finish
+    def _deliver(
+        self, hosted: "Hosted | HostedBundle", business_date: date | None, shared: Any = None
+    ) -> Generator["dr.Event"]:
         from dataraft_core.definition.product import WITHDRAWN
         from dataraft_core.plan.releases import CurrentReleases
 
-        releases = CurrentReleases()
-        events = hosted.deliver(
-            hosted.options(business_date), lambda other: self._hosted(other.id).as_published(releases), None
-        )
-        result = finish(events, stop_on_failure=False, progress=progress)
+        releases, options = CurrentReleases(), hosted.options(business_date, shared=shared)
+        for event in hosted.deliver(options, lambda other: self._hosted(other.id).as_published(releases), None):
+            yield event
         # After a rollback the release is right, and those that read it must follow.
-        blocking = [name for name, check in result.checks.items() if check.blocks]
-        if not result.ok and blocking != [WITHDRAWN]:
+        blocking = [name for name, check in event.result.checks.items() if check.blocks]
+        if not event.result.ok and blocking != [WITHDRAWN]:
             self.failed[hosted.product.id].add(business_date)
-        return result
 
     def _parts(self, product: "dr.Product") -> list["dr.Product"]:
         bundle = self.shell.project.bundles.get(product.id)

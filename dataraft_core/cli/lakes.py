@@ -1,6 +1,6 @@
 """The commands that look at a lake. Given `--lake`, they need no project file."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import groupby
 from typing import Annotated, Any
@@ -23,6 +23,7 @@ from dataraft_core.cli.finding import (
 )
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
+from dataraft_core.definition.record import Record
 from dataraft_core.display.text import SHOWN_ROWS, cell, clock, counted, status_text
 from dataraft_core.errors import NoReleaseError, choices
 
@@ -94,7 +95,7 @@ def diff(
         shell.show(Text.assemble((id, "bold"), f" from {before.id} to {after.id}: {summary}"))
         if found.columns:
             shell.show("Changed in " + ", ".join(f"{name} ({count:,})" for name, count in found.columns.items()))
-        _show_rows(shell, found.delivery, key or (after.provenance["contract"] or {}).get("key"))
+        _show_rows(shell, found.delivery, key or after.record.key)
 
 
 def verify(
@@ -199,8 +200,8 @@ def _bundle_releases(shell: Shell, id: str, last: int) -> None:
     shown, rows = kept[-last:], []
     for release in shown:
         members = ", ".join(f"{member} {release.release_ids[member]}" for member in release)
-        identity = [release.id, clock(release.published_at), release.provenance["business_date"] or ""]
-        rows.append([*identity, members, _remarks(release.provenance)])
+        identity = [release.id, clock(release.published_at), _day(release.record) or ""]
+        rows.append([*identity, members, _remarks(release.record)])
     shell.table(["release", "published", "date", "members", "remarks"], rows)
     _say_if_cut(shell, len(shown), len(kept))
     shell.answer({"bundle": id, "total": len(kept), "releases": list(map(_release_record, shown))})
@@ -212,21 +213,32 @@ def _say_if_cut(shell: Shell, shown: int, kept: int) -> None:
 
 
 def _release_row(release: "dr.Release") -> list[Any]:
-    record = release.provenance
-    identity = [release.id, clock(release.published_at), record["business_date"] or ""]
-    return [*identity, f"{release.rows:,}", status_text(record["validation"]), _remarks(record)]
+    record = release.record
+    identity = [release.id, clock(release.published_at), _day(record) or ""]
+    return [*identity, f"{release.rows:,}", status_text(str(record.verdict)), _remarks(record)]
 
 
-def _remarks(record: Mapping[str, Any]) -> str:
-    remarks = [f"{choices(w['checks'])} waived by {w['by']}: {w['reason']}" for w in record["waivers"]]
-    if rollback := record.get("rollback"):
-        remarks.append(f"rolled back to {rollback['to']} by {rollback['by']}: {rollback['reason']}")
+def _day(record: Record) -> str | None:
+    return record.business_date.isoformat() if record.business_date else None
+
+
+def _remarks(record: Record) -> str:
+    remarks = [f"{choices(w['checks'])} waived by {w['by']}: {w['reason']}" for w in record.waivers]
+    if rollback := record.rollback:
+        remarks.append(f"rolled back to {rollback.to} by {rollback.by}: {rollback.reason}")
     return "; ".join(remarks)
 
 
 def _release_record(release: "dr.Release | dr.BundleRelease") -> dict[str, Any]:
-    kept = ("business_date", "validation", "waivers", "rollback")
-    return {**release.describe(), "run_id": release.run_id, **{name: release.provenance.get(name) for name in kept}}
+    record = release.record
+    return {
+        **release.describe(),
+        "run_id": release.run_id,
+        "business_date": _day(record),
+        "validation": record.verdict,
+        "waivers": list(record.waivers),
+        "rollback": vars(record.rollback) if record.rollback else None,
+    }
 
 
 def _show_rows(shell: Shell, differing: "dr.Delivery", key: list[str] | None) -> None:

@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.status, status.backtest],
+    "Deliveries": [init.init, runs.check, runs.run, retry.retry, retry.sync, status.status, status.backtest],
     "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.rewrite, lakes.dissolve],
     "Metrics": [reports.measure],
 }

@@ -1,6 +1,6 @@
 """Running a range of business dates, and the table of what became of each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from datetime import date
 from typing import Any
 
@@ -18,19 +18,20 @@ def deliver_each(
     product: "dr.Product | dr.Bundle",
     days: Sequence[date],
     given: Given,
-    attempt: Callable[..., "dr.Result"],
+    begin: Callable[..., Generator["dr.Event"]],
 ) -> dict[str, Any]:
     """Run the dates and show how each went. Returns that as the command's answer."""
-    from dataraft_core.api.backfill import Backfill
+    from dataraft_core.api.backfill import Backfill, status_of
 
-    backfill, outcomes = Backfill(days), dict[str, Outcome]()
+    backfill, ended, partial = Backfill(days), {}, None
     with working(shell, product.id, len(days)) as progress:
-        for day in backfill:
-            result = attempt(business_date=day, progress=progress)
-            backfill.note(day, result)
-            outcomes[product.label(day)] = Outcome.of(shell, result)
-    if "partial" in backfill.statuses.values():
-        tell(shell, result)
+        for result in backfill.results(begin, progress):
+            ended[result.business_date] = Outcome.of(shell, result)
+            if status_of(result) == "partial" and not partial:
+                partial = result
+    outcomes = {product.label(day): ended[day] for day in days if day in ended}
+    if partial:
+        tell(shell, partial)
         shell.show("")
     shell.code = gravest([shell.code, *(outcome.code for outcome in outcomes.values())])
     rows = [[day, status_text(each.status), _rows(each), _remarks(shell, each)] for day, each in outcomes.items()]

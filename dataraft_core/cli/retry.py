@@ -1,14 +1,15 @@
-"""`retry`: finishing or giving up what a run left undone."""
+"""`retry` and `sync`: finishing or giving up what runs have left undone."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import dataraft_core as dr
-from dataraft_core.cli.codes import Exit
+from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
-from dataraft_core.cli.options import File, Json
-from dataraft_core.cli.outcome import conclude
+from dataraft_core.cli.dates import days_of
+from dataraft_core.cli.options import AnyProductId, Dates, File, Json
+from dataraft_core.cli.outcome import Outcome, conclude, tell
 from dataraft_core.cli.progress import working
 from dataraft_core.errors import BackendError, DefinitionError, PublishError
 
@@ -40,6 +41,34 @@ def retry(
             with working(shell, product.id) as progress:
                 result = dr.retry_ports(product, run_id, assume=assumed, progress=progress, **shell.run_options)
             conclude(shell, result)
+
+
+def sync(
+    product: AnyProductId = None,
+    port: Annotated[str | None, Option(metavar="NAME", help="Write only this port.")] = None,
+    dates: Dates = None,
+    reset: Annotated[
+        bool, Option("--reset", help="Load the port anew from the current release, in place of all that it has.")
+    ] = False,
+    file: File = None,
+    as_json: Json = False,
+) -> None:
+    """Send each port after a lake what it has missed or lost. With --port, --date sends it a date in any case."""
+    with shell_for(file, as_json) as shell:
+        outcomes = []
+        for subject in [shell.subject(product)] if product or port else shell.subjects():
+            days: list[Any] = days_of(dates, subject, any_date=True)
+            for day in days or [None]:
+                with working(shell, subject.id) as progress:
+                    options: dict[str, Any] = {"port": port, "business_date": day, "reset": reset, "progress": progress}
+                    results = dr.sync(subject, **options, **shell.run_options)
+                for result in results:
+                    tell(shell, result)
+                    outcomes.append(Outcome.of(shell, result))
+        shell.code = gravest(outcome.code for outcome in outcomes)
+        shell.answer({"runs": [outcome.record for outcome in outcomes]})
+        if not outcomes:
+            shell.show("No port is behind its lake.")
 
 
 def _owner(shell: Shell, run_id: str) -> "dr.Product | dr.Bundle":

@@ -162,12 +162,17 @@ def _deliver(
             raise DefinitionError("--report is about one delivery. Each blocked date of a run gets its own anyway.")
     if options["write"] and given.upstream and not given.data:
         _build_dbt(shell, product)
-    attempt = functools.partial(dr.run, product, **given.arguments(), **options, **shell.run_options)
+    options |= given.arguments()
     if len(days) > 1:
-        shell.answer(deliver_each(shell, product, days, given, attempt))
+        from dataraft_core.api.run import begin
+
+        each = functools.partial(begin, product, evidence=shell.project.evidence, **options)
+        shell.answer(deliver_each(shell, product, days, given, each))
         return
     with working(shell, product.id) as progress:
-        result = attempt(business_date=next(iter(days), None), progress=progress)
+        result = dr.run(
+            product, business_date=next(iter(days), None), progress=progress, **options, **shell.run_options
+        )
     conclude(shell, result)
     if report:
         shell.show(f"Wrote {result.write_report(report)}")

@@ -1,154 +1,164 @@
-"""Writing one run of a bundle: the lake as one release, and then each database in one transaction."""
+"""A bundle's run: its members' commits count once one manifest names them, and its ports share transactions."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
-from dataraft_core.commit.bundle_journal import BundleJournal
-from dataraft_core.commit.change_writer import on_current_release, writer_of
-from dataraft_core.commit.commit import Progress, State, WaitingError, note_failure
-from dataraft_core.commit.ledger import Head, Ledger
-from dataraft_core.commit.lifecycle import opened
-from dataraft_core.commit.order import Order, slots_of
-from dataraft_core.commit.port_writer import Transaction, deliver
-from dataraft_core.commit.receipts import receipts_of
-from dataraft_core.commit.store import Store
+from dataraft_core.commit import lake_commit
+from dataraft_core.commit.follower import Follower
+from dataraft_core.commit.orphans import given_up
+from dataraft_core.commit.part import Part
+from dataraft_core.commit.publication import Publication
+from dataraft_core.commit.shared import Shared
+from dataraft_core.commit.unfinished import unfinished
 from dataraft_core.definition.record import Record
-from dataraft_core.errors import ConflictError, DataRaftError, KeyClashError, UnfitError, choices
-from dataraft_core.interrupts import raise_if_interrupted
-from dataraft_core.plan.adapter import Port
-from dataraft_core.plan.bundle import BundlePlan
+from dataraft_core.definition.release import BundleRelease
+from dataraft_core.errors import NotNowError, UnfitError, choices
+from dataraft_core.plan.bundle import BundlePlan, member_run_id
 from dataraft_core.prepare.checked import Checked
-
-Recheck = Callable[[Mapping[str, Checked]], Record]
-"""Judges the bundle again, with these deliveries and the other members as they are released now."""
+from dataraft_core.storage.bundle_log import run_in, with_run
+from dataraft_core.storage.lock import LockedError
 
 
 @dataclass
-class BundleCommit:
-    """One run of a bundle, whose lock is held."""
+class BundleRunRecord:
+    """What is stored of a bundle's run: in its manifest or, if it has none, by itself."""
 
+    run_id: str
+    started_at: str
+    members: list[str]
+    written: list[str]
+    """The members that it delivers."""
+    onto: Mapping[str, str | None]
+    """The release of each member that the bundle's checks started from."""
+    provenance: Mapping[str, Any]
+    kept: Mapping[str, Any] = field(default_factory=dict)
+    """For each of those that was unchanged, the run whose release has its rows."""
+    sequence: int = 0
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "BundleRunRecord":
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+    @classmethod
+    def find(cls, plan: BundlePlan, run_id: str) -> "BundleRunRecord | None":
+        if stored := plan.home.log.run(run_id):
+            return cls.of(stored)
+        release = plan.home.release_of_run(run_id)
+        return cls.of(run_in(release.provenance)) if release else None
+
+    def parts(self, plan: BundlePlan, shared: Shared) -> dict[str, Part]:
+        """Return the members' parts as they are stored. One is absent if the run was killed as it was retained."""
+        found = {}
+        for id in (id for id in plan.members if id in self.written or id in self.kept):
+            member, run_id = plan.members[id], member_run_id(self.run_id, id)
+            origin = self.kept.get(id)
+            if isinstance(origin, str) and (release := shared.log(member).release_of_run(origin)):
+                day = Record.of(self.provenance).business_date
+                found[id] = Part.of(member, run_id, release, shared, business_date=day)
+                found[id].is_unchanged = True
+            elif part := Part.find(member, run_id, shared):
+                found[id] = part
+        return found
+
+
+def retained_runs(plan: BundlePlan, shared: Shared) -> list[BundleRunRecord]:
+    """Return the runs that the lake has yet to take, in order. The record of one that has no rows left is closed."""
+    waiting = []
+    for stored in plan.home.log.unfinished_runs():
+        record = BundleRunRecord.of(stored)
+        parts = record.parts(plan, shared).values()
+        if any(part.is_retained for part in parts):
+            waiting.append(record)
+            continue
+        with contextlib.suppress(LockedError, PermissionError), plan.home.log.locked(timeout=0):
+            plan.home.log.close_run(stored)
+    return waiting
+
+
+@dataclass(kw_only=True)
+class BundlePublication(Publication):
     plan: BundlePlan
-    journal: BundleJournal
-    members: dict[str, Checked]
-    """Those that it writes."""
-    recheck: Recheck
-    error: Exception | None = None
-    failed_port: Port | None = None
-    is_dropped: bool = False
-    """The lake can never take the run, so its rows are not kept for a retry."""
-    _orders: dict[str, Order] = field(default_factory=dict)
+    record: BundleRunRecord
+    recheck: Callable[[Mapping[str, Checked]], Record]
+    """Judges the bundle again, with these deliveries and the other members as they are released now."""
+    release: BundleRelease | None = None
 
-    def write(self, earlier: Sequence[BundleJournal]) -> Iterator[Progress]:
-        """Write the unfinished ports until one fails, or is still owed to one of the `earlier` runs."""
-        with contextlib.ExitStack() as stack:
-            for id, checked in self.members.items():
-                store = Store(checked.plan)
-                journal, outage = stack.enter_context(opened(store, checked))
-                if outage:
-                    raise outage
-                self._orders[id] = Order(store, Ledger(checked.plan), journal, checked.context)
-                self._spare_ports(id)
-            yield from (self.progress(id, "begun") for id in self.members)
-            lakes = [self.plan.members[id].first_port for id in self.plan.members]
-            for group in (lakes, *self.plan.port_groups()):
-                ports = [port for port in group if port.product in self.members]
-                unfinished = [port for port in ports if self._orders[port.product].journal.owes(port.name)]
-                yield from (self.progress(port.product, "publishing", port.name) for port in unfinished)
-                try:
-                    if group is lakes:
-                        self._write_lake(unfinished)
-                    elif unfinished:
-                        self._wait_for(earlier, group)
-                        self._write_later(unfinished)
-                except Exception as error:
-                    raise_if_interrupted()
-                    self._stop(unfinished, error, is_lake=group is lakes)
-                    return
-                yield from (self.progress(port.product, "committed", port.name) for port in ports)
-            self._close()
+    def groups(self) -> Sequence[Sequence[Follower]]:
+        members = self.plan.members.values()
+        by_name = {(member.id, each.port.name): each for member in members for each in self.shared.followers(member)}
+        return [[by_name[port.product, port.name] for port in group] for group in self.plan.port_groups()]
 
-    def progress(self, id: str, state: State, port: str | None = None) -> Progress:
-        """Return how far a member has come."""
-        checked = self.members[id]
-        return Progress(checked, state, receipts_of(checked.plan, self._orders[id].journal), port)
+    def commit(self) -> None:
+        """Release the members that have changed, all or none. Their tables cannot commit as one, so it takes a lock."""
+        home, logs = self.plan.home, [self.shared.log(member) for member in self.plan.members.values()]
+        with home.log.locked():
+            home.take_back(logs)
+            self._join()
+            changed = {}
+            for part in self.parts:
+                self.blamed = part.plan.first_port
+                if basis := lake_commit.prepare(part):
+                    changed[part] = basis
+            self.blamed = None
+            self._refuse_mix(list(changed))
+            self._check_again(list(changed))
+            self.record.kept = {part.plan.id: part.release.run_id for part in self.parts if part.release}
+            stored = asdict(self.record)
+            with home.releasing(logs, self.record.run_id, with_run(stored)) as pending:
+                for part, basis in changed.items():
+                    self.blamed = part.plan.first_port
+                    lake_commit.write(part, basis, pending)
+            self.release = home.release_of(pending.manifest) if pending.manifest else None
+            for part in changed:
+                part.release = part.log.release_of_run(part.checked.run_id)
+            was_retained = [part for part in self.parts if part.journal]
+            with contextlib.suppress(OSError):
+                if was_retained or not changed:
+                    home.log.close_run(stored)
+                for part in was_retained:
+                    part.close_journal()
 
-    def _spare_ports(self, id: str) -> None:
-        """Count the ports that append, and have a member's rows from an earlier run, as having this delivery."""
-        order = self._orders[id]
-        for name in filter(order.journal.owes, self.journal.spared[id]):
-            port = self.plan.members[id].ports[name]
-            order.ledger.set_heads(port, dict.fromkeys(slots_of(port, order.context), Head(order.journal.sequence)))
-            order.journal.ports[name].supersede("it has these rows from an earlier run")
+    def retain(self, message: str) -> None:
+        log = self.plan.home.log
+        with log.locked():
+            self.record.kept = {}
+            self.record.sequence = 1 + max((run["sequence"] for run in log.unfinished_runs()), default=0)
+            log.save_run(asdict(self.record))
+            super().retain(message)
 
-    def _write_lake(self, ports: Sequence[Port]) -> None:
-        for port in ports:
-            if port.takes_changes:
-                journal = self._orders[port.product].journal
-                self.members[port.product] = on_current_release(self.members[port.product], journal)
-                if self.members[port.product].record.blocked:
-                    self.failed_port = port
-                    raise UnfitError("its changes fail a check on the table as another run has left it.")
-                journal.note_record(self.members[port.product].record)
-        if self.journal.release(self.plan) or not self.journal.is_unfinished:
-            self._deliver(ports, None)
-            return
-        if self.members and not ports:
-            # Its changes were none, so it made no release.
-            return
-        self._check_again()
-        members, run = list(self.plan.members), self.journal
-        self._deliver(ports, functools.partial(self.plan.home.releasing, members, run.run_id, run.provenance))
+    def _join(self) -> None:
+        """Make the products members, unless one that is new has a run of its own under way."""
+        current = self.plan.home.log.current()
+        joining = [id for id in self.plan.members if not current or id not in current["members"]]
+        for id in joining:
+            own = [part for part in unfinished(self.plan.members[id], self.shared) if not part.checked.record.bundle]
+            if runs := [part.checked.run_id for part in own]:
+                raise NotNowError(
+                    f"{id} cannot join it before its own runs are finished or abandoned: {choices(runs)}."
+                )
+        self.plan.home.join(joining)
 
-    def _check_again(self) -> None:
+    def _refuse_mix(self, changed: Sequence[Part]) -> None:
+        """Raise if a database lacks an abandoned release of a member that is left out, for the run's date."""
+        delivered = {part.plan.id for part in self.parts}
+        day = Record.of(self.record.provenance).business_date
+        for group in self.groups():
+            if not any(each.plan.id == part.plan.id for each in group for part in changed):
+                continue
+            for each in (each for each in group if each.plan.id not in delivered):
+                if any(due.business_date == day or not each.plan.product.period for due in given_up(each)):
+                    raise NotNowError(
+                        f"{each.port} is behind its release, and would not match. Deliver {each.plan.id} too."
+                    )
+
+    def _check_again(self, changed: Sequence[Part]) -> None:
         """Judge the bundle again, if a member has had another release since."""
-        releases = {id: plan.first_port.current_release() for id, plan in self.plan.members.items()}
+        releases = {id: self.shared.log(member).current_release() for id, member in self.plan.members.items()}
         onto = {id: release.id if release else None for id, release in releases.items()}
-        if onto != self.journal.onto:
-            record = self.recheck(self.members)
-            self.journal.provenance = record.provenance()
+        if onto != self.record.onto:
+            record = self.recheck({part.plan.id: part.checked for part in changed})
+            self.record.provenance, self.record.onto = record.provenance(), onto
             if record.blocked:
                 raise UnfitError("it fails a check on the members as another run has left them.")
-            self.journal.onto = onto
-            self.journal.save(self.plan)
-
-    def _write_later(self, ports: Sequence[Port]) -> None:
-        in_database = ports[0].database_key() is not None
-        self._deliver(ports, functools.partial(ports[0].transaction, ports) if in_database else None)
-
-    def _deliver(self, ports: Sequence[Port], transaction: Transaction | None) -> None:
-        writers = [writer_of(self.members[port.product], port, self._orders[port.product]) for port in ports]
-        deliver(writers, transaction, even_if_empty=not ports or ports[0].is_first)
-
-    def _wait_for(self, earlier: Sequence[BundleJournal], group: Sequence[Port]) -> None:
-        """Raise if an earlier run has yet to write one of these ports, which could then hold a mix of the two."""
-        owing = []
-        for run in earlier:
-            journals = run.of_members(self.plan)
-            if any(port.product in journals and journals[port.product].owes(port.name) for port in group):
-                owing.append(run.run_id)
-        if owing:
-            raise WaitingError(f"it takes the bundle's runs in order, and waits for {choices(owing)}.")
-
-    def _stop(self, ports: Sequence[Port], error: Exception, is_lake: bool) -> None:
-        """Record why a group of ports was not written. A run that the lake can never take is not kept."""
-        blamed = [port for port in ports if (port.product, port.name) == vars(error).get("dataraft_port")]
-        self.error, self.failed_port = error, self.failed_port or next(iter([*blamed, *ports]), None)
-        for port in ports:
-            journal, cause = self._orders[port.product].journal, error
-            if self.failed_port and port is not self.failed_port and not isinstance(error, WaitingError):
-                cause = ConflictError(f"it commits together with {self.failed_port}, which failed.")
-            if journal.owes(port.name) or (is_lake and not self.journal.release(self.plan)):
-                note_failure(journal, port, cause)
-            with contextlib.suppress(OSError, DataRaftError):
-                journal.save()
-        if is_lake and isinstance(error, UnfitError | KeyClashError):
-            self.is_dropped = True
-            self._close()
-
-    def _close(self) -> None:
-        """End the run. If that fails, the bundle's next run does it."""
-        with contextlib.suppress(OSError, DataRaftError):
-            if self.journal.is_unfinished:
-                self.journal.close(self.plan, {id: order.journal for id, order in self._orders.items()})

@@ -1,34 +1,41 @@
 """A run's journal: its checked rows, and each port's intent and receipt.
 
+If the first port is a lake, only a run that the lake has not taken has one.
+
 unfinished/<product>/<run id>/run.json, 0.parquet, ...   until every port has the delivery
 finished/<product>/<run id>.json                         afterwards
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.commit.receipts import PortStatus, Receipt
+from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.period import partitioning
+from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Record
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.encoding import write_blob
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
-from dataraft_core.errors import DataRaftError, choices
+from dataraft_core.errors import DataRaftError, choices, refuse
+from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.describe import describe
 from dataraft_core.plan.place import Place
-from dataraft_core.plan.plan import Plan
+from dataraft_core.plan.plan import Plan, ports_key
+from dataraft_core.prepare.checked import Checked
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.scratch import Scratch
 from dataraft_core.storage.workdir import Workdir
 
-FORMAT = 2
+FORMAT = 3
 _DELETES = "deletes.parquet"
-PortStatus = Literal["pending", "published", "failed", "unknown", "superseded"]
 
 
 def read_sequence(stored: int) -> int:
@@ -54,6 +61,11 @@ class PortState:
     details: dict[str, Any] = field(default_factory=dict)
     message: str = ""
 
+    @classmethod
+    def new(cls, port: Port, context: Context) -> "PortState":
+        place = port.place(context)
+        return cls(place.shown, port.repeats, place.key)
+
     def __post_init__(self) -> None:
         self.place = self.place or Place(self.address).key
 
@@ -64,6 +76,9 @@ class PortState:
     @property
     def may_have_appended(self) -> bool:
         return self.repeats and (self.in_doubt or self.status == "published")
+
+    def receipt(self, port: str) -> Receipt:
+        return Receipt(port, self.status, as_instant(self.committed_at), None, self.address, self.details, self.message)
 
     def supersede(self, why: str) -> None:
         self.status, self.in_doubt, self.message = "superseded", False, why
@@ -89,13 +104,30 @@ class Journal:
     sequence: int = 0
     """The delivery's place in the order of the first port."""
     may_be_stale: bool = False
-    """The lake was down when the run began, and has taken a delivery from elsewhere that seems to be newer."""
+    """The first port was down when the run began, and has taken a delivery from elsewhere that seems to be newer."""
+    follows: list[str] = field(default_factory=list)
+    """The runs that were waiting for the lake already when this one began to."""
     log_position: int | None = None
     """Where the first port's own log ended when a write to it failed."""
     twins: list[str] = field(default_factory=list)
     """The unfinished runs of the same delivery, which this one takes over."""
     retained: bool = True
     """Whether its rows are still kept, which they are until it is closed."""
+
+    @classmethod
+    def new(cls, checked: Checked, workdir: Workdir) -> "Journal":
+        plan, context = checked.plan, checked.context
+        return cls(
+            workdir=workdir,
+            product=plan.id,
+            run_id=context.run_id,
+            started_at=checked.started_at.isoformat(),
+            port_order=list(plan.ports),
+            ports={name: PortState.new(port, context) for name, port in plan.ports.items()},
+            partitions=None if context.partitions is None else list(context.partitions),
+            provenance=checked.record.provenance(),
+            reject_file=checked.reject_file,
+        )
 
     @classmethod
     def of(cls, workdir: Workdir, stored: dict[str, Any], retained: bool = True) -> "Journal":
@@ -139,22 +171,25 @@ class Journal:
         return self.first_state.details.get("release") if self.first_state else None
 
     def changes(self, plan: Plan) -> Iterator[str]:
-        """Yield each way in which the product has changed, so that the run cannot be finished with it."""
-        since = f"of {plan.id} has changed since run {self.run_id}. Restore it, or run again."
-        checked, now = self.record.contract or {}, describe(plan.product.contract) or {}
-        if any(checked.get(part) != now.get(part) for part in ("fingerprint", "version")):
-            yield f"The contract {since}"
-        if list(plan.ports) != self.port_order:
-            yield f"The run has the ports {choices(self.port_order)}, in that order, not {choices(plan.ports)}."
-        if partitioning(self.record.partition_by) != partitioning(describe(plan.product.partition_by)):
-            yield f"The partitioning {since}"
-        changes = plan.product.changes
-        if self.record.notes.get("merge", {}).get("order_by") != (changes and changes.order_by):
-            yield f"The option changes= {since}"
+        return changes_since(plan, self.run_id, self.record, self.port_order)
 
-    def note_record(self, record: Record) -> None:
-        """Go on with the record of changes that were compared again."""
-        self.provenance, self.record = record.provenance(), record
+    def without_rows(self, plan: Plan) -> Checked:
+        """Return what the run's gate found."""
+        return recalled(plan, self.run_id, self.record, self.started, self.reject_file)
+
+    def recall(self, plan: Plan) -> Checked:
+        """Return the run as it left the gate, with its rows if they are still kept. Only under the run's lock."""
+        refuse(self.changes(plan))
+        checked, partitions = self.without_rows(plan), self.partitions
+        context = checked.context
+        if not self.retained:
+            return checked
+        delivery = read_parquet(self._held(name, context.scratch) for name in self.files if name != _DELETES)
+        if partitions is not None and not plan.product.period:
+            typed = pa.array(partitions).cast(delivery.schema.field(context.partition_by).type)
+            context = replace(context, partitions=tuple(typed.to_pylist()))
+        deletes = read_parquet([self._held(_DELETES, context.scratch)]).collect() if _DELETES in self.files else None
+        return replace(checked, context=context, delivery=delivery, deletes=deletes)
 
     def is_twin_of(self, older: "Journal") -> bool:
         """Return whether this run has the same delivery as an older one, with every partition of that."""
@@ -164,11 +199,11 @@ class Journal:
     def owes(self, port: str) -> bool:
         return port in self.ports and not self.ports[port].finished
 
-    def retain(self, delivery: Delivery, deletes: Blob | None = None) -> None:
+    def retain(self, delivery: Delivery, deletes: pa.Table | None, scratch: Scratch) -> None:
         """Store the checked rows. The run can be resumed once it has been saved as well."""
         blobs = {f"{number}.parquet": blob for number, blob in enumerate(delivery.files)}
-        if deletes:
-            blobs[_DELETES] = deletes
+        if deletes is not None and deletes.num_rows:
+            blobs[_DELETES] = write_blob(Delivery.of(deletes), scratch)
 
         def store(name: str) -> tuple[str, str]:
             blobs[name].store(self.folder, name)
@@ -176,27 +211,15 @@ class Journal:
 
         self.files = dict(in_parallel(store, blobs))
 
-    def as_retained(self, delivery: Delivery) -> Delivery:
-        """Return the delivery with files that know of their retained copies, which a lake can link."""
-        copies = {sha256: (self.folder, name) for name, sha256 in self.files.items()}
-        files = (blob.hashed_elsewhere(blob.sha256, also_at=copies.get(blob.sha256)) for blob in delivery.files)
-        return replace(delivery, files=tuple(files))
-
-    def delivery(self, scratch: Scratch) -> Delivery:
-        """Return the retained rows, held so that they outlast the journal."""
-        return read_parquet(self._held(name, scratch) for name in self.files if name != _DELETES)
-
-    def deletes(self, scratch: Scratch) -> pa.Table | None:
-        """Return the retained deletes of a product with changes, if it has any."""
-        return read_parquet([self._held(_DELETES, scratch)]).collect() if _DELETES in self.files else None
-
     def save(self) -> None:
         self.folder.write_record("run.json", self._stored(), FORMAT)
 
-    def close(self) -> None:
-        """Keep the receipts, and delete the rows."""
-        (self.workdir.prepared("finished") / self.product).write_record(f"{self.run_id}.json", self._stored(), FORMAT)
-        self.delete()
+    def close(self, home: Workdir | None = None) -> None:
+        """Keep the receipts, by default where the journal is, and delete the rows."""
+        finished = (home or self.workdir).prepared("finished") / self.product
+        finished.write_record(f"{self.run_id}.json", self._stored(), FORMAT)
+        if self.retained:
+            self.delete()
 
     def delete(self) -> None:
         self.retained = False
@@ -217,3 +240,30 @@ class Journal:
             each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("workdir", "retained")
         }
         return stored | {"ports": {name: asdict(state) for name, state in self.ports.items()}}
+
+
+def recalled(plan: Plan, run_id: str, record: Record, started_at: datetime, reject_file: str | None) -> Checked:
+    """Return a run as its stored record tells of it, without rows."""
+    day = record.business_date
+    context = plan.context(run_id, day, scratch=plan.workdir.scratch())
+    context = replace(context, partitions=(day,) if plan.product.period else None)
+    return Checked(plan, context, record, reject_file=reject_file, started_at=started_at)
+
+
+def changes_since(plan: Plan, run_id: str, record: Record, port_order: Sequence[str]) -> Iterator[str]:
+    """Yield each way in which the product has changed, so that a run cannot be finished with it."""
+    since = f"of {plan.id} has changed since run {run_id}. Restore it, or run again."
+    if record.contract_identity != replace(record, contract=describe(plan.product.contract)).contract_identity:
+        yield f"The contract {since}"
+    if record.bypassed and record.bypassed == ports_key(plan.ports):
+        yield (
+            f"Run {run_id} went to another place instead of the ports of {plan.id}. Retry it with "
+            "product.replace(outputs=...), naming that place."
+        )
+    elif list(plan.ports) != list(port_order):
+        yield f"The run has the ports {choices(port_order)}, in that order, not {choices(plan.ports)}."
+    if partitioning(record.partition_by) != partitioning(describe(plan.product.partition_by)):
+        yield f"The partitioning {since}"
+    changes = plan.product.changes
+    if (record.merge and record.merge.order_by) != (changes and changes.order_by):
+        yield f"The option changes= {since}"

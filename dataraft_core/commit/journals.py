@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dataraft_core.commit.journal import FORMAT, Journal
-from dataraft_core.errors import BackendError, DataRaftError
+from dataraft_core.errors import BackendError, DataRaftError, DefinitionError
+from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError, lock_file, locked
-from dataraft_core.storage.workdir import SharedWorkdir, Workdir
+from dataraft_core.storage.workdir import Workdir
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Journals:
 
     def unfinished(self) -> list[Journal]:
         """Return the journals whose rows are still kept, in the order of their deliveries."""
-        stored = (self._read(run_id) for run_id in self.unfinished_ids())
+        # Some stores keep the folder of each run that there ever was, so the journals themselves are listed.
+        entries = (self.workdir.folder("unfinished") / self.product).entries(recursive=True)
+        stored = (self._read(entry.name.partition("/")[0]) for entry in entries if entry.name.endswith("/run.json"))
         return sorted((Journal.of(self.workdir, each) for each in stored if each), key=lambda each: each.sequence)
 
     def damage(self) -> Iterator[str]:
@@ -95,14 +98,8 @@ class Journals:
             self.set_last_number(journal.sequence)
 
     def last_number(self) -> int:
-        ledger = self.workdir.folder("ledger")
-        if stored := ledger.read_record(f"{self.product}.json", FORMAT):
-            return stored["sequence"]
-        if not isinstance(self.workdir, SharedWorkdir):
-            return 0
-        # A table that was renamed with its product has its numbers under the old name, and its ports have had those.
-        others = (ledger.read_record(name, FORMAT) for name in ledger.names() if name.endswith(".json"))
-        return max((other["sequence"] for other in others if other), default=0)
+        stored = self.workdir.folder("ledger").read_record(f"{self.product}.json", FORMAT)
+        return stored["sequence"] if stored else 0
 
     def set_last_number(self, sequence: int) -> None:
         self.workdir.prepared("ledger").write_record(f"{self.product}.json", {"sequence": sequence}, FORMAT)
@@ -118,3 +115,16 @@ def _clear(folder: Folder) -> None:
     if folder.local:
         folder.delete(lock)
         Path(folder.address).rmdir()
+
+
+def no_such_run(plan: Plan, run_id: str) -> DefinitionError:
+    if plan.ports and plan.first_port.state_folder():
+        where = f"Neither the first port nor {plan.workdir.root.address} holds a"
+        advice = "One that had lake= or to= needs product.replace(outputs=...), naming that place."
+    else:
+        where = f"{plan.workdir.root.address} holds no"
+        advice = "Unless its first port is a lake, a run can be finished only with the workdir in which it began."
+    return DefinitionError(
+        f"{where} publication {run_id!r} of {plan.id}. {advice} "
+        "A run that was blocked, or that stopped before its first port, is simply run again."
+    )

@@ -20,7 +20,7 @@ def preflight(checked: Checked) -> Checked:
     """
     plan, delivery, findings = checked.plan, checked.delivery, checked.findings
     assert delivery and findings
-    context = replace(checked.context, partitions=partitions_of(plan, checked.context, delivery))
+    context = replace(checked.context, partitions=partitions_of(plan, checked.context.business_date, delivery))
     accepted_by = []
     for name, port in plan.ports.items():
         try:

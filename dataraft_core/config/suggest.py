@@ -78,8 +78,8 @@ def suggestions(product: Product) -> tuple[int, list[Suggestion]]:
             found.append(Suggestion(name, settings, "; ".join(evidence for _, _, evidence in held)))
     origins = plan.first_port.release().origins() if product.period else plan.first_port.releases(0)
     for name, rule in product.rules.items():
-        verdicts = [check for each in origins for check in each.provenance["checks"] if check["name"] == name]
-        is_kept = len(verdicts) >= FEWEST and all(check["status"] == "passed" for check in verdicts)
+        verdicts = [each.record.checks[name] for each in origins if name in each.record.checks]
+        is_kept = len(verdicts) >= FEWEST and all(check.status == "passed" for check in verdicts)
         # For a rule that a column is filled, `required` says the same.
         if isinstance(rule, Rule) and rule.action == "warn" and is_kept and not name.endswith("_filled"):
             found.append(Suggestion(f"rule {name}", {"action": "block"}, f"passed in all {len(verdicts):,} deliveries"))

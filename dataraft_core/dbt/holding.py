@@ -43,7 +43,7 @@ class Contents:
         runs = [run_id for run_id in own if is_run_id(run_id)]
         if not isinstance(bound, LakeRelease):
             reason = None if runs[-1] == bound.run_id else "its last write was of another run"
-        elif "merge" in bound.provenance:
+        elif bound.record.merge:
             reason = _difference_of_changes([entry for entry in map(ReleaseEntry.parse, own) if entry], bound)
         else:
             reason = _difference_of_runs(set(runs), bound)

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.decision import Publishing
 from dataraft_core.definition.frozen import Definition
 from dataraft_core.definition.period import Period
 from dataraft_core.errors import DefinitionError
@@ -57,6 +58,30 @@ class Update:
     """The keys that have gone since. The delivery is then the rows that differ, and otherwise the whole table."""
     is_left_out: Callable[[str], bool] = lambda column: False
     """Says whether a column is one of the product's that the port no longer gets. It must be emptied."""
+
+
+@dataclass(frozen=True)
+class Following:
+    """What one write to a port that follows a lake stands for."""
+
+    log: str
+    """The identity of the lake's log."""
+    current_run: str
+    """The run of the lake's current release. A log that lacks it is behind the port."""
+    runs: Sequence[str] = ()
+    """The other runs whose deliveries the port holds afterwards, or has later ones of."""
+    is_reset: bool = False
+    """The rows take the place of all that the port has, whatever its mode."""
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What a target says that it holds."""
+
+    receipts: Mapping[str, Mapping[str, Any]]
+    """The details of each write that it confirms, of the runs that it was asked about."""
+    current_run: str | None = None
+    """That of its last write which followed the log in question."""
 
 
 def left_out_test(had: Iterable[str], sent: Iterable[str]) -> Callable[[str], bool]:
@@ -105,7 +130,15 @@ class Context:
     update: Update | None = None
     """For a later port of such a product."""
     transaction: Any = None
-    """What the ports of a bundle that are in one lake or one database share, so that they commit as one."""
+    """What the ports that are in one lake or one database share, so that they commit as one."""
+    log: Any = None
+    """For a lake that is the first port: its log, as the run has read it."""
+    publishing: Callable[[], Publishing] | None = None
+    """For such a lake: gives what the commit asks of later ports. It is called for each attempt, and may raise."""
+    following: Following | None = None
+    """For a port that follows such a lake."""
+    answers: dict[Any, Any] | None = None
+    """Room for what a port need not look up again for each period of a range."""
 
     @property
     def columns(self) -> Mapping[str, Column]:

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.cursor import Cursor
-from dataraft_core.definition.dates import as_business_date
-from dataraft_core.definition.period import Period, period_of
+from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Context, Rows
+from dataraft_core.definition.record import Record, ReleaseRecord
 from dataraft_core.errors import DefinitionError, NoReleaseError, choices
 
 _NAMED = 10
@@ -43,16 +43,24 @@ class Release(ABC):
     run_id: str
     provenance: Mapping[str, Any] = field(repr=False, compare=False)
 
+    @functools.cached_property
+    def record(self) -> ReleaseRecord:
+        """Its `provenance` as a typed value."""
+        return ReleaseRecord.of(self.provenance)
+
     @abstractmethod
     def delivery(self, partitions: Sequence[Any] | None = None) -> Rows:
         """Return the rows, or only those of some partitions."""
 
+    def verified(self, partitions: Sequence[Any] | None = None) -> Rows:
+        """Return the same rows as `delivery`, once they are known to be those that were published."""
+        return self.delivery(partitions)
+
     def partitions(self) -> list[Any]:
         """Return the partitions that it holds, in order: the values of their column, or the starts of their periods."""
-        column = self.provenance["partition_by"]
         if self.period:
-            days = (origin.provenance["business_date"] for origin in self.origins())
-            return sorted(set(map(as_business_date, days)))
+            return sorted({day for origin in self.origins() if (day := origin.record.business_date)})
+        column = str(self.record.partition_by)
         return sorted(self.collect([column])[column].unique().to_pylist())
 
     def partition_rows(self, partitions: Sequence[Any]) -> dict[Any, int]:
@@ -67,19 +75,18 @@ class Release(ABC):
         """Return the releases that delivered the rows of this one, or of some of its partitions."""
         return [self]
 
-    @functools.cached_property
+    @property
     def period(self) -> Period | None:
         """The periods into which it is partitioned, with the calendar that they had then."""
-        described = self.provenance.get("partition_by")
-        return period_of(described) if isinstance(described, Mapping) else None
+        return self.record.period
 
     @property
     def cursor(self) -> Any:
         """The greatest `order_by` that a product with changes has published up to here, or None."""
-        merge = self.provenance.get("merge")
+        merge = self.record.merge
         if not merge:
             return None
-        return Cursor.of(merge["cursor"], Column(self.provenance["columns"][merge["order_by"]])).value
+        return Cursor.of(merge.cursor, Column(self.record.columns[merge.order_by])).value
 
     def periods_for(self, consumer: Period, start: date) -> list[date]:
         """Return those of its periods that overlap one of a consumer. A closed one that it lacks is left out.
@@ -150,6 +157,11 @@ class BundleRelease(Mapping[str, Release]):
     release_ids: Mapping[str, str | None] = field(compare=False)
     provenance: Mapping[str, Any] = field(repr=False, compare=False)
     _find: Callable[[str, str], Release] = field(repr=False, compare=False)
+
+    @functools.cached_property
+    def record(self) -> Record:
+        """Its `provenance` as a typed value."""
+        return Record.of(self.provenance)
 
     def __getitem__(self, member: str) -> Release:
         """Return a member's release. Raises `NoReleaseError` if that has been cleaned away."""

@@ -1,6 +1,6 @@
 """When a period is due, and whether it was delivered in time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any, Literal
@@ -150,6 +150,13 @@ class Terms:
     @classmethod
     def of(cls, sla: SLA, business_date: date, period: Period | None) -> "Terms":
         return cls(sla.deadline(business_date, period), sla.covers(business_date, period))
+
+    @classmethod
+    def restore(cls, described: Mapping[str, Any]) -> "Terms":
+        return cls(datetime.fromisoformat(described["deadline"]), described["is_due"])
+
+    def describe(self) -> dict[str, Any]:
+        return {"deadline": self.deadline.isoformat(), "is_due": self.is_due}
 
     def judge(self, day: date, delivered: datetime | None, at: datetime | None = None) -> SlaVerdict:
         """Return the standing at an instant, by default now. A later delivery does not count."""

@@ -88,7 +88,7 @@ class BundleCheck:
     def check_again(self, delivered: Mapping[str, Checked]) -> Record:
         """Judge the bundle's own checks on the members as they are released now. What was waived stays so."""
         for id, plan in self.plan.members.items():
-            release, checked = plan.first_port.current_release(), delivered.get(id)
+            release, checked = self.graph.shared.log(plan).current_release(), delivered.get(id)
             self.members[id] = _as_released(release)
             if checked and checked.delivery:
                 afterwards = Afterwards.of(checked, checked.delivery, release)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dataraft_core.commit.receipts import Receipt
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.stored_runs import unfinished_publications
 from dataraft_core.definition import sql
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
@@ -22,13 +22,13 @@ def reuse(run: Run) -> bool:
     plan, record = run.checked.plan, run.checked.record
     if not (key := _cache_key(plan, record)):
         return False
-    run.take(replace(run.checked, record=replace(record, notes={**record.notes, "cache_key": key})))
+    run.take(replace(run.checked, record=replace(record, cache_key=key)))
     if not run.options.cache or not (release := plan.first_port.current_release()):
         return False
     origin = release.origin(record.business_date) if plan.product.period else release
-    if not origin or origin.provenance.get("cache_key") != key:
+    if not origin or origin.record.cache_key != key:
         return False
-    if Store(plan).unfinished():
+    if unfinished_publications(plan):
         # Its retry would otherwise put an older delivery in this one's place.
         return False
     end_as_released(run, release, origin)
@@ -44,11 +44,11 @@ def end_as_released(run: Run, release: Release, origin: Release, why: str = "") 
     )
     run.update(
         status="cached",
-        record=replace(Record.of(origin.provenance), business_date=run.checked.record.business_date),
+        record=replace(origin.record, business_date=run.checked.record.business_date),
         release=release,
         ports=FrozenDict({port: receipt}),
         reject_file=find_rejects(plan, origin.run_id),
-        delivery=Delivery.of(release.delivery(origin.provenance.get("partitions"))),
+        delivery=Delivery.of(release.delivery(origin.record.partitions)),
     )
 
 

@@ -3,20 +3,19 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 from dataraft_core.changes.gate import Basis
-from dataraft_core.commit import resume
-from dataraft_core.commit.commit import commit
 from dataraft_core.commit.preflight import preflight
+from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
-from dataraft_core.definition.release import Release
 from dataraft_core.engines.local import LocalEngine
-from dataraft_core.errors import DefinitionError, PublishError, member_alone, refuse
+from dataraft_core.errors import DataRaftError, DefinitionError, PublishError, member_alone, refuse
 from dataraft_core.execution import cache
+from dataraft_core.execution.publishing import publish
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.run import Run
 from dataraft_core.execution.upstream import (
@@ -33,6 +32,7 @@ from dataraft_core.plan.describe import describe
 from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import Input, PublishedInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput
+from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.prepare.basis import basis_of, with_cursor
 from dataraft_core.prepare.checked import Checked
@@ -49,54 +49,12 @@ def execute(*jobs: Job) -> Generator[Event]:
     """Run plans: all are checked before any is published. A mistake in a definition raises; all else is a result."""
     for plan, options in jobs:
         validation.validate([plan], options)
-        if options.write and (bundle := plan.bundle_id()):
-            raise DefinitionError(member_alone(plan.id, bundle))
-    graph = Graph(scratch_for([jobs[0][0]], jobs[0][1]))
+    plan, options = jobs[0]
+    graph = Graph(scratch_for([plan], options), options.shared or Shared())
+    graph.shared.refresh()
+    if options.write and (bundle := graph.bundle_of(plan)):
+        raise DefinitionError(member_alone(plan.id, bundle))
     yield from graph.follow(graph.run(jobs))
-
-
-def retry(plan: Plan, options: Options, assume: Mapping[str, str], release: Release | None = None) -> Generator[Event]:
-    """Write the unfinished ports of the run `options.run_id`.
-
-    `assume` settles those whose outcome is unknown, and `release` is the run's own if its journal does not name it.
-    """
-    journal = resume.journal_of(plan, options.run_id)
-    if bundle := journal.record.notes.get("bundle"):
-        raise DefinitionError(f"This is a part of run {bundle['run_id']} of the bundle {bundle['id']}. Retry that.")
-    refuse([*journal.changes(plan), *resume.assumption_problems(journal, assume)])
-    refuse(validation.wiring_problems([plan], journal.record.business_date))
-    run = Run(resume.without_rows(plan, journal), options)
-    run.update(release=release)
-    try:
-        with stopping(PublishError, f"{run.result.title} could not be resumed"):
-            run.take(replace(resume.reopen(plan, journal, assume), held=options.held))
-    except RunStoppedError as stopped:
-        run.stop(stopped)
-        yield run.finish()
-        return
-    yield from _publish([run])
-
-
-def _publish(runs: Sequence[Run]) -> Iterator[Event]:
-    """Commit the runs' deliveries. An earlier run that is finished on the way gets its events and its evidence too."""
-    followed = {run.result.run_id: run for run in runs}
-    for number, run in enumerate(runs, 1):
-        run.followers = [later.result.title for later in runs[number:]]
-    with contextlib.closing(commit([run.checked for run in runs])) as steps:
-        progress = next(steps, None)
-        while progress:
-            run_id = progress.checked.context.run_id
-            if run_id not in followed:
-                followed[run_id] = Run(progress.checked, runs[0].options)
-            try:
-                event = followed[run_id].follow(progress)
-            except Exception as error:
-                # Such as evidence that cannot be stored. The commit stops, and ends the run with the error.
-                progress = steps.throw(error)
-                continue
-            if event:
-                yield event
-            progress = next(steps, None)
 
 
 @dataclass
@@ -104,9 +62,11 @@ class Graph:
     """What the runs of one call share."""
 
     scratch: Scratch
+    shared: Shared = field(default_factory=Shared)
     results: dict[tuple[str, date | None], Result] = field(default_factory=dict)
     snapshots: Snapshots = field(default_factory=dict)
     releases: CurrentReleases = field(default_factory=CurrentReleases)
+    _upstream: dict[str, Shared] = field(default_factory=dict)
 
     def follow(self, work: Generator[Event | Job]) -> Generator[Event]:
         """Yield the events of some work. When it yields a job, it waits while that one runs."""
@@ -138,17 +98,51 @@ class Graph:
                 yield run.finish()
                 return
             runs.append(run)
-        yield from _publish(runs)
+        for number, run in enumerate(runs, 1):
+            run.followers = [later.result.title for later in runs[number:]]
+            yield from publish(run, self.shared_by(run.options))
+            if not run.result.ok:
+                return
+
+    def shared_by(self, options: Options) -> Shared:
+        """Return what a run shares. An upstream product's has its own, since its consumer does not wait for it."""
+        if options.is_upstream:
+            return self._upstream.setdefault(options.run_id, Shared())
+        return self.shared
+
+    def bundle_of(self, plan: Plan) -> str | None:
+        """Return the bundle of which its lake has a product as a member. A lake that is down will say so itself."""
+        if not plan.follows_log or self._position(self.shared.log(plan)) is None:
+            return None
+        with contextlib.suppress(OSError):
+            return self.shared.log(plan).bundle_id()
+        return None
+
+    def _position(self, log: ReleaseLog) -> int | None:
+        with contextlib.suppress(OSError, DataRaftError):
+            return log.head
+        return None
 
     def unchecked(self, plan: Plan, options: Options) -> Checked:
         """Return a run before it has read anything."""
-        product, notes = plan.product, {**options.notes, "workdir": plan.workdir.root.address}
-        if plan.bypassed:
-            notes["bypassed"] = plan.bypassed
+        product = plan.product
         promises = (product.code_version, describe(product.contract), describe(product.partition_by))
-        record = Record(options.business_date, plan.engine, *promises, notes=notes)
+        record = Record(
+            options.business_date,
+            plan.engine,
+            *promises,
+            workdir=plan.workdir.root.address,
+            bypassed=plan.bypassed,
+            rollback=options.rollback,
+            bundle=options.bundle,
+            dagster_run_id=options.dagster_run_id,
+        )
         context = plan.context(options.run_id, options.business_date, scratch=self.scratch)
-        return Checked(plan, context, record, held=options.held)
+        if not plan.follows_log:
+            return Checked(plan, context, record, held=options.held)
+        shared = self.shared_by(options)
+        context = replace(context, log=shared.log(plan), answers=shared.answers if shared.is_range else None)
+        return Checked(plan, context, record, held=options.held, log_position=self._position(context.log))
 
     def prepare(self, run: Run) -> Iterator[Event | Job]:
         """Take a run as far as its first port. One that has nothing to write gets its final status."""
@@ -159,7 +153,7 @@ class Graph:
         with stopping(PublishError, f"{title} could not look at its table"):
             basis = basis_of(run.checked, options)
         run.take(with_cursor(run.checked, basis))
-        replacing = Replacing(plan, options)
+        replacing = Replacing(plan, options, run.checked.context.log)
         try:
             reader = yield from self.read(run, basis)
         except RunStoppedError as stopped:

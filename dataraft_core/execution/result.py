@@ -17,6 +17,7 @@ from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.execution.rejects import StoredRejects
 from dataraft_core.execution.run_state import BundleState, RunState
 from dataraft_core.gate.findings import Findings
+from dataraft_core.prepare.checked import partitions_of
 from dataraft_core.storage.folder import split
 
 
@@ -103,7 +104,10 @@ class Result(RunState, Printed, EarlierRun):
             raise self.failure
 
     def describe_as_input(self) -> dict[str, Any]:
-        described = {"kind": "result", "product": self.product, "run_id": self.run_id}
+        described: dict[str, Any] = {"kind": "result", "product": self.product, "run_id": self.run_id}
+        if self.delivery:
+            partitions = partitions_of(self.plan, self.business_date, self.delivery)
+            described["slices"] = [part.describe() for part in self.plan.change.slices(partitions)]
         if self.release:
             return described | self.release.describe()
         return described | {"address": next((receipt.address for receipt in self.ports.values()), None)}
@@ -153,7 +157,7 @@ class BundleResult(BundleState, Result):
         return renderable(self, reword)
 
 
-State = Literal["reading", "transforming", "checking", "checked", "publishing", "committed", "finished"]
+State = Literal["reading", "transforming", "checking", "checked", "publishing", "committed", "waiting", "finished"]
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,7 @@ class Event:
     Attributes:
         result: The run as it stands. It may be that of an upstream product, or an earlier one that a port waited for.
         state: `reading`, `transforming`, `checking`, `checked`, `publishing`, `committed` or `finished`.
+            A period of a range is `waiting` between its lake and its later ports.
         port: The port, for `publishing` and `committed`.
     """
 

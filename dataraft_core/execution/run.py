@@ -6,9 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dataraft_core.commit.change_writer import UNCHANGED
-from dataraft_core.commit.commit import Progress, WaitingError
-from dataraft_core.commit.other_workdirs import OutOfOrderError
+from dataraft_core.commit.receipts import UNCHANGED, Progress
 from dataraft_core.definition import sla
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.frozen import FrozenDict
@@ -17,9 +15,12 @@ from dataraft_core.errors import (
     ContractError,
     KeyClashError,
     MissingSourceError,
+    OutOfOrderError,
     PublishError,
     QualityError,
+    ResetNeededError,
     UnfitError,
+    WaitingError,
     choices,
     explain,
     wrap,
@@ -31,6 +32,7 @@ from dataraft_core.execution.result import Event, Result, State
 from dataraft_core.execution.sender.memory import remember_publication
 from dataraft_core.gate.clashes import with_clash
 from dataraft_core.interrupts import raise_if_interrupted
+from dataraft_core.plan.bundle import member_run_id
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.stop import RunStoppedError, stopping
@@ -59,7 +61,8 @@ class Run:
     def enter(self, state: State, port: str | None = None) -> Event:
         raise_if_interrupted()
         label = f"{state}:{port}" if port else state
-        self.update(lifecycle=(*self.result.lifecycle, (label, sla.now())))
+        if state != "waiting":
+            self.update(lifecycle=(*self.result.lifecycle, (label, sla.now())))
         return Event(self.result, state, port)
 
     def accept(self, checked: Checked) -> None:
@@ -81,18 +84,22 @@ class Run:
 
     def follow(self, progress: Progress) -> Event | None:
         """Take in a step of the run's commit, and return its event if it has one."""
-        unfinished = not progress.closed and any(not receipt.finished for receipt in progress.receipts.values())
-        self.update(ports=FrozenDict(progress.receipts), unfinished=unfinished)
-        if progress.checked.record.changes:
-            # They may have been compared again, with a later release.
-            self.update(record=progress.checked.record, delivery=progress.checked.delivery)
-        if progress.state != "ended":
-            self._find_release()
-            if progress.state == "begun":
-                if self.checked.is_new:
-                    self._write_evidence()
-                return None
+        if progress.state == "ended":
+            return self._end(progress)
+        self._take_in(progress)
+        self._find_release()
+        if progress.state != "begun":
             return self.enter(progress.state, progress.port)
+        if self.checked.is_new:
+            self._write_evidence()
+        return None
+
+    def _end(self, progress: Progress) -> Event | None:
+        """Take in the last step. A member whose bundle the lake refused for another's sake has no end yet."""
+        self._take_in(progress)
+        if progress.closed and not progress.error:
+            self.update(ports=FrozenDict(), release=None)
+            return None
         first = progress.receipts.get(self.checked.plan.first_port.name)
         self.update(status="cached" if first and first.details.get(UNCHANGED) else "published")
         if progress.error:
@@ -101,6 +108,17 @@ class Run:
             except RunStoppedError as stopped:
                 self.stop(stopped)
         return self.finish()
+
+    def _take_in(self, progress: Progress) -> None:
+        unfinished = not progress.closed and any(not receipt.finished for receipt in progress.receipts.values())
+        self.update(ports=FrozenDict(progress.receipts), unfinished=unfinished)
+        if progress.checked.delivery:
+            # Retained rows have been recalled by now, and changes may have been compared again.
+            self.update(
+                record=progress.checked.record,
+                delivery=progress.checked.delivery,
+                release=progress.release or self.result.release,
+            )
 
     def finish(self) -> Event:
         """End the run with its evidence, and then its catalogs. Neither can undo or hold up a publication."""
@@ -127,7 +145,7 @@ class Run:
             # The release of a run that ended long ago may have been cleaned away.
             with contextlib.suppress(MissingSourceError):
                 self.update(release=plan.first_port.release(release_id))
-        if self.checked.delivery is None and self.result.release and not plan.product.changes:
+        if self.result.delivery is None and self.result.release and not plan.product.changes:
             with contextlib.suppress(MissingSourceError):
                 rows = self.result.release.delivery(self.checked.context.partitions)
                 self.update(delivery=Delivery.of(rows))
@@ -144,8 +162,8 @@ class Run:
             self.update(ports=FrozenDict(), delivery=None)
             raise self.blocked()
         whose = "product"
-        if bundle := checked.record.notes.get("bundle"):
-            whose, run_id = "bundle", bundle["run_id"]
+        if checked.record.bundle:
+            whose, run_id = "bundle", run_id.removesuffix(member_run_id("", checked.plan.id))
         advice = f"After the repair, call retry_ports({whose}, {run_id!r}), or run: dataraft retry {run_id}"
         if progress.closed:
             advice = f"Then run the {whose} again."
@@ -155,6 +173,12 @@ class Run:
             advice = f"Give it up with abandon({whose}, {run_id!r}), and run the delivery again if it is still wanted."
         elif isinstance(error, WaitingError):
             advice = advice.replace("After the repair", "Once they can be finished, or are abandoned")
+        elif isinstance(error, ResetNeededError):
+            owner = checked.record.bundle.id if checked.record.bundle else checked.plan.id
+            command = f"dataraft sync {owner} --port {progress.port} --reset"
+            advice = f"To load it anew from the current release, run: {command}"
+        if progress.advice:
+            advice += f"\n{progress.advice}"
         if self.followers:
             advice += f"\nThe runs of {choices(self.followers)} were not begun. Repeat the call for those."
         doing = f"{title} could not be written to the port {progress.port}"
@@ -188,7 +212,7 @@ class Run:
         if not (profile and release and release.run_id == self.result.run_id and plan.first_port.is_lake):
             return
         # The first load of a table of changes is like none of the deliveries after it.
-        if not plan.product.changes or release.provenance["merge"]["onto"]:
+        if not plan.product.changes or (release.record.merge and release.record.merge.onto):
             plan.first_port.keep_profile(release, profile)
 
     def _write_evidence(self) -> None:

@@ -99,7 +99,7 @@ class RunState:
         """How many published rows the delivery takes the place of. None if the first port does not say."""
         if self.changes:
             return self.changes.updated + self.changes.deleted
-        return self.record.notes.get("rows_replaced")
+        return self.record.rows_replaced
 
     @property
     def changes(self) -> ChangeCounts | None:
@@ -108,7 +108,7 @@ class RunState:
     @property
     def is_full_read(self) -> bool:
         """Whether it read all of a source of changes, and so deleted the rows that were not there."""
-        return self.record.notes.get("merge", {}).get("reading") == "full"
+        return self.record.merge is not None and self.record.merge.reading == "full"
 
     @property
     def checks(self) -> Mapping[str, Check]:

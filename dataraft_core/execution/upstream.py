@@ -4,9 +4,8 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from dataraft_core.commit.ledger import Ledger
+from dataraft_core.commit.arrivals import Arrivals
 from dataraft_core.definition.protocols import Context
-from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import BlockedError, DataRaftError, DefinitionError, MissingSourceError, SourceError, wrap
@@ -45,7 +44,10 @@ def options_upstream_of(consumer: Run) -> Options:
         carried=(),
         replayed=None,
         verdicts={},
-        notes={},
+        rollback=None,
+        bundle=None,
+        dagster_run_id=None,
+        shared=None,
         is_upstream=True,
     )
     if consumer.checked.plan.is_redirected:
@@ -73,7 +75,7 @@ def read_release_if_gone(run: Run, replacing: Replacing) -> bool:
         len(sources) == 1 and isinstance(sources[0], ProductInput)
     )
     # What a function or a database lacks may be anything, so for those it takes a date to say which delivery is meant.
-    if not is_inbox and not (day and Record.of(origin.provenance).business_date == day):
+    if not is_inbox and not (day and origin.record.business_date == day):
         return False
     with stopping(SourceError, f"{run.result.title} could not read its source"):
         if replacing.has_news(file_parts([blob for source in sources for blob in source.files(run.checked.context)])):
@@ -100,11 +102,11 @@ def _is_given_data(plan: Plan) -> bool:
 
 def _is_published(plan: Plan, origin: Release, day: date | None) -> bool:
     """Return whether a release stands for a business date. A table with no partitions holds only its latest."""
-    delivered = Record.of(origin.provenance).business_date
+    delivered = origin.record.business_date
     if day is None or delivered in (None, day):
         return True
     has_all_dates = plan.product.changes or plan.product.partition_by
-    return bool(has_all_dates) and Ledger(plan).was_delivered(plan.first_port, day)
+    return bool(has_all_dates) and Arrivals(plan).was_delivered(plan.first_port, day)
 
 
 def result_input(upstream: Result, whole: bool) -> Input:

@@ -5,71 +5,71 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from deltalake import CommitProperties
-
 from dataraft_core.definition import sla
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import ConflictError, DataRaftError
-from dataraft_core.lake.table import Table
-from dataraft_core.lake.transaction import KEEP_THE_LOG
-from dataraft_core.storage.bundle_log import BundleLog
-from dataraft_core.storage.lease import confirm_locks
+from dataraft_core.lake.table import STILL_CURRENT, Table, milliseconds
+from dataraft_core.storage.bundle_log import BundleLog, Manifest
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pending:
     """A release of a bundle that is being written."""
 
     number: int
-    written: dict[str, Mapping[str, Any]] = field(default_factory=dict)
-    """The record of each member that has committed to its table."""
+    written: dict[str, str] = field(default_factory=dict)
+    """The release id of each member that has committed to its table."""
+    manifest: Manifest | None = None
 
 
 @contextlib.contextmanager
 def releasing(log: BundleLog, tables: Sequence[Table], run_id: str, record: Mapping[str, Any]) -> Iterator[Pending]:
     """Release what the block commits to the members' tables, or none of it. Only under the bundle's lock."""
-    take_back(tables)
-    pending, before = Pending(log.last_number() + 1), {table.product: table.current() for table in tables}
+    pending = Pending(log.last_number() + 1)
+    members = {table.product: release.id if (release := table.current()) else None for table in tables}
     try:
         yield pending
+        members |= pending.written
+        current = log.current()
+        if current and current["members"] == members:
+            return
+        pending.manifest = commit_manifest(log, pending.number, run_id, {**record, "members": members})
     except Exception:
         # If this fails too, the next run does it.
         with contextlib.suppress(OSError, DataRaftError):
             take_back(tables)
-        raise
-    members = {product: release["id"] if release else None for product, release in (before | pending.written).items()}
-    current = log.current()
-    if current and current["members"] == members:
-        return
-    commit_manifest(log, pending.number, run_id, {**record, "members": members})
+            # Only the reply may have been lost.
+            pending.manifest = log.manifest(pending.number)
+        if not pending.manifest or pending.manifest["run_id"] != run_id:
+            raise
     for table in tables:
         if table.product in pending.written:
-            table.note_latest(pending.written[table.product]["version"])
+            table.note_latest()
 
 
-def commit_manifest(log: BundleLog, number: int, run_id: str, contents: Mapping[str, Any]) -> None:
+def commit_manifest(log: BundleLog, number: int, run_id: str, contents: Mapping[str, Any]) -> Manifest:
     """Commit a release of the bundle. Raises `ConflictError` if its number is taken."""
     identity = {"id": f"{number}-{digest_of(run_id)[:8]}", "version": number, "run_id": run_id}
-    if not log.create(number, {**contents, **identity, "published_at": sla.now().isoformat()}):
+    manifest = {**contents, **identity, "published_at": sla.now().isoformat()}
+    if not log.create(number, manifest):
         raise ConflictError(f"Another run of {log.bundle} came first.")
+    return log.manifest(number) or manifest
 
 
 def take_back(tables: Iterable[Table]) -> None:
     """Undo each commit that no manifest has released, so that any Delta reader gets the last release again."""
     for table in tables:
-        head = table.head()
-        if head < 1 or not (record := table.unreleased(head)):
-            continue
-        # A run that has lost its lock may still be about to commit its manifest. One of the two gets the number.
-        table.bundle_log(record["bundle"]["id"]).void(record["bundle_version"])
-        if not table.unreleased(head):
-            continue
-        released, delta = table.latest_record(head), table.open()
-        confirm_locks()
-        with table.explained():
-            delta.restore(
-                released["version"] if released else 0,
-                commit_properties=CommitProperties(max_commit_retries=0),
-                post_commithook_properties=KEEP_THE_LOG,
-            )
-        table.make_durable(delta.version())
+        while record := table.unreleased(table.snapshot().version):
+            assert record.bundle and record.bundle_version
+            # A run that has lost its lock may still be about to commit its manifest. One of the two gets the number.
+            table.bundle_log(record.bundle.id).void(record.bundle_version)
+            if table.unreleased(record.version):
+                _restore(table)
+
+
+def _restore(table: Table) -> None:
+    """Try to commit the files and the columns of the current release again."""
+    current = table.current()
+    released = table.snapshot_at(current.version if current else 0)
+    actions = [{"metaData": released.metadata}, *table.snapshot().changes_to(released.files, milliseconds())]
+    table.commit("RESTORE", {STILL_CURRENT: released.version}, actions)

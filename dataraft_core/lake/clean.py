@@ -1,18 +1,22 @@
 """Cleaning a table: old releases, the files that only they need, and what killed processes left behind."""
 
+import bisect
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
+from dataraft_core.commit.owed import owed_releases
 from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.definition import sla
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
-from dataraft_core.lake import pins, uniqueness
+from dataraft_core.lake import pins, uniqueness, writers
+from dataraft_core.lake.delta_log import checkpoints_in, entry_name
 from dataraft_core.lake.history import History
+from dataraft_core.lake.lake_log import LakeLog
 from dataraft_core.lake.profiles import outdated
-from dataraft_core.lake.table import Table, log_entry, run_of
+from dataraft_core.lake.table import Table, run_of
 from dataraft_core.plan.place import Place
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.lease import confirm_locks
@@ -27,12 +31,13 @@ def clean(
 ) -> None:
     """Add to the outcome what can go and, if it is `applied`, remove it. Raises `LakeError` on any doubt."""
     with pins.no_cleaning(table):
-        # In this order: a writer pins before it stages a file, and commits before it lets go of the pin.
+        # In this order: a writer is known to be at work from before it stages a file until it has committed.
         stored = {entry.name: entry for entry in table.folder.entries() if run_of(entry.name)}
         state_files = [entry for entry in table.merge_state.entries() if run_of(entry.name)]
         profiles = list(table.profiles.entries())
-        pinned = pins.pinned_runs(table)
+        left_before = writers.left_before(table)
         history = _whole_history(table, stored)
+        pinned = _pinned_runs(table)
 
         cutoff = sla.now() - older_than
         expired = _expired(history, keep, cutoff, pinned, outcome)
@@ -43,15 +48,16 @@ def clean(
         confirm_locks()
         for name, entry in stored.items():
             # A run that is still under way may yet commit the files that it has staged.
-            is_staged = name not in history.files and run_of(name) in pinned
+            is_staged = name not in history.files and entry.mtime_ns > left_before
             if name not in needed and not is_staged:
                 outcome.remove(table.folder, entry)
-        _remove_merge_state(table, history, state_files, kept, pinned, outcome)
+        _remove_merge_state(table, history, state_files, kept, left_before, outcome)
         kept_runs = {*pinned, *(history.run_ids[version] for version in kept)}
         delivering = {history.origins.get(name) or run_of(name) or "" for name in needed}
         for entry in outdated(profiles, kept_runs, delivering):
             outcome.remove(table.profiles, entry)
         _remove_leftovers(table, history, outcome)
+        _remove_checkpoints(table, kept, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)
             uniqueness.keep_ranges_of(table, needed)
@@ -60,7 +66,7 @@ def clean(
     before, runs_in_use = None, kept_runs | delivering
     if history.records:
         oldest_kept = list(history.records.values())[-keep:][0]
-        before = min(cutoff, datetime.fromisoformat(oldest_kept["published_at"]))
+        before = min(cutoff, oldest_kept.published_at)
     prune_workdir(SharedWorkdir(table.private), table.product, before, runs_in_use, outcome)
     if log := table.bundle():
         prune_workdir(SharedWorkdir(log.folder), log.bundle, before, (), outcome)
@@ -88,6 +94,14 @@ def _whole_history(table: Table, stored: Mapping[str, Entry]) -> History:
     return history
 
 
+def _pinned_runs(table: Table) -> dict[str, list[str]]:
+    """Return what keeps each run's release: the names of its pins, and the ports that are still owed it."""
+    found = pins.pinned_runs(table)
+    for port, release in owed_releases(LakeLog(table)):
+        found.setdefault(release.run_id, []).append(f"the port {port}")
+    return found
+
+
 def _expired(
     history: History, keep: int, cutoff: datetime, pinned: Mapping[str, list[str]], outcome: Cleaning
 ) -> set[int]:
@@ -95,14 +109,14 @@ def _expired(
     expired, records = set(), list(history.records.items())
     newest, bundled = dict(records[-keep:]), _kept_by_bundle(history.table, keep, cutoff)
     for version, record in records[:-1]:
-        label = f"{history.table.product}/{record['id']}"
-        if record["run_id"] in pinned and version in newest:
+        label = f"{history.table.product}/{record.id}"
+        if record.run_id in pinned and version in newest:
             continue
-        if record["run_id"] in pinned:
-            outcome.pinned[label] = pinned[record["run_id"]]
-        elif bundled.get(record["id"], version in newest):
+        if record.run_id in pinned:
+            outcome.pinned[label] = pinned[record.run_id]
+        elif bundled.get(record.id, version in newest):
             continue
-        elif datetime.fromisoformat(record["published_at"]) <= cutoff:
+        elif record.published_at <= cutoff:
             expired.add(version)
             outcome.releases.append(label)
     return expired
@@ -117,7 +131,7 @@ def _kept_by_bundle(table: Table, keep: int, cutoff: datetime) -> dict[str, bool
         return {}
     kept = manifests[:keep] + [each for each in manifests if datetime.fromisoformat(each["published_at"]) > cutoff]
     for member in manifests[0]["members"]:
-        for run_id in pins.pinned_runs(table.beside(member)):
+        for run_id in _pinned_runs(table.beside(member)):
             ending = f"-{digest_of(run_id)[:8]}"
             kept += [each for each in manifests if (each["members"].get(member) or "").endswith(ending)][-1:]
     named = {each["members"].get(table.product): False for each in manifests}
@@ -125,12 +139,12 @@ def _kept_by_bundle(table: Table, keep: int, cutoff: datetime) -> dict[str, bool
 
 
 def _remove_merge_state(
-    table: Table, history: History, entries: Iterable[Entry], kept: set[int], pinned: Collection[str], outcome: Cleaning
+    table: Table, history: History, entries: Iterable[Entry], kept: set[int], left_before: float, outcome: Cleaning
 ) -> None:
     """Remove the manifests and deleted keys that no kept release has, and the hashes of all but current files."""
     needed, committed = history.state_files_of(kept), set(history.run_ids.values())
     for entry in entries:
-        is_staged = run_of(entry.name) in pinned and run_of(entry.name) not in committed
+        is_staged = entry.mtime_ns > left_before and run_of(entry.name) not in committed
         if entry.name not in needed and not is_staged:
             outcome.remove(table.merge_state, entry)
     hashes = table.key_hashes()
@@ -142,10 +156,29 @@ def _remove_leftovers(table: Table, history: History, outcome: Cleaning) -> None
     outcome.remove_drafts(table.folder)
     if not table.folder.local:
         return
-    for entry in table.log.entries():
+    for entry in table.log.folder.entries():
         match = _UNFINISHED_BY_DELTALAKE.fullmatch(entry.name)
         if match and int(match[1]) < history.head:
-            outcome.remove(table.log, entry)
+            outcome.remove(table.log.folder, entry)
+
+
+def _remove_checkpoints(table: Table, kept: Collection[int], outcome: Cleaning) -> None:
+    """Remove the checkpoints that no kept release starts from, and enough of the others that the rest stay small.
+
+    Each has the whole table, so only the newest two stay in any case. Before those, each is at most half as far into
+    the log as the next.
+    """
+    listing = table.log.listing()
+    checkpoints = checkpoints_in(listing)
+    starts = sorted(checkpoints)
+    used = {starts[place - 1] for version in kept if (place := bisect.bisect_right(starts, version))}
+    staying = starts[::-1][:2]
+    for start in starts[::-1][2:]:
+        if start in used and start <= staying[-1] / 2:
+            staying.append(start)
+            continue
+        for name in checkpoints[start]:
+            outcome.remove(table.log.folder, Entry(name, True, listing[name]))
 
 
 def _remove_bounds(table: Table, history: History, deleted: Iterable[str]) -> None:
@@ -155,15 +188,15 @@ def _remove_bounds(table: Table, history: History, deleted: Iterable[str]) -> No
         return
     spans = [span for name in names for span in history.files[name].spans]
     # Checkpoints only repeat the entries. They go first, since the entries tell that there is work to do.
-    table.log.delete("_last_checkpoint")
-    for name in table.log.names():
+    table.log.folder.delete("_last_checkpoint")
+    for name in table.log.folder.names():
         if ".checkpoint." in name and any(int(name[:20]) in span for span in spans):
-            table.log.delete(name)
+            table.log.folder.delete(name)
     for version in sorted({span.start for span in spans}):
-        actions = table.actions(version)
+        actions = table.log.actions(version)
         for action in actions:
             if (added := action.get("add")) and added["path"] in names:
                 added["stats"] = json.dumps({"numRecords": history.files[added["path"]].rows})
-        table.log.write(log_entry(version), "\n".join(map(json.dumps, actions)).encode())
-    with table.explained():
-        table.open().create_checkpoint()
+        table.log.folder.write(entry_name(version), "\n".join(map(json.dumps, actions)).encode())
+    table.refresh()
+    table.log.write_checkpoint(table.snapshot())

@@ -1,13 +1,13 @@
 """What may change from one release to the next."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pyarrow as pa
 
 from dataraft_core.changes.merge import Merge
 from dataraft_core.definition.period import partitioning
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.types import arrow_type, type_name, widens
 from dataraft_core.errors import DefinitionError, UnfitForLakeError, choices
 
@@ -24,9 +24,9 @@ def delta_column(schema: pa.Schema, context: Context) -> str | None:
     return context.partition_by
 
 
-def refuse_other_partitioning(previous: Mapping[str, Any], schema: pa.Schema, context: Context) -> None:
+def refuse_other_partitioning(previous: ReleaseRecord, schema: pa.Schema, context: Context) -> None:
     """Raise unless a delivery is cut into partitions as the previous release was."""
-    column, stored, period = previous["partition_column"], previous.get("partition_by"), context.period
+    column, stored, period = previous.partition_column, previous.partition_by, context.period
     unit = partitioning(stored)[1]
     was = f"partitioned by {column}" if column else "not partitioned"
     is_same = (column, unit) == (context.partition_by, period.unit if period else "day")
@@ -34,7 +34,7 @@ def refuse_other_partitioning(previous: Mapping[str, Any], schema: pa.Schema, co
         was = f"partitioned by each {unit} of {column}"
     if is_same and column:
         # Days of dates and days of timestamps are kept in different ways, and days of instants begin by their zone.
-        old, new = arrow_type(previous["columns"][column]), schema.field(column).type
+        old, new = arrow_type(previous.columns[column]), schema.field(column).type
         if pa.types.is_timestamp(old) or pa.types.is_timestamp(new):
             was += f", of type {type_name(old)}"
             is_same = old == new
@@ -80,7 +80,7 @@ def table_columns(schema: pa.Schema, context: Context, kept: Mapping[str, str]) 
 
 def merged_columns(merge: Merge, context: Context) -> dict[str, str]:
     """The table's types after a merge."""
-    kept = merge.stored.release.provenance["columns"] if merge.stored.release and merge.keeps_rows else {}
+    kept = merge.stored.release.record.columns if merge.stored.release and merge.keeps_rows else {}
     kept = {name: kind for name, kind in kept.items() if name not in merge.stored.dropped}
     return table_columns(merge.rows.schema, context, kept)
 

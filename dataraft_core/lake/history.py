@@ -1,15 +1,20 @@
 """Replaying a table's whole log: which releases there are, and which of them each file belongs to."""
 
 import bisect
+import contextlib
 import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from urllib.parse import quote
 
-from dataraft_core.errors import LakeError
+import pyarrow as pa
+
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.lake.foreign import foreign_change
-from dataraft_core.lake.table import Table, live_files
+from dataraft_core.lake.snapshot import Action
+from dataraft_core.lake.table import Table, commit_info
+from dataraft_core.storage.failures import is_store_failure, store_error
 
 
 @dataclass
@@ -26,7 +31,7 @@ class File:
 class History:
     table: Table
     head: int
-    records: dict[int, dict[str, Any]] = field(default_factory=dict)
+    records: dict[int, ReleaseRecord] = field(default_factory=dict)
     """The releases that are still kept, by version."""
     files: dict[str, File] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
@@ -45,13 +50,13 @@ class History:
     @classmethod
     def of(cls, table: Table) -> "History":
         """Replay the table's log. Raises `LakeError` if any version cannot be read."""
+        table.refresh()
         table.current()
-        history, removed = cls(table, table.head()), table.removed()
-        for version in range(history.head + 1):
-            actions = table.actions(version)
+        history, removed = cls(table, table.snapshot().version), table.removed()
+        for version, actions in enumerate(table.log.each(range(history.head + 1))):
             try:
                 history._apply(actions, version)
-                if record := table.record_in(actions, version):
+                if record := table.record_in(commit_info(actions), version):
                     history._add_release(record, kept=version not in removed)
             except (KeyError, TypeError, ValueError):
                 raise table.damaged(f"has a damaged entry for version {version}") from None
@@ -69,10 +74,10 @@ class History:
 
     def state_files_of(self, versions: Iterable[int]) -> dict[str, str]:
         """Return the digest of each manifest, and each file of deleted keys, of some kept releases."""
-        files = (self.records[version].get("state_files", {}) for version in versions)
+        files = (self.records[version].state_files for version in versions)
         return {name: sha256 for digests in files for name, sha256 in digests.items()}
 
-    def _apply(self, actions: list[dict[str, Any]], version: int) -> None:
+    def _apply(self, actions: list[Action], version: int) -> None:
         """Note the files that a commit removes and adds.
 
         A commit may remove a file and add it again, in any order, to change its deletion vector.
@@ -95,37 +100,51 @@ class History:
                 self._live.add(name)
                 self._rows += file.rows
 
-    def _add_release(self, record: dict[str, Any], kept: bool) -> None:
-        self.digests |= record["files"]
-        self.origins |= record.get("rewritten", {})
-        self.run_ids[record["version"]] = record["run_id"]
-        if record.get("workdir") and record["uri"] == self.table.folder.address:
-            self.workdirs.add(record["workdir"])
+    def _add_release(self, record: ReleaseRecord, kept: bool) -> None:
+        self.digests |= record.files
+        self.origins |= record.rewritten
+        self.run_ids[record.version] = record.run_id
+        if record.workdir and record.uri == self.table.folder.address:
+            self.workdirs.add(record.workdir)
         if not kept:
             return
-        self.records[record["version"]] = record
-        release = f"Release {record['id']} of {self.table.product}"
-        if unlisted := sorted(record["files"].keys() - self._live):
+        self.records[record.version] = record
+        release = f"Release {record.id} of {self.table.product}"
+        if unlisted := sorted(record.files.keys() - self._live):
             self.problems.append(f"{release} no longer lists {unlisted[0]}.")
         elif self._with_vectors:
             self.problems.append(f"{release} has rows that another program deleted by a deletion vector.")
-        elif self._rows != record["table_rows"]:
-            self.problems.append(f"{release} had {record['table_rows']:,} rows, but the log gives it {self._rows:,}.")
+        elif self._rows != record.table_rows:
+            self.problems.append(f"{release} had {record.table_rows:,} rows, but the log gives it {self._rows:,}.")
 
     def _compare_with_deltalake(self) -> None:
-        """Note a problem if deltalake reads other files.
-
-        deltalake starts from a checkpoint, so it may see another table than the entries make.
-        """
-        try:
-            delta = self.table.open(self.head)
-            with self.table.explained():
-                listed = set(live_files(delta)["path"].to_pylist())
-            change = foreign_change(self.table, delta, self.table.latest_record(self.head))
-        except LakeError:
+        """Note a problem if another reader, which starts from a checkpoint, gets other files than the entries give."""
+        listed = _listed_by_deltalake(self.table, self.head)
+        if listed is None:
             self.problems.append(f"deltalake cannot read the log of {self.table.folder.address}.")
-            return
-        if change:
+        elif change := foreign_change(self.table, self.table.current()):
             self.problems.append(change)
-        elif listed != self._live:
-            self.problems.append(f"The entries and the checkpoints of {self.table.log.address} list different files.")
+        elif not listed == self._live == self.table.snapshot().files.keys():
+            log = self.table.log.folder.address
+            self.problems.append(f"The entries and the checkpoints of {log} list different files.")
+
+
+def _listed_by_deltalake(table: Table, version: int) -> set[str] | None:
+    """Return the files of a version, or None if deltalake cannot read it."""
+    from deltalake import DeltaTable
+
+    address, options = table.folder.address, None
+    try:
+        with contextlib.ExitStack() as stack:
+            if not table.folder.local:
+                settings = table.folder.settings()
+                address = quote(address, safe=":/")
+                options = stack.enter_context(settings.applied()) | {"max_retries": str(settings.retries)}
+            delta = DeltaTable(address, version, options)
+            return set(pa.table(delta.get_add_actions(flatten=True))["path"].to_pylist())
+    except Exception as error:
+        if not is_store_failure(error):
+            return None
+        failure = store_error(table.folder.address, error)
+    # Raised out here, so that the client's own exception is not kept as its context.
+    raise failure

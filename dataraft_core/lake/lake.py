@@ -11,6 +11,7 @@ from dataraft_core.definition.address import Address, redact
 from dataraft_core.definition.frozen import Definition, Frozen, definition
 from dataraft_core.definition.product import Name, safe_name
 from dataraft_core.definition.protocols import Capabilities, Context
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.release import BundleRelease
 from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
@@ -25,8 +26,13 @@ from dataraft_core.errors import (
 )
 from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.lake import evolution, pins, profiles
+from dataraft_core.lake.bundles import commit_manifest
 from dataraft_core.lake.clean import clean
+from dataraft_core.lake.delta_log import entry_name
 from dataraft_core.lake.diff import Diff, compare, sides_of
+from dataraft_core.lake.lake_log import LakeLog
+from dataraft_core.lake.merge import publish_changes
+from dataraft_core.lake.publish import publish
 from dataraft_core.lake.release import LakeRelease, releases_of
 from dataraft_core.lake.shared_lake import SharedLake
 from dataraft_core.lake.stored import stored_table
@@ -96,7 +102,7 @@ class Lake(Definition):
             record, wanted = table.record_with_id(id), f"release {id!r}"
         if record is None:
             raise NoReleaseError(f"{table.folder.address} holds no {wanted} of {product_id}.")
-        if record["version"] in table.removed():
+        if id is not None and record.version in table.removed():
             raise NoReleaseError(f"Release {id} of {product_id} has been removed by clean.")
         return LakeRelease.of(table, record)
 
@@ -151,8 +157,6 @@ class Lake(Definition):
             NoReleaseError: It was never published.
             ConflictError: It has an unfinished run.
         """
-        from dataraft_core.lake.bundles import commit_manifest
-
         log = self.bundle_home(self.bundle(bundle_id).bundle).log
         with log.locked():
             if runs := [run["run_id"] for run in log.unfinished_runs()]:
@@ -231,20 +235,20 @@ class Lake(Definition):
     def preflight(self, delivery: Delivery, context: Context) -> None:
         """Raise `UnfitError` if the product's table cannot take the delivery. Nothing is written."""
         evolution.table_columns(delivery.schema, context, {})
-        table = self.table(context.product)
+        table = self._table_of(context)
         if not (record := table.current()):
-            if table.head() >= 0:
+            if table.snapshot().version >= 0:
                 table.refuse_foreign()
             return
         release, replaced = LakeRelease.of(table, record), context.partitions
-        contract_versions(record["contracts"], context, UnfitForLakeError)
+        contract_versions(record.contracts or {}, context, UnfitForLakeError)
         evolution.refuse_other_partitioning(record, delivery.schema, context)
-        refuse_suspect(delivery, context, record["columns"], lambda: release.delivery(replaced).rows > 0)
+        refuse_suspect(delivery, context, record.columns, lambda: release.delivery(replaced).rows > 0)
         if context.merge:
             evolution.merged_columns(context.merge, context)
         if replaced is not None:
             try:
-                evolution.table_columns(delivery.schema, context, record["columns"])
+                evolution.table_columns(delivery.schema, context, record.columns)
             except UnfitError:
                 if set(release.partitions()) - set(replaced):
                     raise
@@ -255,17 +259,14 @@ class Lake(Definition):
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
         """Commit the delivery as a release, once for each run, and return its receipt."""
-        from dataraft_core.lake.merge import publish_changes
-        from dataraft_core.lake.publish import publish
-
-        table = self.table(context.product)
+        table = self._table_of(context)
         if context.merge:
             return _receipt(publish_changes(table, context.merge, context))
         return _receipt(publish(table, Delivery.of(delivery), context))
 
     def stored_table(self, context: Context, may_write: bool) -> Stored:
         """Return the current release as a product's changes are compared with it. It may keep hints if `may_write`."""
-        table = self.table(context.product)
+        table = self._table_of(context)
         record = table.current()
         return stored_table(table, LakeRelease.of(table, record) if record else None, context, may_write)
 
@@ -285,15 +286,15 @@ class Lake(Definition):
     def committed(self, context: Context) -> dict[str, Any] | None:
         """Return the receipt of the run's release, or None if the run has made none."""
         table = self.table(context.product)
-        if table.head() < 0 or not (record := table.record_of_run(table.open(), context.run_id)):
+        if not (record := table.record_of_run(context.run_id)):
             return None
         # The attempt that committed may have got no further.
-        table.make_durable(record["version"])
+        table.log.folder.sync(entry_name(record.version))
         return _receipt(record)
 
     def settle(self, context: Context) -> None:
-        """Remove the pin that kept the run's release from `clean`, since the run is over."""
-        pins.unpin(self.table(context.product), pins.run_pin(context.run_id), context.run_id)
+        """Remove the pin with which a run of format 2 kept its release."""
+        pins.unpin(self.table(context.product), f"run-{context.run_id}", context.run_id)
 
     def bundle_home(self, bundle_id: str) -> SharedLake:
         """Return what a run of a bundle needs of the lake."""
@@ -305,7 +306,7 @@ class Lake(Definition):
         return log.bundle if log else None
 
     def state_folder(self, product_id: str) -> Folder:
-        """Return the folder of the product's journals and ledger, with which any process can finish its runs."""
+        """Return the folder of what is kept beside the product's log."""
         return self.table(product_id).private
 
     def address(self, context: Context) -> str:
@@ -326,6 +327,14 @@ class Lake(Definition):
     def table(self, product_id: str) -> Table:
         """Return a product's Delta table, which need not exist."""
         return Table(product_id, self.folder / self.layer / safe_name(product_id))
+
+    def release_log(self, product_id: str) -> LakeLog:
+        """Return the product's log, for a run whose first port this is."""
+        return LakeLog(self.table(product_id))
+
+    def _table_of(self, context: Context) -> Table:
+        """Return the table as the run has read it so far."""
+        return context.log.table if context.log else self.table(context.product)
 
     def _tables(self, product_id: str | None) -> list[Table]:
         """Return the table of one product of this layer, or those of every product of every layer."""
@@ -353,5 +362,5 @@ def _tables_in(layer: Folder) -> list[Table]:
     return [table for table in tables if table.is_ours]
 
 
-def _receipt(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {"release": record["id"], "version": record["version"], "committed_at": record["published_at"]}
+def _receipt(record: ReleaseRecord) -> dict[str, Any]:
+    return {"release": record.id, "version": record.version, "committed_at": record.published_at.isoformat()}

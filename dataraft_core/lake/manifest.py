@@ -4,13 +4,14 @@ The ranges are cell values, so it is a Parquet file that is cleaned with its rel
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dataraft_core.changes.keyed_files import KeyedFile
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.errors import LakeError
 from dataraft_core.lake.table import Table
 from dataraft_core.storage.blob import Blob
@@ -35,16 +36,16 @@ def manifest_of(key: pa.Schema, rows: Sequence[KeyedFile], deletes: Sequence[Key
 
 
 def read_manifest(
-    table: Table, record: Mapping[str, Any], key: pa.Schema | None = None
+    table: Table, record: ReleaseRecord, key: pa.Schema | None = None
 ) -> tuple[list[KeyedFile], list[KeyedFile]]:
     """Return a release's files of rows and of deleted keys, with their ranges in the types of `key`."""
-    name = record["manifest"]
+    name = str(record.manifest)
     address = table.merge_state.uri(name)
     try:
         content = pa.py_buffer(table.merge_state.read(name))
     except FileNotFoundError:
         raise LakeError(f"{address} is missing. Restore it from a backup.") from None
-    if Blob(address, content).sha256 != record["state_files"][name]:
+    if Blob(address, content).sha256 != record.state_files[name]:
         raise LakeError(f"{address} has changed since it was published. Restore it from a backup.")
     file = pq.ParquetFile(pa.BufferReader(content))
     listing, bounds = check_format(json.loads(file.metadata.metadata[_LISTING]), FORMAT, address), file.read()

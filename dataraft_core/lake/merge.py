@@ -5,63 +5,65 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from deltalake import DeltaTable
 
 from dataraft_core.changes.keyed_files import KeyedFile
 from dataraft_core.changes.merge import Merge
 from dataraft_core.changes.rewrite import rewritten
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import Record, ReleaseRecord
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import ConflictError, UnfitForLakeError
-from dataraft_core.lake import evolution, pins
+from dataraft_core.errors import OvertakenError, UnfitForLakeError
+from dataraft_core.lake import evolution
 from dataraft_core.lake.manifest import manifest_of, read_manifest
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.lake.table import Table, data_file
-from dataraft_core.lake.transaction import Attempt, Record, addition, opened, removals, until_committed
+from dataraft_core.lake.snapshot import DataFile
+from dataraft_core.lake.table import Table, data_file, milliseconds
+from dataraft_core.lake.transaction import Attempt, create_if_absent, until_committed
+from dataraft_core.lake.writers import writing
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.scratch import Scratch
 
 
-def publish_changes(table: Table, merge: Merge, context: Context) -> Record:
+def publish_changes(table: Table, merge: Merge, context: Context) -> ReleaseRecord:
     """Make a release, and return its record. A run that has committed before gets its earlier record."""
-    delta = opened(table, merge.rows.schema, context)
-    if done := table.record_of_run(delta, context.run_id):
+    create_if_absent(table, merge.rows.schema, context)
+    if done := table.record_of_run(context.run_id):
         return done
-    pins.pin(table, pins.run_pin(context.run_id), context.run_id)
     columns = evolution.merged_columns(merge, context)
-    previous = merge.stored.release.provenance["columns"] if merge.stored.release else {}
-    # deltalake changes a table's columns only while it overwrites all files.
+    previous = merge.stored.release.record.columns if merge.stored.release else {}
+    # All files have the table's columns, so that none keeps the values of one that was dropped.
     rewrites_all = list(columns.items()) != list(previous.items())
     old, new = replace(merge.stored.rows, schema=evolution.schema_of(columns)), _Staged(table.folder, context.run_id)
     scratch = context.scratch or Scratch()
-    rows = rewritten(old, merge.replaced, merge.rows, new.store, scratch, order=merge.order, rewrites_all=rewrites_all)
-    added = [addition(file.name, new.sizes[file.name], file.rows) for file in rows if file.name in new.sizes]
 
-    with _deleted_keys(table, merge, context) as deletes:
+    with writing(table) as confirm, _deleted_keys(table, merge, context) as deletes:
+        rows = rewritten(
+            old, merge.replaced, merge.rows, new.store, scratch, order=merge.order, rewrites_all=rewrites_all
+        )
         manifest = manifest_of(_key_schema(merge), rows, deletes)
         name = _Staged(table.merge_state, context.run_id).store(0, manifest)
-        contents = {
-            "table_rows": sum(file.rows for file in rows),
-            "columns": columns,
-            "files": {file.name: file.sha256 for file in rows if file.name in new.sizes},
-            "manifest": name,
-            "state_files": {name: manifest.sha256, **{file.name: file.sha256 for file in deletes}},
-            "waived_in": _runs_with_waivers(merge),
-        }
 
-        def commit(delta: DeltaTable) -> Record | None:
-            attempt = Attempt.on(table, delta, merge.rows.schema, context)
-            if (attempt.previous or {}).get("id") != merge.stored.release_id:
-                raise ConflictError("Another release was published after the changes were compared with the table.")
-            if attempt.gains_feature(columns):
-                return None
-            if rewrites_all:
-                return attempt.commit(added, "overwrite", contents)
-            return attempt.commit([*added, *removals(_all_but(attempt.live_files(), rows))], "append", contents)
+        def commit() -> ReleaseRecord | None:
+            confirm()
+            attempt = Attempt.on(table, merge.rows.schema, context)
+            if (attempt.previous and attempt.previous.id) != merge.stored.release_id:
+                raise OvertakenError("Another release was published after the changes were compared with the table.")
+            live = table.snapshot().files
+            files = {
+                file.name: live.get(file.name) or DataFile(new.sizes[file.name], file.rows, {}, milliseconds())
+                for file in rows
+            }
+            return attempt.commit(
+                files,
+                columns,
+                files={file.name: file.sha256 for file in rows if file.name in new.sizes},
+                manifest=name,
+                state_files={name: manifest.sha256, **{file.name: file.sha256 for file in deletes}},
+                waived_in=_runs_with_waivers(merge),
+            )
 
-        return until_committed(table, delta, context.run_id, commit)
+        return until_committed(table, context.run_id, commit)
 
 
 @dataclass
@@ -73,7 +75,7 @@ class _Staged:
     sizes: dict[str, int] = field(default_factory=dict)
 
     def store(self, number: int, blob: Blob) -> str:
-        name = data_file(self.run_id, number % 100_000, blob.sha256)
+        name = data_file(self.run_id, number % 100_000)
         blob.store(self.folder, name)
         self.sizes[name] = blob.size
         return name
@@ -86,26 +88,20 @@ def _deleted_keys(table: Table, merge: Merge, context: Context) -> Iterator[Sequ
         store, scratch = _Staged(table.merge_state, context.run_id).store, context.scratch or Scratch()
         yield rewritten(merge.stored.deletes, merge.outdated, Delivery.of(merge.deletes), store, scratch)
         return
-    record = table.record_with_id(context.provenance["rollback"]["to"])
-    if record is None or record["version"] in table.removed():
+    rollback = Record.of(context.provenance).rollback
+    record = table.record_with_id(rollback.to) if rollback else None
+    if record is None or record.version in table.removed():
         raise UnfitForLakeError("the release to roll back to is not kept in this lake.")
     with LakeRelease.of(table, record).pinned("rollback"):
-        yield read_manifest(table, record, _key_schema(merge))[1] if "merge" in record else []
+        yield read_manifest(table, record, _key_schema(merge))[1] if record.merge else []
 
 
 def _key_schema(merge: Merge) -> pa.Schema:
     return pa.schema(map(merge.deletes.schema.field, merge.stored.rows.key))
 
 
-def _all_but(live: pa.Table, files: Sequence[KeyedFile]) -> pa.Table:
-    if not live.num_rows:
-        return live
-    kept = pa.array([file.name for file in files], live["path"].type)
-    return live.filter(pc.invert(pc.is_in(live["path"], kept)))
-
-
 def _runs_with_waivers(merge: Merge) -> list[str]:
     """Return the earlier runs whose waived rows the table may still hold."""
     if not merge.stored.release or not merge.keeps_rows:
         return []
-    return [origin.run_id for origin in merge.stored.release.origins() if origin.provenance["waivers"]]
+    return [origin.run_id for origin in merge.stored.release.origins() if origin.record.waivers]

@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 def pin(table: Table, name: str, run_id: str, held: bool = False) -> None:
-    """Keep a run's files, and its release once it has one. Many runs may have a pin of the same name."""
+    """Keep a run's release. Many runs may have a pin of the same name."""
     _folder(table).write_record(_file(name, run_id), {"run_id": run_id, "held": held}, FORMAT)
 
 
@@ -24,10 +24,6 @@ def unpin(table: Table, name: str, run_id: str) -> None:
     record = folder.read_record(f"{name}.json", FORMAT)
     if record and record["run_id"] == run_id:
         folder.delete(f"{name}.json")
-
-
-def run_pin(run_id: str) -> str:
-    return f"run-{run_id}"
 
 
 @contextlib.contextmanager

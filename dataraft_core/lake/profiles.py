@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
-from dataraft_core.definition.dates import as_business_date, file_name
+from dataraft_core.definition.dates import file_name
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.sample import sample_of
@@ -34,7 +34,7 @@ def earlier_deliveries(table: Table, before: date | None, most: int, may_write: 
 
 
 def keep_profile(table: Table, release: Release, profile: Profile) -> None:
-    day = as_business_date(release.provenance["business_date"]) if release.period else None
+    day = release.record.business_date if release.period else None
     table.profiles.write_record(_name(release.run_id, day), _record(release, profile), FORMAT)
 
 
@@ -69,13 +69,13 @@ def _releases(current: LakeRelease, before: date | None, may_write: bool) -> Ite
     table, days = current.table, set[date]()
     removed = table.removed()
     for version in range(current.version, 0, -1):
-        if version in removed or not (record := table.record(version)) or record.get("rollback"):
+        if version in removed or not (record := table.record(version)) or record.rollback:
             continue
         release = LakeRelease.of(table, record)
         moment: date = release.published_at
         label, name = f"release {release.id}", _name(release.run_id, None)
-        if record["business_date"] and "merge" not in record:
-            moment, label = as_business_date(record["business_date"]), record["business_date"]
+        if record.business_date and not record.merge:
+            moment, label = record.business_date, record.business_date.isoformat()
             if moment in days or (type(before) is type(moment) and before and moment >= before):
                 continue
             days.add(moment)
@@ -88,10 +88,10 @@ def _releases(current: LakeRelease, before: date | None, may_write: bool) -> Ite
 
 def _rows_delivered(release: LakeRelease) -> Delivery | None:
     """Return the rows that a release brought. Changes need the release before, so a first load has none."""
-    if "merge" not in release.provenance:
-        return release.delivery(release.provenance["partitions"])
+    if not release.record.merge:
+        return release.delivery(release.record.partitions)
     record = release.table.latest_record(release.version - 1)
-    if not record or record["version"] in release.table.removed():
+    if not record or record.version in release.table.removed():
         return None
     differing = compare(LakeRelease.of(release.table, record), release, ()).delivery
     changed = derive("SELECT * FROM rows WHERE _change <> 'removed'", {"rows": differing}, None, Scratch())
@@ -113,7 +113,7 @@ def _made(origin: LakeRelease, name: str, rows: Delivery, may_write: bool) -> Ma
 
 
 def _record(release: Release, profile: Profile) -> dict[str, Any]:
-    waivers = release.provenance["waivers"]
+    waivers = release.record.waivers
     is_new_normal = any(waiver.get("new_normal") for waiver in waivers)
     return {"waived": bool(waivers), "new_normal": is_new_normal, "profile": asdict(profile)}
 

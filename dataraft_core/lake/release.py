@@ -6,28 +6,26 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition.dates import as_business_date
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
+from dataraft_core.lake.delta_log import entry_name
 from dataraft_core.lake.evolution import schema_of
 from dataraft_core.lake.manifest import read_manifest
-from dataraft_core.lake.table import Table, count_rows, live_files, log_entry, partition_values, run_of
+from dataraft_core.lake.table import Table, partition_of, run_of
 from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
-
-if TYPE_CHECKING:
-    from deltalake import DeltaTable
 
 
 @dataclass(frozen=True)
@@ -43,21 +41,20 @@ class LakeRelease(Release):
     selected: tuple[Any, ...] | None = None
 
     @classmethod
-    def of(cls, table: Table, record: Mapping[str, Any]) -> "LakeRelease":
+    def of(cls, table: Table, record: ReleaseRecord) -> "LakeRelease":
         """Return the release that a record in the table's log describes."""
-        published_at = datetime.fromisoformat(record["published_at"])
-        identity = (table.product, record["id"], record["version"], table.folder.address)
-        return cls(*identity, record["table_rows"], published_at, record["run_id"], record, table)
+        identity = (table.product, record.id, record.version, table.folder.address)
+        return cls(*identity, record.table_rows, record.published_at, record.run_id, record.as_read, table)
 
     @property
     def schema(self) -> pa.Schema:
         """The columns and their types."""
-        return schema_of(self.provenance["columns"])
+        return schema_of(self.record.columns)
 
     @property
     def partition_column(self) -> str | None:
         """The column by which the table is partitioned, if there is one."""
-        return self.provenance["partition_column"]
+        return self.record.partition_column
 
     def partitions(self) -> list[Any]:
         """Return the partitions that it holds, in order: the values of their column, or the starts of their periods.
@@ -85,7 +82,11 @@ class LakeRelease(Release):
     def only(self, partitions: Sequence[Any]) -> "LakeRelease":
         """Return a view of the release that has only some of its partitions. Its `rows` counts those."""
         files = self._listing.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
-        return replace(self, selected=tuple(files["partition"].unique().to_pylist()), rows=count_rows(files))
+        return replace(
+            self,
+            selected=tuple(files["partition"].unique().to_pylist()),
+            rows=pc.sum(files["num_records"]).as_py() or 0,
+        )
 
     def files(self, partitions: Sequence[Any] | None = None) -> list[str]:
         """Return the names of the Parquet files, which are in the folder `uri`, in the order of their rows.
@@ -98,6 +99,9 @@ class LakeRelease(Release):
             NoReleaseError: The release has been cleaned away.
         """
         self._require_kept()
+        return self._names(partitions)
+
+    def _names(self, partitions: Sequence[Any] | None) -> list[str]:
         listed = self._listing
         if partitions is not None:
             listed = listed.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
@@ -121,6 +125,13 @@ class LakeRelease(Release):
         """
         return self.read_files(self.files(partitions))
 
+    def verified(self, partitions: Sequence[Any] | None = None) -> Delivery:
+        """Return the same rows as `delivery`. Raises `LakeError` if a file differs from its digest."""
+        names = self.files(partitions)
+        if damage := self.damage({name: self._record_of(run_of(name)).files[name] for name in names}):
+            raise LakeError(f"{damage[0]} It is not what passed the gate.")
+        return self.read_files(names)
+
     def read_files(self, names: Sequence[str]) -> Delivery:
         """Return the rows of some of the `files`. Raises `LakeError` if one is missing or damaged."""
         try:
@@ -141,22 +152,22 @@ class LakeRelease(Release):
 
         Rows of changes are not traced one by one. Their origins are this release, and those that had a waiver.
         """
-        if "merge" in self.provenance:
-            return [*(LakeRelease.of(self.table, self._record_of(run)) for run in self.provenance["waived_in"]), self]
+        if self.record.merge:
+            return [*(LakeRelease.of(self.table, self._record_of(run)) for run in self.record.waived_in), self]
         if partitions and all(map(self._is_still_to_come, partitions)):
             return []
         # The run that wrote a file may only have written another's rows again, in wider types.
-        writers = {file: self._record_of(run_of(file)) for file in self.files(partitions)}
-        runs = (record.get("rewritten", {}).get(file, record["run_id"]) for file, record in writers.items())
+        writers = {file: self._record_of(run_of(file)) for file in self._names(partitions)}
+        runs = (record.rewritten.get(file, record.run_id) for file, record in writers.items())
         return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in dict.fromkeys(runs)]
 
     def later(self) -> list["LakeRelease"]:
         """Return the product's kept releases after this one, oldest first."""
-        return releases_of(self.table, self.version)
+        return releases_of(Table(self.product, self.table.folder), self.version)
 
     def digests(self) -> dict[str, str]:
         """Return the SHA-256 that each file had when it was published, by its name."""
-        return {name: self._record_of(run_of(name))["files"][name] for name in self.files()}
+        return {name: self._record_of(run_of(name)).files[name] for name in self.files()}
 
     def damage(self, digests: Mapping[str, str] | None = None) -> list[str]:
         """Check the files against their digests.
@@ -202,28 +213,31 @@ class LakeRelease(Release):
             yield
 
     @functools.cached_property
-    def _delta(self) -> "DeltaTable":
-        return self.table.open(self.version)
-
-    @functools.cached_property
     def _listing(self) -> pa.Table:
         """The `path` and `num_records` of each file, after its `partition` if there are any, in order."""
-        with self.table.explained():
-            files = live_files(self._delta)
-        if count_rows(files) != self.provenance["table_rows"]:
+        snapshot = self.table.snapshot_at(self.version)
+        if snapshot.rows != self.record.table_rows:
             raise self.table.damaged(f"no longer gives release {self.id} the rows that it had")
-        listed = files.select(["path", "num_records"])
-        if "merge" in self.provenance:
-            in_key_order = [file.name for file in read_manifest(self.table, self.provenance)[0]]
+        files = snapshot.files
+        counts = pa.array([file.rows for file in files.values()], pa.int64())
+        listed = pa.table({"path": pa.array(list(files), pa.string()), "num_records": counts})
+        if self.record.merge:
+            in_key_order = [file.name for file in read_manifest(self.table, self.record)[0]]
             return listed.take(pc.sort_indices(pc.index_in(listed["path"], pa.array(in_key_order, pa.string()))))
         if self.partition_column:
-            values = partition_values(files, self.partition_column)
-            if not self.period:
-                values = values.cast(self.schema.field(self.partition_column).type)
+            values = self._parsed(pa.array(list(map(partition_of, files, files.values())), pa.string()))
             listed = listed.add_column(0, "partition", values)
             if self.selected is not None:
                 listed = listed.filter(pc.is_in(values, pa.array(self.selected, values.type)))
         return listed.sort_by([(name, "ascending") for name in listed.column_names])
+
+    def _parsed(self, texts: pa.Array) -> pa.Array:
+        """Return partitions, which the log has as text, as the values of their column or the starts of periods."""
+        if not self.period:
+            return texts.cast(self.schema.field(self.partition_column).type)
+        if self.period.unit == "hour":
+            return texts.cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
+        return texts.cast(pa.date32())
 
     @functools.cached_property
     def _held(self) -> set[Any]:
@@ -231,7 +245,7 @@ class LakeRelease(Release):
 
     def _is_still_to_come(self, partition: Any) -> bool:
         """Return whether a period is later than all that it holds. The usual run can tell that without the log."""
-        last = self.provenance.get("last_period")
+        last = self.record.last_period
         return bool(last and self.period and self.period.named(partition) > self.period.named(as_business_date(last)))
 
     def _partition_values(self) -> pa.ChunkedArray:
@@ -246,40 +260,32 @@ class LakeRelease(Release):
         try:
             return pa.array(partitions).cast(self._partition_values().type)
         except pa.ArrowException:
-            kind = self.provenance["columns"][self.partition_column]
+            kind = self.record.columns[str(self.partition_column)]
             raise DefinitionError(f"Name the partitions of {self.product} in a list of {kind} values.") from None
 
-    @functools.cached_property
-    def _records(self) -> dict[str | None, Mapping[str, Any]]:
-        """The records that have been read so far, by run."""
-        return {self.run_id: self.provenance}
-
-    def _record_of(self, run_id: str | None) -> Mapping[str, Any]:
-        if run_id not in self._records:
-            record = self.table.record_of_run(self._delta, run_id or "")
-            if record is None:
-                raise LakeError(f"Release {self.id} of {self.product} has a file that DataRaft did not publish.")
-            self._records[run_id] = record
-        return self._records[run_id]
+    def _record_of(self, run_id: str | None) -> ReleaseRecord:
+        record = self.record if run_id == self.run_id else self.table.record_of_run(run_id or "")
+        if record is None:
+            raise LakeError(f"Release {self.id} of {self.product} has a file that DataRaft did not publish.")
+        return record
 
     def _require_kept(self) -> None:
         if self.version in self.table.removed():
             raise NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_delta", "_listing", "_records", "_held")
-        }
+        return {name: value for name, value in vars(self).items() if name not in ("record", "_listing", "_held")}
 
 
 def releases_of(table: Table, after: int) -> list[LakeRelease]:
     """Return the kept releases of a later version, oldest first."""
     current = table.current()
-    if current is None or current["version"] <= after:
+    if current is None or current.version <= after:
         return []
-    removed, entries = table.removed(), set(table.log.names())
-    versions = range(after + 1, current["version"] + 1)
-    kept = (version for version in versions if version not in removed and log_entry(version) in entries)
+    removed, entries = table.removed(), table.log.listing(after)
+    versions = range(after + 1, current.version + 1)
+    kept = [version for version in versions if version not in removed and entry_name(version) in entries]
+    table.read_ahead(kept)
     return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from deltalake.transaction import AddAction
 
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery
@@ -17,17 +16,17 @@ from dataraft_core.errors import LakeError
 from dataraft_core.lake import uniqueness
 from dataraft_core.lake.evolution import delta_column
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.lake.table import Table, data_file
-from dataraft_core.lake.transaction import addition
+from dataraft_core.lake.snapshot import DataFile
+from dataraft_core.lake.table import Table, data_file, milliseconds, partition_text
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)
 class Staged:
-    action: AddAction
+    name: str
+    entry: DataFile
     sha256: str
-    rows: int
     ranges: uniqueness.Ranges
 
 
@@ -42,7 +41,12 @@ def stage_delivery(table: Table, delivery: Delivery, context: Context) -> list[S
         partitions = split_partitions(delivery, column, scratch)
     encodings = in_parallel(lambda rows: encoded(rows, scratch), partitions.values())
     files = [(value, blob) for value, rows in zip(partitions, encodings, strict=True) for blob in rows.files]
-    return list(in_parallel(lambda item: _stage(table, context, item[0], *item[1]), enumerate(files)))
+
+    def stage(number: int) -> Staged:
+        value, blob = files[number]
+        return _stage(table, context, number, value, blob)
+
+    return list(in_parallel(stage, range(len(files))))
 
 
 def stage_widened(
@@ -64,17 +68,13 @@ def stage_widened(
     return staged
 
 
-def partition_text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _stage(table: Table, context: Context, number: int, value: Any, blob: Blob) -> Staged:
     content, values, period = read_parquet([blob]), {}, None
     if column := delta_column(content.schema, context):
         values = {column: partition_text(value)}
     elif context.period:
         period = value
-    name = data_file(context.run_id, number, blob.sha256, period)
+    name = data_file(context.run_id, number, period)
     blob.store(table.folder, name)
-    action = addition(name, blob.size, content.rows, values)
-    return Staged(action, blob.sha256, content.rows, uniqueness.key_ranges(content, uniqueness.spanning_keys(context)))
+    entry = DataFile(blob.size, content.rows, values, milliseconds())
+    return Staged(name, entry, blob.sha256, uniqueness.key_ranges(content, uniqueness.spanning_keys(context)))

@@ -1,8 +1,6 @@
 """A table in the lake, as a delivery of changes is compared with it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,6 +11,7 @@ from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.cursor import Cursor
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.errors import UnfitForLakeError, choices
 from dataraft_core.lake import evolution
 from dataraft_core.lake.manifest import read_manifest
@@ -29,28 +28,28 @@ def stored_table(table: Table, release: LakeRelease | None, context: Context, ma
     deletes = replace(empty.deletes, folder=table.merge_state, hashes=hashes)
     if release is None:
         return replace(empty, rows=rows, deletes=deletes)
-    record = release.provenance
+    record = release.record
     evolution.refuse_other_partitioning(record, contract.schema, context)
     _refuse_other_key(table.product, record, contract, changes)
-    known = pa.schema([field for field in contract.schema if field.name in record["columns"]])
-    kept = {name: kind for name, kind in record["columns"].items() if contract.allow_extra or name in contract.columns}
+    known = pa.schema([field for field in contract.schema if field.name in record.columns])
+    kept = {name: kind for name, kind in record.columns.items() if contract.allow_extra or name in contract.columns}
     rows = replace(rows, schema=evolution.schema_of(evolution.table_columns(known, context, kept)))
-    if "merge" not in record:
+    if not record.merge:
         return replace(empty, rows=replace(rows, files=_unsorted_files(release)), deletes=deletes, release=release)
     row_files, delete_files = read_manifest(table, record, pa.schema(map(contract.schema.field, contract.key)))
-    cursor = Cursor.of(record["merge"]["cursor"], contract.columns[changes.order_by])
+    cursor = Cursor.of(record.merge.cursor, contract.columns[changes.order_by])
     rows, deletes = replace(rows, files=row_files), replace(deletes, files=delete_files)
     return Stored(rows, deletes, contract, changes, release, cursor)
 
 
-def _refuse_other_key(product: str, record: Mapping[str, Any], contract: Contract, changes: Changes) -> None:
-    if merge := record.get("merge"):
-        if (merge["key"], merge["order_by"]) != (list(contract.key), changes.order_by):
+def _refuse_other_key(product: str, record: ReleaseRecord, contract: Contract, changes: Changes) -> None:
+    if merge := record.merge:
+        if (merge.key, merge.order_by) != (list(contract.key), changes.order_by):
             raise UnfitForLakeError(
-                f"{product} is merged by ({choices(merge['key'])}) in the order of {merge['order_by']}, and that "
+                f"{product} is merged by ({choices(merge.key)}) in the order of {merge.order_by}, and that "
                 "cannot change. Publish under a new id."
             )
-    elif set((record["contract"] or {}).get("key", ())) != set(contract.key):
+    elif set(record.key) != set(contract.key):
         raise UnfitForLakeError(
             f"The current release of {product} was not checked for the key ({choices(contract.key)}). "
             "Publish the whole table once with this contract and no changes=, or use a new id."

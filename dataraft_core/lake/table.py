@@ -1,51 +1,46 @@
-"""One product's Delta table: its log, and the release that each of our commits records."""
+"""One product's Delta table: where its files are, and how it stood when its log was last read."""
 
 import contextlib
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from typing import Any
 
 from dataraft_core.changes.key_hashes import KeyHashes
 from dataraft_core.definition.dates import file_name
-from dataraft_core.errors import DataRaftError, LakeError, UnfitForLakeError
+from dataraft_core.definition.record import FORMAT, ReleaseRecord
+from dataraft_core.errors import LakeError, UnfitForLakeError
+from dataraft_core.lake.delta_log import DeltaLog, Listing, checkpoints_in, entry_name, version_of
+from dataraft_core.lake.snapshot import Action, DataFile, Snapshot
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.bundle_log import BundleLog
-from dataraft_core.storage.failures import is_store_failure, store_error
 from dataraft_core.storage.folder import Folder, check_format, split
 
-if TYPE_CHECKING:
-    from deltalake import DeltaTable
+CHECKPOINT_INTERVAL = 100
+RELEASE, DECISION, CREATION = "dataraft", "dataraft_decision", "dataraft_table"
+"""The keys under which our commits say, in their `commitInfo`, what they are."""
+STILL_CURRENT = "dataraft_current"
+"""In a commit of ours that is no release: the version of the release whose rows the table has, or 0."""
 
-FORMAT = 2
-"""Of a release's record."""
-_FOREVER = "interval 36500 days"
-SETTINGS = {
-    # By default Delta forgets commits after 30 days, and with them the releases.
-    "delta.enableExpiredLogCleanup": "false",
-    "delta.logRetentionDuration": _FOREVER,
-    "delta.deletedFileRetentionDuration": _FOREVER,
-}
-CHECKPOINT_INTERVAL = 20
-
-_DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?(\.p[\dT-]+)?\.parquet")
-_PERIOD_OF_FILE = r"\.p(?P<period>[\dT-]+)\.parquet$"
-_LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
+_DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?(\.p(?P<period>[\dT-]+))?\.parquet")
 _BUNDLE = "bundle.json"
 _LATEST = "latest.json"
-"""Names the version of the latest release, so that a log which has lost its end is noticed."""
+"""The latest version that counts, so that a log which has lost its end is noticed, and a cache of its snapshot."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Table:
     product: str
     folder: Folder
+    _snapshot: Snapshot | None = field(default=None, repr=False)
+    _is_fresh: bool = field(default=False, repr=False)
+    _known: int = field(default=-1, repr=False)
+    _infos: dict[int, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    _released: dict[int, ReleaseRecord] = field(default_factory=dict, repr=False)
 
     @property
     def private(self) -> Folder:
@@ -67,15 +62,15 @@ class Table:
         return KeyHashes(self.private / "keys", may_write)
 
     @property
-    def log(self) -> Folder:
-        return self.folder / "_delta_log"
+    def log(self) -> DeltaLog:
+        return DeltaLog(self.folder)
 
     @property
     def is_ours(self) -> bool:
         """Whether DataRaft created the table. If the start of the log is lost, its files tell."""
-        if self.log.file(log_entry(0)):
-            return "dataraft_table" in _commit_info(self.actions(0))
-        return self._latest_known() > 0 or self._has_data_files()
+        if self.log.folder.file(entry_name(0)):
+            return CREATION in self.info(0)
+        return self._read_latest()[0] > 0 or self._has_data_files()
 
     def blob(self, name: str) -> Blob:
         """Return one of the data files."""
@@ -88,47 +83,123 @@ class Table:
                 f"{self.folder.address} is a Delta table that DataRaft did not create. Use another id or layer."
             )
 
-    def head(self) -> int:
-        """The latest version, or -1 if there is no table. Raises if there are signs of a later one that is lost."""
-        newest = self._latest_known()
-        for name in reversed(self.log.names()):
-            if match := _LOG_FILE.fullmatch(name):
-                if int(match[1]) >= newest and match[2] == "json":
-                    return int(match[1])
-                newest = max(newest, int(match[1]))
-                break
-        if newest < 0 and self._has_data_files():
-            newest = 0
-        # A writer may have come after the listing.
-        if newest >= 0 and not self.log.file(log_entry(newest)):
-            raise self.damaged(f"lacks version {newest}")
-        return newest
+    def snapshot(self) -> Snapshot:
+        """Return the table as it was last read. Raises if there are signs of a later version that is lost."""
+        if self._snapshot is None or not self._is_fresh:
+            if self._snapshot is None:
+                self._known, self._snapshot = self._read_latest()
+            self._snapshot = self._brought_up_to_date(self._snapshot)
+            self._is_fresh = True
+            if self._snapshot.info is not None:
+                self._infos[self._snapshot.version] = self._snapshot.info
+        return self._snapshot
 
-    def current(self) -> dict[str, Any] | None:
+    def snapshot_at(self, version: int) -> Snapshot:
+        if self._snapshot and self._snapshot.version == version:
+            return self._snapshot
+        return self.log.replay(version, self.log.listing())
+
+    def refresh(self) -> None:
+        """Read what others have committed meanwhile, when that is next needed."""
+        self._is_fresh = False
+
+    def commit(self, operation: str, info: Mapping[str, Any], actions: Sequence[Action]) -> bool:
+        """Commit on top of the snapshot. Returns False if another writer came first."""
+        snapshot = self.snapshot()
+        self.private.require_conditions()
+        info = {"timestamp": milliseconds(), "operation": operation, "operationParameters": {}, **info}
+        # Whatever fails from here on, the log may have the entry.
+        self.refresh()
+        after = self.log.commit(snapshot, [{"commitInfo": {**info, "engineInfo": "DataRaft"}}, *actions])
+        if after is None:
+            return False
+        self._snapshot, self._is_fresh, self._infos[after.version] = after, True, info
+        if len(after.sources) > CHECKPOINT_INTERVAL:
+            # Without a checkpoint readers only take longer, and the next commit tries again.
+            with contextlib.suppress(OSError):
+                self.log.write_checkpoint(after)
+        return True
+
+    def note_latest(self) -> None:
+        """Store the snapshot, so that the next reader needs no entry of the log."""
+        snapshot = self.snapshot()
+        latest = {"format": 2, "version": snapshot.version, "snapshot": vars(snapshot)}
+        self.private.write_hint(_LATEST, json.dumps(latest, separators=(",", ":")).encode())
+
+    def current(self) -> ReleaseRecord | None:
         """The record of the current release, if there is one."""
-        known = self._latest_known()
-        record = self.latest_record(self.head())
-        if known > 0 and (not record or known > record["version"]):
+        record = self.latest_record(self.snapshot().version)
+        known = self._known
+        is_passed_over = known > 0 and (not record or known > record.version)
+        if is_passed_over and STILL_CURRENT not in self.info(known):
             raise self.damaged(f"has lost the record of the release in version {known}")
         return record
 
-    def latest_record(self, head: int) -> dict[str, Any] | None:
+    def latest_record(self, version: int) -> ReleaseRecord | None:
         """The last release at or before a version. It never looks past a version that it cannot read."""
-        return next(filter(None, map(self.record, range(head, 0, -1))), None)
+        while version > 0:
+            if record := self.record(version):
+                return record
+            version = self.info(version).get(STILL_CURRENT, version - 1)
+        return None
 
-    def record(self, version: int) -> dict[str, Any] | None:
+    def info(self, version: int) -> Mapping[str, Any]:
+        """The `commitInfo` of a version."""
+        if version not in self._infos:
+            self._infos[version] = commit_info(self.log.actions(version))
+        return self._infos[version]
+
+    def read_ahead(self, versions: Sequence[int]) -> None:
+        """Fetch the entries of some versions, several at a time."""
+        unread = [version for version in versions if version not in self._infos]
+        self._infos.update(zip(unread, map(commit_info, self.log.each(unread)), strict=True))
+
+    def record(self, version: int) -> ReleaseRecord | None:
         """The release that a version is, or None for a commit that is not one."""
-        return self.record_in(self.actions(version), version)
+        if version not in self._released:
+            if not (record := self.record_in(self.info(version), version)):
+                return None
+            self._released[version] = record
+        return self._released[version]
 
-    def record_in(self, actions: list[dict[str, Any]], version: int) -> dict[str, Any] | None:
+    def record_in(self, info: Mapping[str, Any], version: int) -> ReleaseRecord | None:
         """The release that a commit is. That of a bundle's member is one only if the bundle's manifest names it."""
-        record = self._written_record(actions, version)
-        return None if record is None or self._is_unreleased(record) else record
+        stored = self.stored_in(info, RELEASE, version)
+        if stored is None:
+            return None
+        record = ReleaseRecord.of(stored)
+        return record if self._is_named_by_bundle(record) else None
 
-    def unreleased(self, version: int) -> dict[str, Any] | None:
+    def unreleased(self, version: int) -> ReleaseRecord | None:
         """The record of a member's commit that its bundle has not released, if the version is such a one."""
-        record = self._written_record(self.actions(version), version)
-        return record if record and self._is_unreleased(record) else None
+        if version < 1 or self.record(version):
+            return None
+        stored = self.stored_in(self.info(version), RELEASE, version)
+        return ReleaseRecord.of(stored) if stored else None
+
+    def stored_in(self, info: Mapping[str, Any], kind: str, version: int) -> dict[str, Any] | None:
+        """Read the record of a release or a decision, if a commit has one."""
+        if kind not in info:
+            return None
+        try:
+            stored = json.loads(info[kind])
+        except ValueError:
+            raise self.damaged(f"has a damaged record in version {version}") from None
+        return check_format(stored, FORMAT, self.log.folder.uri(entry_name(version)))
+
+    def record_with_id(self, release_id: str) -> ReleaseRecord | None:
+        """Return the record of the release with this id, which starts with its version."""
+        version = str(release_id).partition("-")[0]
+        if version.isdecimal() and self.log.folder.file(entry_name(int(version))):
+            record = self.record(int(version))
+            if record and record.id == release_id:
+                return record
+        return None
+
+    def record_of_run(self, run_id: str) -> ReleaseRecord | None:
+        """Return the record of a run's release. The index has its version under the run's id."""
+        version = self.snapshot().index.get(run_id)
+        return None if version is None else self.record(version)
 
     def bundle_log(self, bundle: str) -> BundleLog:
         return BundleLog.in_layer(self._layer, bundle)
@@ -149,52 +220,6 @@ class Table:
         if self.private.read_record(_BUNDLE, 1) != {"format": 1, "bundle": bundle}:
             self.private.write_record(_BUNDLE, {"bundle": bundle}, 1)
 
-    @property
-    def _layer(self) -> Folder:
-        return split(self.folder.address, self.folder.options)[0]
-
-    def _is_unreleased(self, record: dict[str, Any]) -> bool:
-        if "bundle_version" not in record:
-            return False
-        manifest = self.bundle_log(record["bundle"]["id"]).manifest(record["bundle_version"])
-        return manifest is None or manifest["members"].get(self.product) != record["id"]
-
-    def _written_record(self, actions: list[dict[str, Any]], version: int) -> dict[str, Any] | None:
-        text = _commit_info(actions).get("dataraft")
-        if text is None:
-            return None
-        try:
-            record = json.loads(text)
-        except ValueError:
-            raise self.damaged(f"has a damaged record in version {version}") from None
-        return check_format(record, FORMAT, self.log.uri(log_entry(version)))
-
-    def record_with_id(self, release_id: str) -> dict[str, Any] | None:
-        """Return the record of the release with this id, which starts with its version."""
-        version = str(release_id).partition("-")[0]
-        if version.isdecimal() and self.log.file(log_entry(int(version))):
-            record = self.record(int(version))
-            if record and record["id"] == release_id:
-                return record
-        return None
-
-    def record_of_run(self, delta: "DeltaTable", run_id: str) -> dict[str, Any] | None:
-        """Return the record of a run's release. Its version is a Delta transaction under the run's id."""
-        with self.explained():
-            version = delta.transaction_version(run_id)
-        return None if version is None else self.record(version)
-
-    def actions(self, version: int) -> list[dict[str, Any]]:
-        try:
-            actions = [json.loads(line) for line in self.log.read(log_entry(version)).splitlines() if line.strip()]
-        except FileNotFoundError:
-            raise self.damaged(f"lacks version {version}") from None
-        except ValueError:
-            actions = []
-        if not actions or not all(isinstance(action, dict) for action in actions):
-            raise self.damaged(f"has a damaged entry for version {version}")
-        return actions
-
     def removed(self) -> set[int]:
         """The versions that `clean` has taken away."""
         record = self.private.read_record("removed.json", 1) or {"versions": []}
@@ -203,101 +228,58 @@ class Table:
     def mark_removed(self, versions: set[int]) -> None:
         self.private.write_record("removed.json", {"versions": sorted(self.removed() | versions)}, 1)
 
-    def open(self, version: int | None = None) -> "DeltaTable":
-        from deltalake import DeltaTable
-
-        with self.explained(), self.delta_arguments() as arguments:
-            return DeltaTable(version=version, **arguments)
-
-    @contextlib.contextmanager
-    def delta_arguments(self) -> Iterator[dict[str, Any]]:
-        """The table's address and the storage settings, for a deltalake client that is made in the block."""
-        if self.folder.local:
-            yield {"table_uri": self.folder.address}
-            return
-        settings = self.folder.settings()
-        with settings.applied() as options:
-            options["max_retries"] = str(settings.retries)
-            yield {"table_uri": quote(self.folder.address, safe=":/"), "storage_options": options}
-
-    @contextlib.contextmanager
-    def explained(self) -> Iterator[None]:
-        """Raise deltalake's errors as ours, except for a commit that another writer came before."""
-        from deltalake.exceptions import CommitFailedError
-
-        failure: Exception
-        try:
-            yield
-            return
-        except DataRaftError:
-            raise
-        except Exception as error:
-            if is_store_failure(error):
-                failure = store_error(self.folder.address, error)
-            elif code := re.search(r"os error (\d+)", str(error)):
-                failure = OSError(int(code[1]), "", self.folder.address)
-            elif isinstance(error, CommitFailedError):
-                raise
-            else:
-                raise LakeError(f"deltalake failed on {self.folder.address}. Run verify().") from error
-        raise failure
-
-    def make_durable(self, version: int) -> None:
-        """Sync a commit to the disk.
-
-        deltalake leaves a commit, and the checkpoint that may follow it, in the page cache.
-        """
-        self.log.sync(log_entry(version))
-        checkpoint = f"{version:020}.checkpoint.parquet"
-        if self.folder.local and self.log.file(checkpoint):
-            self.log.sync(checkpoint)
-
-    def note_latest(self, version: int) -> None:
-        self.private.write_hint(_LATEST, json.dumps({"format": 1, "version": version}).encode())
-
     def damaged(self, fault: str) -> LakeError:
-        return LakeError(
-            f"The log of {self.folder.address} {fault}. Restore it from a backup, or publish under a new id."
-        )
+        return self.log.damaged(fault)
 
-    def _latest_known(self) -> int:
-        try:
-            return int(json.loads(self.private.read(_LATEST))["version"])
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            return -1
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.product, self.folder)
+
+    @property
+    def _layer(self) -> Folder:
+        return split(self.folder.address, self.folder.options)[0]
+
+    def _is_named_by_bundle(self, record: ReleaseRecord) -> bool:
+        if not (record.bundle and record.bundle_version):
+            return True
+        manifest = self.bundle_log(record.bundle.id).manifest(record.bundle_version)
+        return manifest is not None and manifest["members"].get(self.product) == record.id
+
+    def _read_latest(self) -> tuple[int, Snapshot | None]:
+        version = -1
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            latest = json.loads(self.private.read(_LATEST))
+            version = int(latest["version"])
+            if latest["format"] == 2:
+                return version, Snapshot.restore(latest["snapshot"])
+        return version, None
+
+    def _brought_up_to_date(self, earlier: Snapshot | None) -> Snapshot:
+        """Go on from an earlier snapshot if the log still has what that was made from, and otherwise start afresh."""
+        if earlier and earlier.sources:
+            listing = self.log.listing(version_of(min(earlier.sources)))
+            is_intact = earlier.sources.items() <= listing.items()
+            if is_intact and checkpoints_in(listing).keys() == checkpoints_in(earlier.sources).keys():
+                return self.log.advanced(earlier, self._head_of(listing), listing)
+        listing = self.log.listing()
+        return self.log.replay(self._head_of(listing), listing)
+
+    def _head_of(self, listing: Listing) -> int:
+        head = max([self._known, *map(version_of, listing)])
+        if head < 0 and self._has_data_files():
+            head = 0
+        # A writer may have come after the listing.
+        if head >= 0 and entry_name(head) not in listing and not self.log.folder.file(entry_name(head)):
+            raise self.damaged(f"lacks version {head}")
+        return head
 
     def _has_data_files(self) -> bool:
         return any(map(run_of, self.folder.names())) and self.private.exists()
 
 
-def live_files(delta: "DeltaTable") -> pa.Table:
-    """A row for each file: `path`, `size_bytes`, `num_records` and `partition.<column>`."""
-    return pa.table(delta.get_add_actions(flatten=True))
-
-
-def count_rows(files: pa.Table) -> int:
-    """The rows in some of the `live_files`."""
-    return pc.sum(files["num_records"]).as_py() or 0
-
-
-def partition_values(files: pa.Table, column: str) -> pa.ChunkedArray:
-    """Return the partition of each of the `live_files`: its value in the log, or else the period in its name."""
-    if f"partition.{column}" in files.column_names:
-        return files[f"partition.{column}"]
-    names = pc.struct_field(pc.extract_regex(files["path"].cast(pa.string()), _PERIOD_OF_FILE), "period")
-    if pc.any(pc.match_substring(names, "T")).as_py():
-        return names.cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
-    return names.cast(pa.date32())
-
-
-def data_file(run_id: str, number: int, sha256: str, period: date | None = None) -> str:
-    """Return a data file's name.
-
-    The name says what the file holds, so no attempt of a run can write over the rows of another.
-    It also holds the file's period, where the log cannot.
-    """
+def data_file(run_id: str, number: int, period: date | None = None) -> str:
+    """Return a name for a data file that no other file ever has. It holds the file's period, where the log cannot."""
     ending = f".p{file_name(period)}.parquet" if period else ".parquet"
-    return f"part-{run_id}-{number:05}.{sha256[:16]}{ending}"
+    return f"part-{run_id}-{number:05}.{secrets.token_hex(8)}{ending}"
 
 
 def run_of(file: str) -> str | None:
@@ -306,9 +288,24 @@ def run_of(file: str) -> str | None:
     return match[1] if match else None
 
 
-def log_entry(version: int) -> str:
-    return f"{version:020}.json"
+def partition_of(name: str, file: DataFile) -> str:
+    """Return the `partition_text` of a file's partition: its value in the log, or else the period in its name."""
+    if file.partition:
+        return next(iter(file.partition.values()))
+    match = _DATA_FILE.fullmatch(name)
+    return (match and match["period"]) or ""
 
 
-def _commit_info(actions: list[dict[str, Any]]) -> dict[str, Any]:
+def partition_text(value: Any) -> str:
+    if isinstance(value, date):
+        return file_name(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def commit_info(actions: Sequence[Action]) -> Mapping[str, Any]:
     return next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+
+
+def milliseconds() -> int:
+    """Return the time as Delta's log has it."""
+    return time.time_ns() // 1_000_000

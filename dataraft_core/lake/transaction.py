@@ -2,190 +2,165 @@
 
 import json
 import re
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, TableFeatures, Transaction
-from deltalake.exceptions import CommitFailedError
-from deltalake.transaction import AddAction, RemoveAction
 
 from dataraft_core.definition import sla
+from dataraft_core.definition.decision import Publishing
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.succession import contract_versions
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.errors import ConflictError, LakeError, StorageError, UnfitForLakeError, member_alone
-from dataraft_core.lake import evolution
-from dataraft_core.lake.foreign import foreign_change
-from dataraft_core.lake.table import CHECKPOINT_INTERVAL, FORMAT, SETTINGS, Table, count_rows, live_files
-from dataraft_core.storage.failures import ExpiredError
-from dataraft_core.storage.lease import confirm_locks
+from dataraft_core.errors import ConflictError, LakeError, UnfitForLakeError, member_alone
+from dataraft_core.lake import evolution, index
+from dataraft_core.lake.bundles import take_back
+from dataraft_core.lake.foreign import SETTINGS, foreign_change
+from dataraft_core.lake.snapshot import Action, DataFile, indexed
+from dataraft_core.lake.table import CREATION, RELEASE, Table, milliseconds
 
 ATTEMPTS = 200
-KEEP_THE_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
-"""Whatever another program has made of the table's settings."""
-
-Record = dict[str, Any]
+_NO_ZONE = "timestampNtz"
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try to commit on top of `delta`'s version."""
+    """One try to commit on top of the table's snapshot."""
 
     table: Table
-    delta: DeltaTable
     context: Context
-    previous: Record | None
+    previous: ReleaseRecord | None
     """The current release."""
     contracts: Mapping[str, str]
+    publishing: Publishing | None
 
     @classmethod
-    def on(cls, table: Table, delta: DeltaTable, schema: pa.Schema, context: Context) -> "Attempt":
+    def on(cls, table: Table, schema: pa.Schema, context: Context) -> "Attempt":
         """Begin an attempt. Raises unless the table is as its last release left it, and suits the product."""
         if not context.transaction and (log := table.bundle()):
             raise UnfitForLakeError(member_alone(table.product, log.bundle))
-        if pending := table.unreleased(delta.version()):
-            raise ConflictError(
-                f"Run {pending['bundle']['run_id']} of the bundle {pending['bundle']['id']} is unfinished."
-            )
-        previous = table.latest_record(delta.version())
-        if change := foreign_change(table, delta, previous):
-            raise LakeError(change)
+        previous = release_to_follow(table)
         if previous:
             evolution.refuse_other_partitioning(previous, schema, context)
-        used_column = next(iter(delta.metadata().partition_columns), None)
+        used_column = table.snapshot().partition_column
         if used_column != evolution.delta_column(schema, context):
             raise evolution.other_partitioning(table.product, f"partitioned by {used_column or 'no one value'}")
-        used = previous["contracts"] if previous else {}
-        return cls(table, delta, context, previous, contract_versions(used, context, UnfitForLakeError))
-
-    def live_files(self) -> pa.Table:
-        """Return the files of the current release, which there must be."""
-        assert self.previous
-        with self.table.explained():
-            files = live_files(self.delta)
-        if count_rows(files) != self.previous["table_rows"]:
-            raise self.table.damaged(f"no longer gives release {self.previous['id']} the rows that it had")
-        return files
-
-    def gains_feature(self, columns: Mapping[str, str]) -> bool:
-        """Add the feature for timestamps without a zone, if these columns need it. The attempt is then over.
-
-        A table that gains such a column without the feature cannot be read.
-        """
-        naive = any(re.search(r"\btimestamp\b(?!:)", kind) for kind in columns.values())
-        if not naive or "timestampNtz" in (self.delta.protocol().reader_features or ()):
-            return False
-        with self.table.explained():
-            self.delta.alter.add_feature(
-                TableFeatures.TimestampWithoutTimezone, True, post_commithook_properties=KEEP_THE_LOG
-            )
-        return True
+        contracts = contract_versions((previous and previous.contracts) or {}, context, UnfitForLakeError)
+        return cls(table, context, previous, contracts, context.publishing() if context.publishing else None)
 
     def commit(
-        self,
-        actions: Sequence[AddAction | RemoveAction],
-        mode: Literal["append", "overwrite"],
-        contents: Mapping[str, Any],
-        filters: list[tuple[str, str, Any]] | None = None,
-    ) -> Record:
-        """Commit, and return the release's record. `contents` has its `table_rows`, `columns` and `files`."""
-        table, context, version = self.table, self.context, self.delta.version() + 1
-        record = {
-            **context.provenance,
-            "format": FORMAT,
-            "id": f"{version}-{digest_of(context.run_id)[:8]}",
-            "version": version,
-            "run_id": context.run_id,
-            "uri": table.folder.address,
-            "published_at": sla.now().isoformat(),
-            "contracts": self.contracts,
-            "partition_column": context.partition_by,
-            "partitions": context.partitions,
+        self, files: Mapping[str, DataFile], columns: Mapping[str, str], /, **contents: Any
+    ) -> ReleaseRecord | None:
+        """Leave the table with these files and columns, and return the release's record. None if another came first.
+
+        `contents` are the record's fields that tell of its files.
+        """
+        table, context = self.table, self.context
+        version = table.snapshot().version + 1
+        record = replace(
+            ReleaseRecord.of(context.provenance),
+            id=f"{version}-{digest_of(context.run_id)[:8]}",
+            version=version,
+            run_id=context.run_id,
+            uri=table.folder.address,
+            published_at=sla.now(),
+            table_rows=sum(file.rows for file in files.values()),
+            columns=columns,
+            contracts=self.contracts,
+            partition_column=context.partition_by,
+            partitions=context.partitions,
+            bundle_version=context.transaction.number if context.transaction else None,
+            publishing=self.publishing,
             **contents,
-        }
+        )
+        text = json.dumps(record.stored(), default=str)
+        actions = [*self._reshaping(columns), *table.snapshot().changes_to(files, milliseconds())]
+        if not table.commit("WRITE", {RELEASE: text}, [*actions, *self._indexing(version)]):
+            return None
         if context.transaction:
-            record["bundle_version"] = context.transaction.number
-        text, schema = json.dumps(record, default=str), evolution.schema_of(contents["columns"])
-        # The version is fixed before the locks are confirmed, so whoever takes them later also commits later.
-        confirm_locks()
-        with table.explained():
-            self.delta.create_write_transaction(
-                list(actions),
-                mode,
-                schema,
-                partition_by=evolution.delta_column(schema, context),
-                partition_filters=filters,
-                commit_properties=CommitProperties({"dataraft": text}, 0, [Transaction(context.run_id, version)]),
-                post_commithook_properties=KEEP_THE_LOG,
-            )
-        table.make_durable(version)
-        if context.transaction:
-            context.transaction.written[table.product] = record
+            context.transaction.written[table.product] = record.id
         else:
-            table.note_latest(version)
-        return json.loads(text)
+            table.note_latest()
+        return ReleaseRecord.of(json.loads(text))
+
+    def _reshaping(self, columns: Mapping[str, str]) -> Iterator[Action]:
+        """Yield the actions that give the table other columns, and the feature without which some cannot be read."""
+        if self.previous and list(self.previous.columns.items()) == list(columns.items()):
+            return
+        snapshot = self.table.snapshot()
+        yield {"metaData": {**snapshot.metadata, "schemaString": _schema_text(columns)}}
+        if (protocol := _protocol_for(columns, snapshot.protocol)) != snapshot.protocol:
+            yield {"protocol": protocol}
+
+    def _indexing(self, version: int) -> Iterator[Action]:
+        entries, day = self.table.snapshot().index, self.context.business_date
+        yield indexed(self.context.run_id, version)
+        if not self.publishing:
+            return
+        yield from index.naming(entries, self.publishing.ports, version)
+        if day:
+            first = entries.get(index.first_for(day))
+            # A bundle may have taken that commit back.
+            if first is None or not self.table.record(first):
+                yield indexed(index.first_for(day), version)
 
 
-def until_committed(
-    table: Table, delta: DeltaTable, run_id: str, attempt: Callable[[DeltaTable], Record | None]
-) -> Record:
+def release_to_follow(table: Table) -> ReleaseRecord | None:
+    """Return the current release, once the table is known to be as that left it."""
+    take_back([table])
+    current = table.current()
+    if not current:
+        table.refuse_foreign()
+    if change := foreign_change(table, current):
+        raise LakeError(change)
+    if current and table.snapshot().rows != current.table_rows:
+        raise table.damaged(f"no longer gives release {current.id} the rows that it had")
+    return current
+
+
+def until_committed(table: Table, run_id: str, attempt: Callable[[], ReleaseRecord | None]) -> ReleaseRecord:
     """Repeat an attempt, on the latest version each time, until it gives a record or the run has one."""
-    for number in range(ATTEMPTS):
-        try:
-            if record := attempt(delta):
-                return record
-        except CommitFailedError:
-            pass
-        except ExpiredError:
-            # deltalake keeps the keys that it had before the files were uploaded.
-            if number:
-                raise
-        delta = table.open()
-        if done := table.record_of_run(delta, run_id):
-            return done
+    for _ in range(ATTEMPTS):
+        if record := table.record_of_run(run_id) or attempt():
+            return record
     raise ConflictError(f"Other writers to {table.folder.address} came first {ATTEMPTS} times in a row.")
 
 
-def opened(table: Table, schema: pa.Schema, context: Context) -> DeltaTable:
-    """Return the table at its latest version. It is created if there is none."""
-    columns, head = evolution.table_columns(schema, context, {}), table.head()
-    if head < 0:
-        try:
-            return _created(table, columns, context)
-        except (CommitFailedError, LakeError, StorageError):
-            # Another writer may have come first.
-            if table.head() < 0:
-                raise
-    table.refuse_foreign()
-    delta = table.open()
-    if delta.version() < head:
-        raise table.damaged(f"lacks version {delta.version() + 1}")
-    return delta
+def create_if_absent(table: Table, schema: pa.Schema, context: Context) -> None:
+    """See to it that there is a table, and that it is one of ours."""
+    columns = evolution.table_columns(schema, context, {})
+    if table.snapshot().version < 0:
+        column = evolution.delta_column(schema, context)
+        metadata = {
+            "id": str(uuid.uuid4()),
+            "name": table.product,
+            "format": {"provider": "parquet", "options": {}},
+            "schemaString": _schema_text(columns),
+            "partitionColumns": [column] if column else [],
+            "createdTime": milliseconds(),
+            "configuration": SETTINGS,
+        }
+        protocol = _protocol_for(columns, {"minReaderVersion": 1, "minWriterVersion": 2})
+        # If another writer comes first, its table will do.
+        table.commit("CREATE TABLE", {CREATION: table.product}, [{"protocol": protocol}, {"metaData": metadata}])
+    if not table.current():
+        table.refuse_foreign()
 
 
-def addition(name: str, size: int, rows: int, partition: Mapping[str, str] | None = None) -> AddAction:
-    """Return the action that adds a file. It has no statistics but the count, since the log is kept for good."""
-    return AddAction(name, size, partition or {}, time.time_ns() // 1_000_000, True, json.dumps({"numRecords": rows}))
+def _schema_text(columns: Mapping[str, str]) -> str:
+    from deltalake import Schema
+
+    return Schema.from_arrow(evolution.schema_of(columns)).to_json()
 
 
-def removals(files: pa.Table) -> list[RemoveAction]:
-    """Return the actions that remove some of the `live_files`."""
-    now = time.time_ns() // 1_000_000
-    return [RemoveAction(file["path"], True, now, file["size_bytes"], {}) for file in files.to_pylist()]
-
-
-def _created(table: Table, columns: dict[str, str], context: Context) -> DeltaTable:
-    with table.explained(), table.delta_arguments() as arguments:
-        delta = DeltaTable.create(
-            schema=evolution.schema_of(columns),
-            partition_by=evolution.delta_column(evolution.schema_of(columns), context),
-            name=table.product,
-            configuration={**SETTINGS, "delta.checkpointInterval": str(CHECKPOINT_INTERVAL)},
-            commit_properties=CommitProperties({"dataraft_table": table.product}, max_commit_retries=0),
-            **arguments,
-        )
-    table.make_durable(0)
-    return delta
+def _protocol_for(columns: Mapping[str, str], protocol: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the protocol with the feature for timestamps without a zone, if these columns need it."""
+    if not any(re.search(r"\btimestamp\b(?!:)", kind) for kind in columns.values()):
+        return protocol
+    if _NO_ZONE in (protocol.get("readerFeatures") or ()):
+        return protocol
+    features = {kind: [*(protocol.get(kind) or ()), _NO_ZONE] for kind in ("readerFeatures", "writerFeatures")}
+    return {"minReaderVersion": 3, "minWriterVersion": 7, **features}

@@ -34,9 +34,9 @@ class Verification:
 
 def verify(table: Table, outcome: Verification) -> None:
     """Add a table's findings to the outcome. Storage that cannot be reached is an error, not a finding."""
-    # If deltalake cannot open the table, the history says so.
+    # If the log cannot be read, the history says so.
     with contextlib.suppress(LakeError):
-        if change := changed_settings(table, table.open()):
+        if change := changed_settings(table):
             outcome.findings.append(change)
     outcome.findings += Journals(SharedWorkdir(table.private), table.product).damage()
     try:

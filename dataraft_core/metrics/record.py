@@ -14,7 +14,7 @@ from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.storage.folder import Folder
 
 FORMAT = 1
-_OF_A_DELIVERY = ("run_id", "business_date", "digest", "validation", "checks", "waivers", "inputs")
+_OF_A_DELIVERY = ("business_date", "digest", "validation", "checks", "waivers", "inputs")
 
 
 def folder_of(lake: Lake) -> Folder:
@@ -86,9 +86,10 @@ def account(release: LakeRelease, measurements: Iterable[Measurement]) -> dict[s
 
 
 def _delivery(origin: LakeRelease) -> dict[str, Any]:
-    contract = origin.provenance.get("contract")
+    described = origin.record.describe()
     return {
         "release": origin.id,
-        "contract": contract and {key: contract[key] for key in ("version", "fingerprint")},
-        **{key: origin.provenance.get(key) for key in _OF_A_DELIVERY},
+        "run_id": origin.run_id,
+        "contract": origin.record.contract_identity,
+        **{key: described[key] for key in _OF_A_DELIVERY},
     }

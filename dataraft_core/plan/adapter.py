@@ -1,8 +1,9 @@
 """Adapters, each wrapped once. Only this module asks whether one has an optional member."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Literal
@@ -13,16 +14,18 @@ from dataraft_core.changes.stored import Stored
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.dated_path import DATE_MARK
 from dataraft_core.definition.period import Period
-from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery, Rows, capabilities_of
+from dataraft_core.definition.protocols import Capabilities, Context, Holding, LoggedDelivery, Rows, capabilities_of
 from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.definition.view import View
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.partitions import partition_values
 from dataraft_core.errors import DefinitionError, MissingSourceError, StorageError, UnfitError, wrap
 from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.plan.place import Place
+from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.plan.viewing import context_through, rows_through, view_problems
 from dataraft_core.storage.folder import Folder
 
@@ -110,8 +113,6 @@ class Port(Adapter):
     def mode(self) -> Literal["replace", "append", "strict"]:
         """What becomes of a late delivery. A target that merges, or declares nothing, must never get one."""
         able = self.capabilities
-        if self.takes_changes and self.is_first:
-            return "strict"
         if able.replaces or (self.takes_changes and self.merges):
             return "replace"
         if able.appends and not able.idempotent:
@@ -127,6 +128,11 @@ class Port(Adapter):
     def can_confirm(self) -> bool:
         """Whether it can say if a run's write landed."""
         return self.has("committed")
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash that changes with its place, its options and its view."""
+        return digest_of(self.describe(), self.view and self.view.text)[:16]
 
     @property
     def is_lake(self) -> bool:
@@ -209,6 +215,13 @@ class Port(Adapter):
             return None
         return _details(answer)
 
+    def holding(self, context: Context, runs: Collection[str]) -> Holding:
+        """Ask which of some runs' writes it has. One that cannot say confirms none."""
+        if self.has("holding"):
+            return self.raw.holding(self._about(context), runs)
+        answers = {run_id: self.committed(replace(context, run_id=run_id)) for run_id in runs}
+        return Holding({run_id: details for run_id, details in answers.items() if details is not None})
+
     def settle(self, context: Context) -> None:
         """Let it drop what it kept for a retry of the run."""
         self._call("settle", self._about(context))
@@ -256,6 +269,10 @@ class Port(Adapter):
         """Store the profile of the delivery that made one of a lake's releases."""
         self.raw.keep_profile(release, profile)
 
+    def release_log(self) -> ReleaseLog:
+        """Return a lake's log of the product. Nothing is read until it is asked."""
+        return self.raw.release_log(self.product)
+
     def bundle_id(self) -> str | None:
         """Return the bundle of which a lake has the product as a member."""
         return self._call("bundle_of", self.product)
@@ -275,6 +292,14 @@ class Port(Adapter):
     def transaction(self, ports: Sequence["Port"]) -> contextlib.AbstractContextManager[Any]:
         """Enclose the writes of the ports that have this one's `database_key`."""
         return self.raw.transaction([port.raw for port in ports])
+
+    def make_way(self, delivery: Rows, context: Context) -> None:
+        """Within a `transaction`, delete the rows that a write will replace."""
+        self.raw.make_way(delivery, context)
+
+    def orphans(self, columns: Sequence[str], parent: "Port", keys: Sequence[str], context: Context) -> int:
+        """Within a `transaction`, count its rows whose values in some columns are no keys of another port's table."""
+        return self.raw.orphans(columns, parent.raw, keys, context)
 
     def state_folder(self) -> Folder | None:
         """Return the folder, if it offers one, in which all runs of the product keep their journals and their order."""

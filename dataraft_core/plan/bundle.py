@@ -10,12 +10,14 @@ from typing import Any, Protocol
 
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import BundleRunName
 from dataraft_core.definition.release import BundleRelease
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import choices
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.plan import Options, Plan
+from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.storage.bundle_log import BundleLog, Manifest
 
 
@@ -27,16 +29,19 @@ class BundleHome(Protocol):
 
     def release_of(self, manifest: Manifest) -> BundleRelease: ...
 
+    def release_of_run(self, run_id: str) -> BundleRelease | None:
+        """Return the release that a run has made, if any."""
+
     def join(self, members: Sequence[str]) -> None:
         """Keep the members from being published alone. Raises `ConflictError` if one is another bundle's."""
 
     def releasing(
-        self, members: Sequence[str], run_id: str, record: Mapping[str, Any]
+        self, logs: Sequence[ReleaseLog], run_id: str, record: Mapping[str, Any]
     ) -> contextlib.AbstractContextManager[Any]:
         """Enclose the writes to the members' tables, and release all of them or none."""
 
-    def take_back(self, members: Sequence[str]) -> None:
-        """Undo what a run has written to the members' tables without releasing it."""
+    def take_back(self, logs: Sequence[ReleaseLog]) -> None:
+        """Read the members' logs again, and undo what a run has written there without releasing it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +71,8 @@ class BundlePlan:
 
     def member_options(self, member: str, options: Options) -> Options:
         """Return the options of a member's part in a run of the bundle."""
-        own = {"id": self.bundle.id, "run_id": options.run_id, "ports": port_marks(self.members[member])}
-        notes = {**options.notes, "bundle": own}
-        return replace(options, run_id=member_run_id(options.run_id, member), notes=notes)
+        whole = BundleRunName(self.bundle.id, options.run_id)
+        return replace(options, run_id=member_run_id(options.run_id, member), bundle=whole)
 
     def port_groups(self) -> list[list[Port]]:
         """Return the later ports in the order of their commits. Those in one database are one group.
@@ -80,7 +84,7 @@ class BundlePlan:
         order: graphlib.TopologicalSorter[object] = graphlib.TopologicalSorter()
         for plan in self.members.values():
             previous: list[object] = []
-            for port in list(plan.ports.values())[1:]:
+            for port in plan.later_ports:
                 key = port.database_key() or (plan.id, port.name)
                 groups.setdefault(key, []).append(port)
                 order.add(key, *(other for other in previous if other != key))
@@ -109,12 +113,6 @@ class BundlePlan:
             addresses = [getattr(port.raw, "url_or_connection", None) for port in group]
             if len({url for url in addresses if isinstance(url, str) and url.startswith("postgres")}) > 1:
                 yield f"{choices(group)} commit in one transaction, so they must have the very same address."
-
-
-def port_marks(plan: Plan) -> dict[str, str]:
-    """Return, for each later port, a hash that changes with its place, its options and its view."""
-    later = list(plan.ports.values())[1:]
-    return {port.name: digest_of(port.describe(), port.view and port.view.text)[:16] for port in later}
 
 
 def member_run_id(run_id: str, member: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Context, EarlierRun, is_records, is_table
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import ReplacesSlices
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.functions import call
 from dataraft_core.delivery.partitions import only_between
@@ -117,7 +118,13 @@ class ReleaseInput(Input):
         return rows.select([name for name in rows.schema.names if name in self.columns])
 
     def describe(self, context: Context) -> dict[str, Any]:
-        return {"kind": "release", **self.release.describe(), "partitions": self._partitions(context)}
+        partitions = self._partitions(context)
+        period = self.release.period
+        names = partitions
+        if period and partitions:
+            names = list(map(period.named, partitions))
+        slices = [part.describe() for part in ReplacesSlices(period).slices(names)]
+        return {"kind": "release", **self.release.describe(), "partitions": partitions, "slices": slices}
 
     def _partitions(self, context: Context) -> Sequence[Any] | None:
         day = context.business_date

@@ -1,6 +1,7 @@
 """A plan says what a product reads and where it writes. Options say what one run of it is asked to do."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,10 @@ from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_date
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import BundleRunName, Rollback
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Waiver
+from dataraft_core.definition.slice import MergesByKey, ReplacesSlices, TableChange
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.plan.adapter import Adapter, Port
 from dataraft_core.plan.inputs import Input, SourceInput
@@ -56,6 +59,27 @@ class Plan:
         """Only for a plan with ports."""
         return next(iter(self.ports.values()))
 
+    @functools.cached_property
+    def change(self) -> TableChange:
+        """How a delivery changes the table."""
+        product = self.product
+        if product.changes and product.contract:
+            return MergesByKey(product.contract.key, product.changes.order_by)
+        return ReplacesSlices(product.period, None if product.period else product.partition_column)
+
+    @property
+    def merges(self) -> bool:
+        return isinstance(self.change, MergesByKey)
+
+    @property
+    def later_ports(self) -> list[Port]:
+        return list(self.ports.values())[1:]
+
+    @property
+    def follows_log(self) -> bool:
+        """Whether its first port is a lake, whose log the other ports follow."""
+        return bool(self.ports) and self.first_port.is_lake
+
     @property
     def keeps_releases(self) -> bool:
         return bool(self.ports) and self.first_port.capabilities.immutable
@@ -63,7 +87,7 @@ class Plan:
     @property
     def reads_rows_to_write(self) -> bool:
         """Whether publishing reads the checked rows once more: to split them into partitions, or for a port."""
-        is_split = bool(self.product.partition_by) and not self.product.period
+        is_split = isinstance(self.change, ReplacesSlices) and self.change.column is not None
         return is_split or not all(port.takes_files for port in self.ports.values())
 
     @property
@@ -105,7 +129,7 @@ class Plan:
         """Return a run's context as one of its ports gets it."""
         strict_ports_follow = any(other.mode == "strict" and not other.is_first for other in self.ports.values())
         if not port.is_first:
-            context = replace(context, merge=None)
+            context = replace(context, merge=None, log=None)
         return replace(context, first_port=port.is_first, strict_ports_follow=port.is_first and strict_ports_follow)
 
     def title(self, business_date: date | None) -> str:
@@ -162,5 +186,8 @@ class Options:
     """For released rows that are read again, those of the rules whose other tables came with the delivery."""
     earlier_waivers: tuple[Mapping[str, Any], ...] = ()
     """Those of the release that stands. They hold again only if this is the very delivery that they name."""
-    notes: Mapping[str, Any] = field(default_factory=dict)
-    """Stored in the run's record."""
+    rollback: Rollback | None = None
+    bundle: BundleRunName | None = None
+    dagster_run_id: str | None = None
+    shared: Any = None
+    """For a period of a range: what it shares with the others, so that later ports catch up once for many."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import through_view
 from dataraft_core.definition.types import storable
 from dataraft_core.definition.view import View
 from dataraft_core.delivery.arrange import stacked
@@ -16,9 +17,6 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.delivery.sql import derive, diagnose
 from dataraft_core.errors import DefinitionError, UnfitError, explain
 from dataraft_core.storage.scratch import Scratch
-
-_PASSED_ON = ("business_date", "digest", "validation", "engine", "code_version", "partition_by", "sequence", "rollback")
-"""What a port with a view learns of a delivery. Checks, waivers and inputs could name what the view leaves out."""
 
 
 def rows_through(view: View, rows: Delivery, context: Context) -> Delivery:
@@ -43,9 +41,7 @@ def context_through(view: View, rows: Delivery, context: Context) -> Context:
         raise UnfitError(f"its view gives a column that no port can hold: {error}") from None
     contract = Contract(columns, key, allow_empty=True)
     contract = contract.replace(version=f"view-{digest_of(contract.fingerprint)[:12]}")
-    provenance = {name: value for name, value in context.provenance.items() if name in _PASSED_ON}
-    provenance |= {"contract": contract.describe(), "rows_read": rows.rows, "rows": rows.rows}
-    provenance |= {"checks": [], "waivers": [], "inputs": {}}
+    provenance = through_view(context.provenance, contract.describe(), rows.rows)
     context = replace(context, contract=contract, provenance=provenance, changes=None, cursor=None)
     if context.partition_by and not view.keeps(context.partition_by):
         return replace(context, partition_by=None, partitions=None)

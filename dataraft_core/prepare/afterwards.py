@@ -42,8 +42,8 @@ class Afterwards:
 
 def kept_partitions(plan: Plan, context: Context, rows: Delivery, release: Release | None) -> Delivery | None:
     """Return the rows of a release's partitions that a delivery does not replace, if there are any."""
-    if not (release and plan.product.partition_by and release.provenance["partition_by"]):
+    if not (release and plan.product.partition_by and release.record.partition_by):
         return None
-    replaced = partitions_of(plan, context, rows) or ()
+    replaced = partitions_of(plan, context.business_date, rows) or ()
     kept = Delivery.of(release.delivery([value for value in release.partitions() if value not in replaced]))
     return kept if kept.rows else None

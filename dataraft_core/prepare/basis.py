@@ -17,11 +17,13 @@ def basis_of(unchecked: Checked, options: Options) -> Basis | None:
     stored = Stored.empty(product.contract, product.changes)
     if options.replayed and not options.write:
         return Basis(stored, "restore", None)
-    if plan.ports and plan.first_port.is_lake:
+    if plan.follows_log:
         stored = plan.first_port.stored_table(unchecked.context, options.write)
     if options.replayed:
-        merge = options.replayed.provenance.get("merge", {"cursor": {}})
-        return Basis(stored, "restore", None, Cursor.of(merge["cursor"], product.columns[stored.order_by]))
+        merge = options.replayed.record.merge
+        return Basis(
+            stored, "restore", None, Cursor.of(merge.cursor if merge else {}, product.columns[stored.order_by])
+        )
     return Basis(stored, "full" if options.full else "changes", None if plan.is_overridden else unchecked.started_at)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from dataraft_core.changes.merge import Merge
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Record
+from dataraft_core.definition.slice import MergesByKey
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.partitions import partition_values
 from dataraft_core.gate.findings import Findings
@@ -36,12 +37,18 @@ class Checked:
     """The ports that have just said that they take the delivery."""
     deletes: pa.Table | None = None
     """Of a product with changes, whose `delivery` is the rows that are inserted or updated."""
+    log_position: int | None = None
+    """Where the log of its lake ended when the run began, if that could be read."""
     profile: Profile | None = None
     """That of the rows that passed, if the product has a history rule."""
 
     @property
+    def run_id(self) -> str:
+        return self.context.run_id
+
+    @property
     def is_new(self) -> bool:
-        """Whether it comes straight from the gate, and has no journal yet."""
+        """Whether it comes straight from the gate."""
         return self.findings is not None
 
     def with_findings(self, findings: Findings) -> "Checked":
@@ -55,14 +62,16 @@ class Checked:
 
     def with_merge(self, merge: Merge) -> "Checked":
         """Return it with what its changes do to the table."""
-        record = replace(self.record, changes=merge.counts, notes={**self.record.notes, "merge": merge.describe()})
+        record = replace(self.record, changes=merge.counts, merge=merge.describe())
         return replace(self, record=record, context=replace(self.context, merge=merge), deletes=merge.deletes)
 
 
-def partitions_of(plan: Plan, context: Context, delivery: Delivery) -> tuple[Any, ...] | None:
+def partitions_of(plan: Plan, business_date: date | None, delivery: Delivery) -> tuple[Any, ...] | None:
     """Return the partitions that a delivery replaces, or None for the whole table."""
-    if plan.product.period and context.business_date:
-        return (context.business_date,)
-    if context.partition_by:
-        return partition_values(delivery, context.partition_by)
+    if isinstance(plan.change, MergesByKey):
+        return None
+    if plan.change.period and business_date:
+        return (business_date,)
+    if column := plan.product.partition_column:
+        return partition_values(delivery, column)
     return None

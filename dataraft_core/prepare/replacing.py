@@ -22,6 +22,7 @@ from dataraft_core.errors import DataRaftError
 from dataraft_core.gate.findings import Findings
 from dataraft_core.plan.inputs import SourceInput
 from dataraft_core.plan.plan import Options, Plan
+from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.prepare import withdrawal
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Replacing:
 
     plan: Plan
     options: Options
+    log: ReleaseLog | None
     is_unknown: bool = False
 
     @functools.cached_property
@@ -46,7 +48,7 @@ class Replacing:
         """The current release."""
         if not (self.plan.keeps_releases and self.plan.first_port.has("release")):
             return None
-        return self._asked(self.plan.first_port.current_release)
+        return self._asked((self.log or self.plan.first_port).current_release)
 
     @functools.cached_property
     def origin(self) -> Release | None:
@@ -64,7 +66,7 @@ class Replacing:
         product = self.plan.product
         if not (product.partition_by or product.changes) or (product.contract and not product.contract.allow_extra):
             return {}
-        return self.release.provenance.get("columns", {}) if self.release else {}
+        return self.release.record.columns if self.release else {}
 
     def _withdrawn_by(self, record: Record, parts: Parts) -> str | None:
         """Return what has withdrawn a delivery or a part of it, if anything has."""
@@ -98,14 +100,14 @@ class Replacing:
             return record, findings
         sizes = self._sizes(findings, context)
         before = self._asked(lambda: self._rows_before(findings, sizes, context)) if sizes else None
-        notes = {**record.notes, **self._notes(record, parts, sizes, context)}
+        noted = self._with_withdrawn(record, parts, sizes, context)
         if before is not None:
-            notes["rows_replaced"] = sum(before.values())
+            noted = replace(noted, rows_replaced=sum(before.values()))
         checks = dict(findings.checks)
         if not options.replayed:
             found = [self._withdrawn_check(record, parts), self._deletion_check(sizes, before or {})]
             checks |= {check.name: check for check in found if check}
-        return replace(record, notes=notes), replace(findings, checks=checks)
+        return noted, replace(findings, checks=checks)
 
     @property
     def _is_pull(self) -> bool:
@@ -126,25 +128,25 @@ class Replacing:
             return {}
         return self._asked(lambda: withdrawal.withdrawn_in(origin, self.plan.first_port)) or {}
 
-    def _notes(self, record: Record, parts: Parts, sizes: Mapping[Any, int], context: Context) -> dict[str, Any]:
-        """Return what the new release must record, so that later runs know what is withdrawn."""
+    def _with_withdrawn(self, record: Record, parts: Parts, sizes: Mapping[Any, int], context: Context) -> Record:
+        """Return the record with what later runs need in order to know what is withdrawn."""
         if not (self.options.write and self.plan.keeps_releases):
-            return {}
-        notes: dict[str, Any] = {}
+            return record
         withdrawn = self._withdrawn
         partitions = list(sizes) if self.plan.product.partition_by else None
         if restored := self.options.replayed:
             withdrawn = withdrawal.after_rollback(withdrawn, restored, partitions, self.plan.first_port)
-            restoring = (origin.provenance.get("parts", ()) for origin in restored.origins(partitions))
-            notes["parts"] = list(dict.fromkeys(itertools.chain(*restoring)))[: withdrawal.MOST_PARTS]
+            restoring = (origin.record.parts or () for origin in restored.origins(partitions))
+            own = list(dict.fromkeys(itertools.chain(*restoring)))[: withdrawal.MOST_PARTS]
         else:
-            notes["parts"] = parts()
+            own = parts()
+        record = replace(record, parts=own)
         if self._is_correction and not restored:
-            notes["is_correction"] = True
+            record = replace(record, is_correction=True)
             withdrawn = withdrawal.after_correction(withdrawn, self._origins(partitions), self._in_source(context))
         if withdrawn or restored:
-            notes["withdrawn"] = withdrawal.handed_on(withdrawn, [str(record.digest), *notes["parts"]])
-        return notes
+            record = replace(record, withdrawn=withdrawal.handed_on(withdrawn, [str(record.digest), *own]))
+        return record
 
     def _in_source(self, context: Context) -> list[str]:
         """Return the parts of the files in whose place a correction is read. A source that is down stops none."""
@@ -156,7 +158,7 @@ class Replacing:
 
     def _origins(self, partitions: Sequence[Any] | None) -> Sequence[Release]:
         release = self.release
-        if release is None or bool(partitions) != bool(release.provenance["partition_by"]):
+        if release is None or bool(partitions) != bool(release.record.partition_by):
             return []
         return self._asked(lambda: release.origins(partitions)) or []
 
@@ -232,4 +234,4 @@ def _rows_in(release: Release | None, partitions: Sequence[Any] | None) -> dict[
         return {}
     if partitions is None:
         return {None: release.rows}
-    return release.partition_rows(partitions) if release.provenance["partition_by"] else {}
+    return release.partition_rows(partitions) if release.record.partition_by else {}

@@ -29,21 +29,21 @@ def file_parts(blobs: Sequence[Blob]) -> list[str]:
 
 def marks_of(releases: Iterable[Release]) -> list[str]:
     """Return the digests and the parts of the deliveries that made some releases."""
-    records = (release.provenance for release in releases)
-    return [mark for record in records for mark in (record["digest"], *record.get("parts", ()))]
+    records = (release.record for release in releases)
+    return [mark for record in records for mark in (str(record.digest), *(record.parts or ()))]
 
 
 def withdrawn_in(release: Release, port: Port) -> Withdrawn:
     """Return the list that a release hands on."""
-    record = release.provenance
-    if "withdrawn" in record or ROLLBACK not in record:
-        return record.get("withdrawn", {})
+    record = release.record
+    if record.withdrawn is not None or not record.rollback:
+        return record.withdrawn or {}
     # Version 0.3.0 stored a rollback without the list.
     try:
-        restored = port.release(record[ROLLBACK]["to"])
+        restored = port.release(record.rollback.to)
     except MissingSourceError:
         return {}
-    return after_rollback({}, restored, record.get("partitions"), port)
+    return after_rollback({}, restored, record.partitions, port)
 
 
 def after_rollback(
@@ -53,16 +53,16 @@ def after_rollback(
     withdrawn = dict(before)
     origins = restored.origins(partitions)
     for origin in origins:
-        withdrawn |= origin.provenance.get("withdrawn", {})
-    later = (each for each in port.releases(after=restored.version) if ROLLBACK not in each.provenance)
+        withdrawn |= origin.record.withdrawn or {}
+    later = (each for each in port.releases(after=restored.version) if not each.record.rollback)
     withdrawn |= dict.fromkeys(marks_of(each for each in later if _overlaps(each, partitions)), ROLLBACK)
     return handed_on(withdrawn, marks_of(origins))
 
 
 def after_correction(before: Withdrawn, replaced: Iterable[Release], in_source: Iterable[str]) -> Withdrawn:
     """Return the list once other rows replace those of these releases, while the source has files of these parts."""
-    delivered = (each for each in replaced if ROLLBACK not in each.provenance)
-    marks = marks_of(each for each in delivered if not each.provenance.get("is_correction"))
+    delivered = (each for each in replaced if not each.record.rollback)
+    marks = marks_of(each for each in delivered if not each.record.is_correction)
     withdrawn = {**before, **dict.fromkeys(marks, CORRECTION)}
     for part in in_source:
         withdrawn.setdefault(part, PASSED_OVER)
@@ -78,7 +78,7 @@ def handed_on(withdrawn: Withdrawn, standing: Collection[str]) -> dict[str, str]
 
 def _overlaps(release: Release, partitions: Sequence[Any] | None) -> bool:
     """Return whether a release's delivery replaced any of the partitions."""
-    delivered = release.provenance.get("partitions")
+    delivered = release.record.partitions
     if partitions is None or delivered is None:
         return True
     return not set(map(str, delivered)).isdisjoint(map(str, partitions))

@@ -33,8 +33,6 @@ class Blob:
     """Keeps a temporary file in being."""
     stamp: tuple[int, int] | None = None
     """The size and time of a file that is someone else's. Reading fails if they change."""
-    also_at: tuple[Folder, str] | None = None
-    """A stored file with the same bytes, which can be linked or copied where it is."""
     is_senders: bool = False
     """It is a source's file, of which only the rows are checked."""
 
@@ -97,18 +95,14 @@ class Blob:
                 vars(self)["_sha256"] = digest.hexdigest()
         return vars(self)["_sha256"]
 
-    def hashed_elsewhere(
-        self, sha256: str, owner: Scratch | None = None, also_at: tuple[Folder, str] | None = None
-    ) -> "Blob":
+    def hashed_elsewhere(self, sha256: str, owner: Scratch | None = None) -> "Blob":
         """The same file, with the digest that another process has worked out."""
-        known = replace(self, owner=owner or self.owner, also_at=also_at)
+        known = replace(self, owner=owner or self.owner)
         vars(known)["_sha256"] = sha256
         return known
 
     def store(self, folder: Folder, name: str) -> None:
         """Put the bytes in a folder whose files are never changed."""
-        if self.also_at and folder.link(name, *self.also_at, self.size):
-            return
         if isinstance(self.content, tuple) and not self.stamp:
             folder.adopt(name, *self.content)
             return

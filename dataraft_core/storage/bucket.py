@@ -7,7 +7,7 @@ import io
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,8 @@ from dataraft_core.storage.settings import StoreSettings
 PART_BYTES = 8 << 20
 SINGLE_PUT_BYTES = 64 << 20
 """A larger file is uploaded in parts."""
-_COPY_BYTES = 1 << 30
 _ATTEMPTS = 5
+_PROBE = ".conditions"
 _NO_VERSION = {"e_tag": '"0"', "version": "1"}
 
 Version = dict[str, str]
@@ -55,7 +55,7 @@ class Bucket:
         self._settings = settings
         self._store = new_store(root, settings, settings.retries)
         self._known_to_exist = False
-        self._obeys_conditions = False
+        self._obeyed: set[str] = set()
 
     def info(self, address: str) -> Entry | None:
         """Describe an object, if it exists. A store has no folders: there, one is only the start of some names."""
@@ -88,6 +88,15 @@ class Bucket:
         for path in folders:
             if path.startswith(start) and path != start:
                 yield Entry(path.removeprefix(start), is_file=False)
+
+    def files_after(self, address: str, name: str) -> Iterator[Entry]:
+        def listed(store: Any, key: str) -> Sequence[Any]:
+            return obstore.list(store, key, offset=f"{key}/{name}" if name else None, chunk_size=1000).collect()
+
+        start = f"{self._key(address)}/"
+        for item in self._request(listed, address):
+            if item["path"].startswith(start):
+                yield _entry(item["path"].removeprefix(start), item)
 
     def open(self, address: str) -> pa.NativeFile:
         found = self._request(obstore.head, address)
@@ -138,15 +147,6 @@ class Bucket:
         if stored is None or stored.size != file.size():
             raise StorageError(f"{address}: the store did not keep the whole upload. Try again.")
 
-    def copy(self, source: str, address: str, size: int) -> bool:
-        """Have the store itself copy an object of this bucket. Returns False where it cannot do that in one step."""
-        if not source.startswith(f"{self._root}/") or not self._root.startswith("s3:") or size > _COPY_BYTES:
-            return False
-        self._request(lambda store, key: obstore.copy(store, self._key(source), key), address)
-        # S3 may answer that a copy has begun, and then fail.
-        stored = self.info(address)
-        return stored is not None and stored.size == size
-
     def delete(self, address: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._request(obstore.delete, address)
@@ -156,18 +156,32 @@ class Bucket:
         with contextlib.suppress(FileNotFoundError), self._explained(address):
             obstore.delete(self._store_without_retries, self._key(address))
 
-    def require_conditions(self, address: str, content: bytes) -> None:
-        """Raise unless the store refuses a write whose condition fails. It is tried once, on an object of our own."""
-        if self._obeys_conditions:
-            return
-        for condition in ("create", _NO_VERSION):
-            with contextlib.suppress(ChangedError):
-                self.put_if(address, content, condition)
+    def write_once(self, address: str, content: bytes) -> None:
+        """Store an object with one request, so that a store which is too busy for it holds nothing up."""
+        with self._explained(address):
+            obstore.put(self._store_without_retries, self._key(address), content, use_multipart=False)
+
+    def require_conditions(self, folder: str, kinds: Sequence[str]) -> None:
+        """Raise unless the store refuses to `create` an object twice, or to `update` one that has changed.
+
+        Each is tried once, on an empty object that stays in the folder.
+        """
+        for kind in kinds:
+            if kind not in self._obeyed and not self._refuses(f"{folder}/{_PROBE}", kind):
                 raise StorageError(
                     f"{self._root}: the store ignores the conditions of a write, so two runs could overwrite each "
                     "other's releases. Keep lakes and workdirs in a store that obeys If-None-Match and If-Match."
                 )
-        self._obeys_conditions = True
+            self._obeyed.add(kind)
+
+    def _refuses(self, probe: str, kind: str) -> bool:
+        try:
+            # The first write may be the one that makes the object.
+            for _ in range(2):
+                self.put_if(probe, b"", "create" if kind == "create" else _NO_VERSION)
+        except (ChangedError, FileNotFoundError):
+            return True
+        return False
 
     def get(self, address: str) -> tuple[bytes, Version, float]:
         """An object's bytes, their version, and when the store took them, in seconds by its own clock."""

@@ -1,8 +1,8 @@
-"""What a lake stores of one bundle: a manifest for each release, and a record of each run.
+"""What a lake stores of one bundle: a manifest for each release, and a record of each run that made none.
 
 releases/<number>.json                the commit point. It is created only if absent, and never changed
-unfinished/<run id>.json              until every port has the run's deliveries
-finished/<bundle>/<run id>.json       afterwards
+unfinished/<run id>.json              while its rows are retained
+finished/<bundle>/<run id>.json       afterwards, or if it had nothing to release
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataraft_core.storage.folder import Folder
-from dataraft_core.storage.lock import locked
+from dataraft_core.storage.lock import LOCK_TIMEOUT, locked
 
 FORMAT = 1
 Manifest = dict[str, Any]
@@ -26,9 +26,9 @@ class BundleLog:
     def in_layer(cls, layer: Folder, bundle: str) -> "BundleLog":
         return cls(bundle, layer / "_bundles" / bundle)
 
-    def locked(self) -> contextlib.AbstractContextManager[None]:
-        """Hold the lock under which a run writes any port of any member."""
-        return locked(self.folder, "commit")
+    def locked(self, timeout: float = LOCK_TIMEOUT) -> contextlib.AbstractContextManager[None]:
+        """Hold the lock under which a run writes the members' tables."""
+        return locked(self.folder, "commit", timeout)
 
     def last_number(self) -> int:
         """Return the number of the latest manifest, void or not, or 0."""
@@ -46,13 +46,6 @@ class BundleLog:
 
     def current(self) -> Manifest | None:
         return next(self.manifests(), None)
-
-    def manifest_of(self, run_id: str) -> Manifest | None:
-        """Return the release that a run has made, if any."""
-        if not (found := self.run(run_id)):
-            return None
-        later = sorted(number for number in self._numbers() if number > found[0]["after"])
-        return next((each for each in map(self.manifest, later) if each and each["run_id"] == run_id), None)
 
     def create(self, number: int, manifest: Mapping[str, Any]) -> bool:
         """Commit a release, unless its number is taken."""
@@ -74,12 +67,10 @@ class BundleLog:
         records = (folder.read_record(name, FORMAT) for name in folder.names())
         return sorted(filter(None, records), key=lambda record: record["sequence"])
 
-    def run(self, run_id: str) -> tuple[dict[str, Any], bool] | None:
-        """Return a run's record, and whether it is unfinished."""
-        for folder, is_unfinished in ((self.folder / "unfinished", True), (self._finished, False)):
-            if record := folder.read_record(f"{run_id}.json", FORMAT):
-                return record, is_unfinished
-        return None
+    def run(self, run_id: str) -> dict[str, Any] | None:
+        """Return the record of a run that was retained, or that released nothing."""
+        name = f"{run_id}.json"
+        return (self.folder / "unfinished").read_record(name, FORMAT) or self._finished.read_record(name, FORMAT)
 
     def save_run(self, record: Mapping[str, Any]) -> None:
         (self.folder / "unfinished").write_record(f"{record['run_id']}.json", record, FORMAT)
@@ -95,6 +86,17 @@ class BundleLog:
     def _numbers(self) -> list[int]:
         stems = (name.removesuffix(".json") for name in (self.folder / "releases").names())
         return [int(stem) for stem in stems if stem.isdecimal()]
+
+
+def with_run(run: Mapping[str, Any]) -> Manifest:
+    """Return what a manifest says of the run that makes it, given the run's record."""
+    return {**run["provenance"], "run": {name: value for name, value in run.items() if name != "provenance"}}
+
+
+def run_in(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the record of the run that made a manifest. An older one has only who its members were."""
+    known = {"run_id": manifest["run_id"], "started_at": manifest["published_at"], "members": list(manifest["members"])}
+    return {**known, "written": [], "onto": {}, **manifest.get("run", {}), "provenance": manifest}
 
 
 def _name(number: int) -> str:

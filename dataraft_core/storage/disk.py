@@ -43,6 +43,10 @@ class Disk:
                 for inner in self.entries(f"{path}/{name}", recursive):
                     yield inner._replace(name=f"{name}/{inner.name}")
 
+    def files_after(self, path: str, name: str) -> Iterator[Entry]:
+        later = (self.info(f"{path}/{each}") for each in self.names(path) if each > name)
+        return (entry for entry in later if entry and entry.is_file)
+
     def open(self, path: str) -> pa.NativeFile:
         return pa.OSFile(path)
 
@@ -133,6 +137,30 @@ def abandoned(path: Path) -> Iterator[bool]:
             yield False
         else:
             yield True
+
+
+@contextlib.contextmanager
+def shared_lock(path: Path) -> Iterator[None]:
+    """Hold a lock that any number of processes can hold at once, and that `is_locked` tells of."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def is_locked(path: Path) -> bool:
+    """Return whether anyone holds a `shared_lock`. If that cannot be told, someone may."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
 
 
 def remove_abandoned_drafts(folder: Path) -> None:

@@ -21,10 +21,6 @@ _REASONS = {
 _SIGNED_QUERY = re.compile(r"(https?://[^\s?\"]+)\?[^\s\"]+")
 
 
-class ExpiredError(StorageError):
-    """A client's temporary credentials have run out. A new client may get new ones."""
-
-
 def is_store_failure(error: BaseException) -> bool:
     """Whether an exception of deltalake's comes from a request to the store."""
     return re.search(r"Error performing|Generic (S3|MicrosoftAzure|GCS) error", str(error)) is not None
@@ -37,8 +33,6 @@ def store_error(address: str, error: BaseException, kind: type[StorageError] = S
     code = re.search(r"<Code>(\w+)</Code>", text) or re.search(r"status code\D{1,40}(\d{3})\b", text, re.DOTALL)
     if code:
         reason += f" ({code[1]})"
-    if "ExpiredToken" in text:
-        kind = ExpiredError
     failure = kind(f"{address}: {reason}.")
     failure.__cause__ = OSError(_SIGNED_QUERY.sub(r"\1", text))
     return failure

@@ -73,6 +73,10 @@ class Folder:
         """The files and folders, in order of their names. Empty if the folder is not there."""
         return sorted(self._store.entries(self.address, recursive))
 
+    def files_after(self, name: str) -> list[Entry]:
+        """The files whose names come after this one, in order. A store lists no others."""
+        return sorted(self._store.files_after(self.address, name))
+
     def names(self) -> list[str]:
         """The names of the finished entries, in order. Those being written start with a dot."""
         return sorted(name for name in self._store.names(self.address) if not name.startswith("."))
@@ -99,7 +103,7 @@ class Folder:
                     written.write_bytes(content)
                     written.replace(self.uri(name))
             else:
-                self.bucket().write(self.uri(name), content, None)
+                self.bucket().write_once(self.uri(name), content)
 
     def store(self, name: str, file: pa.NativeFile) -> None:
         """Store an open file's bytes, under a name that no other bytes will ever have."""
@@ -115,12 +119,6 @@ class Folder:
             return
         with source.open(source_name) as file:
             self.store(name, file)
-
-    def link(self, name: str, source: "Folder", source_name: str, size: int) -> bool:
-        """Store a file that nobody will change without moving its bytes through here. Returns whether that worked."""
-        if self.local:
-            return source.local and _DISK.link(source.uri(source_name), self.uri(name))
-        return self.bucket().copy(source.uri(source_name), self.uri(name), size)
 
     def sync(self, name: str) -> None:
         """Make durable a file that a library wrote."""
@@ -142,8 +140,17 @@ class Folder:
 
     def create_record(self, name: str, record: Mapping[str, Any], version: int) -> bool:
         """Store a record unless the name is taken. Of several writers, exactly one gets True."""
+        return self.create(name, json.dumps({"format": version, **record}, default=str).encode())
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Store a file unless the name is taken. Of several writers, exactly one gets True."""
         confirm_locks()
-        return self._store.create(self.uri(name), json.dumps({"format": version, **record}, default=str).encode())
+        return self._store.create(self.uri(name), content)
+
+    def require_conditions(self) -> None:
+        """Raise if `create` could succeed for two writers. A store is tried on an object in this folder."""
+        if not self.local:
+            self.bucket().require_conditions(self.address, ["create"])
 
     def read_record(self, name: str, version: int) -> dict[str, Any] | None:
         """A stored record of this format or an earlier one, or None if there is none."""

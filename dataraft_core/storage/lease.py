@@ -1,6 +1,7 @@
 """A lock in an object store: one object, which is created, renewed and taken over only by conditional writes."""
 
 import contextlib
+import math
 import random
 import threading
 import time
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 LEASE = 60.0
 """Seconds after which a lock that is no longer renewed counts as free."""
 _LONGEST_PAUSE = 2.0
+_WRITE_INTERVAL = 1.0
+"""Google Cloud Storage may refuse a second write to an object within so many seconds."""
 _this_thread = threading.local()
 
 
@@ -24,9 +27,9 @@ class LostLockError(StorageError):
 
 
 def confirm_locks() -> None:
-    """Renew each lease of this thread, or raise `LostLockError`. Every commit calls this as its last step but one."""
+    """Raise `LostLockError` unless the thread's leases will last. Every commit calls this as its last step but one."""
     for lease in _held():
-        lease.renew()
+        lease.confirm()
 
 
 def holds_lease() -> bool:
@@ -43,9 +46,9 @@ def leased(bucket: Callable[[], "Bucket"], address: str, timeout: float) -> Iter
             with contextlib.suppress(StorageError):
                 lease.renew()
 
+    bucket().require_conditions(address.rpartition("/")[0], ["create", "update"])
     try:
         lease.acquire(timeout)
-        lease.test_the_store()
     except StorageError:
         lease.release()
         raise
@@ -68,6 +71,7 @@ class _Lease:
         self._bucket, self._address = bucket, address
         self._token = uuid.uuid4().hex.encode()
         self._version: Version | None = None
+        self._written_at = -math.inf
         self._clock_offset: float | None = None
         self._guard = threading.Lock()
 
@@ -81,9 +85,10 @@ class _Lease:
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def test_the_store(self) -> None:
-        """Raise if the store would let two processes hold the lock."""
-        self._bucket().require_conditions(self._address, self._token)
+    def confirm(self) -> None:
+        """See to it that the lease is ours, with most of its time left. A store may allow one write a second."""
+        if time.monotonic() - self._written_at > LEASE / 3 or not self._is_ours():
+            self.renew()
 
     def renew(self) -> None:
         with self._guard:
@@ -100,11 +105,16 @@ class _Lease:
 
     def release(self) -> None:
         """Delete the object if it is still ours. If that fails, the lease runs out."""
-        for _ in range(3):
-            with contextlib.suppress(StorageError):
-                self.renew()
+        for pause in (0, 0.1, _WRITE_INTERVAL):
+            time.sleep(pause)
+            try:
+                self.confirm()
                 self._bucket().delete_once(self._address)
+            except LostLockError:
                 return
+            except StorageError:
+                continue
+            return
 
     def _take_if_free(self) -> bool:
         try:
@@ -124,10 +134,12 @@ class _Lease:
     def _write(self, condition: "Version | str") -> bool:
         from dataraft_core.storage.bucket import ChangedError
 
+        began = time.monotonic()
         try:
             self._version = self._bucket().put_if(self._address, self._token + uuid.uuid4().hex.encode(), condition)
         except ChangedError:
             return False
+        self._written_at = began
         return True
 
     def _store_time(self) -> float:

@@ -101,9 +101,7 @@ def immutable(trial: Trial) -> None:
     for release in (old, trial.anew().release(PRODUCT, old.id)):
         expect_rows(release.collect(), FIRST, "in an earlier release")
         kept = {*provenance, "sequence"} <= release.provenance.keys()
-        expect(
-            kept and release.provenance["digest"] == provenance["digest"], "a release does not keep context.provenance"
-        )
+        expect(kept and release.record.digest == first.digest, "a release does not keep context.provenance")
         expect((release.product, release.run_id) == (PRODUCT, first.run_id), "a release names another product or run")
     listed = [[release.id for release in trial.anew().releases(PRODUCT, after=after)] for after in (0, old.version)]
     expect(listed == [[old.id, new.id], [new.id]], "releases() must list those of a later version, oldest first")

@@ -13,8 +13,7 @@ from dataraft_dagster.sensors.evaluations import Evaluations
 from dataraft_dagster.specs.checks import check_groups
 from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
-from dataraft_dagster.step.ancestry import DAGSTER_RUN
-from dataraft_dagster.step.metadata import bundle_metadata, recorded, release_metadata
+from dataraft_dagster.step.metadata import bundle_metadata, decisions, release_metadata
 from dataraft_dagster.step.outcomes import gate_outcome
 
 Unfinished = dict[str, dict[str, list[str]]]
@@ -32,8 +31,8 @@ def made_outside(
     product = hosted.product
     reported, evaluations = unfinished.pop(product.id, {}), Evaluations(context)
     for release in releases:
-        record, key = Record.of(release.provenance), keys.key_of(product)
-        if DAGSTER_RUN not in record.notes:
+        record, key = release.record, keys.key_of(product)
+        if not record.dagster_run_id:
             reported[release.run_id] = []
             yield _materialization(key, release_metadata(release), _partition(product, record))
             for group in check_groups(product):
@@ -44,7 +43,7 @@ def made_outside(
             continue
         if found.unfinished:
             unfinished.setdefault(product.id, {})[run_id] = ports
-        details = {"release": found.release_id, **recorded(found.record.provenance(), "rollback", "waivers")}
+        details = {"release": found.release_id, **decisions(found.record)}
         for port in list(product.outputs)[1:]:
             if port not in ports and found.ports.get(port) == "published":
                 ports.append(port)
@@ -55,8 +54,8 @@ def bundle_made_outside(
     context: dg.SensorEvaluationContext, bundle: Bundle, release: BundleRelease, keys: DagsterDataRaftTranslator
 ) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
     """Yield the events of the bundle's own asset."""
-    record, key = Record.of(release.provenance), keys.key_of(bundle.as_product)
-    if DAGSTER_RUN not in record.notes:
+    record, key = release.record, keys.key_of(bundle.as_product)
+    if not record.dagster_run_id:
         partition, evaluations = _partition(bundle, record), Evaluations(context)
         yield _materialization(key, bundle_metadata(release), partition)
         for group in check_groups(bundle.as_product):
@@ -65,7 +64,7 @@ def bundle_made_outside(
 
 def is_early(product: Product, release: Release) -> bool:
     """Return whether a release is of a period that has no partition yet. Dagster would forget its materialization."""
-    day = Record.of(release.provenance).business_date
+    day = release.record.business_date
     return bool(product.period and day and not comes_early(product) and day == product.period.at(datetime.now(UTC)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Bundle, NoReleaseError, Product, Release
-from dataraft_core.api.orchestration import Hosted, HostedBundle, Record, frozen, products_in
+from dataraft_core.api.orchestration import Hosted, HostedBundle, frozen, products_in
 from dataraft_dagster.internals import has_queued_run
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.outside import Unfinished, bundle_made_outside, is_early, made_outside
@@ -129,7 +129,7 @@ def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) ->
     ready, early = [], {}
     for release in [*waiting, *found]:
         if is_early(product, release):
-            early[release.provenance["business_date"]] = release.id
+            early[release.record.business_date] = release.id
         else:
             ready.append(release)
     if early:
@@ -138,7 +138,7 @@ def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) ->
 
 
 def _request(hosted: Hosted, release: Release, dated: bool) -> dg.RunRequest:
-    day = Record.of(release.provenance).business_date
+    day = release.record.business_date
     partition = partition_key(day) if day and dated else None
     tags = {release_tag(product): release_id for product, release_id in hosted.released_with(release).items()}
     return dg.RunRequest(f"{release.product}:{release.id}", tags=tags, partition_key=partition)

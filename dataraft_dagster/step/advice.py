@@ -8,7 +8,6 @@ import dagster as dg
 
 from dataraft_core import ConflictError, Result, UnfitError
 from dataraft_core.api.orchestration import Backfill, waiver_for
-from dataraft_dagster.step.ancestry import DAGSTER_RUN
 from dataraft_dagster.step.request import Request, Step
 
 _PERIODS_TOLD = 10
@@ -27,7 +26,7 @@ def advice(request: Request, result: Result) -> list[str]:
     lines = []
     if result.status == "missing":
         for record in (publication.record for publication in step.hosted.unfinished()):
-            if record.business_date == result.business_date and (run := record.notes.get(DAGSTER_RUN)):
+            if record.business_date == result.business_date and (run := record.dagster_run_id):
                 lines.append(
                     f"Run {run[:8]} is unfinished and has kept its rows. Open it, and re-execute from failure."
                 )
@@ -68,9 +67,9 @@ class RangeFailure:
             "After the repair, re-execute from failure: only the unfinished periods and ports are written.",
             f"{self.step.product.id}: {backfill.summary()}.",
         ]
-        lines += [f"\n{label(day)}: {text}" for day, text in list(self.days.items())[:_PERIODS_TOLD]]
+        lines += [f"\n{label(day)}: {text}" for day, text in sorted(self.days.items())[:_PERIODS_TOLD]]
         if len(self.days) > _PERIODS_TOLD:
             lines.append(f"\nEach of the other {len(self.days) - _PERIODS_TOLD:,} says why under the asset's events.")
-        failed = {label(day): backfill.statuses[day] for day in self.days}
+        failed = {label(day): backfill.statuses[day] for day in sorted(self.days)}
         failed |= dict.fromkeys(map(label, backfill.not_run), "not run")
         return dg.Failure("\n".join(lines), {"periods": dg.MetadataValue.json(failed)}, allow_retries=self.can_retry)

@@ -7,13 +7,10 @@ from datetime import date
 import dagster as dg
 
 from dataraft_core import PublishError, Release
-from dataraft_core.api.orchestration import Hosted, HostedBundle, Publication, digest_of, file_name
+from dataraft_core.api.orchestration import Hosted, HostedBundle, StoredRun, digest_of, file_name
 from dataraft_dagster import internals
 from dataraft_dagster.internals import FROM_ASSET_FAILURE
 from dataraft_dagster.step.metadata import RUN
-
-DAGSTER_RUN = "dagster_run_id"
-"""The note in a publication's record that names the run which began it."""
 
 
 def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
@@ -64,9 +61,7 @@ class EarlierAttempts:
         runs = self.runs if by_ancestors else self.runs[:1]
         return any((key, run_id) in self._materialized[each] for each in runs)
 
-    def run_to_continue(
-        self, hosted: Hosted | HostedBundle, day_of_range: date | None
-    ) -> tuple[str, Publication | None]:
+    def run_to_continue(self, hosted: Hosted | HostedBundle, day_of_range: date | None) -> tuple[str, StoredRun | None]:
         """Return the id under which a step publishes, and what it or a run that it resumes has begun to publish.
 
         A blocked delivery leaves nothing to resume. An attempt that never reached its lake may wait on another

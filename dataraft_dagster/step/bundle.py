@@ -11,7 +11,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import BundleResult, DefinitionError, Event
-from dataraft_core.api.orchestration import HostedBundle, dating_product, member_run_id
+from dataraft_core.api.orchestration import WAITING, HostedBundle, dating_product, member_run_id
 from dataraft_dagster import internals
 from dataraft_dagster.step import metadata
 from dataraft_dagster.step.ancestry import claim_resume
@@ -60,8 +60,13 @@ class BundleStep:
 
     def _publish(self, report: Reporter) -> Reports:
         """Run one business date. Nothing is reported before its end, since no member is released before all are."""
+        events = []
         with contextlib.closing(self._events(report.request)) as running:
-            events = list(running)
+            for event in running:
+                if event.state == "waiting":
+                    yield WAITING
+                else:
+                    events.append(event)
         result = events[-1].result
         assert isinstance(result, BundleResult)
         if self.config.dry_run:

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import BundleRelease, Receipt, Release, Result
-from dataraft_core.api.orchestration import lineage_of, type_name
+from dataraft_core.api.orchestration import ChangeCounts, Record, lineage_of, type_name
 from dataraft_dagster.specs.columns import columns_named, table_lineage
 
 STATUS, RUN = "dataraft/status", "dataraft/run_id"
@@ -53,27 +53,37 @@ def _view_metadata(result: Result, receipt: Receipt) -> dict[str, Any]:
 
 def release_metadata(release: Release) -> dict[str, Any]:
     """Return all that a release says of itself, whoever published it."""
-    record = release.provenance
+    record = release.record
     found = {"release": release.id, "dagster/uri": release.uri, "dagster/row_count": release.rows, RUN: release.run_id}
-    found |= {"validation": record["validation"], "digest": record["digest"]}
-    if record["partition_by"]:
-        found["dagster/partition_row_count"] = record["rows"]
-    return found | _change_counts(record.get("changes")) | recorded(record, "rollback", "waivers", "inputs")
+    found |= {"validation": record.verdict, "digest": record.digest}
+    if record.partition_by:
+        found["dagster/partition_row_count"] = record.rows
+    return found | _change_counts(record.changes) | decisions(record) | _inputs(record)
 
 
 def bundle_metadata(release: BundleRelease) -> dict[str, Any]:
     found = {"release": release.id, "members": dg.MetadataValue.json(dict(release.release_ids)), RUN: release.run_id}
-    return found | recorded(release.provenance, "rollback", "waivers", "inputs")
+    return found | decisions(release.record) | _inputs(release.record)
 
 
-def _change_counts(counts: Mapping[str, int] | None) -> dict[str, int]:
+def _change_counts(counts: ChangeCounts | None) -> dict[str, int]:
     if not counts:
         return {}
-    return {f"rows_{name}": counts[name] for name in ("inserted", "updated", "deleted", "unchanged")}
+    return {f"rows_{name}": getattr(counts, name) for name in ("inserted", "updated", "deleted", "unchanged")}
 
 
-def recorded(provenance: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    return {name: dg.MetadataValue.json(provenance[name]) for name in names if provenance.get(name)}
+def decisions(record: Record) -> dict[str, Any]:
+    """Return who rolled back or waived, and why."""
+    found = {}
+    if record.rollback:
+        found["rollback"] = dg.MetadataValue.json(vars(record.rollback))
+    if record.waivers:
+        found["waivers"] = dg.MetadataValue.json(list(record.waivers))
+    return found
+
+
+def _inputs(record: Record) -> dict[str, Any]:
+    return {"inputs": dg.MetadataValue.json(dict(record.inputs))} if record.inputs else {}
 
 
 def run_metadata(result: Result) -> dict[str, Any]:
@@ -82,7 +92,7 @@ def run_metadata(result: Result) -> dict[str, Any]:
         found |= {"validation": result.validation, "digest": result.digest, "rows_read": result.rows_read}
     if result.rows_set_aside > 0:
         found["rows_set_aside"] = result.rows_set_aside
-    found |= _change_counts(vars(result.changes) if result.changes else None)
+    found |= _change_counts(result.changes)
     if result.reject_file:
         found["reject_file"] = dg.MetadataValue.path(result.reject_file)
     if result.report_file:

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Event, Result, SlaVerdict
-from dataraft_core.api.orchestration import choices
+from dataraft_core.api.orchestration import WAITING, choices
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA, check_groups
 from dataraft_dagster.specs.partitions import partition_key
@@ -47,7 +47,9 @@ class Reporter:
         step, written = self.step, set[tuple[str, str]]()
         for event in events:
             result, port = event.result, str(event.port)
-            if event.state == "publishing":
+            if event.state == "waiting":
+                yield WAITING
+            elif event.state == "publishing":
                 if not written:
                     internals.leave_note(step.context, beginning(run_id))
                 written.add((result.run_id, port))

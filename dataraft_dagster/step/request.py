@@ -10,12 +10,12 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product, Release, Waiver
-from dataraft_core.api.orchestration import Hosted, Options, PublishedInput, choices, due_date, sla
+from dataraft_core.api.orchestration import Backfill, Hosted, Options, PublishedInput, choices, due_date, sla
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA
 from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
 from dataraft_dagster.specs.partitions import partition_key
-from dataraft_dagster.step.ancestry import DAGSTER_RUN, EarlierAttempts, bound_release, run_id_for
+from dataraft_dagster.step.ancestry import EarlierAttempts, bound_release, run_id_for
 from dataraft_dagster.step.config import ProductConfig, StepConfig
 
 FILE_TAG = "dataraft/file"
@@ -151,6 +151,7 @@ class Request:
 
     step: Step
     day: date | None
+    backfill: Backfill | None = None
 
     @property
     def day_of_range(self) -> date | None:
@@ -178,8 +179,9 @@ class Request:
             held=held,
             full=step.config.full or (step.context.run.tags.get(FULL_TAG) == step.product.id),
             waivers=self._waivers(),
-            earlier_waivers=tuple(self.standing_release.provenance["waivers"]) if self.standing_release else (),
-            notes={DAGSTER_RUN: run_id},
+            earlier_waivers=self.standing_release.record.waivers if self.standing_release else (),
+            dagster_run_id=run_id,
+            shared=self.backfill.shared if self.backfill else None,
         )
 
     def _waivers(self) -> tuple[Waiver, ...]:

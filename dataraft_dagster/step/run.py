@@ -53,8 +53,9 @@ def run_range(step: Step, work: Work) -> Generator[Any, None, list[str]]:
     """
     backfill, failed = Backfill(step.days()), RangeFailure(step)
     written = set(step.selected_ports)
-    for number, day in enumerate(backfill, 1):
-        report = Reporter(Request(step, day))
+
+    def period(day: date) -> Generator[Any]:
+        report = Reporter(Request(step, day, backfill))
         try:
             result = yield from work(report)
         except MissingSourceError as error:
@@ -66,9 +67,11 @@ def run_range(step: Step, work: Work) -> Generator[Any, None, list[str]]:
             if result and report.fails(result):
                 failure = report.failure(result)
                 failed.add(day, str(failure.description), failure.allow_retries)
-        written &= report.materialized
-        label = step.product.label(day)
-        step.context.log.info(f"{number:,} of {len(backfill.days):,}, {label}: {backfill.statuses[day]}")
+        written.intersection_update(report.materialized)
+        count = f"{len(backfill.statuses):,} of {len(backfill.days):,}"
+        step.context.log.info(f"{count}, {step.product.label(day)}: {backfill.statuses[day]}")
+
+    yield from backfill.run(period)
     internals.unplan_checks(step.context)
     if failed.days:
         if not failed.can_retry:
@@ -98,7 +101,7 @@ def _selected(report: Reporter, data: Any) -> Reports:
         if begun and set(ports) <= begun.ports.keys():
             return (yield from report.publication(hosted.resume(replace(options, run_id=run_id)), run_id))
         if step.first_port in ports:
-            # A run of format 1 may have had only some of the ports, and is over for the others.
+            # A run that had only some of today's ports is over for the others.
             options = options if begun else replace(options, run_id=run_id)
             return (yield from report.publication(hosted.deliver(options, step.published, data), options.run_id))
     if _given_file(step) and not step.context.run.parent_run_id:

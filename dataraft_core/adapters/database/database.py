@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, Literal
 
@@ -24,9 +24,17 @@ from dataraft_core.adapters.database.names import (
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.adapters.database.since import cursor_literal, rows_since
-from dataraft_core.adapters.database.write import rows_held, try_columns, try_table, write_table
+from dataraft_core.adapters.database.write import (
+    count_orphans,
+    make_way,
+    needs_connection,
+    rows_held,
+    try_columns,
+    try_table,
+    write_table,
+)
 from dataraft_core.definition.frozen import Definition, Text, definition
-from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery
+from dataraft_core.definition.protocols import Capabilities, Context, Holding, LoggedDelivery
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import (
     ConflictError,
@@ -168,12 +176,23 @@ class Database(Definition):
         """What the kind of database can never hold is refused even while it cannot be reached."""
         if self.query:
             return
+        if session := context.transaction:
+            try_table(session, session.resolve(self._table), delivery, context, self.mode, self.adopt)
+            return
+        if self._fits_as_before(delivery, context):
+            return
         try:
             with self._brief_session() as session:
                 if session.has_open_work():
                     raise ConflictError("The connection has an open transaction.")
                 with session.reading():
-                    try_table(session, session.resolve(self._table), delivery, context, self.mode, self.adopt)
+                    columns = try_table(session, session.resolve(self._table), delivery, context, self.mode, self.adopt)
+                if (
+                    context.answers is not None
+                    and context.contract
+                    and not needs_connection(session, delivery, columns)
+                ):
+                    context.answers[self._question(delivery, context)] = (type(session), columns)
         except UnfitError:
             raise
         except DataRaftError:
@@ -181,6 +200,17 @@ class Database(Definition):
                 if unconnected:
                     try_columns(unconnected, delivery, {})
             raise
+
+    def _fits_as_before(self, delivery: Delivery, context: Context) -> bool:
+        """Try a period's rows on the columns that an earlier period of its range found. False if there was none."""
+        if not (known := (context.answers or {}).get(self._question(delivery, context))):
+            return False
+        kind, columns = known
+        try_columns(kind(None, 0), delivery, columns)
+        return True
+
+    def _question(self, delivery: Delivery, context: Context) -> tuple[Any, ...]:
+        return self.database_key(), self.table, context.product, str(delivery.schema)
 
     def rows_held(self, delivery: Delivery, context: Context) -> dict[Any, int]:
         """Count the rows that the table has in each partition that a delivery would replace."""
@@ -217,6 +247,23 @@ class Database(Definition):
         """The receipt of this run's write, if the table that took it still exists."""
         with self._runs(context) as runs:
             return runs.receipt() if runs else None
+
+    def holding(self, context: Context, runs: Collection[str]) -> Holding:
+        """Return which of some runs' writes the table has, and how far their lake had come at the last."""
+        with self._runs(context) as record:
+            return record.holding(runs) if record else Holding({})
+
+    def make_way(self, delivery: Any, context: Context) -> None:
+        """Delete, within the context's transaction, the rows that a write will take away."""
+        session = context.transaction
+        with explained(PublishError, f"{self._title} could not be written"):
+            make_way(session, session.resolve(self._table), Delivery.of(delivery), context, self.mode, self.adopt)
+
+    def orphans(self, columns: Sequence[str], parent: "Database", keys: Sequence[str], context: Context) -> int:
+        """Count, within the context's transaction, the rows whose values are no keys of another table."""
+        session = context.transaction
+        with explained(PublishError, f"{self._title} could not be asked"):
+            return count_orphans(session, session.resolve(self._table), columns, session.resolve(parent._table), keys)
 
     def held_release(self, context: Context) -> str | None:
         """Return the release that the table was last brought to, unless it has had other rows since."""
@@ -266,8 +313,11 @@ class Database(Definition):
             runs = None
             with contextlib.suppress(MissingSourceError):
                 if not self.query:
-                    session = stack.enter_context(self._session(PublishError, "could not be asked"))
-                    stack.enter_context(session.reading())
+                    if session := context.transaction:
+                        stack.enter_context(explained(PublishError, f"{self._title} could not be asked"))
+                    else:
+                        session = stack.enter_context(self._session(PublishError, "could not be asked"))
+                        stack.enter_context(session.reading())
                     table = session.resolve(self._table)
                     session.wait_for_writers(table)
                     if session.exists(table):

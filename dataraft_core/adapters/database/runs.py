@@ -8,14 +8,15 @@ import functools
 import json
 import re
 import uuid
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from dataraft_core.adapters.database.names import RUNS_TABLE, TableName, folded
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.definition import sla
-from dataraft_core.definition.protocols import Context, LoggedDelivery
+from dataraft_core.definition.protocols import Context, Following, Holding, LoggedDelivery
 from dataraft_core.delivery.digest import partition_key
 from dataraft_core.storage.folder import check_format
 
@@ -31,6 +32,9 @@ _SETTLED = "settled "
 _LOCK = "lock "
 _RELEASE = "release "
 """A write that brings the table to a release ends with a row of this and JSON, whose count is of the rows before it."""
+_LOG = "log "
+"""A write that follows a lake has a row of this, the log's identity, its current run and the row's own position."""
+_RUNS_A_STATEMENT = 100
 _PARTITIONS_A_ROW = 100
 """PostgreSQL limits the length of a key."""
 
@@ -96,6 +100,22 @@ class Runs:
         """That of the run's own write, if it has made one."""
         found = self._select("row_count, committed_at", run_id=self.context.run_id)
         return {"rows": found[0][0], "committed_at": found[0][1]} if found else None
+
+    def holding(self, runs: Collection[str]) -> Holding:
+        """Return the receipts of those of some runs that have written the table, and how far the lake had come."""
+        columns, wanted = "run_id, row_count, committed_at", set(runs)
+        if len(wanted) > _RUNS_A_STATEMENT // 10:
+            found = self._select(columns, "run_id NOT LIKE '% %'")
+        else:
+            found = [row for run_id in wanted for row in self._select(columns, run_id=run_id)]
+        receipts = {run_id: {"rows": rows, "committed_at": at} for run_id, rows, at in found if run_id in wanted}
+        following = self.context.following
+        [(last,)] = self._select("max(row_count)", f"run_id LIKE '{_LOG}%'") or [(None,)]
+        if following is None or last is None:
+            return Holding(receipts)
+        [(text,), *_] = self._select("run_id", f"run_id LIKE '{_LOG}%'", f"row_count = {int(last)}")
+        _, log, current_run, _ = text.split(" ")
+        return Holding(receipts, current_run if log == following.log else None)
 
     @functools.cached_property
     def owned(self) -> bool:
@@ -172,6 +192,8 @@ class Runs:
             self._where(f"UPDATE {ledger} SET is_owner = 0")
         if not (context.update and self.receipt()):
             self._insert(context.run_id, at, rows, is_owner)
+        if following := context.following:
+            self._record_following(following, at, is_owner)
         if update := context.update:
             entries = self._entries()
             entry = ReleaseEntry(update.release, rows if table_rows is None else table_rows, entries)
@@ -181,6 +203,15 @@ class Runs:
             if contract and (contract.version or "") not in self.contracts:
                 self._insert(f"{_CONTRACT}{contract.fingerprint} {contract.version or ''}", at)
         return {"rows": rows, "committed_at": at}
+
+    def _record_following(self, following: Following, at: str, is_owner: bool) -> None:
+        ready = replace(self, ledger_exists=True)
+        known = ready.holding(following.runs).receipts if following.runs else {}
+        others = [run_id for run_id in following.runs if run_id not in known]
+        for start in range(0, len(others), _RUNS_A_STATEMENT):
+            self._insert_all([(run_id, at, 0, is_owner) for run_id in others[start : start + _RUNS_A_STATEMENT]])
+        position = ready._entries()
+        self._insert(f"{_LOG}{following.log} {following.current_run} {position}", at, position, is_owner)
 
     def _entries(self) -> int:
         """Count the table's records, whichever product they are of."""
@@ -198,9 +229,16 @@ class Runs:
             self._insert(_ORDER + json.dumps(entry, default=str), at, (last or 0) + 1)
 
     def _insert(self, run_id: str, at: str, count: int = 0, is_owner: bool = False) -> None:
-        values = (FORMAT, self.table, self.mark, self.context.product, run_id, int(is_owner), count, at)
-        slots = ", ".join(f"{self.session.parameter}{n + 1}" for n in range(len(values)))
-        self.session.rows(f"INSERT INTO {self.session.sql(self.ledger)} VALUES ({slots})", *values)
+        self._insert_all([(run_id, at, count, is_owner)])
+
+    def _insert_all(self, records: Sequence[tuple[str, str, int, bool]]) -> None:
+        values: list[Any] = []
+        rows = []
+        for run_id, at, count, is_owner in records:
+            first = len(values) + 1
+            values += (FORMAT, self.table, self.mark, self.context.product, run_id, int(is_owner), count, at)
+            rows.append(", ".join(f"{self.session.parameter}{n}" for n in range(first, len(values) + 1)))
+        self.session.rows(f"INSERT INTO {self.session.sql(self.ledger)} VALUES ({'), ('.join(rows)})", *values)
 
     def _select(self, columns: str, *tests: str, **equal: str) -> list[tuple[Any, ...]]:
         if not self.ledger_exists:

@@ -129,6 +129,9 @@ class Session(ABC):
         """The tables whose rows a foreign key deletes or changes when rows of this one are deleted."""
         return []
 
+    def has_foreign_key(self, table: TableName) -> bool:
+        return "REFERENCES" in self.constraints(table).upper()
+
     def place(self, table: TableName) -> str:
         """Text that is the same for all sessions, and all names, that reach one table."""
         return self.location().address(self.resolve(table))

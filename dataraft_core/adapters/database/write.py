@@ -24,6 +24,9 @@ def write_table(
     session: Session, table: TableName, delivery: Delivery, context: Context, mode: str, adopt: bool
 ) -> dict[str, Any]:
     """Returns the receipt. A run that has written this table before gets its earlier one, and changes nothing."""
+    is_reset = context.following is not None and context.following.is_reset
+    if is_reset:
+        mode = "replace"
     keys = spanning_keys(context, mode)
     partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
     update = context.update
@@ -85,8 +88,47 @@ def write_table(
     return runs.record(delivery.rows, is_owner)
 
 
-def try_table(session: Session, table: TableName, delivery: Delivery, context: Context, mode: str, adopt: bool) -> None:
-    """Raise `UnfitError` if the table, as it now is, could never take the delivery. It is not changed."""
+def make_way(session: Session, table: TableName, delivery: Delivery, context: Context, mode: str, adopt: bool) -> None:
+    """Delete the rows that a write will replace, if the table is the product's to change and has a foreign key."""
+    stored = session.columns(table)
+    if not stored or mode != "replace" or context.update or not session.has_foreign_key(table):
+        return
+    if (adopt or Runs.of(session, table, context).owned) and not session.cascades(table):
+        session.rows(f"DELETE FROM {session.sql(table)} WHERE {_partition_scope(session, stored, delivery, context)}")
+
+
+def count_orphans(
+    session: Session, table: TableName, columns: Sequence[str], parent: TableName, keys: Sequence[str]
+) -> int:
+    """Count the rows whose values in some columns are no keys of another table. One without those columns has none."""
+
+    def found(name: TableName, wanted: Sequence[str]) -> list[str]:
+        held = {column.name.casefold(): column.name for column in session.columns(name)}
+        return [quote(held[column.casefold()]) for column in wanted if column.casefold() in held]
+
+    own, others = found(table, columns), found(parent, keys)
+    if len(own) < len(columns) or (len(others) < len(keys) and session.exists(parent)):
+        return 0
+    tests = [f"c.{name} IS NOT NULL" for name in own]
+    if others:
+        equal = " AND ".join(f"p.{key} = c.{name}" for name, key in zip(own, others, strict=True))
+        tests.append(f"NOT EXISTS (SELECT 1 FROM {session.sql(parent)} AS p WHERE {equal})")
+    return session.rows(f"SELECT count(*) FROM {session.sql(table)} AS c WHERE {' AND '.join(tests)}")[0][0]
+
+
+def needs_connection(session: Session, delivery: Delivery, existing: dict[str, StoredColumn]) -> bool:
+    """Return whether only the database itself can tell if such rows fit these columns."""
+    for column in delivery.schema:
+        stored = existing.get(column.name)
+        if stored is None or stored.arrow != column.type or session.needs_trial(stored, column.type):
+            return True
+    return False
+
+
+def try_table(
+    session: Session, table: TableName, delivery: Delivery, context: Context, mode: str, adopt: bool
+) -> dict[str, StoredColumn]:
+    """Raise `UnfitError` if the table, as it now is, could never take the delivery. Returns the columns that do."""
     stored = session.columns(table)
     columns = shape.matched(delivery.schema, stored)
 
@@ -107,6 +149,7 @@ def try_table(session: Session, table: TableName, delivery: Delivery, context: C
             for name in shape.too_narrow(session, delivery, columns, context):
                 del columns[name]
     try_columns(session, delivery, columns)
+    return columns
 
 
 def rows_held(session: Session, table: TableName, delivery: Delivery, context: Context) -> dict[Any, int]:
@@ -140,17 +183,34 @@ def _partition_scope(session: Session, stored: Sequence[StoredColumn], delivery:
     name = context.partition_by
     if not name or context.partitions is None:
         return ALL
-    values = pa.array(context.partitions)
-    if context.period:
-        arrow = delivery.schema.field(name).type
-        values = pa.array(context.bounds(arrow), arrow)
+    values, arrow = pa.array(context.partitions), delivery.schema.field(name).type
+    is_by_value = not context.period or (len(values) > 1 and context.period.is_one_value(arrow))
+    if not is_by_value:
+        values = pa.array(_spans(context, arrow), arrow)
     named = Delivery.of(pa.table({name: values}))
     if not (columns := shape.matched(named.schema, stored)):
         raise PublishError(f"The table has no column {name} yet, so its rows belong to no partition.")
-    column, staged = quote(columns[name].name), f"FROM {stage_for(session, named, columns)} AS s"
-    if context.period:
-        return f"{column} >= (SELECT min(c0) {staged}) AND {column} < (SELECT max(c0) {staged})"
-    return f"{column} IN (SELECT c0 {staged})"
+    column = quote(columns[name].name)
+    if is_by_value:
+        return f"{column} IN (SELECT c0 FROM {stage_for(session, named, columns)} AS s)"
+    spans = []
+    for start in range(0, len(values), 2):
+        staged = f"FROM {stage_for(session, Delivery.of(pa.table({name: values.slice(start, 2)})), columns)} AS s"
+        spans.append(f"({column} >= (SELECT min(c0) {staged}) AND {column} < (SELECT max(c0) {staged}))")
+    return f"({' OR '.join(spans)})"
+
+
+def _spans(context: Context, arrow: pa.DataType) -> list[Any]:
+    """Return the start and the end of each unbroken stretch of the periods that a delivery replaces."""
+    assert context.period
+    bounds: list[Any] = []
+    for start in sorted(context.partitions or ()):
+        first, end = context.period.bounds(start, arrow)
+        if bounds and bounds[-1] == first:
+            bounds[-1] = end
+        else:
+            bounds += [first, end]
+    return bounds
 
 
 def spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, field
 from typing import Annotated, Any, Literal
 
@@ -19,7 +19,7 @@ from dataraft_core.adapters.dlt.warehouse import connected, destination_of, kind
 from dataraft_core.adapters.dlt.write import Write
 from dataraft_core.definition.address import redact
 from dataraft_core.definition.frozen import Definition, definition
-from dataraft_core.definition.protocols import Capabilities, Context, LoggedDelivery
+from dataraft_core.definition.protocols import Capabilities, Context, Holding, LoggedDelivery
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import (
@@ -134,6 +134,11 @@ class Dlt(Definition):
         with self._runs(context) as runs:
             return runs.receipt() if runs else None
 
+    def holding(self, context: Context, runs: Collection[str]) -> Holding:
+        """Return which of some runs' writes the table has, and how far their lake had come at the last."""
+        with self._runs(context) as record:
+            return record.holding(runs) if record else Holding({})
+
     def held_release(self, context: Context) -> str | None:
         """Return the release that the table was last brought to, unless it has had other rows since."""
         with self._runs(context) as runs:
@@ -170,7 +175,8 @@ class Dlt(Definition):
         try:
             with connected(self.destination, self.dataset) as warehouse:
                 is_connected = True
-                yield Write(warehouse, TableName(None, self.table), context, self.mode, self.adopt)
+                mode = "replace" if context.following and context.following.is_reset else self.mode
+                yield Write(warehouse, TableName(None, self.table), context, mode, self.adopt)
         except DataRaftError:
             raise
         except ConfigFieldMissingException as error:

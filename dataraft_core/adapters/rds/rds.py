@@ -50,7 +50,7 @@ class RdsRelease(Release):
             raise DefinitionError(f"{self.product} has no partitions.")
         name = self.twin
         blob = Blob(self.private.uri(name), (self.private, name))
-        if not self.private.file(name) or not is_intact(self.private, name, blob.sha256, self.provenance["sha256"]):
+        if not self.private.file(name) or not is_intact(self.private, name, blob.sha256, self.record.sha256):
             raise LakeError(f"{blob.label} is missing, or has changed since it was published.")
         return read_parquet([blob])
 
@@ -149,9 +149,9 @@ class Rds(Definition):
         """The fingerprint of each contract version used so far. Only the first port holds a product to them."""
         if not context.first_port:
             return None
-        used = current.provenance.get("contracts") if current else {}
+        used = current.record.contracts if current else {}
         if used is None:
-            contracts = filter(None, (release.provenance.get("contract") for release in self.releases(context.product)))
+            contracts = filter(None, (release.record.contract_identity for release in self.releases(context.product)))
             used = {contract["version"] or "": contract["fingerprint"] for contract in contracts}
         return contract_versions(used, context)
 

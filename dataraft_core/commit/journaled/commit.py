@@ -1,68 +1,41 @@
-"""Committing checked deliveries to their ports. New runs, retries, forwarding and rollbacks all come through here."""
+"""Committing a checked delivery to its ports under a journal."""
 
 import contextlib
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from dataraft_core.commit.change_writer import on_current_release, writer_of
+from dataraft_core.commit.arrivals import Arrivals
 from dataraft_core.commit.journal import Journal
-from dataraft_core.commit.ledger import Ledger
-from dataraft_core.commit.lifecycle import close_if_possible, opened, take_over_twins
-from dataraft_core.commit.order import Order
-from dataraft_core.commit.port_writer import deliver
-from dataraft_core.commit.receipts import Receipt, receipts_of
-from dataraft_core.commit.resume import recall
-from dataraft_core.commit.store import Store
-from dataraft_core.commit.twins import newer_twins
-from dataraft_core.errors import ConflictError, DataRaftError, KeyClashError, UnfitError, choices, explain
+from dataraft_core.commit.journaled.ledger import Ledger
+from dataraft_core.commit.journaled.lifecycle import close_if_possible, opened, take_over_twins
+from dataraft_core.commit.journaled.order import Order
+from dataraft_core.commit.journaled.port_writer import PortWriter
+from dataraft_core.commit.journaled.store import Store
+from dataraft_core.commit.journaled.twins import newer_twins
+from dataraft_core.commit.receipts import HELD, Progress, State
+from dataraft_core.errors import ConflictError, DataRaftError, KeyClashError, UnfitError, WaitingError, choices, explain
 from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.plan.adapter import Port
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError
 
-State = Literal["begun", "publishing", "committed", "ended"]
 
-
-@dataclass(frozen=True)
-class Progress:
-    """A run has come this far. It may be an earlier run that is being finished on the way."""
-
-    checked: Checked
-    state: State
-    receipts: Mapping[str, Receipt] = field(default_factory=dict)
-    port: str | None = None
-    error: Exception | None = None
-    """Why it has ended before its last port. If a port is to blame, that is `port`."""
-    closed: bool = False
-    """The first port can never take the delivery, so its rows are not kept for a retry."""
-
-
-class WaitingError(ConflictError):
-    """A port that takes deliveries in order is still owed earlier ones."""
-
-
-def commit(deliveries: Sequence[Checked]) -> Generator[Progress]:
-    """Write each delivery to each of its unfinished ports, in order. The first failure stops all the rest.
+def commit(checked: Checked) -> Generator[Progress]:
+    """Write a delivery to each of its unfinished ports, in order. The first failure stops all the rest.
 
     No error is raised: it is in the last step. One that the caller throws in ends the run in the same way.
     """
-    for checked in deliveries:
-        store, publication = Store(checked.plan), None
-        try:
-            with opened(store, checked) as (journal, outage):
-                publication = _Publication(
-                    checked, Order(store, Ledger(checked.plan), journal, checked.context), outage
-                )
-                yield publication.progress("begun")
-                end = yield from publication.write_ports()
-        except Exception as error:
-            raise_if_interrupted()
-            end = replace(publication.progress("ended") if publication else Progress(checked, "ended"), error=error)
-        yield end
-        if end.error:
-            return
+    store, publication = Store(checked.plan), None
+    try:
+        with opened(store, checked) as (journal, outage):
+            publication = _Publication(checked, Order(store, Ledger(checked.plan), journal, checked.context), outage)
+            yield publication.progress("begun")
+            end = yield from publication.write_ports()
+    except Exception as error:
+        raise_if_interrupted()
+        end = replace(publication.progress("ended") if publication else Progress(checked, "ended"), error=error)
+    yield end
 
 
 @dataclass
@@ -72,7 +45,7 @@ class _Publication:
     checked: Checked
     order: Order
     outage: Exception | None = None
-    """Why the journal is not in the lake. Until it is, no port can be written."""
+    """Why the journal is not in the first port. Until it is, no port can be written."""
 
     def write_ports(self, catching_up: bool = False) -> Generator[Progress, None, Progress]:
         """Write the ports that are neither finished nor held, and return the run's end."""
@@ -90,7 +63,7 @@ class _Publication:
                         raise self.outage
                     if port.mode == "strict" and not catching_up:
                         yield from self._finish_earlier_runs(port)
-                    self._write(port)
+                    PortWriter(self.checked, port, self.order).deliver()
                 except Exception as error:
                     raise_if_interrupted()
                     return self._stopped(port, error)
@@ -104,21 +77,15 @@ class _Publication:
         return self.progress("ended")
 
     def progress(self, state: State, port: str | None = None) -> Progress:
-        return Progress(self.checked, state, receipts_of(self.checked.plan, self.order.journal), port)
-
-    def _write(self, port: Port) -> None:
-        if port.takes_changes and port.is_first:
-            self.checked = on_current_release(self.checked, self.order.journal)
-            if self.checked.record.blocked:
-                raise UnfitError("its changes fail a check on the table as another run has left it.")
-            self.order.journal.note_record(self.checked.record)
-        deliver([writer_of(self.checked, port, self.order)])
+        arrivals, day = Arrivals(self.checked.plan), self.checked.record.business_date
+        receipts = {name: arrivals.judged(each.receipt(name), day) for name, each in self.order.journal.ports.items()}
+        return Progress(self.checked, state, receipts, port)
 
     def _hold_back(self) -> None:
         journal = self.order.journal
         if untried := [name for name in self.checked.held if journal.owes(name) and not journal.ports[name].attempted]:
             for name in untried:
-                journal.ports[name].held, journal.ports[name].message = True, "it was held back on purpose"
+                journal.ports[name].held, journal.ports[name].message = True, HELD
             journal.save()
 
     def _refuse_empty_promise(self) -> None:
@@ -131,7 +98,7 @@ class _Publication:
     def _stopped(self, port: Port, error: Exception) -> Progress:
         """Record why a port was not written. A delivery that the first port can never take is not kept."""
         journal = self.order.journal
-        note_failure(journal, port, error)
+        _note_failure(journal, port, error)
         if port.is_first and self.checked.is_new and not journal.ports[port.name].in_doubt:
             self.order.elsewhere.note_position()
         with contextlib.suppress(OSError, DataRaftError):
@@ -171,7 +138,7 @@ class _Publication:
                 return
             if journal.sequence > self.order.journal.sequence:
                 return
-            earlier = replace(recall(plan, journal), held=self._ports_to_leave(journal, port))
+            earlier = replace(journal.recall(plan), held=self._ports_to_leave(journal, port))
             order = replace(self.order, journal=journal, context=earlier.context)
             end = yield from _Publication(earlier, order).write_ports(catching_up=True)
         yield end
@@ -186,7 +153,7 @@ class _Publication:
         return [name for name in before if name in held or name in self.checked.held] + after
 
 
-def note_failure(journal: Journal, port: Port, error: Exception) -> None:
+def _note_failure(journal: Journal, port: Port, error: Exception) -> None:
     """Note in a journal why a port was not written."""
     state = journal.ports[port.name]
     state.message = explain(error, path=port.is_built_in)

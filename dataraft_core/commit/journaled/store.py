@@ -1,6 +1,6 @@
-"""Where a product's journals are: in its first port if that offers a folder, as a lake does, else in the workdir.
+"""Where a product's journals are: in its first port if that offers a folder, as `Rds` does, else in the workdir.
 
-A run that cannot reach its lake waits in the workdir, and moves to the lake before it writes anything.
+A run that cannot reach that folder waits in the workdir, and moves there before it writes anything.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.journals import Journals
-from dataraft_core.errors import ConflictError, explain
+from dataraft_core.errors import explain
 from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError
 from dataraft_core.storage.workdir import SharedWorkdir
@@ -36,13 +36,13 @@ class Store:
             if waiting is None:
                 raise
             return waiting
-        return found or waiting or next((each for each in self._in_later_ports() if each.run_id == run_id), None)
+        return found or waiting
 
     def unfinished(self) -> list[Journal]:
         """Return the journals whose rows are still kept, in the order of their deliveries."""
         waiting = self.local.unfinished()
         if not self.is_shared:
-            return self._in_later_ports() + waiting
+            return waiting
         try:
             found = self.home.unfinished() + [journal for journal in waiting if not self.home.load(journal.run_id)]
         except OSError as error:
@@ -50,16 +50,7 @@ class Store:
                 raise
             warnings.warn(f"Only the runs that wait in the workdir are listed: {explain(error)}", stacklevel=3)
             return waiting
-        return self._in_later_ports() + found
-
-    def refuse_if_reordered(self) -> None:
-        """Raise `ConflictError` if a run under another first port is half written. Nothing could order a new one."""
-        for journal in self._in_later_ports():
-            if journal.may_have_written and not journal.finished:
-                raise ConflictError(
-                    f"the run {journal.run_id} is unfinished, and had {journal.port_order[0]} as its first port. "
-                    "Restore the order of the ports and retry it, or abandon it."
-                )
+        return found
 
     def rivals(self, journal: Journal) -> list[Journal]:
         """Return the other unfinished runs beside a journal that go to the same ports, in order."""
@@ -71,7 +62,7 @@ class Store:
         return [other for other in others if self._goes_here(other)]
 
     def move_home(self, own_run: str) -> None:
-        """Move the runs that wait in the workdir to the lake, in their order. Others' runs only if they are idle."""
+        """Move the runs that wait in the workdir to the first port, in order. Others' runs only if idle."""
         if not self.is_shared:
             return
         for journal in self.local.unfinished():
@@ -81,15 +72,6 @@ class Store:
                 with contextlib.suppress(LockedError):
                     self._move(journal.run_id, timeout=0)
 
-    def _in_later_ports(self) -> list[Journal]:
-        """Return the unfinished runs that a later port keeps from the time when it was the first."""
-        found = []
-        for port in list(self.plan.ports.values())[1:]:
-            with contextlib.suppress(OSError):
-                if folder := port.state_folder():
-                    found += Journals(SharedWorkdir(folder), self.plan.id).unfinished()
-        return found
-
     def _goes_here(self, journal: Journal) -> bool:
         """Return whether a run in the workdir is one of this plan's. It may have had `lake=`, or other settings."""
         context = self.plan.context(business_date=journal.record.business_date)
@@ -98,7 +80,7 @@ class Store:
         if any(places[name].address for name in same):
             return True
         # No address tells. Either no port has one, or that of a first port which never worked has been repaired.
-        same_call = journal.record.notes.get("bypassed") == self.plan.bypassed
+        same_call = journal.record.bypassed == self.plan.bypassed
         return same_call and bool(same) and (self.plan.first_port.name in same or not journal.may_have_written)
 
     def _move(self, run_id: str, timeout: float) -> None:
@@ -114,18 +96,16 @@ class Store:
                         moved.folder.adopt(name, waiting.folder, name)
                 with self.home.numbering():
                     if not moved.is_format_1:
-                        moved.sequence, moved.may_be_stale = 0, self._seems_overtaken(moved)
+                        moved.sequence = 0
+                        moved.may_be_stale = self._seems_overtaken(moved)
                         moved.twins += [rival.run_id for rival in self.rivals(moved) if moved.is_twin_of(rival)]
                         self.home.number_last(moved)
                     moved.save()
             waiting.delete()
 
     def _seems_overtaken(self, waiting: Journal) -> bool:
-        """Return whether the lake has a delivery that this run could undo. The clocks only raise that doubt."""
-        later = [rival.partitions for rival in self.rivals(waiting) if rival.started > waiting.started]
-        for release in self.plan.first_port.releases():
-            if release.published_at > waiting.started:
-                later.append(release.provenance.get("partitions"))
-        if waiting.partitions is None or any(port.mode == "strict" for port in self.plan.ports.values()):
-            return bool(later)
-        return any(value in waiting.partitions for partitions in later for value in partitions or ())
+        """Return whether the first port has a delivery that this run could undo. The clocks only raise that doubt."""
+        later = [rival.started for rival in self.rivals(waiting)]
+        if release := self.plan.first_port.current_release():
+            later.append(release.published_at)
+        return any(moment > waiting.started for moment in later)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dataraft_core.commit.journal import Journal
-from dataraft_core.commit.ledger import Ledger, Slot
-from dataraft_core.commit.other_workdirs import OtherWorkdirs, OutOfOrderError, in_doubt
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.journaled.ledger import Ledger, Slot
+from dataraft_core.commit.journaled.other_workdirs import OtherWorkdirs, in_doubt
+from dataraft_core.commit.journaled.store import Store
 from dataraft_core.definition.protocols import Context
+from dataraft_core.errors import OutOfOrderError
 from dataraft_core.plan.adapter import Port
 
 
@@ -43,7 +44,7 @@ class Order:
             OutOfOrderError: The port is strict and has a later delivery, or nobody can tell which is the later one.
         """
         if self.journal.may_be_stale:
-            raise in_doubt("the lake could not be reached when this run began, and has taken another delivery")
+            raise in_doubt("the first port could not be reached when this run began, and has taken another delivery")
         slots = slots_of(port, self.context)
         if port.mode == "strict" and self.journal.is_format_1:
             # Nothing made later runs wait for this one, so it must still get in. Their heads were by partition.

@@ -5,16 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dataraft_core.commit.journal import Journal
-from dataraft_core.commit.ledger import Slot
-from dataraft_core.commit.store import Store
+from dataraft_core.commit.journaled.ledger import Slot
+from dataraft_core.commit.journaled.store import Store
 from dataraft_core.definition.protocols import Context, LoggedDelivery
 from dataraft_core.delivery.digest import partition_key
-from dataraft_core.errors import ConflictError
+from dataraft_core.errors import OutOfOrderError
 from dataraft_core.plan.adapter import Port
-
-
-class OutOfOrderError(ConflictError):
-    """Writing the port could undo a newer delivery. No retry will change that."""
 
 
 def in_doubt(what: str) -> OutOfOrderError:

@@ -3,15 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from dataraft_core.commit.journal import Journal, PortState
+from dataraft_core.commit.journal import Journal
+from dataraft_core.commit.journaled.store import Store
+from dataraft_core.commit.journaled.twins import find_twins, take_over
 from dataraft_core.commit.journals import Journals
-from dataraft_core.commit.store import Store
-from dataraft_core.commit.twins import contained_runs, find_twins, take_over
-from dataraft_core.definition.protocols import Context
-from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.encoding import write_blob
 from dataraft_core.errors import ConflictError, DataRaftError, PublishError
-from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.storage.lock import LockedError
@@ -22,7 +18,7 @@ _TWIN_TIMEOUT = 60.0
 
 @contextlib.contextmanager
 def opened(store: Store, checked: Checked) -> Iterator[tuple[Journal, Exception | None]]:
-    """Hold a run's lock. Yields its journal and, if that has to wait in the workdir, why the lake cannot have it."""
+    """Hold a run's lock. Yields its journal and, if that has to wait in the workdir, why it has to."""
     with contextlib.ExitStack() as stack:
         outage = None
         try:
@@ -37,30 +33,8 @@ def opened(store: Store, checked: Checked) -> Iterator[tuple[Journal, Exception 
         yield journal, outage
 
 
-def new_journal(checked: Checked, journals: Journals) -> Journal:
-    plan, context = checked.plan, checked.context
-    return Journal(
-        workdir=journals.workdir,
-        product=plan.id,
-        run_id=context.run_id,
-        started_at=checked.started_at.isoformat(),
-        port_order=list(plan.ports),
-        ports={name: new_state(port, context) for name, port in plan.ports.items()},
-        partitions=None if context.partitions is None else list(context.partitions),
-        provenance=checked.record.provenance(),
-        reject_file=checked.reject_file,
-    )
-
-
-def new_state(port: Port, context: Context) -> PortState:
-    place = port.place(context)
-    return PortState(place.shown, port.repeats, place.key)
-
-
 def take_over_twins(store: Store, journal: Journal) -> None:
     """Relieve a run's twins of their ports, once its first port has taken it."""
-    if store.plan.product.changes:
-        journal.twins += [run_id for run_id in contained_runs(store, journal) if run_id not in journal.twins]
     for run_id in journal.twins:
         with store.home.locked(run_id, _TWIN_TIMEOUT):
             twin = store.home.load(run_id)
@@ -107,12 +81,8 @@ def _locked(store: Store, journals: Journals, checked: Checked) -> Iterator[Jour
 def _begin(store: Store, journals: Journals, checked: Checked) -> Journal:
     """Retain a new run's rows, and give it its number, unless it would repeat what an unfinished run has appended."""
     assert checked.delivery
-    store.refuse_if_reordered()
-    journal = new_journal(checked, journals)
-    deletes = None
-    if checked.deletes is not None and checked.deletes.num_rows:
-        deletes = write_blob(Delivery.of(checked.deletes), checked.context.scratch)
-    journal.retain(checked.delivery, deletes)
+    journal = Journal.new(checked, journals.workdir)
+    journal.retain(checked.delivery, None, checked.context.scratch)
     with journals.numbering():
         rivals = store.rivals(journal)
         journal.twins = find_twins(journals, journal, rivals)

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from dataraft_core.commit.journal import Journal
+from dataraft_core.commit.journaled.order import Order
 from dataraft_core.commit.journals import Journals
-from dataraft_core.commit.order import Order
-from dataraft_core.commit.store import Store
 from dataraft_core.errors import ConflictError
 from dataraft_core.plan.adapter import Port
 
@@ -26,14 +25,6 @@ def find_twins(journals: Journals, new: Journal, rivals: Iterable[Journal]) -> l
         if not busy:
             twins.append(other.run_id)
     return twins
-
-
-def contained_runs(store: Store, journal: Journal) -> list[str]:
-    """Return the idle, earlier runs whose changes the lake has merged, so that this run's table has them too."""
-    earlier = [rival for rival in store.rivals(journal) if rival.sequence < journal.sequence]
-    merged = [rival for rival in earlier if not rival.owes(rival.port_order[0])]
-    same_date = [rival for rival in merged if rival.record.business_date == journal.record.business_date]
-    return [rival.run_id for rival in same_date if not store.home.is_busy(rival.run_id)]
 
 
 def appended_by_twin(order: Order, port: Port, is_new: bool) -> str | None:
