@@ -128,6 +128,10 @@ class WaitingError(ConflictError):
     """A port that takes deliveries in order is still owed earlier ones."""
 
 
+class HeldUpError(ConflictError):
+    """A member of a bundle has nothing wrong with it, and waits for another's port."""
+
+
 class OutOfOrderError(ConflictError):
     """Writing the port could undo a newer delivery. No retry will change that."""
 

@@ -8,7 +8,7 @@ release that was published without changes.
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -28,6 +28,8 @@ from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 
 Kind = Literal["ordered", "stray", "unsorted"]
+_FETCHED_WHOLE = 2
+"""How many full files' worth may be held in memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,7 @@ class KeyedFiles:
     files: Sequence[KeyedFile] = ()
     folder: Folder | None = None
     hashes: KeyHashes | None = None
+    _fetched: dict[KeyedFile, pa.Buffer] = field(default_factory=dict, repr=False)
 
     @functools.cached_property
     def starts(self) -> list[int]:
@@ -136,7 +139,7 @@ class KeyedFiles:
         """Return a file's rows, without loading them."""
         assert self.folder
         try:
-            return read_parquet([Blob(self.folder.uri(file.name), (self.folder, file.name))], self.schema)
+            return read_parquet([Blob(self.folder.uri(file.name), self._content(file))], self.schema)
         except (FileNotFoundError, pa.ArrowInvalid) as error:
             raise self._damaged(file) from error
 
@@ -150,6 +153,14 @@ class KeyedFiles:
         if not is_intact(self.folder, file.name, blob.sha256, file.sha256):
             raise self._damaged(file)
         return read_parquet([blob], self.schema)
+
+    def _content(self, file: KeyedFile) -> pa.Buffer | tuple[Folder, str]:
+        """Return where to read a file. The first few in an object store are fetched whole, with one request each."""
+        assert self.folder
+        weight = file.weight + sum(each.weight for each in list(self._fetched))
+        if file not in self._fetched and not self.folder.local and weight <= _FETCHED_WHOLE:
+            self._fetched[file] = pa.py_buffer(self.folder.read(file.name))
+        return self._fetched.get(file, (self.folder, file.name))
 
     def _damaged(self, file: KeyedFile) -> LakeError:
         assert self.folder

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import groupby
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.filesize import decimal as file_size
 from rich.text import Text
@@ -23,9 +23,11 @@ from dataraft_core.cli.finding import (
 )
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
-from dataraft_core.definition.record import Record
 from dataraft_core.display.text import SHOWN_ROWS, cell, clock, counted, status_text
 from dataraft_core.errors import NoReleaseError, choices
+
+if TYPE_CHECKING:
+    from dataraft_core.definition.record import Record
 
 _RELEASE = "A release id or version number. By default,"
 
@@ -218,11 +220,11 @@ def _release_row(release: "dr.Release") -> list[Any]:
     return [*identity, f"{release.rows:,}", status_text(str(record.verdict)), _remarks(record)]
 
 
-def _day(record: Record) -> str | None:
+def _day(record: "Record") -> str | None:
     return record.business_date.isoformat() if record.business_date else None
 
 
-def _remarks(record: Record) -> str:
+def _remarks(record: "Record") -> str:
     remarks = [f"{choices(w['checks'])} waived by {w['by']}: {w['reason']}" for w in record.waivers]
     if rollback := record.rollback:
         remarks.append(f"rolled back to {rollback.to} by {rollback.by}: {rollback.reason}")

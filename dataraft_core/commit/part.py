@@ -230,7 +230,9 @@ class Part:
             with reopened(self.journal) as journal:
                 if journal and journal.retained:
                     journal.close()
-        elif lacking := [*self.ports_that_are("requested"), *self.ports_that_are("held")]:
+        for follower in self.followers if self.release else ():
+            follower.look_without_writing()
+        if lacking := [*self.ports_that_are("requested"), *self.ports_that_are("held")]:
             self.decide("abandoned", lacking)
         self.settle()
 

@@ -16,8 +16,8 @@ from dataraft_core.commit.receipts import PortStatus, Progress, Receipt
 from dataraft_core.commit.retained import Retained
 from dataraft_core.commit.shared import Shared
 from dataraft_core.errors import (
-    ConflictError,
     DataRaftError,
+    HeldUpError,
     KeyClashError,
     NotNowError,
     ResetNeededError,
@@ -251,7 +251,7 @@ class Publication:
             return replace(end, port=self.blamed.name if self.blamed else None, error=self.error, advice=self.advice)
         if not unfinished or self.is_dropped:
             return end
-        cause = ConflictError(unfinished[0].message or f"it comes after {self.blamed}, which failed.")
+        cause = HeldUpError(unfinished[0].message or f"it comes after {self.blamed}, which failed.")
         return replace(end, port=unfinished[0].port, error=cause)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dataraft_core.commit.journal import Journal
 from dataraft_core.commit.journals import Journals
@@ -54,6 +54,10 @@ class Retained:
     def keep(self, checked: Checked, message: str, follows: Sequence[str]) -> Journal:
         """Store a run's rows, and why the lake does not have them."""
         try:
+            self.log.refresh()
+            if not self.log.current_release():
+                # The journal is in the lake, so that is in reach, and all of its releases will be later.
+                return self._keep(self.in_lake, replace(checked, log_position=0), message, follows, self.waiting())
             return self._keep(self.in_lake, checked, message, follows, self.waiting())
         except (OSError, DataRaftError):
             return self._keep(self.in_workdir, checked, message, follows, self.in_workdir.unfinished())
@@ -68,7 +72,7 @@ class Retained:
             return set()
         later = [release for release in self._since(journal) if release.run_id not in (*journal.follows, *follows)]
         published = SliceSet(part for release in later for part in release.record.slices)
-        taken = {part for part in self.plan.change.slices(journal.partitions) if published.overlaps([part])}
+        taken = {part for part in self.plan.change.slices(journal.partitions) if published.overlaps(part)}
         is_strict = any(port.mode == "strict" for port in self.plan.later_ports)
         is_in_doubt = journal.log_position is None or needs_every_delivery(self.plan) or journal.record.bundle
         if (taken and is_in_doubt) or (later and is_strict):

@@ -59,7 +59,9 @@ def _replacements(follower: Follower) -> list[Shipment]:
     held, coming, overtaken = SliceSet(), SliceSet(), []
     for due in reversed(in_order([*_later_deliveries(follower), *follower.owed.values()]).values()):
         slots = _slots(follower, due)
-        left = [slot for slot in slots if not held.covers(slot) and not coming.covers(slot)]
+        left = [slot for slot in slots if not held.covers(slot)]
+        if not _clears_the_way(follower, due):
+            left = [slot for slot in left if not coming.covers(slot)]
         if due.run_id not in follower.owed:
             held.add(slots)
         elif slots and all(map(held.covers, slots)):
@@ -76,6 +78,16 @@ def _replacements(follower: Follower) -> list[Shipment]:
     if found:
         found[-1].overtaken = overtaken[::-1]
     return found
+
+
+def _clears_the_way(follower: Follower, due: Due) -> bool:
+    """Return whether an overtaken delivery must be sent too, since it may give up a key that another slice takes."""
+    port = follower.port
+    if port.database_key() is not None or not (port.is_lake or port.has("holding")):
+        return False
+    product = follower.plan.product
+    keys_can_move = any(due.release.record.partition_column not in key for key in product.unique.values())
+    return bool(product.partition_by) and keys_can_move and due.release.version not in follower.log.removed()
 
 
 def _later_deliveries(follower: Follower) -> Iterator[Due]:
@@ -154,7 +166,7 @@ def with_shipment(context: Context, shipment: Shipment) -> Context:
     )
     # A port that is a lake has the rows as a table of its own, and not as changes.
     provenance = replace(release.record, merge=None).provenance()
-    return replace(context, following=following, provenance=with_sequence(provenance, release.version))
+    return replace(context, following=following, provenance=with_sequence(provenance, release.record.sequence))
 
 
 def _rows(

@@ -34,6 +34,16 @@ _OF_SOME_RELEASES = (
 )
 _PASSED_ON = ("business_date", "digest", "validation", "engine", "code_version", "partition_by", "sequence", "rollback")
 """What a port with a view learns of a delivery. Checks, waivers and inputs could name what the view leaves out."""
+_BLANK: Mapping[str, Any] = {
+    **dict.fromkeys(("business_date", "digest", "engine", "code_version", "contract", "partition_by")),
+    "rows_read": 0,
+    "rows": 0,
+    "inputs": {},
+    "checks": [],
+    "waivers": [],
+    "validation": "unvalidated",
+}
+"""What is known of rows that a target is handed outside a run."""
 _WORST_FIRST = ("failed", "warning", "unvalidated", "passed")
 
 
@@ -123,7 +133,7 @@ class Record:
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> Self:
         """Read a stored record."""
-        return cls(**cls._fields_in(provenance))
+        return cls(**cls._fields_in({**_BLANK, **provenance}))
 
     @classmethod
     def _fields_in(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,7 +141,7 @@ class Record:
         found |= {name: stored.get(name) for name in _NOTES}
         day = stored["business_date"]
         found["business_date"] = as_business_date(day) if day else None
-        found["identity"] = Identity(functools.partial(str, stored["digest"]))
+        found["identity"] = Identity(functools.partial(str, stored["digest"])) if stored["digest"] else None
         found["checks"] = {check["name"]: Check(**check) for check in stored["checks"]}
         found["waivers"] = tuple(stored["waivers"])
         found["verdict"] = stored["validation"]
@@ -239,7 +249,7 @@ class ReleaseRecord(Record):
     waived_in: Sequence[str] = ()
     bundle_version: int | None = None
     sequence: int = 0
-    """Its place in the order of deliveries, if a journal gave it one."""
+    """Its place in the order of deliveries."""
     sha256: str = ""
     """That of the rows of an `Rds` release."""
     publishing: Publishing | None = None

@@ -52,18 +52,15 @@ class SliceSet:
         wider = (part, Slice(period=part.period), Slice(value=part.value), WHOLE)
         return not self._slices.isdisjoint(wider)
 
-    def overlaps(self, parts: Sequence[Slice]) -> bool:
-        """Return whether one of the slices could share a row with one of the parts."""
-        if any(map(self.covers, parts)):
-            return True
-        periods = {part.period for part in parts if part.value is None}
-        values = {part.value for part in parts if part.period is None}
-        for own in self._slices:
-            if own.period in periods or own.value in values:
-                return True
-            if (own.period is None and periods) or (own.value is None and values):
-                return True
-        return WHOLE in parts and bool(self._slices)
+    def overlaps(self, part: Slice) -> bool:
+        """Return whether one of the slices could share a row with a part."""
+
+        def meet(own: Any, other: Any) -> bool:
+            return own is None or other is None or own == other
+
+        return self.covers(part) or any(
+            meet(own.period, part.period) and meet(own.value, part.value) for own in self._slices
+        )
 
 
 @dataclass(frozen=True)

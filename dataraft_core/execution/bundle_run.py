@@ -11,7 +11,7 @@ from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import BundleRelease
-from dataraft_core.errors import ConflictError, PublishError, wrap
+from dataraft_core.errors import HeldUpError, PublishError, wrap
 from dataraft_core.execution.bundle_check import BundleCheck
 from dataraft_core.execution.executor import Graph
 from dataraft_core.execution.publishing import follow
@@ -105,9 +105,10 @@ class BundleRun:
         """Return one error that tells of every problem."""
         own, stops = self.own, [self.stopped] if self.stopped else []
         for result in (run.result for run in self.check.runs.values()):
-            # A member that only waits for another has nothing to add.
-            if result.failure and not (result.unfinished and type(result.error) is ConflictError and stops):
+            if result.failure:
                 stops.append(RunStoppedError(result.failure, result.error, result.status))
+        # A member that only waits for another has nothing to add.
+        stops = [stop for stop in stops if not isinstance(stop.cause, HeldUpError)] or stops
         if own.checked.record.blocked:
             stops.append(own.blocked())
         status = min((stop.status for stop in stops), key=_GRAVEST_FIRST.index)

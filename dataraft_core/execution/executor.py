@@ -13,7 +13,7 @@ from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.engines.local import LocalEngine
-from dataraft_core.errors import DataRaftError, DefinitionError, PublishError, member_alone, refuse
+from dataraft_core.errors import DataRaftError, DefinitionError, LakeError, PublishError, member_alone, refuse
 from dataraft_core.execution import cache
 from dataraft_core.execution.publishing import publish
 from dataraft_core.execution.result import Event, Result
@@ -112,15 +112,19 @@ class Graph:
 
     def bundle_of(self, plan: Plan) -> str | None:
         """Return the bundle of which its lake has a product as a member. A lake that is down will say so itself."""
-        if not plan.follows_log or self._position(self.shared.log(plan)) is None:
+        if not plan.follows_log:
             return None
-        with contextlib.suppress(OSError):
-            return self.shared.log(plan).bundle_id()
+        log = self.shared.log(plan)
+        # The log is asked first, since an answer shows that the bucket exists.
+        with contextlib.suppress(OSError, LakeError):
+            log.current_release()
+            return log.bundle_id()
         return None
 
     def _position(self, log: ReleaseLog) -> int | None:
+        """Return where a log ends. A lake that seems to have none may only be out of reach, such as not mounted."""
         with contextlib.suppress(OSError, DataRaftError):
-            return log.head
+            return log.head if log.head >= 0 else None
         return None
 
     def unchecked(self, plan: Plan, options: Options) -> Checked:

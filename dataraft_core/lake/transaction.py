@@ -60,10 +60,12 @@ class Attempt:
         """
         table, context = self.table, self.context
         version = table.snapshot().version + 1
+        delivered = ReleaseRecord.of(context.provenance)
         record = replace(
-            ReleaseRecord.of(context.provenance),
+            delivered,
             id=f"{version}-{digest_of(context.run_id)[:8]}",
             version=version,
+            sequence=delivered.sequence or 1 + (self.previous.sequence if self.previous else 0),
             run_id=context.run_id,
             uri=table.folder.address,
             published_at=sla.now(),

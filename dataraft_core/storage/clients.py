@@ -18,7 +18,11 @@ _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 def new_store(root: str, settings: StoreSettings, retries: int) -> Any:
     """Return obstore's client of `scheme://bucket`, which repeats a failed request so often."""
     scheme, _, name = root.partition("://")
-    options: dict[str, Any] = {"retry_config": {"max_retries": retries, "retry_timeout": timedelta(minutes=3)}}
+    # Google Cloud Storage takes one write a second to an object, so the usual retries must last longer than that.
+    backoff = {"init_backoff": timedelta(milliseconds=250)}
+    options: dict[str, Any] = {
+        "retry_config": {"max_retries": retries, "retry_timeout": timedelta(minutes=3), "backoff": backoff}
+    }
     if settings.expiring:
         # One upload may outlast the keys that it began with.
         options["credential_provider"] = functools.partial(_current_keys, settings.expiring)

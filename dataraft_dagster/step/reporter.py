@@ -147,6 +147,10 @@ class Reporter:
 
     def _selected_port(self, result: Result, port: str, is_new: bool) -> Iterator[Any]:
         step, receipt, key = self.step, result.ports[port], self.step.keys[port]
+        if (result.run_id, port) in step.reported_on_the_way:
+            self.materialized.add(port)
+            yield from self._sla({port: receipt.sla} if receipt.sla else {})
+            return
         # A retry policy runs the body again in the same run, where a port must not be reported twice.
         if step.context.op_execution_context.retry_number and step.earlier.reported(key, result.run_id, False):
             self.materialized.add(port)
@@ -184,6 +188,8 @@ class Reporter:
         if receipt.status == "published":
             details = metadata.port_metadata(result, receipt, self.step.label.input_keys)
             self.step.context.log_event(self._materialization(result, port, details))
+            if self.step.is_range:
+                self.step.reported_on_the_way.add((result.run_id, port))
 
     def _materialization(self, result: Result, port: str, details: Mapping[str, Any]) -> dg.AssetMaterialization:
         day = result.business_date

@@ -134,6 +134,11 @@ class Step:
         return due_date(product, sla.now())
 
     @functools.cached_property
+    def reported_on_the_way(self) -> set[tuple[str, str]]:
+        """The runs and ports that it has materialized while it was at work on another run."""
+        return set()
+
+    @functools.cached_property
     def _selected_checks(self) -> set[dg.AssetCheckKey]:
         return set(self.context.selected_asset_check_keys)
 

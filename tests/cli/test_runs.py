@@ -235,7 +235,8 @@ def test_the_command_works_where_a_code_locations_resource_does(dataraft, monkey
     assert dataraft("status -f located.py").code == 4
     Path("out.csv/obstacle").unlink(), Path("out.csv").rmdir()
     assert dataraft(retry).code == 0
-    assert {path.name for path in Path().glob("*/")} - {"__pycache__"} == {"shared", "own", "work", "runs"}
+    assert dr.Lake("own").release("q").record.workdir == str(Path("work").absolute())
+    assert {path.name for path in Path().glob("*/")} - {"__pycache__"} == {"shared", "own", "runs"}
 
 
 def test_the_version(dataraft):

@@ -225,10 +225,8 @@ def test_a_later_run_does_not_carry_such_a_run_past_the_lake(enter, tmp_path):
     enter("b")
     dr.run(product, table(id=[1], kg=[2]))
     enter("a")
-    other = failed(product, table(id=[2], kg=[3]))
-    assert wrong.run_id in other.ports["merged"].message
-    dr.abandon(product, wrong)
-    dr.retry_ports(product, other)
+    dr.run(product, table(id=[2], kg=[3]))
+    assert [run["run_id"] for run in dr.unfinished_runs(product)] == [wrong.run_id]
     assert weights(port) == {1: 2, 2: 3}
 
 

@@ -83,9 +83,9 @@ def test_a_fresh_run_that_would_append_twice_is_refused_and_names_the_retry():
     assert len(feed.written) == 1
 
 
-def test_a_fresh_run_takes_over_a_delivery_that_was_never_appended(lake):
+def test_a_fresh_run_takes_over_a_delivery_that_was_never_appended():
     feed = Recorder(broken=True)
-    product = dr.Product("p", table(kg=[1]), outputs={"lake": lake, "feed": feed})
+    product = dr.Product("p", table(kg=[1]), outputs={"file": "out.csv", "feed": feed})
     first, feed.broken = failed_run(product), False
     dr.run(product)
     assert (statuses(dr.retry_ports(product, first)), len(feed.written)) == (["published", "superseded"], 1)
@@ -100,7 +100,8 @@ def test_a_late_retry_never_replaces_later_data_but_appends_land(primary):
     dr.run(product, table(kg=[2]))
     retried = dr.retry_ports(product, old)
     assert (retried.status, statuses(retried)) == ("published", ["published", "superseded", "published"])
-    assert (Path("out.csv").read_text(), feed.written) == ("kg\n2\n", [table(kg=[2]), table(kg=[1])])
+    order = [1, 2] if primary == "lake" else [2, 1]
+    assert (Path("out.csv").read_text(), feed.written) == ("kg\n2\n", [table(kg=[kg]) for kg in order])
 
 
 def test_a_late_retry_of_the_primary_does_not_undo_a_correction(lake):
@@ -239,4 +240,4 @@ def test_a_path_that_a_target_made_from_a_cell_is_not_repeated(lake):
 
     result = failed_run(dr.Product("p", table(name=["MARKER"]), outputs={"lake": lake, "files": ByName()}))
     assert "MARKER" not in str(dr.inspect(result))
-    assert "MARKER" not in next(Path("lake").rglob("run.json")).read_text()
+    assert "MARKER" not in next(Path("lake").rglob("files.json")).read_text()

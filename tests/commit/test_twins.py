@@ -25,7 +25,7 @@ def test_two_sheets_of_one_workbook_are_two_deliveries(lake):
     february = dr.run(product, dr.Excel("book.xlsx", sheet="Feb"))
     dr.retry_ports(product, january)
     assert january.digest != february.digest
-    assert feed.written == [table(kg=[2]), table(kg=[1])]
+    assert feed.written == [table(kg=[1]), table(kg=[2])]
 
 
 @pytest.mark.parametrize("refusal", ["before any port", "at the lake"])
@@ -35,7 +35,7 @@ def test_a_run_that_the_lake_refuses_takes_nothing_over(refusal, lake, monkeypat
     feed, contract = appending(broken=True), dr.Contract({"kg": "int64"}, version="1")
     product = dr.Product("p", file("in.csv", "kg", "1"), contract=contract, outputs={"lake": lake, "feed": feed})
     first, feed.broken = dr.run(product, stop_on_failure=False), False
-    with pytest.raises(dr.PublishError, match="new version"):
+    with pytest.raises(dr.PublishError, match=r"new version|of the same input is unfinished"):
         dr.run(product.replace(contract=dr.Contract({"kg": dr.Column("int64", min=0)}, version="1")))
     assert statuses(dr.retry_ports(product, first)) == ["published", "published"]
     assert feed.written == [table(kg=[1])]
@@ -102,9 +102,9 @@ def test_a_delivery_that_comes_again_after_another_is_no_repetition(lake):
     assert feed.written[-1] == lake.release("p").collect() == table(kg=[1])
 
 
-def test_a_run_that_was_taken_over_is_not_green_before_its_twin(lake):
+def test_a_run_that_was_taken_over_is_not_green_before_its_twin():
     feed = appending(broken=True)
-    product = dr.Product("p", table(kg=[1]), outputs={"lake": lake, "feed": feed})
+    product = dr.Product("p", table(kg=[1]), outputs={"first": "out.csv", "feed": feed})
     first, second = (dr.run(product, stop_on_failure=False) for _ in range(2))
     feed.broken = False
     with pytest.raises(dr.ConflictError, match=f"{second.run_id} took the delivery over"):

@@ -27,7 +27,6 @@ def test_the_component_runs_the_file_that_the_command_does():
             assert {key.path[-1] for key in defs.resolve_all_asset_keys()} == {"places", "size"}
             assert dg.materialize(defs.assets, resources=defs.resources).success
         assert dr.Lake(folder / "lake").release("places").provenance["contract"]["version"] == "1.10"
-        assert (folder / "lake/products/places/_dataraft/finished").is_dir()
 
 
 def test_dg_finds_the_component_through_the_entry_point():

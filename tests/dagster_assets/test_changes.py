@@ -46,9 +46,8 @@ def test_a_later_port_alone_is_brought_to_the_current_table(sqlite):
     assert materialized(location.run(config={"orders": {"hold_back": ["warehouse"]}})) == ["orders"]
     for _ in range(2):
         assert location.run("orders_warehouse").success
-        assert held(port) == [(2, 1, 2), (3, 2, 3)]
+        assert (held(port), dr.unfinished_runs(product)) == ([(2, 1, 2), (3, 2, 3)], [])
         sqlite.sql("DROP TABLE orders")
-    assert dr.unfinished_runs(product) == []
 
 
 def test_each_file_that_arrives_is_merged():

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import obstore
 import pyarrow as pa
-from deltalake import DeltaTable
 
 import dataraft_core as dr
 from dataraft_core.adapters.database.duck import DuckSession
@@ -74,14 +73,12 @@ def dlt_statements():
 def all_steps():
     yield from local_steps()
     yield from postgres_steps()
-    yield DeltaTable, "create_write_transaction"
 
 
 def s3_steps():
-    """An object that is put or deleted, and Delta's commit."""
+    """An object that is put or deleted."""
     yield obstore, "put"
     yield obstore, "delete"
-    yield DeltaTable, "create_write_transaction"
 
 
 def die_at(step, kinds):

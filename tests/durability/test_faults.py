@@ -118,8 +118,6 @@ def on_disk(lake, tmp_path):
                 fault.arm(patch, Path, name, input_output_error, changes=True)
             fault.arm(patch, disk.Disk, "delete", input_output_error, changes=True)
             fault.arm(patch, disk, "sync", input_output_error, changes=True)
-            fault.arm(patch, DeltaTable, "__init__", input_output_error, changes=False)
-            fault.arm(patch, DeltaTable, "create_write_transaction", input_output_error, changes=True)
             yield
 
     def snapshot():
@@ -171,7 +169,7 @@ def on_s3(s3, bucket, monkeypatch):
 
 @pytest.fixture(params=["on_disk", slow("on_s3")])
 def storage(request, monkeypatch):
-    monkeypatch.setattr("dataraft_core.lake.transaction.CHECKPOINT_INTERVAL", 4)
+    monkeypatch.setattr("dataraft_core.lake.table.CHECKPOINT_INTERVAL", 4)
     return request.getfixturevalue(request.param)
 
 

@@ -52,7 +52,7 @@ def test_an_unfinished_run_resumes_and_publishing_goes_on(stored):
 
 def test_its_pins_hold_and_can_be_removed(stored):
     first, waiting = stored.releases("parcels")
-    dr.run(parcels(), table(day=["2026-05-04"], id=[1], kg=[6]), business_date="2026-05-04")
+    dr.run(parcels(), table(day=["2026-05-04"], id=[1], kg=[6]), business_date="2026-05-04", lake=stored)
     assert stored.clean(keep=1, apply=True).releases == []
     waiting.unpin(f"report-may-{first.id}")
     assert stored.clean(keep=1).releases == []
@@ -104,6 +104,5 @@ def test_an_upsert_that_format_1_let_a_later_one_pass_does_not_undo_it(stored):
     )
     head = Path("lake/products/parcels/_dataraft/ledger/port-copy/heads/2026-05-05.json")
     head.write_text('{"format": 1, "sequence": 1798902420461910999}')
-    (waiting,) = dr.unfinished_runs(parcels(port))
-    assert dr.retry_ports(parcels(port), waiting["run_id"]).ok
+    assert dr.retry_ports(parcels(port), stored.release("parcels").run_id).ports["copy"].status == "superseded"
     assert dr.check(dr.Product("p", port)).collect()["kg"].to_pylist() == [7]

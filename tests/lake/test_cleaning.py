@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
-from support import Breakable, files_here, table
+from support import Breakable, Killed, files_here, table
 
 import dataraft_core as dr
 from dataraft_core.api.hosted import keep_private
+from dataraft_core.lake.transaction import Attempt
 from dataraft_core.storage import disk
 
 PEOPLE = dr.Contract({"week": "int64", "email": "string", "age": "int64"}, key="email", version="1")
@@ -41,7 +42,7 @@ def test_two_releases_can_have_a_pin_of_the_same_name(lake):
 
 @pytest.mark.parametrize("workdir", [None, "elsewhere"])
 def test_no_byte_of_deleted_rows_is_left_in_the_lake_or_the_workdir(lake, workdir, monkeypatch):
-    monkeypatch.setattr("dataraft_core.lake.transaction.CHECKPOINT_INTERVAL", 1)
+    monkeypatch.setattr("dataraft_core.lake.table.CHECKPOINT_INTERVAL", 1)
     product = dr.Product(
         "p",
         contract=PEOPLE,
@@ -85,21 +86,58 @@ def test_a_product_with_no_lake_keeps_its_newest_reject_files():
     assert dr.clean(product, keep=2, apply=True).files == rejects[:1]
 
 
-def test_old_receipts_go_but_an_unfinished_run_and_a_draft_in_use_stay(lake):
-    port = Breakable(dr.Csv("out.csv"), broken=False)
+def test_a_release_that_a_port_is_owed_stays_and_so_does_a_draft_in_use(lake):
+    port = Breakable(dr.Csv("out.csv"))
     product = dr.Product("p", outputs={"lake": lake, "copy": port})
-    old, recent = (dr.run(product, table(kg=[kg])).run_id for kg in (1, 2))
-    os.utime(f"lake/products/p/_dataraft/finished/p/{old}.json", (0, 0))
-    port.broken = True
     waiting = dr.run(product, table(kg=[3]), stop_on_failure=False)
     dr.run(product.replace(outputs=lake), table(kg=[4]))
     with disk.draft(Path("lake/products/p"), private=False) as draft:
-        dr.clean(product, keep=1, apply=True)
+        assert dr.clean(product, keep=1, apply=True).pinned == {f"p/{waiting.release.id}": ["the port copy"]}
         assert draft.exists()
-    assert not Path(f"lake/products/p/_dataraft/finished/p/{old}.json").exists()
-    assert Path(f"lake/products/p/_dataraft/finished/p/{recent}.json").exists()
     port.broken = False
     assert dr.retry_ports(product, waiting.run_id).ok
+    assert lake.clean(keep=1).releases == [f"p/{waiting.release.id}"]
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_the_files_of_a_running_writer_stay_and_those_of_a_killed_one_go(place, request, monkeypatch):
+    lake = dr.Lake("lake")
+    if place == "s3":
+        lake = dr.Lake(
+            f"{request.getfixturevalue('bucket')}/lake", storage_options=request.getfixturevalue("s3_server")
+        )
+    product, commit = dr.Product("p", outputs=lake), Attempt.commit
+    dr.run(product, table(kg=[1]))
+
+    def clean_first(*arguments, **contents):
+        assert lake.clean(keep=1, apply=True).files == []
+        return commit(*arguments, **contents)
+
+    def die(*arguments, **contents):
+        raise Killed
+
+    monkeypatch.setattr(Attempt, "commit", clean_first)
+    assert dr.run(product, table(kg=[2])).release.collect() == table(kg=[2])
+    monkeypatch.setattr(Attempt, "commit", die)
+    with pytest.raises(Killed):
+        dr.run(product, table(kg=[3]))
+    if place == "s3":
+        assert lake.clean(apply=True).files == []
+        monkeypatch.setattr("dataraft_core.lake.writers.LEFT_AFTER", -5)
+    assert len(lake.clean(apply=True).files) == 1
+    assert lake.verify().ok
+
+
+def test_checkpoints_grow_with_the_releases_once_they_are_cleaned(lake, monkeypatch):
+    monkeypatch.setattr("dataraft_core.lake.table.CHECKPOINT_INTERVAL", 3)
+    product = dr.Product("p", partition_by="week", outputs=lake)
+    releases = [dr.run(product, table(week=[week])).release for week in range(40)]
+    lake.clean(keep=1000, apply=True)
+    rows = [pq.read_metadata(path).num_rows for path in Path("lake").rglob("*.checkpoint.parquet")]
+    assert sum(rows) < 3.1 * max(rows)
+    for release in releases[::7]:
+        assert lake.release("p", release.id).collect().num_rows == release.version
+        assert len(DeltaTable(release.uri, release.version).file_uris()) == release.version
 
 
 @pytest.mark.parametrize(
@@ -155,7 +193,8 @@ def test_what_belongs_to_another_lake_or_product_stays(lake):
 
 @pytest.mark.parametrize(("name", "finding"), [("run.json", "then delete"), ("0.parquet", "has lost its rows")])
 def test_verify_names_an_unfinished_run_that_is_damaged(lake, name, finding):
-    product = dr.Product("p", table(kg=[1]), outputs={"lake": lake, "copy": Breakable(dr.Csv("out.csv"))})
+    product = dr.Product("p", table(kg=[1]), outputs=Breakable(lake))
+    dr.run(product.replace(outputs=lake))
     dr.run(product, stop_on_failure=False)
     assert lake.verify().ok
     path = next(Path("lake").rglob(name))

@@ -98,7 +98,7 @@ def damage_the_checkpoint(chance):
     else:
         actions = pq.read_table(path)
         pq.write_table(actions.filter(actions["add"].is_null()), path)
-    return "deltalake cannot read|list different files"
+    return "damaged checkpoint|list different files"
 
 
 def delete_by_a_vector(chance):

@@ -21,16 +21,14 @@ def test_changes_are_not_committed_over_a_release_that_they_were_not_compared_wi
     manifest_of = merge.manifest_of
 
     def let_the_other_in(*arguments):
-        ledger = shutil.ignore_patterns("ledger", "locks", "unfinished")
-        shutil.copytree("other", "lake", dirs_exist_ok=True, ignore=ledger)
+        shutil.copytree("other", "lake", dirs_exist_ok=True)
+        patch.undo()
         return manifest_of(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(merge, "manifest_of", let_the_other_in)
         late = dr.run(product, feed((3, 1, 3)), stop_on_failure=False)
-    assert "Another release was published after the changes were compared" in str(late.failure)
-    assert held() == [(1, 1, 1), (2, 1, 2)]
-    dr.retry_ports(product, late)
+    assert late.release.record.merge.onto == dr.Lake("other").release("orders").id
     assert held() == [(1, 1, 1), (2, 1, 2), (3, 1, 3)]
 
 

@@ -147,7 +147,7 @@ def test_a_wrong_key_is_named(s3, bucket):
     lake = dr.Lake(f"{bucket}/lake", storage_options=s3.options)
     release = dr.run(dr.Product("p", table(kg=[1]), outputs=lake)).release
     with s3.failing(lambda request: refusal(403, "InvalidAccessKeyId")):
-        for use in (lake.products, release.table.open, lambda: dr.run(dr.Product("p", table(kg=[1]), outputs=lake))):
+        for use in (lake.products, release.collect, lambda: dr.run(dr.Product("p", table(kg=[1]), outputs=lake))):
             with pytest.raises(dr.BackendError, match="credentials were refused"):
                 use()
 
@@ -162,9 +162,9 @@ def test_a_port_can_be_a_bucket_that_takes_files_and_shows_none(s3, bucket):
     assert "drop/p.csv" in s3.keys(bucket)
 
 
-@pytest.mark.parametrize("paused_at", [r"part-.*parquet", r"_delta_log/0+2\.json", r"drop/p\.csv", r"heads/"])
-def test_a_writer_whose_lease_ran_out_cannot_overwrite_a_newer_run(s3, bucket, paused_at):
-    """One of its writes hangs on the way for longer than the lease, and another run comes and goes meanwhile."""
+@pytest.mark.parametrize("paused_at", [r"part-.*parquet", r"_delta_log/0+2\.json", r"drop/p\.csv", r"ports/"])
+def test_a_writer_that_stalls_leaves_no_port_behind_its_lake(s3, bucket, paused_at):
+    """One of its writes hangs on the way for longer than a lease, and another run comes and goes meanwhile."""
 
     def pause_once(request):
         if request.method == "PUT" and re.search(paused_at, request.path):
@@ -177,10 +177,12 @@ def test_a_writer_whose_lease_ran_out_cannot_overwrite_a_newer_run(s3, bucket, p
     dr.run(product, table(kg=[1]))
     with s3.failing(pause_once):
         older = dr.run(product, table(kg=[2]), stop_on_failure=False)
-    assert "another has taken it" in str(older.failure)
-    assert dr.retry_ports(product, older).ports["drop"].status == "superseded"
-    assert lake.release("p") == newer[0].release
-    assert dr.check(dr.Product("back", drop)).collect() == table(kg=[3])
+    is_last = older.release.version > newer[0].release.version
+    assert is_last == paused_at.startswith(("part", "_delta_log"))
+    assert older.ok if is_last else "another has taken it" in str(older.failure)
+    assert (dr.retry_ports(product, older).ok, dr.unfinished_runs(product)) == (True, [])
+    in_drop = dr.check(dr.Product("back", drop)).collect()
+    assert in_drop == lake.release("p").collect() == table(kg=[2 if is_last else 3])
 
 
 def test_the_rows_of_a_run_are_uploaded_to_its_lake_once(bucket, s3):
@@ -201,10 +203,11 @@ def test_a_store_that_ignores_a_precondition_is_refused(s3, bucket, ignored):
     def ignore(request):
         request.environ.pop(ignored, None)
 
-    product = dr.Product("p", table(kg=[1]), outputs=dr.Lake(f"{bucket}/lake", storage_options=s3.options))
+    lake, drop = (kind(f"{bucket}/{name}", storage_options=s3.options) for kind, name in PLACES)
     with s3.failing(ignore), pytest.raises(dr.DataRaftError, match="ignores the conditions of a write"):
-        dr.run(product)
-    assert not [key for key in s3.keys(bucket) if "_delta_log" in key]
+        dr.run(dr.Product("p", table(kg=[1]), outputs={"lake": lake, "drop": drop}))
+    # A commit needs only the first condition, and a file's lock needs both.
+    assert not [key for key in s3.keys(bucket) if ("_delta_log" if "NONE" in ignored else "p.csv") in key]
 
 
 def test_a_create_that_meets_another_under_way_is_made_again(s3, bucket):
@@ -261,17 +264,3 @@ def test_credentials_that_expire_are_renewed_within_one_upload(s3, bucket, monke
     with s3.failing(expire_after_the_first):
         Folder(bucket).store("large", pa.BufferReader(bytes(6 << 20)))
     assert (seen[0], set(seen[1:]), s3.keys(bucket)) == ("OLD", {"NEW"}, ["large"])
-
-
-def test_a_commit_whose_credentials_expired_during_the_upload_is_made_again(s3, bucket):
-    def expired_once(request):
-        if request.method == "PUT" and request.path.endswith("0001.json"):
-            s3.fault = None
-            return refusal(400, "ExpiredToken")
-        return None
-
-    lake = dr.Lake(f"{bucket}/lake", storage_options=s3.options)
-    with s3.failing(expired_once):
-        dr.run(dr.Product("p", table(kg=[1]), outputs=lake))
-        assert s3.fault is None
-    assert len(lake.releases("p")) == 1

@@ -1,18 +1,22 @@
 """The statements that change a table's rows, and the proof that the table then holds what was written."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from dataraft_core.adapters.database import shape
-from dataraft_core.adapters.database.names import TableName
+from dataraft_core.adapters.database.names import TableName, unique_name
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import ConflictError, KeyClashError, PublishError, choices
 from dataraft_core.storage.scratch import Scratch
+
+ALL = "1 = 1"
+"""The scope of a whole table."""
 
 
 @dataclass
@@ -54,12 +58,15 @@ class Change:
     def replace(self, scope: str, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
         """Put the delivery in place of the rows that meet the condition `scope`."""
         # A foreign key within the table does no harm if all of its rows go.
-        reached = [other.name for other in self.session.cascades(self.table) if scope != ALL or other != self.table]
-        if reached:
+        referrers = [each for each in self.session.referrers(self.table) if scope != ALL or each[0] != self.table]
+        if reached := [other.name for other, has_action in referrers if has_action]:
             raise ConflictError(
                 f"Replacing rows of {self.table.name} would also delete or change rows of {choices(reached)}, "
                 "through a foreign key's ON DELETE action. Use mode='upsert', or drop that action."
             )
+        if referrers and self.context.contract and self.context.contract.key:
+            self._replace_in_place(scope, self.context.contract.key, keys, added)
+            return
         delete = f"DELETE FROM {self.target}"
         if scope != ALL:
             delete += f" WHERE {scope}"
@@ -68,6 +75,16 @@ class Change:
         for key in keys:
             self._refuse_clashes(key, allowed=0)
         self.insert()
+        self._confirm(scope, self.rows)
+
+    def _replace_in_place(
+        self, scope: str, key: Sequence[str], keys: Sequence[Sequence[str]], added: Sequence[str]
+    ) -> None:
+        """Replace rows without deleting those whose key stays, which a foreign key to them would forbid."""
+        for each in keys:
+            self._refuse_clashes(each, allowed=0, among=f"(SELECT * FROM {self.target} WHERE ({scope}) IS NOT TRUE)")
+        self.delete_others(key, scope)
+        self.upsert([key], added)
         self._confirm(scope, self.rows)
 
     def append(self, keys: Sequence[Sequence[str]], added: Sequence[str]) -> None:
@@ -94,11 +111,39 @@ class Change:
             test = self._on(key)
             if only_differing:
                 test += f" AND {self._stored_row} <> {self._new_row}"
-            self.session.rows(f"{update} SET {changes} FROM {self.staged} AS s WHERE {test}")
+            with self._out_of_the_way(key):
+                self.session.rows(f"{update} SET {changes} FROM {self.staged} AS s WHERE {test}")
         self.insert(f" LEFT JOIN {self.target} AS t ON {self._on(key)} WHERE t.{self._stored(key[0])} IS NULL")
         for other in keys[1:]:
             self._refuse_clashes(other, allowed=1)
         self._confirm(self._has_new_key(key), self.rows, compare_values=not self.context.overtaken)
+
+    @contextlib.contextmanager
+    def _out_of_the_way(self, key: Sequence[str]) -> Iterator[None]:
+        """Take out the rows that hand a unique value on to another, and put them back afterwards with their new values.
+
+        A database tests a unique constraint row by row, so it would refuse an update in which two rows swap values.
+        """
+        session, names = self.session, {column.name: name for name, column in self.columns.items()}
+        tests = []
+        for columns in session.unique_columns(self.table):
+            if set(columns) <= names.keys() and {names[column] for column in columns} != set(key):
+                same = self._on([names[column] for column in columns])
+                tests.append(f"EXISTS (SELECT 1 FROM {self.staged} AS s WHERE {same} AND NOT ({self._on(key)}))")
+        scope = f"{self._has_new_key(key)} AND ({' OR '.join(tests)})"
+        if not tests or session.cascades(self.table) or not self._count(scope):
+            yield
+            return
+        saved, stored = unique_name(), [column.name for column in session.columns(self.table)]
+        session.rows(f"CREATE TEMP TABLE {saved} AS SELECT * FROM {self.target} AS t WHERE {scope}")
+        session.rows(f"DELETE FROM {self.target} AS t WHERE {scope}")
+        yield
+        values = ", ".join(self._new(names[column]) if column in names else f"t.{quote(column)}" for column in stored)
+        session.rows(
+            f"INSERT{session.strictly} INTO {self.target} ({', '.join(map(quote, stored))}) "
+            f"SELECT {values} FROM {saved} AS t JOIN {self.staged} AS s ON {self._on(key)}"
+        )
+        session.rows(f"DROP TABLE {saved}")
 
     def merge(self, deleted: pa.Table, keys: Sequence[Sequence[str]], added: Sequence[str]) -> int:
         """Delete the rows with some keys, and upsert the delivery. Returns how many more rows the table then has."""
@@ -118,12 +163,13 @@ class Change:
         self._confirm(scope, 0, compare_values=False)
         return found
 
-    def delete_others(self, key: Sequence[str]) -> None:
-        """Delete the rows whose key the delivery does not have."""
+    def delete_others(self, key: Sequence[str], within: str = ALL) -> None:
+        """Delete the rows that meet a condition, and whose key the delivery does not have."""
         scope = f"NOT EXISTS (SELECT 1 FROM {self.staged} AS s WHERE {self._on(key)})"
         if self.session.dialect == "sqlite":
             # It would search the staged rows again for each of the table's.
             scope = f"({self._has_new_key(key)}) IS NOT TRUE"
+        scope = f"({within}) AND {scope}"
         self.session.rows(f"DELETE FROM {self.target} AS t WHERE {scope}")
         self._confirm(scope, 0, compare_values=False)
 
@@ -164,13 +210,13 @@ class Change:
     def _count(self, scope: str) -> int:
         return self.session.rows(f"SELECT count(*) FROM {self.target} AS t WHERE {scope}")[0][0]
 
-    def _refuse_clashes(self, key: Sequence[str], allowed: int) -> None:
-        """Raise if the table holds any of the delivery's keys more than `allowed` times. NaN counts as null."""
+    def _refuse_clashes(self, key: Sequence[str], allowed: int, among: str = "") -> None:
+        """Raise if the table, or the rows `among` it, has a delivered key over `allowed` times. NaN counts as null."""
         held = ", ".join(f"t.{self._stored(name)}" for name in key)
         floats = (name for name in key if self.columns[name].arrow in (pa.float32(), pa.float64()))
         test = self._on(key) + "".join(f" AND {self._new(name)} <> 'NaN'" for name in floats)
         clashes = self.session.read(
-            f"SELECT {held} FROM {self.staged} AS s JOIN {self.target} AS t ON {test} "
+            f"SELECT {held} FROM {self.staged} AS s JOIN {among or self.target} AS t ON {test} "
             f"GROUP BY {held} HAVING count(*) > {allowed}",
             self.context.scratch or Scratch(),
         )
@@ -211,10 +257,6 @@ class Change:
 
     def _on(self, key: Sequence[str]) -> str:
         return " AND ".join(f"t.{self._stored(name)} = {self._new(name)}" for name in key)
-
-
-ALL = "1 = 1"
-"""The scope of a whole table."""
 
 
 def stage_for(session: Session, delivery: Delivery, columns: dict[str, StoredColumn]) -> str:

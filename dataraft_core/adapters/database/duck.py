@@ -164,6 +164,10 @@ class DuckSession(Session):
     def constraints(self, table: TableName) -> str:
         return str(self.rows(f"SELECT sql FROM duckdb_tables() WHERE {_THE_TABLE}", *table))
 
+    def unique_columns(self, table: TableName) -> list[list[str]]:
+        query = f"SELECT constraint_column_names FROM duckdb_constraints() WHERE {_THE_TABLE}"
+        return [names for (names,) in self.rows(f"{query} AND constraint_type IN ('UNIQUE', 'PRIMARY KEY')", *table)]
+
     def sql_type(self, arrow: pa.DataType) -> str | None:
         if arrow not in _SQL_TYPES:
             _SQL_TYPES[arrow] = str(self.connection.from_arrow(pa.table({"c": pa.array([], arrow)})).types[0])

@@ -20,7 +20,7 @@ from dataraft_core.adapters.database.postgres_types import (
     nearest_type,
     widest_decimal,
 )
-from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.adapters.database.session import Session, StoredColumn, grouped
 from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.json_text import arrays_of
@@ -195,13 +195,22 @@ class PostgresSession(Session):
         query = f"SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = {_THE_TABLE}"
         return str(self.rows(query, *table))
 
-    def cascades(self, table: TableName) -> list[TableName]:
+    def unique_columns(self, table: TableName) -> list[list[str]]:
         found = self.rows(
-            f"SELECT nspname::text, relname::text FROM {_TABLES} JOIN pg_constraint ON conrelid = c.oid "
-            f"WHERE confrelid = {_THE_TABLE} AND confdeltype IN ('c', 'n', 'd')",
+            "SELECT indexrelid::text, attname::text FROM pg_index "
+            "JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY(indkey) "
+            f"WHERE indrelid = {_THE_TABLE} AND indisunique AND indimmediate",
             *table,
         )
-        return [TableName(*other) for other in found]
+        return grouped(found)
+
+    def referrers(self, table: TableName) -> list[tuple[TableName, bool]]:
+        found = self.rows(
+            f"SELECT nspname::text, relname::text, confdeltype IN ('c', 'n', 'd') FROM {_TABLES} "
+            f"JOIN pg_constraint ON conrelid = c.oid WHERE confrelid = {_THE_TABLE}",
+            *table,
+        )
+        return [(TableName(schema, name), has_action) for schema, name, has_action in found]
 
     def sql_type(self, arrow: pa.DataType) -> str | None:
         return declared_type(arrow)

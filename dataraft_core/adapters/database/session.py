@@ -125,9 +125,17 @@ class Session(ABC):
     def check_comparable(self, table: TableName, column: StoredColumn, arrow: pa.DataType) -> None:  # noqa: B027
         """Raise if another program's value in the column could mean the same as a new one, and yet not equal it."""
 
+    def referrers(self, table: TableName) -> list[tuple[TableName, bool]]:
+        """For each foreign key to a table, its own table and whether it has an ON DELETE action."""
+        return []
+
     def cascades(self, table: TableName) -> list[TableName]:
         """The tables whose rows a foreign key deletes or changes when rows of this one are deleted."""
-        return []
+        return [other for other, has_action in self.referrers(table) if has_action]
+
+    @abstractmethod
+    def unique_columns(self, table: TableName) -> list[list[str]]:
+        """The columns of each of the table's unique constraints."""
 
     def has_foreign_key(self, table: TableName) -> bool:
         return "REFERENCES" in self.constraints(table).upper()
@@ -240,3 +248,11 @@ class Session(ABC):
             with contextlib.suppress(Exception):
                 self.rows("ROLLBACK")
             raise
+
+
+def grouped(pairs: Sequence[tuple[Any, ...]]) -> list[list[str]]:
+    """Return the columns of each index, given each index's name with each of its columns."""
+    found: dict[str, list[str]] = {}
+    for index, column in pairs:
+        found.setdefault(index, []).append(column)
+    return list(found.values())

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from dataraft_core.adapters.database.fetch import typed
 from dataraft_core.adapters.database.names import Location, TableName, unique_name
-from dataraft_core.adapters.database.session import Session, StoredColumn
+from dataraft_core.adapters.database.session import Session, StoredColumn, grouped
 from dataraft_core.adapters.database.sqlite_retype import retype
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import SCALARS, is_number, type_name
@@ -120,6 +120,14 @@ class SqliteSession(Session):
         catalog = self.sql(table._replace(name="sqlite_master"))
         return str(self.rows(f"SELECT sql FROM {catalog} WHERE name = ? COLLATE NOCASE", table.name))
 
+    def unique_columns(self, table: TableName) -> list[list[str]]:
+        found = self.rows(
+            "SELECT i.name, c.name FROM pragma_index_list(?2, ?1) AS i, pragma_index_info(i.name, ?1) AS c "
+            'WHERE i."unique" AND c.name IS NOT NULL',
+            *table,
+        )
+        return grouped(found)
+
     def sql_type(self, arrow: pa.DataType) -> str | None:
         if pa.types.is_decimal(arrow):
             # Under a name without TEXT, SQLite would turn the digits into a float.
@@ -148,14 +156,15 @@ class SqliteSession(Session):
                 f"another way. Rewrite its values in the form {spelling}."
             )
 
-    def cascades(self, table: TableName) -> list[TableName]:
+    def referrers(self, table: TableName) -> list[tuple[TableName, bool]]:
         catalog = self.sql(table._replace(name="sqlite_master"))
         found = self.rows(
-            f"SELECT t.name FROM pragma_foreign_keys, {catalog} AS t, pragma_foreign_key_list(t.name, ?1) AS k "
-            """WHERE foreign_keys AND k."table" = ?2 COLLATE NOCASE AND on_delete NOT IN ('NO ACTION', 'RESTRICT')""",
+            "SELECT t.name, on_delete NOT IN ('NO ACTION', 'RESTRICT') "
+            f"FROM pragma_foreign_keys, {catalog} AS t, pragma_foreign_key_list(t.name, ?1) AS k "
+            'WHERE foreign_keys AND k."table" = ?2 COLLATE NOCASE',
             *table,
         )
-        return [table._replace(name=name) for (name,) in found]
+        return [(table._replace(name=name), bool(has_action)) for name, has_action in found]
 
     def carrier(self, column: StoredColumn, arrow: pa.DataType) -> pa.DataType:
         """Choose the type to send. A column whose type means nothing to SQLite takes any, but makes digits a float."""
