@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import dataraft_core as dr
-from benchmarks import history
+from benchmarks import history, store
 from benchmarks.backfill import one_date, quarter_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
@@ -134,6 +134,10 @@ TRIALS = {
 STUDIES = {
     "100 million rows, Parquet to a release": many_rows,
     "Publishing one day after 1,000 releases": many_releases,
+    "A small run on S3 after 10 releases": functools.partial(store.small_run, 10),
+    "A small run on S3 after 1,000 releases": functools.partial(store.small_run, 1000),
+    "A pull on S3 that finds nothing": store.empty_pull,
+    "The log's checkpoints, once cleaned": store.checkpoints,
     "10,000 changes to 10 million rows, recent keys": functools.partial(merging, "recent"),
     "10,000 changes to 10 million rows, scattered keys": functools.partial(merging, "scattered"),
     "10,000 changes to 10 million rows, UUID keys": functools.partial(merging, "UUID"),
