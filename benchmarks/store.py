@@ -40,7 +40,7 @@ def by_deltalake(address, options, folder, number):
     from deltalake import write_deltalake
 
     rows, day = rows_of(number), day_of(number).isoformat()
-    options = options and options | {"AWS_ALLOW_HTTP": "true"}
+    options = options | {"AWS_ALLOW_HTTP": "true"}
     layout = {"partition_by": ["day"], "predicate": f"day = '{day}'"}
     write_deltalake(f"{address}/peer", rows, mode="overwrite", storage_options=options, **layout)
     with contextlib.closing(sqlite3.connect(f"{folder}/peer.db")) as database, database:
@@ -59,13 +59,13 @@ def pull(address, options, folder, number):
     dr.run(dr.Product("c", source, contract=contract, changes=dr.Changes("kg"), outputs=ports, execution=execution))
 
 
-def timed(write, *arguments):
-    """Time one write to the store, after two on the disk that load what is imported lazily."""
+def timed(write, address, options, *arguments):
+    """Time one write, after two to another bucket, which load what is imported lazily."""
     with tempfile.TemporaryDirectory(dir=DATA) as folder:
         for number in range(2):
-            write(f"{folder}/lake", None, folder, number)
+            write(f"s3://other/{Path(folder).name}", options, folder, number)
     start = time.perf_counter()
-    write(*arguments)
+    write(address, options, *arguments)
     return time.perf_counter() - start
 
 
@@ -75,7 +75,8 @@ def emulator():
     from s3 import Server
 
     server = Server()
-    server.client.create_bucket(Bucket="bench")
+    for bucket in ("bench", "other"):
+        server.client.create_bucket(Bucket=bucket)
     try:
         with tempfile.TemporaryDirectory(dir=DATA) as folder:
             yield server, ("s3://bench/lake", server.options, folder)
@@ -88,8 +89,9 @@ def watched(server, write, *arguments):
     requests = []
 
     def slow_down(request):
-        requests.append((request.method, request.path))
-        time.sleep(LATENCY)
+        if request.path.startswith("/bench"):
+            requests.append((request.method, request.path))
+            time.sleep(LATENCY)
 
     with server.failing(slow_down):
         return in_fresh_process(timed, write, *arguments), requests

@@ -19,10 +19,10 @@ from examples.flights.vendor import daily_files, deliver
 pytestmark = pytest.mark.slow
 
 KILLED_AFTER_THE_WAREHOUSE_COMMITS = """
-import os, sys, dataraft_core as dr
+import os
 from dataraft_core.cli.main import main
-write = dr.Database.write
-dr.Database.write = lambda *args: (write(*args), os._exit(9))
+from dataraft_core.commit.follower import Follower
+Follower.save = lambda _: os._exit(9)
 main()
 """
 

@@ -57,8 +57,10 @@ def find_header(
     if not used:
         return None
     searched = used[:SEARCHED_RECORDS]
-    best = max(searched, key=lambda record: _hits(record.cells, columns or expected))
-    is_named = _hits(best.cells, columns or expected) > 0
+    best, names = searched[0], columns or expected
+    if _hits(best.cells, names) < len(names):
+        best = max(searched, key=lambda record: _hits(record.cells, names))
+    is_named = _hits(best.cells, names) > 0
     if not is_named:
         best = _below_titles(searched)
     above, below = used[: used.index(best)], used[used.index(best) + 1 :]

@@ -63,7 +63,7 @@ def sync(
         known = {each.name for member in members if member.follows_log for each in member.later_ports}
         if port and port not in known:
             raise DefinitionError(f"{subject.id} has no port {port!r} after a lake. It has: {choices(sorted(known))}.")
-        if not known:
+        if not known and not isinstance(plan, BundlePlan):
             continue
         refuse(wiring_problems(members))
         options = options_for(own, business_date, evidence, shared=Shared())
@@ -87,6 +87,7 @@ def _of_product(plan: Plan, options: Options, port: str | None, reset: bool) -> 
 def _of_bundle(plan: BundlePlan, options: Options, port: str | None, reset: bool) -> Iterator[Event] | None:
     """Sync all members as one run, which releases nothing. It writes all of their ports, since some commit as one."""
     with plan.home.log.locked():
+        plan.home.take_back([options.shared.log(member) for member in plan.members.values()])
         members = [member for member in plan.members.values() if port is None or port in member.ports]
         owed = {member.id: part for member in members if (part := _last_owed(member, options, port, reset))}
         manifest = plan.home.log.current()

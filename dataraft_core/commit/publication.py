@@ -40,6 +40,8 @@ class Publication:
     shared: Shared
     records_holds: bool = True
     """Whether a port that it leaves out is held back from now on, and one that it writes no longer is."""
+    waits_for: WaitingError | None = None
+    """Why the lake must not take it yet."""
     error: Exception | None = None
     blamed: Port | None = None
     advice: str = ""
@@ -99,6 +101,9 @@ class Publication:
                     lake_commit.reopen(part, locks)
             try:
                 if any(not part.release for part in waiting):
+                    if self.waits_for:
+                        self.blamed = waiting[0].plan.first_port
+                        raise self.waits_for
                     self.commit()
             except Exception as error:
                 raise_if_interrupted()

@@ -35,10 +35,12 @@ class Retained:
         """Return a run's journal, open or closed."""
         return self.in_workdir.load(run_id) or self.in_lake.load(run_id)
 
+    def listed(self) -> list[Journal]:
+        return [*self.in_lake.unfinished(), *self.in_workdir.unfinished()]
+
     def waiting(self) -> list[Journal]:
         """Return the runs whose rows are kept, oldest first. One that the log has by now needs no journal."""
-        journals = [*self.in_lake.unfinished(), *self.in_workdir.unfinished()]
-        waiting = [journal for journal in journals if not convert(self.plan, self.log, journal)]
+        waiting = [journal for journal in self.listed() if not convert(self.plan, self.log, journal)]
         return sorted(waiting, key=lambda journal: journal.sequence)
 
     def own_waiting(self) -> list[Journal]:

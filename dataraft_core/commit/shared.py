@@ -1,13 +1,16 @@
 """What the runs of one call share, or the periods of one range."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 from dataraft_core.commit.catch_up import CatchUp
 from dataraft_core.commit.follower import Follower
+from dataraft_core.commit.retained import Retained
 from dataraft_core.plan.plan import Plan
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.prepare.checked import Checked
+from dataraft_core.storage.requests import at_once
 
 
 @dataclass(eq=False)
@@ -19,6 +22,8 @@ class Shared:
     turns: dict[Follower, tuple[CatchUp, Exception] | None] = field(default_factory=dict)
     """The ports that have had a turn since the last release, each with that turn and its error if it failed."""
     answers: dict[Any, Any] = field(default_factory=dict)
+    has_none_retained: set[str] = field(default_factory=set)
+    """The products whose lake is in a store, and had no run waiting for it when the latest run began."""
     _logs: dict[str, ReleaseLog] = field(default_factory=dict)
     _followers: dict[str, list[Follower]] = field(default_factory=dict)
 
@@ -27,8 +32,20 @@ class Shared:
             self._logs[plan.id] = plan.first_port.release_log()
         return self._logs[plan.id]
 
+    def look_at_lake(self, plan: Plan) -> str | None:
+        """Read all that a new run needs beside the log, and return the bundle of which the product is a member."""
+        log = self.log(plan)
+        # The log is asked first, since an answer shows that the bucket exists.
+        log.current_release()
+        marks = [functools.partial(getattr, follower, "mark") for follower in self.followers(plan)]
+        bundle, retained, *_ = at_once(log.private, log.bundle_id, Retained(plan, log).listed, *marks)
+        if not retained and not log.private.local:
+            self.has_none_retained.add(plan.id)
+        return bundle
+
     def refresh(self) -> None:
         """Read what others have committed meanwhile, when a log is next asked."""
+        self.has_none_retained.clear()
         for log in self._logs.values():
             log.refresh()
 

@@ -14,7 +14,7 @@ from dataraft_core.errors import DataRaftError, DefinitionError, PublishError, c
 from dataraft_core.execution.bundle_check import BundleCheck
 from dataraft_core.execution.bundle_run import BundleRun
 from dataraft_core.execution.executor import Graph, Job, scratch_for
-from dataraft_core.execution.publishing import assumption_problems, last_events
+from dataraft_core.execution.publishing import assumption_problems, going_first, last_events
 from dataraft_core.execution.result import BundleResult, Event
 from dataraft_core.execution.run import Run
 from dataraft_core.plan.bundle import BundlePlan, member_run_id
@@ -112,13 +112,13 @@ def _in_order(run: BundleRun, record: BundleRunRecord, parts: list[Part]) -> Ite
         with contextlib.suppress(OSError, DataRaftError):
             earlier = [each for each in retained_runs(plan, shared) if not 0 < record.sequence <= each.sequence]
     twins = [each.run_id for each in earlier if Record.of(each.provenance).digest == run.own.result.digest]
+    waits_for = None
     for each in earlier:
-        if each.run_id not in twins:
-            with contextlib.suppress(DefinitionError, PublishError):
-                yield from retry_bundle(plan, replace(options, run_id=each.run_id), {})
+        if each.run_id not in twins and not waits_for:
+            waits_for = yield from going_first(retry_bundle(plan, replace(options, run_id=each.run_id), {}))
             shared.start_afresh()
             for part in parts:
                 part.follows.append(member_run_id(each.run_id, part.plan.id))
-    publication = yield from run.write(record, parts)
+    publication = yield from run.write(record, parts, waits_for)
     for run_id in [*publication.finished_on_the_way(), *([] if publication.error else twins)]:
         yield from last_events(retry_bundle(plan, replace(options, run_id=run_id, shared=shared), {}))

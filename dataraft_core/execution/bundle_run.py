@@ -11,7 +11,7 @@ from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import BundleRelease
-from dataraft_core.errors import HeldUpError, PublishError, wrap
+from dataraft_core.errors import HeldUpError, PublishError, WaitingError, wrap
 from dataraft_core.execution.bundle_check import BundleCheck
 from dataraft_core.execution.executor import Graph
 from dataraft_core.execution.publishing import follow
@@ -55,10 +55,17 @@ class BundleRun:
         runs = (self.own, *self.check.runs.values())
         return self.stopped is not None or any(run.result.failure or run.result.record.blocked for run in runs)
 
-    def write(self, record: BundleRunRecord, parts: Sequence[Part]) -> Generator[Event, None, BundlePublication]:
+    def write(
+        self, record: BundleRunRecord, parts: Sequence[Part], waits_for: WaitingError | None
+    ) -> Generator[Event, None, BundlePublication]:
         """Commit what the lake and the ports have yet to get, and end the members' runs."""
         publication = BundlePublication(
-            parts, self.check.graph.shared, plan=self.check.plan, record=record, recheck=self._check_again
+            parts,
+            self.check.graph.shared,
+            waits_for=waits_for,
+            plan=self.check.plan,
+            record=record,
+            recheck=self._check_again,
         )
 
         yield from follow(publication.steps(), list(self.check.runs.values()))

@@ -112,13 +112,9 @@ class Graph:
 
     def bundle_of(self, plan: Plan) -> str | None:
         """Return the bundle of which its lake has a product as a member. A lake that is down will say so itself."""
-        if not plan.follows_log:
-            return None
-        log = self.shared.log(plan)
-        # The log is asked first, since an answer shows that the bucket exists.
-        with contextlib.suppress(OSError, LakeError):
-            log.current_release()
-            return log.bundle_id()
+        if plan.follows_log:
+            with contextlib.suppress(OSError, LakeError):
+                return self.shared.look_at_lake(plan)
         return None
 
     def _position(self, log: ReleaseLog) -> int | None:

@@ -14,8 +14,18 @@ from dataraft_core.commit.retained import Retained, needs_every_delivery
 from dataraft_core.commit.shared import Shared
 from dataraft_core.commit.unfinished import as_it_was, unfinished
 from dataraft_core.definition.product import safe_name
-from dataraft_core.errors import ConflictError, DataRaftError, DefinitionError, PublishError, choices, refuse, wrap
-from dataraft_core.execution.result import Event
+from dataraft_core.errors import (
+    ConflictError,
+    DataRaftError,
+    DefinitionError,
+    OutOfOrderError,
+    PublishError,
+    WaitingError,
+    choices,
+    refuse,
+    wrap,
+)
+from dataraft_core.execution.result import BundleResult, Event
 from dataraft_core.execution.run import Run
 from dataraft_core.plan import validation
 from dataraft_core.plan.plan import Options, Plan
@@ -121,10 +131,26 @@ def last_events(events: Iterator[Event]) -> Iterator[Event]:
         yield from (event for event in events if event.state == "finished")
 
 
+def going_first(events: Iterator[Event]) -> Generator[Event, None, WaitingError | None]:
+    """Yield the events of a retained run's retry. If the lake may yet take it, return why later runs must wait."""
+    try:
+        for event in events:
+            yield event
+    except (DefinitionError, PublishError):
+        # It cannot be finished as the product is now.
+        return None
+    result = event.result
+    for run in result.members.values() if isinstance(result, BundleResult) else [result]:
+        lake = run.ports.get(run.plan.first_port.name)
+        if run.unfinished and lake and lake.status == "failed" and not isinstance(result.error, OutOfOrderError):
+            return WaitingError(f"it waits for the earlier run {result.run_id}, which failed: {lake.message}")
+    return None
+
+
 def _in_order(run: Run, part: Part) -> Iterator[Event]:
     """Publish a run after the retained runs that a port could not do without, and before those of the same delivery."""
     plan, own, earlier = part.plan, part.checked, []
-    if not part.release:
+    if not part.release and plan.id not in part.shared.has_none_retained:
         with contextlib.suppress(OSError, DataRaftError):
             earlier = Retained(plan, part.log).own_waiting()
     order = [journal.run_id for journal in earlier]
@@ -132,14 +158,15 @@ def _in_order(run: Run, part: Part) -> Iterator[Event]:
         earlier = earlier[: order.index(own.run_id)]
     twins = [journal for journal in earlier if journal.record.digest == own.record.digest and not plan.merges]
     options = replace(run.options, shared=None)
+    publication = Publication([part], part.shared)
     for journal in earlier:
-        if journal not in twins and needs_every_delivery(plan):
+        if journal not in twins and needs_every_delivery(plan) and not publication.waits_for:
             held = [name for name, state in journal.ports.items() if state.held]
-            with contextlib.suppress(DefinitionError):
-                yield from retry(plan, replace(options, run_id=journal.run_id, held=held), {})
+            events = retry(plan, replace(options, run_id=journal.run_id, held=held), {})
+            publication.waits_for = yield from going_first(events)
             part.shared.start_afresh()
             part.follows.append(journal.run_id)
-    yield from _through_lake(run, Publication([part], part.shared), [journal.run_id for journal in twins])
+    yield from _through_lake(run, publication, [journal.run_id for journal in twins])
 
 
 def _through_lake(run: Run, publication: Publication, twins: Collection[str] = ()) -> Iterator[Event]:

@@ -11,7 +11,7 @@ from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.definition import sla
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
-from dataraft_core.lake import pins, uniqueness, writers
+from dataraft_core.lake import pins, writers
 from dataraft_core.lake.delta_log import checkpoints_in, entry_name
 from dataraft_core.lake.history import History
 from dataraft_core.lake.lake_log import LakeLog
@@ -60,7 +60,7 @@ def clean(
         _remove_checkpoints(table, kept, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)
-            uniqueness.keep_ranges_of(table, needed)
+            table.forget_old_ranges()
             _remove_bounds(table, history, history.files.keys() - needed)
 
     before, runs_in_use = None, kept_runs | delivering

@@ -10,6 +10,7 @@ from dataraft_core.lake.staging import Staged, stage_delivery, stage_widened
 from dataraft_core.lake.table import Table, partition_of, partition_text
 from dataraft_core.lake.transaction import Attempt, create_if_absent, until_committed
 from dataraft_core.lake.writers import writing
+from dataraft_core.storage.requests import at_once
 
 
 def publish(table: Table, delivery: Delivery, context: Context) -> ReleaseRecord:
@@ -18,7 +19,9 @@ def publish(table: Table, delivery: Delivery, context: Context) -> ReleaseRecord
     if done := table.record_of_run(context.run_id):
         return done
     with writing(table) as confirm:
-        staged = stage_delivery(table, delivery, context)
+        staged, _ = at_once(
+            table.folder, lambda: stage_delivery(table, delivery, context), table.private.require_conditions
+        )
 
         def attempt() -> ReleaseRecord | None:
             confirm()
@@ -33,19 +36,20 @@ def _commit(attempt: Attempt, delivery: Delivery, staged: list[Staged]) -> Relea
     kept = _kept_files(table, context)
     kept_columns = previous.columns if previous and kept else {}
     columns = evolution.table_columns(delivery.schema, context, kept_columns)
-    keys, ranges = uniqueness.spanning_keys(context), {}
+    keys = uniqueness.spanning_keys(context)
     if keys and kept:
-        ranges = uniqueness.refuse_clashes(table, list(kept), delivery, keys, [file.ranges for file in staged])
+        uniqueness.refuse_clashes(table, list(kept), delivery, keys, [file.ranges for file in staged])
 
     rewritten = []
     if previous and any(columns[name] != kind for name, kind in kept_columns.items()):
         release = LakeRelease.of(table, previous)
         others = [value for value in release.partitions() if value not in (context.partitions or ())]
         rewritten = stage_widened(release, others, evolution.schema_of(columns), context, len(staged))
-        staged, kept, ranges = [*staged, *(file for file, _ in rewritten)], {}, {}
+        staged, kept = [*staged, *(file for file, _ in rewritten)], {}
 
     files = kept | {file.name: file.entry for file in staged}
-    record = attempt.commit(
+    table.key_ranges |= {file.name: file.ranges for file in staged if keys}
+    return attempt.commit(
         files,
         columns,
         files={file.name: file.sha256 for file in staged},
@@ -53,9 +57,6 @@ def _commit(attempt: Attempt, delivery: Delivery, staged: list[Staged]) -> Relea
         last_period=max(map(partition_of, files, files.values()), default=None) if context.period else None,
         delivered_columns=None if delivery.schema.names == list(columns) else delivery.schema.names,
     )
-    if record and keys:
-        uniqueness.store_ranges(table, ranges | {file.name: file.ranges for file in staged})
-    return record
 
 
 def _kept_files(table: Table, context: Context) -> dict[str, DataFile]:

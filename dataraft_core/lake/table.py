@@ -36,9 +36,12 @@ _LATEST = "latest.json"
 class Table:
     product: str
     folder: Folder
+    key_ranges: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What is known of each file's keys. It is read with the snapshot, and stored with it for the current files."""
     _snapshot: Snapshot | None = field(default=None, repr=False)
     _is_fresh: bool = field(default=False, repr=False)
     _known: int = field(default=-1, repr=False)
+    _alone_until: float = field(default=0, repr=False)
     _infos: dict[int, Mapping[str, Any]] = field(default_factory=dict, repr=False)
     _released: dict[int, ReleaseRecord] = field(default_factory=dict, repr=False)
 
@@ -101,7 +104,7 @@ class Table:
 
     def refresh(self) -> None:
         """Read what others have committed meanwhile, when that is next needed."""
-        self._is_fresh = False
+        self._is_fresh, self._alone_until = False, 0
 
     def commit(self, operation: str, info: Mapping[str, Any], actions: Sequence[Action]) -> bool:
         """Commit on top of the snapshot. Returns False if another writer came first."""
@@ -122,9 +125,15 @@ class Table:
 
     def note_latest(self) -> None:
         """Store the snapshot, so that the next reader needs no entry of the log."""
-        snapshot = self.snapshot()
-        latest = {"format": 2, "version": snapshot.version, "snapshot": vars(snapshot)}
-        self.private.write_hint(_LATEST, json.dumps(latest, separators=(",", ":")).encode())
+        self.private.write_hint(_LATEST, self._latest())
+
+    def forget_old_ranges(self) -> None:
+        """See to it that no key of a file that the table no longer has stays in a cache."""
+        # Format 2 had the ranges in a file of their own.
+        self.private.delete("key_ranges.json")
+        files = self.snapshot().files
+        if self.key_ranges.keys() - files.keys():
+            self.private.write(_LATEST, self._latest())
 
     def current(self) -> ReleaseRecord | None:
         """The record of the current release, if there is one."""
@@ -210,13 +219,19 @@ class Table:
 
     def bundle(self) -> BundleLog | None:
         """The bundle of which the product is a member now."""
+        if not self.folder.local and time.monotonic() < self._alone_until:
+            return None
         marker = self.private.read_record(_BUNDLE, 1)
+        if not marker:
+            # A short run then asks its store once, and not again just before its commit.
+            self._alone_until = time.monotonic() + 1
         if marker and (log := self.bundle_log(marker["bundle"])).has_member(self.product):
             return log
         return None
 
     def join(self, bundle: str) -> None:
         """Note where to look up whether the product is a member."""
+        self._alone_until = 0
         if self.private.read_record(_BUNDLE, 1) != {"format": 1, "bundle": bundle}:
             self.private.write_record(_BUNDLE, {"bundle": bundle}, 1)
 
@@ -244,12 +259,19 @@ class Table:
         manifest = self.bundle_log(record.bundle.id).manifest(record.bundle_version)
         return manifest is not None and manifest["members"].get(self.product) == record.id
 
+    def _latest(self) -> bytes:
+        snapshot = self.snapshot()
+        ranges = {name: found for name, found in self.key_ranges.items() if name in snapshot.files}
+        latest = {"format": 2, "version": snapshot.version, "snapshot": vars(snapshot), "key_ranges": ranges}
+        return json.dumps(latest, separators=(",", ":")).encode()
+
     def _read_latest(self) -> tuple[int, Snapshot | None]:
         version = -1
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             latest = json.loads(self.private.read(_LATEST))
             version = int(latest["version"])
             if latest["format"] == 2:
+                self.key_ranges = dict(latest["key_ranges"])
                 return version, Snapshot.restore(latest["snapshot"])
         return version, None
 

@@ -4,9 +4,7 @@ The ranges are cell values, so they are not in the log, which is kept for good. 
 files of the current table. A file's name says what it holds, so an entry can be absent but never out of date.
 """
 
-import contextlib
-import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +21,6 @@ from dataraft_core.lake.table import Table
 Ranges = dict[str, list[Any] | None]
 """The least and the greatest value of some columns of a file, with times as integers. None if they are unknown."""
 
-_CACHE = "key_ranges.json"
 _LONGEST_BOUND = 128
 
 
@@ -46,9 +43,9 @@ def key_ranges(delivery: Delivery, keys: Iterable[Sequence[str]]) -> Ranges:
 
 def refuse_clashes(
     table: Table, kept: Sequence[str], delivery: Delivery, keys: Sequence[Sequence[str]], new: Collection[Ranges]
-) -> dict[str, Ranges]:
-    """Raise if the files that stay hold a key of the delivery, whose files have the ranges `new`. Returns theirs."""
-    columns, cached = {name for key in keys for name in key}, _cached(table)
+) -> None:
+    """Raise if the files that stay hold a key of the delivery, whose files have the ranges `new`."""
+    columns, cached = {name for key in keys for name in key}, table.key_ranges
 
     schema = delivery.select(list(columns)).schema
     unknown = [file for file in kept if not columns <= cached.get(file, {}).keys()]
@@ -57,26 +54,6 @@ def refuse_clashes(
         spans = {name: _union([ranges[name] for ranges in new]) for name in key}
         if suspects := [file for file in kept if all(_may_meet(cached[file][name], spans[name]) for name in key)]:
             _refuse_shared(table, suspects, delivery.select(key))
-    return {file: cached[file] for file in kept}
-
-
-def store_ranges(table: Table, ranges: Mapping[str, Ranges]) -> None:
-    table.private.write_hint(_CACHE, json.dumps({"format": 1, "files": ranges}).encode())
-
-
-def keep_ranges_of(table: Table, files: Collection[str]) -> None:
-    """Forget the ranges of all other files."""
-    cached = _cached(table)
-    if not cached or any(file not in files for file in cached):
-        table.private.delete(_CACHE)
-
-
-def _cached(table: Table) -> dict[str, Ranges]:
-    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        record = json.loads(table.private.read(_CACHE))
-        if record["format"] == 1:
-            return dict(record["files"])
-    return {}
 
 
 def _refuse_shared(table: Table, files: Sequence[str], new: Delivery) -> None:

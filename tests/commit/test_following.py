@@ -221,7 +221,7 @@ def test_a_key_can_move_to_another_day_while_a_port_is_down(sqlite, kind):
 def test_the_usual_run_keeps_no_journal_and_no_copy_of_its_rows(sqlite):
     run(daily(db=sqlite()), 1)
     kept = {str(path.relative_to("lake/products/p/_dataraft")) for path in Path("lake").rglob("_dataraft/**/*.json")}
-    assert kept == {"latest.json", "key_ranges.json", "ports/db.json", "ledger/port-db/first/2026-05-01.json"}
+    assert kept == {"latest.json", "ports/db.json", "ledger/port-db/first/2026-05-01.json"}
 
 
 def test_a_run_with_no_changes_that_fails_at_a_dated_file_can_be_retried_after_a_cleaning(lake):
@@ -313,3 +313,23 @@ def test_slices_cover_and_overlap_as_their_rows_do():
         for second in slices:
             assert SliceSet([first]).covers(second) == (rows(first) >= rows(second))
             assert SliceSet([first]).overlaps(second) == bool(rows(first) & rows(second))
+
+
+@pytest.mark.parametrize("form", ["product", "bundle"])
+def test_a_run_waits_behind_one_that_its_lake_still_refuses(lake, form):
+    class Picky(Breakable):
+        def write(self, delivery, context):
+            self.broken = refusing and delivery.rows == 1
+            return super().write(delivery, context)
+
+    feed, refusing = Recorder(), True
+    product = dr.Product("p", outputs={"lake": Picky(lake), "feed": feed})
+    subject = dr.Bundle("one", [product]) if form == "bundle" else product
+    given = {"sources": {"p": table(kg=[1])}} if form == "bundle" else {"data": table(kg=[1])}
+    first = dr.run(subject, **given, stop_on_failure=False)
+    given = {"sources": {"p": table(kg=[2, 3])}} if form == "bundle" else {"data": table(kg=[2, 3])}
+    second = dr.run(subject, **given, stop_on_failure=False)
+    assert f"waits for the earlier run {first.run_id}" in str(second.failure)
+    refusing = False
+    dr.retry_ports(subject, second.run_id)
+    assert (feed.written, dr.unfinished_runs(subject)) == ([table(kg=[1]), table(kg=[2, 3])], [])

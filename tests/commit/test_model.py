@@ -114,6 +114,12 @@ class World:
         self.sent.append(sent)
         data = pa.table(list(zip(*sent.rows, strict=True)), names=list(CONTRACT.columns))
         self.note(self.attempt(dr.run, data, business_date=day, progress=lambda event: self.name(sent, event)))
+        if self.product.keeps_releases and sent.run_id not in self.known_runs():
+            # It was killed before its lake, while it finished an earlier run.
+            self.sent.remove(sent)
+
+    def known_runs(self):
+        return {*self.unfinished(), *(release.run_id for release in dr.Lake("lake").releases("p"))}
 
     def run_blocked(self):
         before = {port: list(self.held(port)) for port in self.ports}

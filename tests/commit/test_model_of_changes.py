@@ -30,9 +30,13 @@ class World:
     def attempt(self, call, *arguments, **options):
         """Make a call that the model has taken already. If it is green, every port has the model's table."""
         self.tables.append(self.table())
+        had_to_wait = self.owed_to_lake()
         try:
             result = call(self.product, *arguments, stop_on_failure=False, **options)
         except Killed:
+            if had_to_wait and call is dr.run:
+                # It may have been killed before its lake, while it finished an earlier run.
+                self.attempt(call, *arguments, **options)
             return
         assert result.status != "blocked"
         if result.ok and call is not dr.retry_ports:

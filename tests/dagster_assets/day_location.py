@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import dagster as dg
 from dagster_support import Location
 
-import dataraft_core as dr
 import dataraft_dagster as drd
+from dataraft_core.commit.follower import Follower
 
 
 def load(instance=None, on_alert=None):
@@ -31,8 +31,7 @@ def load(instance=None, on_alert=None):
 def delivery_job():
     """In a process of its own, the step is killed as soon as the warehouse has committed."""
     if multiprocessing.parent_process():
-        write = dr.Database.write
-        dr.Database.write = lambda *args: (write(*args), os.kill(os.getpid(), signal.SIGKILL))
+        Follower.save = lambda _: os.kill(os.getpid(), signal.SIGKILL)
     flights = runpy.run_path("products.py")["flights"]
     defs = drd.build_definitions(flights, sensors=[drd.delivery_sensor(flights)])
     return defs.resolve_job_def("flights_deliveries_job")

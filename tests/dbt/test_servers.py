@@ -134,12 +134,12 @@ def test_each_date_of_a_table_with_periods_must_have_reached_the_port(postgres, 
     orders = orders.replace(contract=contract)
     deliver("2026-05-04", 1)
     port.broken = True
-    correction = deliver("2026-05-04", 2)
+    dr.abandon(orders, deliver("2026-05-04", 2))
     port.broken = False
     release, project = deliver("2026-05-05", 10).release, dr.DbtProject("analytics", postgres.url)
     with pytest.raises(dr.ConflictError, match="not been written yet"):
         project.build({"raw.orders": release})
-    dr.retry_ports(orders, correction.run_id)
+    dr.sync(orders, port="warehouse", business_date="2026-05-04")
     project.build({"raw.orders": release})
     assert total(project) == -12
 

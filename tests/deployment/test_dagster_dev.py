@@ -141,7 +141,7 @@ def test_february_is_one_run_whose_reexecution_redoes_only_what_is_unfinished(de
     launched = dev.ask(mutation, what={"partitionNames": days, "assetSelection": [{"path": [key]} for key in PORTS]})
     backfill = launched["launchPartitionBackfill"]["backfillId"]
     (run,) = dev.finished_runs(1, backfill=backfill)
-    assert dev.materialized(run) == PORTS * 25
+    assert sorted(dev.materialized(run)) == sorted(PORTS * 25)
     dev.eventually(lambda: dev.instance.get_backfill(backfill).status.value == "COMPLETED_FAILED")
     before = len(dev.lake.releases("flights"))
 

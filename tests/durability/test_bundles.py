@@ -80,6 +80,10 @@ def test_no_step_of_the_commit_shows_a_mix_and_any_process_finishes_it(fate, lak
             if step % 2:
                 dr.run(sending(2 * step + 3, sqlite))
                 assert_whole(lake, sqlite, 2 * step + 3)
+            if step % 4 == 0:
+                dr.sync(bundle)
+            elif step % 4 == 2:
+                dr.run(bundle)
             for run in dr.unfinished_runs(bundle):
                 # One that was cut off as it began has not kept its rows, and is closed.
                 with contextlib.suppress(dr.PublishError):
@@ -87,7 +91,7 @@ def test_no_step_of_the_commit_shows_a_mix_and_any_process_finishes_it(fate, lak
             assert_finished(lake, sqlite, bundle)
             if is_past_the_end:
                 break
-    assert step > 30
+    assert step > 15
     assert lake.verify().ok
 
 

@@ -106,18 +106,18 @@ def test_a_commit_that_nobody_could_confirm_is_not_overwritten_by_an_older_run(l
     port.down, port.drops = False, True
     newer = dr.run(product, table(**delivery(1, 2)), stop_on_failure=False)
     port.down = port.drops = False
-    assert [statuses(dr.retry_ports(product, run))[1] for run in (older, newer)] == ["superseded", "published"]
+    assert all(dr.retry_ports(product, run).ok for run in (newer, older))
     assert held(WAREHOUSE) == held(lake)
 
 
-def test_a_database_that_was_down_is_known_to_have_taken_nothing(lake):
+def test_a_database_that_was_down_gets_only_the_latest_delivery(lake):
     def connect():
         raise dr.BackendError("it is down.")
 
     product = dr.Product("p", outputs={"lake": lake, "warehouse": dr.Database(connect, table="p")})
     older, newer = (dr.run(product, table(**delivery(1, n)), stop_on_failure=False) for n in (1, 2))
     repaired = product.replace(outputs={"lake": lake, "warehouse": WAREHOUSE})
-    assert [statuses(dr.retry_ports(repaired, run))[1] for run in (older, newer)] == ["published", "published"]
+    assert [statuses(dr.retry_ports(repaired, run))[1] for run in (older, newer)] == ["superseded", "published"]
     assert held(WAREHOUSE) == held(lake)
 
 

@@ -1,5 +1,6 @@
 """The top of a delimited file: its first lines, and the delimiter under which they make a table."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ class Top:
     comments: list[int]
     header: Header | None
 
-    @property
+    @functools.cached_property
     def body(self) -> list[Record]:
         last = self.header.last_line if self.header else 0
         return [record for record in self.records if record.line > last and filled(record.cells)]
