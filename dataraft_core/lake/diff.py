@@ -50,7 +50,7 @@ class Diff:
 
 def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
     """Return what changed. Without a `key`, rows are matched by the contract's, if both releases have the same."""
-    old_key, new_key = ((release.provenance.get("contract") or {}).get("key", []) for release in (old, new))
+    old_key, new_key = old.record.key, new.record.key
     if not key and set(old_key) == set(new_key):
         key = new_key
     names = list(dict.fromkeys([*new.schema.names, *old.schema.names]))

@@ -189,6 +189,12 @@ class World:
         for port in self.ports.values():
             port.broken, port.then = False, None
         self.run()
+        if self.form == "bundle" and self.options:
+            # A run that lost its lease has been overtaken, and the port that merges must not get it late.
+            for run in dr.unfinished_runs(self.subject):
+                with pytest.raises(dr.PublishError, match="could undo a newer delivery"):
+                    dr.retry_ports(self.subject, run["run_id"])
+                self.give_up(run)
         assert dr.unfinished_runs(self.subject) == []
         self.assert_every_port_has_the_rows()
         assert self.lake.verify().ok

@@ -5,6 +5,8 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+import duckdb
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -138,6 +140,11 @@ def test_checkpoints_grow_with_the_releases_once_they_are_cleaned(lake, monkeypa
     for release in releases[::7]:
         assert lake.release("p", release.id).collect().num_rows == release.version
         assert len(DeltaTable(release.uri, release.version).file_uris()) == release.version
+        assert sorted(pl.read_delta(release.uri, version=release.version)["week"]) == list(range(release.version))
+    last = max(Path("lake").rglob("*.checkpoint.parquet"))
+    listed = duckdb.read_parquet(str(last)).filter('"add" IS NOT NULL').select('"add".path').fetchall()
+    weeks = duckdb.read_parquet([str(last.parents[1] / path) for (path,) in listed]).select("week").fetchall()
+    assert sorted(weeks) == [(week,) for week in range(int(last.name[:20]))]
 
 
 @pytest.mark.parametrize(
