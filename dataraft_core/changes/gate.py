@@ -1,68 +1,45 @@
 """The gate for changes: keys and orders of all rows, the other checks on those that change, then the whole table."""
 
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dataraft_core.changes.compare import Comparison, Reading, Versions
+from dataraft_core.changes.basis import Basis
+from dataraft_core.changes.compare import Comparison
+from dataraft_core.changes.findings import ChangeFindings
+from dataraft_core.changes.markers import absent_keys, marked
 from dataraft_core.changes.merge import Merge
-from dataraft_core.changes.progress import advanced, were_set_aside
-from dataraft_core.changes.stored import Stored
-from dataraft_core.changes.table_checks import check_table, clashes, control_totals, rules_on_table
-from dataraft_core.definition import sla, sql
-from dataraft_core.definition.changes import MAX_DELETED, Changes
+from dataraft_core.changes.orders import Line, is_no_order
+from dataraft_core.changes.progress import advanced
+from dataraft_core.changes.sifting import Round, Sifting
+from dataraft_core.changes.table_checks import check_table, control_totals
+from dataraft_core.changes.waiting import still_waiting
+from dataraft_core.definition.changes import GUARDED_ROWS, MAX_DELETED, Changes
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.contract import Contract
-from dataraft_core.definition.cursor import Cursor
-from dataraft_core.definition.rule import Rule
 from dataraft_core.delivery.arrange import all_but, stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import NO_POSITIONS, Mask, Positions, as_mask
-from dataraft_core.gate.clashes import with_clash
-from dataraft_core.gate.expressions import row_failures
+from dataraft_core.errors import choices
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import Gate
-from dataraft_core.gate.promises import judge
+from dataraft_core.gate.promises import NO_ORDER, judge
 from dataraft_core.gate.rows import RowSet, positions_of, row_set, rows_of
 from dataraft_core.gate.schema_check import ambiguity, schema_check
-
-FURTHEST_AHEAD = timedelta(days=1)
-"""Enough for any time zone. One order beyond it would hide all changes until then."""
-
-
-@dataclass(frozen=True)
-class Basis:
-    """What a delivery of changes is compared with, and how."""
-
-    stored: Stored
-    reading: Reading
-    read_at: datetime | None
-    """When the product's own source was asked. None if the rows came from elsewhere."""
-    restored: Cursor | None = None
-    """The cursor that a rollback goes back to."""
-
-
-@dataclass(frozen=True, eq=False)
-class ChangeFindings(Findings):
-    merge: Merge | None = field(default=None, kw_only=True)
-
-    @property
-    def kept(self) -> Delivery:
-        assert self.merge
-        return self.merge.rows
 
 
 def inspect_changes(gate: Gate, basis: Basis, publishing: bool) -> Findings:
     """Run all checks of a product with changes. Unless the key or the order is missing, the findings have a merge."""
     contract, changes = gate.product.contract, gate.product.changes
     assert contract and changes
-    if ambiguity(gate.read) or not {*contract.key, changes.order_by} <= set(gate.read.schema.names):
+    absent = [name for name in (*contract.key, *changes.order) if name not in gate.read.schema.names]
+    if ambiguity(gate.read) or absent:
         findings = gate.run(publishing=False)
         if not findings.blocked:
-            failed = Check(changes.order_check, "failed", 1, 1, f"there is no column {changes.order_by}")
+            failed = Check(
+                changes.order_check, "failed", 1, 1, f"{choices(absent)} {NO_ORDER}; there is no such column"
+            )
             return replace(findings, checks={**findings.checks, failed.name: failed})
         return findings
     return _ChangeGate(gate, basis, contract, changes).run(publishing)
@@ -71,86 +48,132 @@ def inspect_changes(gate: Gate, basis: Basis, publishing: bool) -> Findings:
 @dataclass(frozen=True)
 class _ChangeGate:
     gate: Gate
-    """That of all rows. The changed ones get a gate of their own, whose positions count only them."""
     basis: Basis
     contract: Contract
     changes: Changes
 
     def run(self, publishing: bool) -> Findings:
-        gate = self.gate
+        gate, basis = self.gate, self.basis
         typed = gate.check_types()
-        is_delete, deletes_error = self._deletes(typed)
+        none = np.zeros(typed.rows, bool)
+        marks = none if basis.reading == "restore" else marked(self.changes, self.contract, gate.read, typed)
+        is_delete = none if isinstance(marks, Exception) else marks
         typed = self._check_schema(typed, has_rows=not is_delete.all())
         unplaced = self._unplaced(typed)
-        mistyped = np.zeros(typed.rows, bool)
-        mistyped[positions_of(rows_of(gate.failures, (f"type:{name}" for name in typed.schema.names)))] = True
-        stored = self.basis.stored.for_columns(typed.schema, self.basis.reading != "changes")
-        comparison = Comparison(typed, is_delete, mistyped, stored, self.basis.reading, gate.context.scratch)
-        versions = comparison.versions(positions_of(rows_of(unplaced, unplaced)))
+        left_out = rows_of(unplaced, unplaced)
+        comparison, known = self._comparison(typed, is_delete, left_out)
+        orders = comparison.rows.collect([self.changes.cursor_column]).column(0)
+        beyond = row_set(np.flatnonzero(comparison.line.is_beyond(orders)))
 
-        changed = np.sort(versions.positions[versions.is_news & ~versions.is_delete])
-        found = self._check_changed(typed, changed, publishing)
-        merge = self._merge(comparison, versions, changed, found)
-        for _, clash in clashes(gate.product, merge):
-            found = with_clash(found, gate.product.unique, clash)
-        self._take_over(found, changed)
-        for name, rows in {**unplaced, "unique_key": row_set(versions.ties)}.items():
-            if rows or name in ("unique_key", self.changes.order_check):
+        sifting = Sifting(gate, comparison, basis.reading, left_out, beyond)
+        first, last = sifting.run(publishing)
+        gate.checks = sifting.checks(last, known, basis.stored.cursor.rows_set_aside)
+        gate.errors |= last.found.errors
+        failures = {
+            name: rows_of(last.failures, [name]) | rows_of(sifting.aside, [name])
+            for name in (*last.failures, *sifting.aside)
+        }
+        delivered = RowSet(range(typed.rows))
+        gate.failures = {name: rows & delivered for name, rows in failures.items()}
+        is_normal = basis.has_new_normal and not pa.types.is_temporal(orders.type)
+        counted = delivered - left_out - sifting.set_aside - (RowSet() if is_normal else beyond)
+        merge = self._merge(
+            last, sifting, orders if len(counted) == len(orders) else orders.take(positions_of(counted))
+        )
+
+        self._check_full_read(last, typed)
+        for name, rows in {**unplaced, "unique_key": row_set(np.union1d(first.ties, last.compared.ties))}.items():
+            if rows or name == "unique_key":
                 gate.failures[name] = rows | gate.failures.get(name, RowSet())
                 gate.checks[name] = judge(name, len(gate.failures[name]), typed.rows, self._message(name))
-        is_whole = self.basis.reading == "full" or not stored.release
-        is_empty = is_whole and not typed.rows and not self.contract.allow_empty
-        gate.checks["nonempty"] = judge("nonempty", int(is_empty), 1, gate.promises["nonempty"])
+        self._check_nonempty(typed, is_delete)
         for name, rule in control_totals(gate.product).items():
             if gate.can_run(name, rule, typed):
                 gate.check_whole(name, rule, typed)
         check_table(gate, merge)
-        if deletes_error:
-            gate.record_error(MAX_DELETED, deletes_error)
-            gate.checks[MAX_DELETED] = Check(
-                MAX_DELETED, "error", message=f"deleted= {gate.checks[MAX_DELETED].message}"
-            )
-        order = gate.checks[self.changes.order_check]
-        if self.basis.reading == "full" and versions.outdated and not order.blocks:
-            message = "must not be older than the table's own row, which stays. Only a rollback takes an order back"
-            gate.checks[order.name] = Check(order.name, "warning", versions.outdated, typed.rows, message)
-        set_aside = row_set(changed[positions_of(found.set_aside)])
+        self._check_marks(marks, merge)
+
+        waited = comparison.rows.without(np.arange(typed.rows))
+        earlier = {name: row_set(positions_of(rows - delivered) - typed.rows) for name, rows in sifting.aside.items()}
         return ChangeFindings(
             gate.checks,
             gate.read,
             typed,
             gate.failures,
             gate.errors,
-            set_aside,
-            found.aside,
+            sifting.set_aside & delivered,
             compared=gate.compared,
-            sample=found.sample,
+            sample=last.found.sample,
             merge=merge,
+            earlier=Findings(gate.checks, waited, waited, earlier, set_aside=rows_of(earlier, earlier)),
         )
 
-    def _deletes(self, typed: Delivery) -> tuple[Mask, Exception | None]:
-        """Return which rows are deletes, or what the condition raised. Where it is null, a row is no delete."""
-        none = np.zeros(typed.rows, bool)
-        if not self.changes.deleted or self.basis.reading == "restore":
-            return none, None
-        condition, rule = sql.condition(self.changes.deleted), {"deleted": Rule(self.changes.deleted)}
-        absent = set(condition.names or ()) - {name.casefold() for name in typed.schema.names}
-        if absent and self.gate.read.origin.sparse:
-            typed = stacked(pa.schema([*typed.schema, *((name, pa.null()) for name in sorted(absent))]), typed)
-        markers = self.changes.marker_columns(typed.schema.names, self.contract)
+    def _comparison(self, typed: Delivery, is_delete: Mask, left_out: RowSet) -> tuple[Comparison, RowSet]:
+        """Return the comparison of the delivered rows and then the waiting ones, and those whose keys have waited."""
+        basis, gate = self.basis, self.gate
+        stored = basis.stored.for_columns(typed.schema, basis.reading != "changes")
+        placed, column = typed.without(positions_of(left_out)), self.changes.cursor_column
+        cursor = basis.stored.cursor.value
+        line = Line.of((placed if cursor is None else stacked(typed.schema)).collect([column]).column(0), cursor)
+        rows, known = typed, RowSet()
+        if stored.waiting.num_rows:
+            waiting, again = still_waiting(stored, placed.collect(stored.key_and_order), basis.wins, line)
+            known = row_set(all_but(positions_of(left_out), typed.rows)[again])
+            if basis.reading == "changes" and not gate.checks["schema"].blocks:
+                own = [field for field in waiting.schema if waiting[field.name].null_count < waiting.num_rows]
+                schema = pa.schema([*typed.schema, *(field for field in own if field.name not in typed.schema.names)])
+                rows = stacked(schema, typed, Delivery.of(waiting))
+                known |= RowSet(range(typed.rows, rows.rows))
+        mistyped, waited = np.zeros(rows.rows, bool), rows.rows - typed.rows
+        mistyped[positions_of(rows_of(gate.failures, (f"type:{name}" for name in typed.schema.names)))] = True
+        is_delete = np.concatenate([is_delete, np.zeros(waited, bool)])
+        return Comparison(rows, is_delete, mistyped, stored, basis.wins, gate.context.scratch, line, waited), known
 
-        def others(_: int, table: pa.Table) -> Mask | Exception:
-            for name in markers:
-                # An empty column has whatever type its reader guessed.
-                if table[name].null_count == table.num_rows:
-                    table = table.set_column(table.column_names.index(name), name, pa.nulls(table.num_rows))
-            return row_failures(rule, table, {})["deleted"]
+    def _merge(self, last: Round, sifting: Sifting, orders: pa.ChunkedArray) -> Merge:
+        """Return the last round's merge, with the cursor and the waiting rows."""
+        rows = sifting.comparison.rows
+        waiting = [rows.without(all_but(positions_of(sifting.set_aside), rows.rows))] if sifting.aside else []
+        if self.basis.restored and self.basis.restored.set_aside:
+            waiting.append(self.basis.restored.set_aside)
+        cursor, has_fallen = advanced(self.basis, orders)
+        return replace(last.merge.with_waiting(*waiting), cursor=cursor, lowers_cursor=has_fallen)
 
-        outcomes = list(typed.map(others, condition.columns(typed.schema.names) or typed.schema.names[:1]))
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                return none, outcome
-        return ~np.concatenate([none[:0], *outcomes]), None
+    def _check_full_read(self, last: Round, typed: Delivery) -> None:
+        """Fail the order's check if a file takes rows back, since it may be an old export."""
+        versions, name = last.compared.versions, self.changes.order_check
+        if self.basis.reading != "full" or self.basis.is_pull:
+            return
+        if older := row_set(versions.positions[versions.is_news & versions.is_older]) - last.sifted:
+            self.gate.failures[name] |= older
+            message = (
+                f"{self.changes.cursor_column} must not be earlier than that of the table's own row; a full read would "
+                "take these rows back. If it is not an old export, waive this check"
+            )
+            self.gate.checks[name] = judge(name, len(self.gate.failures[name]), typed.rows, message)
+
+    def _check_nonempty(self, typed: Delivery, is_delete: Mask) -> None:
+        is_whole = self.basis.reading in ("full", "mirror") or not self.basis.stored.release
+        is_empty, message = not typed.rows, self.gate.promises["nonempty"]
+        if typed.rows >= GUARDED_ROWS and is_delete.all():
+            is_empty, message = True, f"{message}, but deleted= marks each one as a delete"
+        failed = is_whole and is_empty and not self.contract.allow_empty
+        self.gate.checks["nonempty"] = judge(
+            "nonempty", int(failed), 1, message if failed else self.gate.promises["nonempty"]
+        )
+
+    def _check_marks(self, marks: Mask | Exception, merge: Merge) -> None:
+        """Say so if the condition `deleted` could not be evaluated, or may never be true."""
+        gate = self.gate
+        if isinstance(marks, Exception):
+            gate.record_error(MAX_DELETED, marks)
+            gate.checks[MAX_DELETED] = Check(
+                MAX_DELETED, "error", message=f"deleted= {gate.checks[MAX_DELETED].message}"
+            )
+            return
+        absent, check = absent_keys(self.changes, gate.read), gate.checks[MAX_DELETED]
+        if absent and merge.rows.rows and not merge.stored.deletes.rows and not check.blocks:
+            message = f"deleted= needs the key {choices(absent)}, which no record has, and it has never marked a delete"
+            gate.checks[MAX_DELETED] = replace(check, status="warning", message=message)
 
     def _check_schema(self, typed: Delivery, has_rows: bool) -> Delivery:
         """Check the columns, and return the rows with the published ones. A delete needs only a key and an order."""
@@ -169,79 +192,24 @@ class _ChangeGate:
 
     def _unplaced(self, typed: Delivery) -> dict[str, RowSet]:
         """Return, by the check that they fail, the rows whose key or order cannot be used."""
-        order_by, failures = self.changes.order_by, self.gate.failures
-        names = list(dict.fromkeys([*self.contract.key, order_by]))
+        key, order, failures = self.contract.key, self.changes.order, self.gate.failures
+        names = list(dict.fromkeys([*key, *order]))
         found = {f"type:{name}": failures.get(f"type:{name}", RowSet()) for name in names}
 
         def lacking(start: int, table: pa.Table) -> list[Positions]:
-            masks = [as_mask(table[name].is_null()) for name in self.contract.key]
-            return [np.flatnonzero(mask) + start for mask in (*masks, _is_no_order(table[order_by]))]
+            masks = [as_mask(table[name].is_null()) for name in key] + [is_no_order(table[name]) for name in order]
+            return [np.flatnonzero(mask) + start for mask in masks]
 
         batches = list(typed.map(lacking, names))
-        checks = [(f"not_null:{name}", name) for name in self.contract.key] + [(self.changes.order_check, order_by)]
+        checks = [(f"not_null:{name}", name) for name in key] + [(self.changes.order_check, name) for name in order]
         for number, (check, name) in enumerate(checks):
             rows = row_set(np.concatenate([NO_POSITIONS, *(batch[number] for batch in batches)]))
-            found[check] = rows - found[f"type:{name}"]
+            found[check] = (rows - found[f"type:{name}"]) | found.get(check, RowSet())
         return found
-
-    def _check_changed(self, typed: Delivery, changed: Positions, publishing: bool) -> Findings:
-        """Run the contract's constraints and the rules on rows, on those that are inserted or updated."""
-        gate = self.gate
-        rows = typed.without(all_but(changed, typed.rows))
-        own = replace(gate, checks=dict(gate.checks), failures={}, errors={})
-        for name, failing in gate.failures.items():
-            own.failures[name] = row_set(np.flatnonzero(np.isin(changed, positions_of(failing))))
-            own.checks[name] = judge(name, len(own.failures[name]), rows.rows, gate.checks[name].message)
-        rules, on_table = {}, rules_on_table(gate.product) | control_totals(gate.product)
-        for name, rule in gate.product.rules.items():
-            if not rows.rows and isinstance(rule, Rule) and not rule.sql:
-                # A function need not cope with a table that has no rows.
-                own.checks[name] = judge(name, 0, 0, gate.promises[name], rule)
-            elif name not in on_table:
-                rules[name] = rule
-        found = own.check_values(rows, rules, publishing)
-        return replace(found, checks={**found.checks, **self._quarantine_checks(found)})
-
-    def _quarantine_checks(self, found: Findings) -> dict[str, Check]:
-        """Judge again the rules that set too many rows aside. A row that is only read again counted the first time."""
-        checks = {}
-        for name, rule in self.gate.product.rules.items():
-            check = found.checks[name]
-            if rule.action == "quarantine" and check.status == "failed":
-                orders = found.typed.take(positions_of(found.failures[name]), [self.changes.order_by]).column(0)
-                again = were_set_aside(self.basis.stored.cursor, orders)
-                if again and not judge(name, check.failed - again, check.total - again, "", rule).blocks:
-                    message = f"{check.message}; {again:,} of them were set aside before"
-                    checks[name] = replace(check, status="warning", message=message)
-        return checks
-
-    def _merge(self, comparison: Comparison, versions: Versions, changed: Positions, found: Findings) -> Merge:
-        is_set_aside = np.isin(versions.positions, changed[positions_of(found.set_aside)])
-        merge = Merge.of(comparison, versions, versions.is_news & ~is_set_aside)
-        if self.basis.reading != "changes":
-            merge = merge.deleting_all_but(versions.stored_row[versions.stored_row >= 0])
-        orders = versions.keys[self.changes.order_by]
-        taken, set_aside = orders.filter(~is_set_aside), orders.filter(is_set_aside)
-        cursor = advanced(self.basis.restored or merge.cursor, taken, set_aside, self.changes, self.basis.read_at)
-        return replace(merge, rows=found.kept, cursor=cursor)
-
-    def _take_over(self, found: Findings, changed: Positions) -> None:
-        """Make what was found in the changed rows the findings of all rows."""
-        self.gate.checks = dict(found.checks)
-        self.gate.failures = {name: row_set(changed[positions_of(rows)]) for name, rows in found.failures.items()}
-        self.gate.errors |= found.errors
 
     def _message(self, name: str) -> str:
         if name.startswith("type:"):
             return self.gate.checks[name].message
+        if name == self.changes.order_check:
+            return f"{choices(self.changes.order)} {NO_ORDER}"
         return self.gate.promises[name]
-
-
-def _is_no_order(values: pa.ChunkedArray) -> Mask:
-    """Find the values that are null, infinite, or too far in the future."""
-    if pa.types.is_floating(values.type):
-        return ~as_mask(pc.is_finite(values))
-    if not pa.types.is_temporal(values.type):
-        return as_mask(values.is_null())
-    latest = pa.scalar(sla.now() + FURTHEST_AHEAD).cast(values.type, safe=False)
-    return as_mask(pc.greater(values, latest), nulls=True)

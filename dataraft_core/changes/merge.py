@@ -2,11 +2,13 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from dataraft_core.changes.compare import Comparison, Reading, Versions
+from dataraft_core.changes.compare import Comparison, Precedence, Versions, rows_differ
+from dataraft_core.changes.keys import key_order
 from dataraft_core.changes.stored import ANNOUNCED, Stored
 from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.cursor import Cursor
@@ -15,6 +17,9 @@ from dataraft_core.delivery.arrange import all_but, stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import Mask, Positions
 
+Reading = Literal["changes", "full", "mirror", "restore"]
+"""All but `changes` are the whole table: a full read, another product's table, or the release of a rollback."""
+
 
 @dataclass(frozen=True, eq=False)
 class Merge:
@@ -22,6 +27,7 @@ class Merge:
 
     stored: Stored
     reading: Reading
+    wins: Precedence
     rows: Delivery
     """Those that are inserted or updated."""
     order: Positions
@@ -34,9 +40,14 @@ class Merge:
     """The stored deletes whose keys have a later version now."""
     counts: ChangeCounts
     cursor: Cursor
+    waiting: pa.Table
+    """The rows that wait in quarantine afterwards, in key order."""
+    lowers_cursor: bool = False
 
     @classmethod
-    def of(cls, comparison: Comparison, versions: Versions, taken: Mask, announced: Mask | None = None) -> "Merge":
+    def of(
+        cls, comparison: Comparison, reading: Reading, versions: Versions, taken: Mask, announced: Mask | None = None
+    ) -> "Merge":
         """Return the merge of the versions that are `taken`. `announced` marks rows, and is by default all of them."""
         stored, positions = comparison.stored, versions.positions
         is_row, is_delete, is_held = taken & ~versions.is_delete, taken & versions.is_delete, versions.stored_row >= 0
@@ -46,12 +57,12 @@ class Merge:
             updated=int((is_row & is_held).sum()),
             deleted=int((is_delete & is_held).sum()),
             unchanged=int((~versions.is_news | (is_delete & ~is_held)).sum()),
-            set_aside=int((versions.is_news & ~taken).sum()),
         )
         others = all_but(positions[is_row], comparison.rows.rows)
         return cls(
             stored,
-            comparison.reading,
+            reading,
+            comparison.wins,
             comparison.rows.without(others),
             positions[is_row] - np.searchsorted(others, positions[is_row]),
             versions.keys.filter(is_delete).append_column(ANNOUNCED, pa.array(flags)),
@@ -59,7 +70,14 @@ class Merge:
             np.sort(versions.stored_delete[taken & (versions.stored_delete >= 0)]),
             counts,
             stored.cursor,
+            stored.waiting,
         )
+
+    def with_waiting(self, *rows: Delivery) -> "Merge":
+        """Return the merge after which these rows wait in quarantine, and no others."""
+        waiting = stacked(self.stored.rows.schema, *rows).collect()
+        waiting = waiting.take(key_order(waiting.select(self.stored.key_and_order)))
+        return replace(self, waiting=waiting, counts=replace(self.counts, set_aside=waiting.num_rows))
 
     def deleting_all_but(self, present: Positions) -> "Merge":
         """Return the merge that also deletes each stored row whose position is not among these."""
@@ -77,11 +95,10 @@ class Merge:
         """Whether there is anything to store. The delete of a key that never came is, since the key may yet come."""
         if self.reading == "restore" or not self.stored.was_merged or self.stored.has_other_contract:
             return True
-        if self.rows.rows or self.deletes.num_rows or self.stored.dropped:
+        if self.rows.rows or self.deletes.num_rows or self.stored.dropped or self.lowers_cursor:
             return True
-        # Rows that were set aside must be read again, even if they lie far behind the cursor.
-        before, after = (cursor.start(self.stored.changes.lag) for cursor in (self.stored.cursor, self.cursor))
-        return self.counts.set_aside > 0 and before is not None and after is not None and after < before
+        before = self.stored.waiting
+        return before.num_rows != self.waiting.num_rows or bool(rows_differ((before, self.waiting)).any())
 
     @property
     def keeps_rows(self) -> bool:
@@ -99,10 +116,11 @@ class Merge:
         """Return what a release's record keeps of it."""
         return Merged(
             key=list(self.stored.rows.key),
-            order_by=self.stored.order_by,
+            order_by=self.stored.changes.describe()["order_by"],
             reading=self.reading,
             onto=self.stored.release_id,
             rollbacks=self.stored.rollbacks + (self.reading == "restore"),
             cursor=self.cursor.describe(),
             dropped=self.stored.ever_dropped,
+            wins=self.wins,
         )

@@ -1,5 +1,6 @@
 """A table as changes find it: its rows, the keys that were deleted from it, and its cursor."""
 
+import functools
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -10,9 +11,12 @@ from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.cursor import Cursor
 from dataraft_core.definition.record import Merged
 from dataraft_core.definition.release import Release
+from dataraft_core.delivery.arrange import stacked
+from dataraft_core.delivery.delivery import Delivery
 
 ANNOUNCED = " announced"
-"""The column which says that the source sent a delete, as opposed to a full read lacking the row."""
+"""The column which says that the source sent a delete, as opposed to a full read lacking the row.
+Only such a delete keeps an older version from coming back."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,17 +28,24 @@ class Stored:
     changes: Changes
     release: Release | None = None
     cursor: Cursor = field(default_factory=Cursor)
+    set_aside: Delivery | None = None
+    """The rows that wait in quarantine, in the columns that they were stored with."""
 
     @classmethod
     def empty(cls, contract: Contract, changes: Changes) -> "Stored":
         """Return the table of a product that has no release yet."""
-        columns = [contract.schema.field(name) for name in dict.fromkeys([*contract.key, changes.order_by])]
+        columns = [contract.schema.field(name) for name in dict.fromkeys([*contract.key, *changes.order])]
         deletes = pa.schema([*columns, (ANNOUNCED, pa.bool_())])
         return cls(KeyedFiles(contract.schema, contract.key), KeyedFiles(deletes, contract.key), contract, changes)
 
     @property
-    def order_by(self) -> str:
-        return self.changes.order_by
+    def order(self) -> list[str]:
+        return self.changes.order
+
+    @functools.cached_property
+    def waiting(self) -> pa.Table:
+        """The rows that wait in quarantine, in the table's columns."""
+        return stacked(self.rows.schema, *filter(None, [self.set_aside])).collect()
 
     @property
     def key_and_order(self) -> list[str]:
@@ -81,7 +92,7 @@ class Stored:
 
         It keeps its other columns, unless the delivery is the whole table and so shows that they are gone.
         """
-        if not self.rows.rows:
+        if not self.rows.rows and not self.set_aside:
             return replace(self, rows=replace(self.rows, schema=schema))
         own = [field for field in self.rows.schema if not is_whole or field.name in schema.names]
         columns = {field.name: field.type for field in (*own, *schema)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from dataraft_core.changes.rebase import rebased
+from dataraft_core.changes.rebase import Rebase, refuse_rollbacks
 from dataraft_core.commit.follower import Follower
 from dataraft_core.commit.shipments import Shipment, with_shipment
 from dataraft_core.definition.protocols import Context, Update, left_out_test
@@ -24,24 +24,47 @@ from dataraft_core.prepare.checked import Checked
 
 
 def on_current_release(checked: Checked) -> Checked:
-    """Return the changes as they are merged into the current release. Their record says so if that blocks them."""
+    """Return the changes as they are merged into the current release. Their record says so if that blocks them.
+
+    A run that another has overtaken goes through its gate again, and a pull reads again for that.
+    """
+    while (
+        (current := checked.context.log.current_release())
+        and checked.record.merge
+        and current.id != checked.record.merge.onto
+    ):
+        refuse_rollbacks(checked.record.merge, current.record.merge)
+        if not checked.again:
+            return _rebased(checked)
+        checked = checked.again()
+        if checked.record.blocked:
+            break
+    return checked if checked.is_new else _rebased(checked)
+
+
+def _rebased(checked: Checked) -> Checked:
+    """Return checked changes as they are merged into the current release, without judging their rows again."""
     plan, context, record = checked.plan, checked.context, checked.record
-    current = context.log.current_release()
-    if context.merge and context.merge.stored.release_id == (current and current.id):
-        return checked
     assert checked.delivery and record.merge and record.changes
-    stored = plan.first_port.stored_table(context, may_write=True)
+    rows, before = checked.delivery, context.merge.stored if context.merge else None
+    stored = plan.first_port.stored_table(context, may_write=True).for_columns(
+        rows.schema, record.merge.reading != "changes"
+    )
     deletes = stored.deletes.schema.empty_table() if checked.deletes is None else checked.deletes
-    gate = Gate(plan.product, checked.delivery, {}, context, LocalEngine())
-    merge = rebased(gate, deletes, record.merge, stored)
+    waiting = stacked(stored.rows.schema, *([] if checked.waiting is None else [Delivery.of(checked.waiting)]))
+    gate = Gate(plan.product, rows, {}, context, LocalEngine())
+    merge = Rebase(gate, record.merge, before, stored).merge(deletes, waiting)
     checks = dict(record.checks)
     for name, check in gate.checks.items():
-        if not (checks[name].status == "waived" and check.status == "failed"):
+        # What was waived stays so, and a warning of waiting rows still holds.
+        if checks[name].status == "passed" or (
+            check.blocks and (checks[name].status, check.status) != ("waived", "failed")
+        ):
             checks[name] = check
-    before = record.changes
-    lost = before.inserted + before.updated + before.deleted
+    counted = record.changes
+    lost = counted.inserted + counted.updated + counted.deleted
     lost -= merge.counts.inserted + merge.counts.updated + merge.counts.deleted
-    counts = replace(merge.counts, unchanged=before.unchanged + lost, set_aside=before.set_aside)
+    counts = replace(merge.counts, unchanged=counted.unchanged + lost)
     checked = replace(checked, record=replace(record, checks=checks, rows=merge.rows.rows), delivery=merge.rows)
     return checked.with_merge(replace(merge, counts=counts))
 

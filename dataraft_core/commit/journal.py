@@ -35,7 +35,7 @@ from dataraft_core.storage.scratch import Scratch
 from dataraft_core.storage.workdir import Workdir
 
 FORMAT = 3
-_DELETES = "deletes.parquet"
+_DELETES, _WAITING = "deletes.parquet", "waiting.parquet"
 
 
 def read_sequence(stored: int) -> int:
@@ -184,12 +184,15 @@ class Journal:
         context = checked.context
         if not self.retained:
             return checked
-        delivery = read_parquet(self._held(name, context.scratch) for name in self.files if name != _DELETES)
+        blobs = {name: self._held(name, context.scratch) for name in self.files}
+        deletes, waiting = (
+            read_parquet([blobs.pop(name)]).collect() if name in blobs else None for name in (_DELETES, _WAITING)
+        )
+        delivery = read_parquet(blobs.values())
         if partitions is not None and not plan.product.period:
             typed = pa.array(partitions).cast(delivery.schema.field(context.partition_by).type)
             context = replace(context, partitions=tuple(typed.to_pylist()))
-        deletes = read_parquet([self._held(_DELETES, context.scratch)]).collect() if _DELETES in self.files else None
-        return replace(checked, context=context, delivery=delivery, deletes=deletes)
+        return replace(checked, context=context, delivery=delivery, deletes=deletes, waiting=waiting)
 
     def is_twin_of(self, older: "Journal") -> bool:
         """Return whether this run has the same delivery as an older one, with every partition of that."""
@@ -199,11 +202,14 @@ class Journal:
     def owes(self, port: str) -> bool:
         return port in self.ports and not self.ports[port].finished
 
-    def retain(self, delivery: Delivery, deletes: pa.Table | None, scratch: Scratch) -> None:
+    def retain(
+        self, delivery: Delivery, scratch: Scratch, deletes: pa.Table | None = None, waiting: pa.Table | None = None
+    ) -> None:
         """Store the checked rows. The run can be resumed once it has been saved as well."""
         blobs = {f"{number}.parquet": blob for number, blob in enumerate(delivery.files)}
-        if deletes is not None and deletes.num_rows:
-            blobs[_DELETES] = write_blob(Delivery.of(deletes), scratch)
+        for name, table in ((_DELETES, deletes), (_WAITING, waiting)):
+            if table is not None and table.num_rows:
+                blobs[name] = write_blob(Delivery.of(table), scratch)
 
         def store(name: str) -> tuple[str, str]:
             blobs[name].store(self.folder, name)
@@ -265,5 +271,5 @@ def changes_since(plan: Plan, run_id: str, record: Record, port_order: Sequence[
     if partitioning(record.partition_by) != partitioning(describe(plan.product.partition_by)):
         yield f"The partitioning {since}"
     changes = plan.product.changes
-    if (record.merge and record.merge.order_by) != (changes and changes.order_by):
+    if (record.merge and record.merge.order) != (changes and changes.order):
         yield f"The option changes= {since}"

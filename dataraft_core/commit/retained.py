@@ -102,7 +102,7 @@ class Retained:
         state = journal.ports[self.plan.first_port.name]
         state.status, state.message = "failed", message
         with journals.locked(checked.run_id):
-            journal.retain(checked.delivery, checked.deletes, checked.context.scratch)
+            journal.retain(checked.delivery, checked.context.scratch, checked.deletes, checked.waiting)
             journal.save()
         return journal
 

@@ -207,7 +207,7 @@ _PRODUCT_FIELDS = Form.of(
     rules=named(_Rule),
     outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
     partition_by=or_text(_PERIOD.type, Text, "a column's name, or a mapping with the key column"),
-    changes=Form.of(Changes, lag=StrictInt | Text).type,
+    changes=Form.of(Changes, order_by=several(Text), lag=StrictInt | Text).type,
     catalogs=several(_Catalog),
     execution=_Execution,
 )

@@ -9,9 +9,9 @@ import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator
 
 from dataraft_core.definition import sql
-from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.dates import as_duration
-from dataraft_core.definition.frozen import Definition, Text, Threshold, definition
+from dataraft_core.definition.frozen import Definition, Names, Text, Threshold, definition, one_or_many
 from dataraft_core.definition.types import is_number
 from dataraft_core.errors import DefinitionError, choices
 
@@ -27,6 +27,12 @@ def _lag(value: Any) -> Any:
     return as_duration(value)
 
 
+def _one_or_several(names: tuple[str, ...]) -> str | tuple[str, ...]:
+    if not names or len(set(names)) < len(names):
+        raise DefinitionError("It is a column, or a list of different columns.")
+    return names[0] if len(names) == 1 else names
+
+
 def _row_condition(text: str) -> str:
     parsed = sql.condition(text)
     if parsed.scope != "row" or parsed.dated:
@@ -39,26 +45,38 @@ class Changes(Definition):
     """Makes each delivery a set of changes, which are merged into the table by the contract's key.
 
     Args:
-        order_by: The column that tells which version of a row is the latest: a time, a date or a number.
+        order_by: The column that tells which version of a row is the latest: a time, a date or a number. In a list,
+            each further column settles the ties of those before it, and the cursor follows the first.
         deleted: An SQL condition that marks a row as a delete. Columns that only it uses need not be in the contract.
         lag: How far before the cursor a source is read again, for rows that commit late: a duration, or a number if
-            `order_by` is one. By default a PostgreSQL source reads 5 minutes back, and others do not.
+            `order_by` is one. By default it is 5 minutes for instants, 65 for local times, a day for dates, and for
+            numbers 1,000 or, if that is more, a millionth of the cursor.
         max_deleted: The largest share of a table of 100 rows or more that one delivery may delete.
 
     Raises:
         DefinitionError: `deleted` is no condition on one row, or `lag` is negative.
     """
 
-    order_by: Text
+    order_by: Annotated[Names, AfterValidator(_one_or_several)]
     _: KW_ONLY
     deleted: Annotated[Text, AfterValidator(_row_condition)] | None = None
     lag: Annotated[timedelta | int | None, BeforeValidator(_lag)] = None
     max_deleted: Threshold = 0.5
 
     @property
+    def order(self) -> list[str]:
+        """The columns of `order_by`."""
+        return list(one_or_many(self.order_by))
+
+    @property
+    def cursor_column(self) -> str:
+        """The first of them, by which a source is asked for its changes."""
+        return self.order[0]
+
+    @property
     def order_check(self) -> str:
         """The name of the check that each row has an order which can be believed."""
-        return f"order:{self.order_by}"
+        return f"order:{self.cursor_column}"
 
     def marker_columns(self, present: Sequence[str], contract: Contract) -> list[str]:
         """Return those of a delivery's columns that only mark deletes, and so are not published."""
@@ -72,7 +90,8 @@ class Changes(Definition):
     def describe(self) -> dict[str, Any]:
         """Return the fields as JSON-ready data."""
         lag = str(self.lag) if isinstance(self.lag, timedelta) else self.lag
-        return {"order_by": self.order_by, "deleted": self.deleted, "lag": lag, "max_deleted": self.max_deleted}
+        order_by = self.order if len(self.order) > 1 else self.cursor_column
+        return {"order_by": order_by, "deleted": self.deleted, "lag": lag, "max_deleted": self.max_deleted}
 
     def problems(self) -> Iterator[str]:
         """Yield a message if the lag is out of range."""
@@ -90,18 +109,22 @@ class Changes(Definition):
             arrow = contract.columns[name].arrow_type
             if pa.types.is_floating(arrow) or pa.types.is_nested(arrow):
                 yield f"changes cannot be merged by {name}, which is {contract.columns[name].type}."
-        if self.deleted and self.order_by in contract.key:
-            yield f"a delete must come later than its row, so with deleted= the key cannot include {self.order_by}."
-        column = contract.columns.get(self.order_by)
-        if column is None:
-            yield f"order_by names the column {self.order_by!r}, but the contract has: {choices(contract.columns)}."
-        elif is_number(column.arrow_type):
-            if isinstance(self.lag, timedelta) and self.lag:
-                yield f"{self.order_by} is a number, so lag must be one too, such as lag=100."
-        elif not pa.types.is_temporal(column.arrow_type):
-            yield f"order_by needs a time, a date or a number, but {self.order_by} is {column.type}."
-        elif isinstance(self.lag, int) and self.lag:
-            yield f"{self.order_by} is a {column.type}, so lag must be a duration, such as '5 minutes'."
+        if self.deleted and set(self.order) <= set(contract.key):
+            yield f"a delete must come later than its row, so with deleted= the key cannot include {self.order[-1]}."
+        for name in self.order:
+            if name not in contract.columns:
+                yield f"order_by names the column {name!r}, but the contract has: {choices(contract.columns)}."
+            else:
+                yield from self._order_problems(name, contract.columns[name])
+
+    def _order_problems(self, name: str, column: Column) -> Iterator[str]:
+        arrow, is_first = column.arrow_type, name == self.cursor_column
+        if not (is_number(arrow) or pa.types.is_temporal(arrow) or (arrow == pa.string() and not is_first)):
+            yield f"order_by needs a time, a date or a number, but {name} is {column.type}."
+        elif is_first and is_number(arrow) and isinstance(self.lag, timedelta) and self.lag:
+            yield f"{name} is a number, so lag must be one too, such as lag=100."
+        elif is_first and not is_number(arrow) and isinstance(self.lag, int) and self.lag:
+            yield f"{name} is a {column.type}, so lag must be a duration, such as '5 minutes'."
 
 
 @dataclass(frozen=True)
@@ -113,7 +136,7 @@ class ChangeCounts:
         updated: The rows that took the place of an earlier version.
         deleted: The rows that the table lost.
         unchanged: The keys for which the table had that version or a later one, or that it never had to delete.
-        set_aside: The rows that a rule quarantined.
+        set_aside: The rows that wait in quarantine afterwards, those of earlier deliveries included.
     """
 
     inserted: int = 0

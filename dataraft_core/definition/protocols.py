@@ -122,7 +122,7 @@ class Context:
     changes: Changes | None = None
     """The product's, if the rows are its changes."""
     order_type: pa.DataType | None = None
-    """The type that the product's contract gives their column `order_by`."""
+    """The type that the product's contract gives the first column of their `order_by`."""
     cursor: Any = None
     """The order from which a source of changes is to be read, with the lag taken off. None for all rows."""
     merge: Any = None

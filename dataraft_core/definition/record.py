@@ -10,6 +10,7 @@ from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.decision import Publishing
+from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.period import Period, period_of
 from dataraft_core.definition.slice import WHOLE, ReplacesSlices, Slice
 
@@ -25,6 +26,7 @@ _OF_SOME_RELEASES = (
     "rewritten",
     "last_period",
     "manifest",
+    "waiting",
     "state_files",
     "waived_in",
     "bundle_version",
@@ -75,9 +77,9 @@ class Merged:
     """How changes were merged into their table."""
 
     key: list[str]
-    order_by: str
+    order_by: str | list[str]
     reading: Any
-    """`changes`, `full` or `restore`."""
+    """`changes`, `full`, `mirror` or `restore`."""
     onto: str | None
     """The release that they were compared with."""
     rollbacks: int
@@ -85,6 +87,13 @@ class Merged:
     cursor: Mapping[str, Any]
     dropped: Sequence[str] = ()
     """The columns that any earlier release had, and that this one lacks."""
+    wins: Any = "order"
+    """What decided between a delivered version and the stored one: `order`, `later` or `always`."""
+
+    @property
+    def order(self) -> list[str]:
+        """The columns of `order_by`."""
+        return list(one_or_many(self.order_by))
 
 
 @dataclass(frozen=True)
@@ -245,6 +254,8 @@ class ReleaseRecord(Record):
     rewritten: Mapping[str, str] = field(default_factory=dict)
     """For each file that a widening wrote again, the run that delivered its rows."""
     manifest: str | None = None
+    waiting: str | None = None
+    """The file of the rows that wait in quarantine."""
     state_files: Mapping[str, str] = field(default_factory=dict)
     waived_in: Sequence[str] = ()
     bundle_version: int | None = None

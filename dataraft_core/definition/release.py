@@ -86,7 +86,7 @@ class Release(ABC):
         merge = self.record.merge
         if not merge:
             return None
-        return Cursor.of(merge.cursor, Column(self.record.columns[merge.order_by])).value
+        return Cursor.of(merge.cursor, Column(self.record.columns[merge.order[0]])).value
 
     def periods_for(self, consumer: Period, start: date) -> list[date]:
         """Return those of its periods that overlap one of a consumer. A closed one that it lacks is left out.

@@ -85,7 +85,6 @@ class MergesByKey:
     """A delivery inserts, updates and deletes rows anywhere in the table."""
 
     key: tuple[str, ...]
-    order_by: str
 
     def slices(self, partitions: Sequence[Any] | None) -> tuple[Slice, ...]:
         return (WHOLE,)

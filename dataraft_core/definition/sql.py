@@ -40,6 +40,9 @@ class Sql:
     tables: frozenset[str]
     parameters: frozenset[str]
     volatile: bool
+    has_window: bool
+    is_of_row: bool
+    """Whether it names a column outside of any subquery."""
 
     @property
     def dated(self) -> bool:
@@ -156,6 +159,8 @@ def _summarize(text: str, tree: exp.Expr) -> Sql:
         tables=frozenset(tables),
         parameters=frozenset(parameters),
         volatile=any(map(_is_volatile, nodes)),
+        has_window=any(isinstance(node, exp.Window) for node in nodes),
+        is_of_row=any(isinstance(node, exp.Column) and not node.find_ancestor(exp.Select) for node in nodes),
     )
 
 

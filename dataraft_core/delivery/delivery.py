@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
@@ -91,6 +92,10 @@ class Origin:
     skipped: tuple[Skipped, ...] = ()
     sparse: bool = False
     """Whether a record may leave out columns, so that an absent column is only null."""
+    stands: Literal["changed", "whole"] | None = None
+    """Set if the rows are as a table has them now: those of a database that changed, or all of a product's changes."""
+    open_for: timedelta | None = None
+    """For how long the oldest transaction had been open that may yet add rows, if the database tells."""
 
     def notation_of(self, column: str) -> Notation:
         return self.notations.get(column) or self.notation or Notation()

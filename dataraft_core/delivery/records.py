@@ -79,6 +79,10 @@ def _delivery(rows: Iterator[dict[str, Any]], context: Context) -> Delivery:
             raise SourceError("its rows have no keys.")
         table = pa.table(columns)
         batches.append(Delivery(table.schema, (hold(table, scratch),)))
+    if batches:
+        # The gate warns of an optional column that is absent.
+        present = {name for rows in batches for name in rows.schema.names}
+        kinds = {name: seen for name, seen in kinds.items() if name in present or context.columns[name].required}
     schema = pa.schema([(name, pa.binary() if bytes in seen else pa.string()) for name, seen in kinds.items()])
     texts = [name for name, seen in kinds.items() if not all(issubclass(kind, _INFERRED) for kind in seen)]
     origin = Origin(

@@ -3,17 +3,24 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from dataraft_core.changes.gate import Basis
 from dataraft_core.commit.preflight import preflight
 from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
 from dataraft_core.engines.local import LocalEngine
-from dataraft_core.errors import DataRaftError, DefinitionError, LakeError, PublishError, member_alone, refuse
+from dataraft_core.errors import (
+    DataRaftError,
+    DefinitionError,
+    LakeError,
+    PublishError,
+    UnfitError,
+    member_alone,
+    refuse,
+)
 from dataraft_core.execution import cache
 from dataraft_core.execution.publishing import publish
 from dataraft_core.execution.result import Event, Result
@@ -34,15 +41,18 @@ from dataraft_core.plan.inputs import Input, PublishedInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.plan.releases import CurrentReleases
-from dataraft_core.prepare.basis import basis_of, with_cursor
+from dataraft_core.prepare.basis import after_reading, basis_of, with_cursor
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.prepare import prepare
-from dataraft_core.prepare.reader import Reader, Snapshots
+from dataraft_core.prepare.reader import Reader, Snapshots, without_pulls
 from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.stop import RunStoppedError, stopping
 from dataraft_core.storage.scratch import Scratch
 
 Job = tuple[Plan, Options]
+
+MOST_REPEATS = 2
+"""How often overtaken changes go through the gate again. More would let short pulls starve a long full read."""
 
 
 def execute(*jobs: Job) -> Generator[Event]:
@@ -144,7 +154,7 @@ class Graph:
         context = replace(context, log=shared.log(plan), answers=shared.answers if shared.is_range else None)
         return Checked(plan, context, record, held=options.held, log_position=self._position(context.log))
 
-    def prepare(self, run: Run) -> Iterator[Event | Job]:
+    def prepare(self, run: Run, repeats: int = MOST_REPEATS) -> Generator[Event | Job]:
         """Take a run as far as its first port. One that has nothing to write gets its final status."""
         plan, options, title = run.checked.plan, run.options, run.result.title
         publishing = options.write and bool(plan.ports)
@@ -155,11 +165,15 @@ class Graph:
         run.take(with_cursor(run.checked, basis))
         replacing = Replacing(plan, options, run.checked.context.log)
         try:
-            reader = yield from self.read(run, basis)
+            reader = yield from self.read(run)
         except RunStoppedError as stopped:
             if stopped.status == "missing" and read_release_if_gone(run, replacing):
                 return
             raise
+        if basis:
+            basis = after_reading(basis, reader)
+        identity = reader.identity(basis.reading) if basis else reader.identity()
+        run.take(with_cursor(replace(run.checked, record=replace(run.checked.record, identity=identity)), basis))
         with reader.reading("input"):
             if read_release_if_withdrawn(run, replacing, reader):
                 return
@@ -178,14 +192,31 @@ class Graph:
         if not publishing:
             run.update(status="completed")
             return
+        if basis and repeats:
+            run.take(replace(run.checked, again=functools.partial(self._prepare_again, plan, options, repeats - 1)))
         assert run.checked.delivery
         if run.checked.delivery.files and not plan.publishes_files:
             return
         with stopping(PublishError, f"{title} could not be published"):
             run.take(replace(run.checked, delivery=reader.engine.encode(run.checked.delivery, self.scratch)))
 
-    def read(self, run: Run, basis: Basis | None) -> Generator[Job, None, Reader]:
-        """Read all that a run needs, and note in its record which delivery that is."""
+    def _prepare_again(self, plan: Plan, options: Options, repeats: int) -> Checked:
+        """Return changes checked against a later release. A pull is read again, and so is a product with changes."""
+        results = {key: result for key, result in self.results.items() if not result.definition.changes}
+        graph = replace(
+            self, results=results, snapshots=without_pulls(self.snapshots, plan.id), releases=CurrentReleases()
+        )
+        run = Run(graph.unchecked(plan, options), replace(options, upstream=False, is_upstream=False))
+        try:
+            for _ in graph.follow(graph.prepare(run, repeats)):
+                pass
+        except RunStoppedError as stopped:
+            if not run.checked.record.blocked:
+                raise UnfitError(f"another run came first, and then {stopped.failure}") from stopped.cause
+        return run.checked
+
+    def read(self, run: Run) -> Generator[Job, None, Reader]:
+        """Read all that a run needs, and note in its record what that is."""
         plan = run.checked.plan
         reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
         run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
@@ -197,8 +228,6 @@ class Graph:
             with reader.reading(f"reference:{name}"):
                 published = published_input(source, reader, self.releases)
             reader.read_reference(name, published or (yield from self.resolved(run, source)))
-        identity = reader.identity(basis.reading) if basis else reader.identity()
-        run.take(replace(run.checked, record=replace(run.checked.record, identity=identity)))
         return reader
 
     def resolved(self, run: Run, source: Input) -> Generator[Job, None, Input]:

@@ -109,7 +109,7 @@ def _failing_rows(product: Product, findings: Findings, reword: Reword) -> Itera
     several_files = len({row.get("_file") for row in sample}) > 1
     lines = []
     for row in sample:
-        where = f"row {row['_row']}"
+        where = f"row {row['_row']}" if row["_row"] else "an earlier row"
         if row.get("_line"):
             where = f"{reword(row['_file'])} line {row['_line']}" if several_files else f"line {row['_line']}"
         lines += [[where, check, _cells(product, check, row)] for check in row["_checks"]]
@@ -131,8 +131,8 @@ def _cells(product: Product, check: str, row: dict[str, Any]) -> str:
         columns = rule.sql.columns(columns)
     elif check == "unique_key" and product.contract:
         columns = list(product.contract.key)
-        if product.changes and product.changes.order_by not in columns:
-            columns.append(product.changes.order_by)
+        if product.changes:
+            columns = list(dict.fromkeys([*columns, *product.changes.order]))
     elif not rule:
         columns = [check.partition(":")[2] or str(product.partition_column)]
     return ", ".join(f"{name}={cell(row[name])}" for name in columns[:6])

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from dataraft_core.changes.gate import ChangeFindings
+from dataraft_core.changes.findings import ChangeFindings
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.protocols import EarlierRun
-from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.display.printed import Printed
 from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.execution.rejects import StoredRejects
@@ -62,8 +62,8 @@ class Result(RunState, Printed, EarlierRun):
         if self.definition.changes and self.release:
             return Delivery.of(self.release.delivery())
         rows = self.checked()
-        if isinstance(self.findings, ChangeFindings) and self.findings.merge:
-            return self.findings.merge.table
+        if isinstance(self.findings, ChangeFindings):
+            return replace(self.findings.merge.table, origin=Origin(stands="whole"))
         return rows
 
     def failing_rows(self, name: str | None = None) -> pa.Table:

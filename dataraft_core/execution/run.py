@@ -112,6 +112,9 @@ class Run:
     def _take_in(self, progress: Progress) -> None:
         unfinished = not progress.closed and any(not receipt.finished for receipt in progress.receipts.values())
         self.update(ports=FrozenDict(progress.receipts), unfinished=unfinished)
+        if progress.checked.findings not in (None, self.checked.findings):
+            # Its changes were overtaken, and have been through the gate again.
+            self.take(progress.checked)
         if progress.checked.delivery:
             # Retained rows have been recalled by now, and changes may have been compared again.
             self.update(

@@ -8,8 +8,10 @@ from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.product import WITHDRAWN, Product
 from dataraft_core.definition.rule import Action, AnyRule
+from dataraft_core.definition.types import is_number
 
 VALUE_CONSTRAINTS = ("min", "max", "allowed", "pattern", "length")
+NO_ORDER = "must not be null or infinite"
 
 
 def judge(name: str, failed: int, total: int, message: str, rule: AnyRule | None = None) -> Check:
@@ -57,6 +59,8 @@ def waivable(product: Product) -> list[str]:
     found = [name for name in promises(product) if name in product.rules or name.partition(":")[0] in VALUE_CONSTRAINTS]
     if product.changes or product.partition_by or product.max_deleted is not None:
         found.append(MAX_DELETED)
+    if product.changes:
+        found.append(product.changes.order_check)
     return [*found, WITHDRAWN]
 
 
@@ -66,17 +70,25 @@ def checks_to_waive(product: Product, checks: Mapping[str, Check]) -> list[str]:
         [check for check in checks.values() if check.blocks or check.status == "waived"],
         waivable(product),
     )
-    if any(check.status == "error" or check.name not in allowed for check in broken):
+    if any(check.status == "error" or check.name not in allowed or is_without_order(check) for check in broken):
         return []
     return [check.name for check in broken]
+
+
+def is_without_order(check: Check) -> bool:
+    """Return whether a check has failed because a change has no order."""
+    return check.name.startswith("order:") and NO_ORDER in check.message
 
 
 def _change_promises(product: Product) -> dict[str, str]:
     assert product.changes and product.contract
     changes, key = product.changes, ", ".join(product.contract.key)
+    too_far = "over a day in the future"
+    if is_number(product.columns[changes.cursor_column].arrow_type):
+        too_far = "in another unit, such as milliseconds among seconds"
     found = {
-        "unique_key": f"no two different rows may share ({key}) and {changes.order_by}, here or in the table",
-        changes.order_check: f"{changes.order_by} must not be null or over a day in the future",
+        "unique_key": f"no two different rows may share ({key}) and {', '.join(changes.order)}, here or in the table",
+        changes.order_check: f"{changes.cursor_column} must not be null or {too_far}",
         MAX_DELETED: f"must delete at most {changes.max_deleted * 100:g}% of a table of {GUARDED_ROWS} rows or more",
     }
     if not product.contract.allow_empty:

@@ -34,7 +34,7 @@ class Baseline:
         if product.partition_column and not product.period:
             self._ignored.add(product.partition_column)
         if product.changes:
-            self._ignored.add(product.changes.order_by)
+            self._ignored.update(product.changes.order)
         past = [replace(each, profile=self._without_ignored(each.profile)) for each in past]
         near_holiday = [_is_near_holiday(product, day) for day in (*(each.moment for each in past), moment)]
         # With no business date, the same rows may be only the same run again.

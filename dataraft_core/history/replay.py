@@ -60,7 +60,7 @@ def planted_in(
     if not own or not own.rows:
         return []
     sample, earlier = sample_of(own), sample_of(previous) if previous else None
-    spared = [*ignore, product.partition_column or "", product.changes.order_by if product.changes else ""]
+    spared = [*ignore, product.partition_column or "", *(product.changes.order if product.changes else ())]
     planter = Planter(sample, Profile.of(sample, delivery.profile.rows), spared, np.random.default_rng(number))
     for fault in planter.faults(earlier):
         rows = round(delivery.profile.rows * fault.rows.num_rows / sample.num_rows)

@@ -264,8 +264,10 @@ class Lake(Definition):
             return _receipt(publish_changes(table, context.merge, context))
         return _receipt(publish(table, Delivery.of(delivery), context))
 
-    def stored_table(self, context: Context, may_write: bool) -> Stored:
-        """Return the current release as a product's changes are compared with it. It may keep hints if `may_write`."""
+    def stored_table(self, context: Context, may_write: bool, release: LakeRelease | None = None) -> Stored:
+        """Return a release, by default the current one, as changes find it. It may keep hints if `may_write`."""
+        if release:
+            return stored_table(release.table, release, context, may_write)
         table = self._table_of(context)
         record = table.current()
         return stored_table(table, LakeRelease.of(table, record) if record else None, context, may_write)

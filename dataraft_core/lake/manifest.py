@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 from dataraft_core.changes.keyed_files import KeyedFile
 from dataraft_core.definition.record import ReleaseRecord
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import LakeError
 from dataraft_core.lake.table import Table
 from dataraft_core.storage.blob import Blob
@@ -39,18 +41,28 @@ def read_manifest(
     table: Table, record: ReleaseRecord, key: pa.Schema | None = None
 ) -> tuple[list[KeyedFile], list[KeyedFile]]:
     """Return a release's files of rows and of deleted keys, with their ranges in the types of `key`."""
-    name = str(record.manifest)
-    address = table.merge_state.uri(name)
-    try:
-        content = pa.py_buffer(table.merge_state.read(name))
-    except FileNotFoundError:
-        raise LakeError(f"{address} is missing. Restore it from a backup.") from None
-    if Blob(address, content).sha256 != record.state_files[name]:
-        raise LakeError(f"{address} has changed since it was published. Restore it from a backup.")
-    file = pq.ParquetFile(pa.BufferReader(content))
-    listing, bounds = check_format(json.loads(file.metadata.metadata[_LISTING]), FORMAT, address), file.read()
+    blob = _state_file(table, record, str(record.manifest))
+    with blob.open() as content:
+        file = pq.ParquetFile(content)
+        listing, bounds = check_format(json.loads(file.metadata.metadata[_LISTING]), FORMAT, blob.label), file.read()
     if key:
         bounds = bounds.select(key.names).cast(key)
     entries = [*listing["rows"], *listing["deletes"]]
     files = [KeyedFile(**entry, bounds=bounds.slice(2 * number, 2)) for number, entry in enumerate(entries)]
     return files[: len(listing["rows"])], files[len(listing["rows"]) :]
+
+
+def read_waiting(table: Table, record: ReleaseRecord) -> Delivery | None:
+    """Return the rows that wait in quarantine with a release, if any do."""
+    return read_parquet([_state_file(table, record, record.waiting)]) if record.waiting else None
+
+
+def _state_file(table: Table, record: ReleaseRecord, name: str) -> Blob:
+    address = table.merge_state.uri(name)
+    try:
+        blob = Blob(address, pa.py_buffer(table.merge_state.read(name)))
+    except FileNotFoundError:
+        raise LakeError(f"{address} is missing. Restore it from a backup.") from None
+    if blob.sha256 != record.state_files[name]:
+        raise LakeError(f"{address} has changed since it was published. Restore it from a backup.")
+    return blob

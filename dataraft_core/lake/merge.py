@@ -9,9 +9,11 @@ import pyarrow as pa
 from dataraft_core.changes.keyed_files import KeyedFile
 from dataraft_core.changes.merge import Merge
 from dataraft_core.changes.rewrite import rewritten
+from dataraft_core.changes.stored import ANNOUNCED
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Record, ReleaseRecord
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.encoding import write_blob
 from dataraft_core.errors import OvertakenError, UnfitForLakeError
 from dataraft_core.lake import evolution
 from dataraft_core.lake.manifest import manifest_of, read_manifest
@@ -42,7 +44,13 @@ def publish_changes(table: Table, merge: Merge, context: Context) -> ReleaseReco
             old, merge.replaced, merge.rows, new.store, scratch, order=merge.order, rewrites_all=rewrites_all
         )
         manifest = manifest_of(_key_schema(merge), rows, deletes)
-        name = _Staged(table.merge_state, context.run_id).store(0, manifest)
+        private = _Staged(table.merge_state, context.run_id)
+        name, waiting = private.store(0, manifest), None
+        state_files = {name: manifest.sha256, **{file.name: file.sha256 for file in deletes}}
+        if merge.waiting.num_rows:
+            blob = write_blob(Delivery.of(merge.waiting), scratch)
+            waiting = private.store(1, blob)
+            state_files[waiting] = blob.sha256
 
         def commit() -> ReleaseRecord | None:
             confirm()
@@ -59,7 +67,8 @@ def publish_changes(table: Table, merge: Merge, context: Context) -> ReleaseReco
                 columns,
                 files={file.name: file.sha256 for file in rows if file.name in new.sizes},
                 manifest=name,
-                state_files={name: manifest.sha256, **{file.name: file.sha256 for file in deletes}},
+                waiting=waiting,
+                state_files=state_files,
                 waived_in=_runs_with_waivers(merge),
             )
 
@@ -86,7 +95,8 @@ def _deleted_keys(table: Table, merge: Merge, context: Context) -> Iterator[Sequ
     """Yield the new release's files of deleted keys. Those of a rollback are its old release's, kept meanwhile."""
     if merge.reading != "restore":
         store, scratch = _Staged(table.merge_state, context.run_id).store, context.scratch or Scratch()
-        yield rewritten(merge.stored.deletes, merge.outdated, Delivery.of(merge.deletes), store, scratch)
+        announced = Delivery.of(merge.deletes.filter(merge.deletes[ANNOUNCED]))
+        yield rewritten(merge.stored.deletes, merge.outdated, announced, store, scratch)
         return
     rollback = Record.of(context.provenance).rollback
     record = table.record_with_id(rollback.to) if rollback else None

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.release import Release
-from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
@@ -123,7 +123,8 @@ class LakeRelease(Release):
         Raises:
             LakeError: A file is missing or damaged, or the release has been cleaned away.
         """
-        return self.read_files(self.files(partitions))
+        rows = self.read_files(self.files(partitions))
+        return replace(rows, origin=Origin(stands="whole")) if self.record.merge else rows
 
     def verified(self, partitions: Sequence[Any] | None = None) -> Delivery:
         """Return the same rows as `delivery`. Raises `LakeError` if a file differs from its digest."""

@@ -14,7 +14,7 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.errors import UnfitForLakeError, choices
 from dataraft_core.lake import evolution
-from dataraft_core.lake.manifest import read_manifest
+from dataraft_core.lake.manifest import read_manifest, read_waiting
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.table import Table
 
@@ -37,16 +37,16 @@ def stored_table(table: Table, release: LakeRelease | None, context: Context, ma
     if not record.merge:
         return replace(empty, rows=replace(rows, files=_unsorted_files(release)), deletes=deletes, release=release)
     row_files, delete_files = read_manifest(table, record, pa.schema(map(contract.schema.field, contract.key)))
-    cursor = Cursor.of(record.merge.cursor, contract.columns[changes.order_by])
+    cursor = Cursor.of(record.merge.cursor, contract.columns[changes.cursor_column])
     rows, deletes = replace(rows, files=row_files), replace(deletes, files=delete_files)
-    return Stored(rows, deletes, contract, changes, release, cursor)
+    return Stored(rows, deletes, contract, changes, release, cursor, read_waiting(table, record))
 
 
 def _refuse_other_key(product: str, record: ReleaseRecord, contract: Contract, changes: Changes) -> None:
     if merge := record.merge:
-        if (merge.key, merge.order_by) != (list(contract.key), changes.order_by):
+        if (merge.key, merge.order) != (list(contract.key), changes.order):
             raise UnfitForLakeError(
-                f"{product} is merged by ({choices(merge.key)}) in the order of {merge.order_by}, and that "
+                f"{product} is merged by ({choices(merge.key)}) in the order of {choices(merge.order)}, and that "
                 "cannot change. Publish under a new id."
             )
     elif set(record.key) != set(contract.key):

@@ -249,9 +249,9 @@ class Port(Adapter):
         """Count its rows in each of the context's partitions or, under None, in all. None if it cannot say."""
         return self._call("rows_held", delivery, context)
 
-    def stored_table(self, context: Context, may_write: bool) -> Stored:
-        """Return the table into which a lake merges changes."""
-        return self.raw.stored_table(context, may_write)
+    def stored_table(self, context: Context, may_write: bool, release: Release | None = None) -> Stored:
+        """Return the table into which a lake merges changes, or that of an earlier release."""
+        return self.raw.stored_table(context, may_write, release)
 
     def differing_rows(self, old: Release, new: Release) -> tuple[Delivery, Delivery]:
         """Return the rows of two of a lake's releases, without those that they are known to share."""

@@ -64,12 +64,19 @@ class Plan:
         """How a delivery changes the table."""
         product = self.product
         if product.changes and product.contract:
-            return MergesByKey(product.contract.key, product.changes.order_by)
+            return MergesByKey(product.contract.key)
         return ReplacesSlices(product.period, None if product.period else product.partition_column)
 
     @property
     def merges(self) -> bool:
         return isinstance(self.change, MergesByKey)
+
+    @property
+    def pulls(self) -> bool:
+        """Whether it asks its own source for the changes since a cursor, and so can ask again."""
+        if not self.product.changes or self.is_overridden:
+            return False
+        return all(isinstance(each, SourceInput) and not each.has_files for each in self.inputs.values())
 
     @property
     def later_ports(self) -> list[Port]:
@@ -111,7 +118,8 @@ class Plan:
         if product.period and (declared := product.columns.get(product.period.column)):
             more["period_type"] = declared.arrow_type
         if product.changes:
-            more |= {"changes": product.changes, "order_type": product.columns[product.changes.order_by].arrow_type}
+            order_type = product.columns[product.changes.cursor_column].arrow_type
+            more |= {"changes": product.changes, "order_type": order_type}
         return Context(run_id, self.id, product.contract, business_date, column, period=product.period, **more)
 
     def bundle_id(self) -> str | None:

@@ -1,13 +1,13 @@
 """A delivery that has been through the gate: what `prepare` gives, and `commit` takes."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
 
-from dataraft_core.changes.gate import ChangeFindings
+from dataraft_core.changes.findings import ChangeFindings
 from dataraft_core.changes.merge import Merge
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
@@ -37,6 +37,10 @@ class Checked:
     """The ports that have just said that they take the delivery."""
     deletes: pa.Table | None = None
     """Of a product with changes, whose `delivery` is the rows that are inserted or updated."""
+    waiting: pa.Table | None = None
+    """Of such a product, the rows that wait in quarantine afterwards."""
+    again: Callable[[], "Checked"] | None = None
+    """Takes such a run through its gate once more, against the release that is current by then."""
     log_position: int | None = None
     """Where the log of its lake ended when the run began, if that could be read."""
     profile: Profile | None = None
@@ -56,14 +60,20 @@ class Checked:
         rows_read = findings.read.rows + len(findings.read.origin.flaws)
         record = replace(self.record, checks=findings.checks, rows_read=rows_read, rows=findings.kept.rows)
         checked = replace(self, record=record, findings=findings, delivery=None if findings.blocked else findings.kept)
-        if isinstance(findings, ChangeFindings) and findings.merge:
+        if isinstance(findings, ChangeFindings):
             return checked.with_merge(findings.merge)
         return checked
 
     def with_merge(self, merge: Merge) -> "Checked":
         """Return it with what its changes do to the table."""
         record = replace(self.record, changes=merge.counts, merge=merge.describe())
-        return replace(self, record=record, context=replace(self.context, merge=merge), deletes=merge.deletes)
+        return replace(
+            self,
+            record=record,
+            context=replace(self.context, merge=merge),
+            deletes=merge.deletes,
+            waiting=merge.waiting,
+        )
 
 
 def partitions_of(plan: Plan, business_date: date | None, delivery: Delivery) -> tuple[Any, ...] | None:

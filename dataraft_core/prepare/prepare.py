@@ -1,12 +1,16 @@
 """From what was read to a `Checked`: transform it, run the gate once, and apply the waivers."""
 
+import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
-from dataraft_core.changes.gate import Basis, inspect_changes
+from dataraft_core.changes.basis import Basis
+from dataraft_core.changes.faults import fault_digest
+from dataraft_core.changes.findings import ChangeFindings
+from dataraft_core.changes.gate import inspect_changes
 from dataraft_core.definition.product import Product
-from dataraft_core.definition.record import Record
+from dataraft_core.definition.record import Identity, Record
 from dataraft_core.definition.rule import Waiver
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parquet import decoded_once
@@ -14,6 +18,7 @@ from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import PublishError, SourceError
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import Gate
+from dataraft_core.gate.promises import checks_to_waive
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
 from dataraft_core.prepare.history import with_history
@@ -78,6 +83,13 @@ def prepare(
         findings, profile = with_history(plan, findings, options)
     with stopping(PublishError, f"{title} cannot be published"):
         record, findings = replacing.judged(unchecked.record, read.parts, findings, context)
+    if (
+        basis
+        and basis.is_pull
+        and isinstance(findings, ChangeFindings)
+        and checks_to_waive(plan.product, findings.checks)
+    ):
+        record = replace(record, identity=Identity(functools.partial(fault_digest, plan.product, findings)))
     with stopping(SourceError, f"{title} could not read its source"):
         return waived(replace(unchecked, record=record, profile=profile), findings, options)
 

@@ -4,11 +4,12 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.definition import sla
 from dataraft_core.definition.address import scrub
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Identity
@@ -38,6 +39,7 @@ class Reader:
     references: dict[str, Delivery] = field(default_factory=dict)
     described: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What was read, by the name of its input, or as `reference:<rule>`."""
+    began: datetime = field(default_factory=lambda: sla.now())
 
     def read_input(self, name: str, source: Input) -> None:
         rules = self.plan.product.rules.values()
@@ -105,8 +107,9 @@ class Reader:
     def _snapshot(self, source: Input, context: Context) -> Delivery:
         shared = source.shared_as()
         key: tuple[Any, ...] = (id(shared), context.business_date, context.unit)
-        if context.cursor is not None and context.changes and isinstance(source, SourceInput):
-            key += (context.changes.order_by, context.cursor, id(context.contract))
+        if context.changes and isinstance(source, SourceInput) and not source.has_files:
+            # A pull must be read after its product has looked at its table.
+            key += (self.plan.id,)
         # How text is read depends on the contract.
         text_key = (*key, id(context.contract), context.footer_is_checked)
         if known := self.snapshots.get(key) or self.snapshots.get(text_key):
@@ -130,3 +133,8 @@ class _Contents:
 
 def _digest(product: str, business_date: date | None, contents: _Contents) -> str:
     return delivery_digest(product, business_date, contents.digests)
+
+
+def without_pulls(snapshots: Snapshots, product: str) -> Snapshots:
+    """Return the snapshots but for those that a product has pulled."""
+    return {key: rows for key, rows in snapshots.items() if product not in key[3:]}

@@ -20,7 +20,6 @@ from dataraft_core.definition.release import Release
 from dataraft_core.delivery.partitions import partition_sizes
 from dataraft_core.errors import DataRaftError
 from dataraft_core.gate.findings import Findings
-from dataraft_core.plan.inputs import SourceInput
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.prepare import withdrawal
@@ -70,7 +69,8 @@ class Replacing:
 
     def _withdrawn_by(self, record: Record, parts: Parts) -> str | None:
         """Return what has withdrawn a delivery or a part of it, if anything has."""
-        if not self._withdrawn or self._is_pull:
+        # A rollback rewinds the cursor, so that a pull reads those changes again.
+        if not self._withdrawn or self.plan.pulls:
             return None
         causes = {self._withdrawn.get(mark) for mark in (str(record.digest), *parts())}
         if withdrawal.ROLLBACK in causes:
@@ -108,14 +108,6 @@ class Replacing:
             found = [self._withdrawn_check(record, parts), self._deletion_check(sizes, before or {})]
             checks |= {check.name: check for check in found if check}
         return noted, replace(findings, checks=checks)
-
-    @property
-    def _is_pull(self) -> bool:
-        """Whether it reads changes from a cursor. A rollback rewinds that, so that they are read again."""
-        plan = self.plan
-        if not plan.product.changes or plan.is_overridden:
-            return False
-        return all(isinstance(each, SourceInput) and not each.has_files for each in plan.inputs.values())
 
     @property
     def _is_correction(self) -> bool:

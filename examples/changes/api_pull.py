@@ -27,7 +27,8 @@ def tickets_product(address: str, folder: str) -> dr.Product:
         "tickets",
         pages,
         contract=dr.Contract(columns, key="id"),
-        changes=dr.Changes(order_by="revision", deleted="removed"),
+        # This API hands out revisions in the order of its commits, so nothing need be read twice.
+        changes=dr.Changes(order_by="revision", deleted="removed", lag=0),
         outputs={"lake": f"{folder}/lake", "export": f"{folder}/tickets.csv"},
         execution=dr.ExecutionConfig(workdir=f"{folder}/work"),
     )

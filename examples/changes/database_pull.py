@@ -24,7 +24,7 @@ orders = dr.Product(
         },
         key="id",
     ),
-    # The lag must be longer than the shop's longest transaction.
+    # Unless the role may see open transactions, the lag must be longer than the shop's longest one.
     changes=dr.Changes(order_by="updated_at", lag="10 minutes"),
     outputs={"lake": dr.Lake("lake"), "warehouse": dr.Database("duckdb:///warehouse.duckdb", table="orders")},
 )

@@ -55,7 +55,7 @@ def test_a_delivery_that_changes_nothing_is_cached(lake):
         ([(9, 1, 1)], [(1, 2, 10), (1, 2, 11)], 2),
         ([(9, 1, 1)], [(1, 2, 10), (1, 2), (1, 3, 10)], 2),
         ([(1, 2, 10)], [(1, 2, 11)], 1),
-        ([(1, 2, 10)], [(1, 2)], 1),
+        ([(9, 1, 1)], [(1, 2, 10), (1, 2)], 2),
         ([(1, 2)], [(1, 2, 10)], 1),
     ],
 )
@@ -148,21 +148,109 @@ def test_an_empty_first_read_blocks_unless_the_contract_allows_it():
     assert send(orders(contract=CONTRACT.replace(allow_empty=True))).release.rows == 0
 
 
-def test_a_full_read_deletes_what_the_source_no_longer_has():
+def test_a_delete_wins_a_tie_with_a_stored_row_or_with_one_that_it_repeats():
+    send(orders(), (1, 2, 10), (2, 2, 20), (3, 2, 30))
+    assert counts(send(orders(), (1, 2))) == (0, 0, 1, 0)
+    carried = file("a.csv", "id,at,kg,op", "2,2,20,D", "4,3,40,D", "4,3,40,U")
+    assert counts(dr.run(orders(), carried)) == (0, 0, 1, 1)
+    assert (dr.run(orders(), carried).status, held()) == ("cached", [(3, 2, 30)])
+
+
+def test_further_columns_of_the_order_settle_ties():
+    contract = CONTRACT.replace(columns={**CONTRACT.columns, "step": "int32"})
+    product = orders(contract=contract, changes=CHANGES.replace(order_by=["at", "step"]))
+
+    def sent(*lines):
+        return dr.run(product, file("a.csv", "id,at,step,kg,op", *lines), stop_on_failure=False)
+
+    assert counts(sent("1,7,2,12,U", "1,7,1,11,U", "2,7,1,20,U", "2,6,9,19,U")) == (2, 0, 0, 0)
+    result = sent("1,7,1,11,U", "2,7,2,,D")
+    assert (counts(result), result.release.cursor, held()) == ((0, 0, 1, 1), 7, [(1, 7, 12)])
+    assert sent("2,7,1,20,U").status == "cached"
+    assert failures(sent("1,7,2,13,U")) == {"unique_key": 1}
+    assert failures(sent("1,8,,13,U")) == {"order:at": 1}
+
+
+def test_a_full_read_leaves_exactly_its_rows_and_what_it_removed_can_come_back():
     send(orders(), (1, 1, 10), (2, 5, 20), (3, 1, 30), (4, 9, 40))
-    result = send(orders(), (1, 1, 11), (3, 1, 30), (4, 2, 0), (5, 2, 50), full=True)
-    assert counts(result) == (1, 1, 1, 2)
-    assert held() == [(1, 1, 11), (3, 1, 30), (4, 9, 40), (5, 2, 50)]
-    assert send(orders(), (2, 5, 20)).status == "cached"
-    assert counts(send(orders(), (1, 1, 11), (2, 5, 20), full=True)) == (1, 0, 3, 1)
+    result = send(orders(), (1, 1, 11), (3, 1, 30), (5, 2, 50), full=True)
+    assert (counts(result), result.release.cursor) == ((1, 1, 2, 1), 2)
+    assert held() == [(1, 1, 11), (3, 1, 30), (5, 2, 50)]
+    assert counts(send(orders(), (2, 5, 20), (4, 1, 41))) == (2, 0, 0, 0)
     assert failures(send(orders(), full=True)) == {"nonempty": 1}
     assert dr.check(orders(), feed((1, 1, 1))).digest != dr.check(orders(), feed((1, 1, 1)), full=True).digest
 
 
-def test_a_full_read_warns_of_rows_that_are_older_than_the_table():
-    send(orders(), (1, 9, 1))
-    result = send(orders(), (1, 2, 2), full=True)
-    assert (result.status, result.checks["order:at"].status) == ("cached", "warning")
+def test_an_export_that_takes_rows_back_is_blocked_and_can_be_waived():
+    send(orders(), (1, 9, 1), (2, 9), (3, 1, 3))
+    export = [(1, 2, 2), (2, 2, 2), (3, 1, 3)]
+    blocked = send(orders(), *export, full=True)
+    assert failures(blocked) == {"order:at": 2}
+    assert send(orders(), *export, full=True, waiver=dr.Waiver("order:at", blocked.digest, "team:ops", "Restored")).ok
+    assert held() == export
+
+
+def test_a_row_with_no_order_cannot_be_waived():
+    blocked = send(orders(), (1, None, 1))
+    assert not send(orders(), (1, None, 1), waiver=dr.Waiver("order:at", blocked.digest, "team:ops", "Why not")).ok
+
+
+ONE_EACH = "count(*) OVER (PARTITION BY kg) = 1"
+HAS_PARENT = "kg = 0 OR kg IN (SELECT id FROM input)"
+
+
+def test_a_window_sees_the_table_afterwards():
+    product = orders(rules={"one_each": ONE_EACH})
+    send(product, (1, 1, 10), (2, 1, 20))
+    blocked = send(product, (3, 2, 30), (4, 2, 10))
+    assert (failures(blocked), blocked.failing_rows()["id"].to_pylist()) == ({"one_each": 2}, [4])
+    assert send(product, (1, 2), (4, 2, 10)).ok
+
+    twin = [(5, 3, 20)]
+    assert send(product, *twin, waiver=dr.Waiver("one_each", send(product, *twin).digest, "team:ops", "Twins")).ok
+    assert send(product, (6, 4, 60)).validation == "passed"
+
+
+def test_a_subquery_sees_the_table_afterwards():
+    product = orders(rules={"has_parent": HAS_PARENT})
+    send(product, (1, 1, 0), (2, 1, 0))
+    assert send(product, (3, 2, 1)).ok
+    assert failures(send(product, (1, 3))) == {"has_parent": 1}
+    assert send(product, (2, 3)).ok
+    assert send(product, (1, 3), (3, 3)).ok
+
+
+def test_a_subquery_that_quarantines_sets_aside_all_that_hangs_on_a_row_until_it_comes():
+    product = orders(rules={"has_parent": dr.Rule(HAS_PARENT, "quarantine", 1)})
+    result = send(product, (1, 1, 0), (3, 1, 2), (4, 1, 3))
+    assert (held(), result.quarantined()["id"].to_pylist()) == ([(1, 1, 0)], [3, 4])
+    assert send(product, (2, 2, 1)).validation == "passed"
+    assert [row[0] for row in held()] == [1, 2, 3, 4]
+    assert send(product, (1, 3)).status == "blocked"
+
+
+@pytest.mark.parametrize("word", ["NULL", "\\N", "None"])
+def test_text_for_a_missing_value_marks_no_delete(word):
+    product = orders(changes=dr.Changes("at", deleted="deleted_at IS NOT NULL"))
+    export = file("a.csv", "id,at,kg,deleted_at", f"1,1,1,{word}", "2,1,1,2026-05-04")
+    assert "Name that text in the source's null=" in str(dr.check(product, export).failure)
+    dr.run(product, dr.Csv(export, null=word))
+    assert held() == [(1, 1, 1)]
+
+
+def test_a_first_load_of_nothing_but_deletes_blocks():
+    assert failures(send(orders(), *((id, 1) for id in range(500)))) == {"nonempty": 1}
+
+
+def test_a_marker_that_no_record_has_ever_had_is_a_warning():
+    assert dr.run(orders(), [{"id": 1, "at": 1, "kg": 1}]).checks["max_deleted"].status == "warning"
+    dr.run(orders(), [{"id": 1, "at": 2, "op": "D"}])
+    assert dr.run(orders(), [{"id": 2, "at": 3, "kg": 1}]).validation == "passed"
+
+
+def test_dicts_that_all_lack_an_optional_key_are_a_warning():
+    product = orders(contract=CONTRACT.replace(columns={**CONTRACT.columns, "note": dr.Column("string", False)}))
+    assert "lacks the optional columns note" in dr.run(product, [{"id": 1, "at": 1, "kg": 1}]).checks["schema"].message
 
 
 def test_a_new_contract_makes_a_release_and_judges_the_rows_that_stay():

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from change_support import CHANGES, counts, feed, held, orders, send
+from change_support import CHANGES, CONTRACT, counts, feed, held, orders, send
 from support import failures
 
 import dataraft_core as dr
@@ -42,32 +42,73 @@ def test_the_cursor_moves_only_with_a_release_and_a_rollback_rewinds_it():
     assert held() == [(2, 20, 2)]
 
 
-def test_quarantined_rows_are_read_again_and_count_only_once():
-    api = Api(*((id, id, 1) for id in range(1, 10)), (0, 5, 500))
-    product = orders(api, rules={"light": dr.Rule("kg < 100", "quarantine", 0.1)})
-    assert dr.run(product).changes.set_aside == 1
-    quiet = dr.run(product)
-    assert (quiet.status, quiet.checks["light"].status) == ("cached", "warning")
-    api.rows.append((10, 10, 1))
-    assert dr.run(product).release.cursor == 10
-    api.rows.append((11, 11, 500))
-    assert dr.run(product, stop_on_failure=False).status == "blocked"
-
-    api.rows[9:] = [(0, 5, 50), (10, 10, 1)]
-    assert counts(dr.run(product))[0] == 1
-    dr.run(product)
-    assert api.cursors == [None, 4, 4, 4, 4, 10]
-
-
 def test_a_delivery_by_hand_does_not_hide_the_rows_of_the_source():
     api = Api((1, 1, 1))
-    dr.run(orders(api))
-    api.rows.append((2, 2, 2))
-    assert send(orders(api), (3, 9, 3)).release.cursor == 9
-    dr.run(orders(api))
-    dr.run(orders(api))
-    assert held() == [(1, 1, 1), (2, 2, 2), (3, 9, 3)]
-    assert api.cursors == [None, 1, 9]
+    product = orders(api, changes=CHANGES.replace(lag=0))
+    dr.run(product)
+    assert send(product, (4, 9, 4)).release.cursor == 9
+    for id in (2, 3):
+        api.rows.append((id, id, id))
+        dr.run(product)
+    assert held() == [(1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 9, 4)]
+    assert api.cursors == [None, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "order", "start"),
+    [
+        ("timestamptz", datetime(2026, 5, 4, 12, tzinfo=UTC), datetime(2026, 5, 4, 11, 55, tzinfo=UTC)),
+        ("timestamp", datetime(2026, 5, 4, 12), datetime(2026, 5, 4, 10, 55)),
+        ("date", date(2026, 5, 4), date(2026, 5, 3)),
+        ("int64", 7, 0),
+        ("int64", 5000, 4000),
+        ("int64", 1_800_000_000_000, 1_799_998_200_000),
+    ],
+)
+def test_every_kind_of_order_has_a_default_lag(kind, order, start):
+    cursors = []
+
+    def source(cursor):
+        cursors.append(cursor)
+        return [{"id": 1, "at": order}]
+
+    product = orders(source, contract=dr.Contract({"id": "int64", "at": kind}, key="id"), changes=dr.Changes("at"))
+    assert [dr.run(product).status for _ in range(2)] == ["published", "cached"]
+    assert cursors == [None, start]
+
+
+def test_the_later_pull_of_a_function_wins_a_tie():
+    api = Api()
+    for change in [(1, 5, 10), (1, 5, 11), (1, 5), (1, 5, 12)]:
+        api.rows = [change]
+        dr.run(orders(api))
+        assert held() == [change] * (len(change) == 3)
+    api.rows = [(1, 4, 9)]
+    assert dr.run(orders(api)).status == "cached"
+    assert (dr.run(orders(api), full=True).release.cursor, held()) == (4, [(1, 4, 9)])
+
+
+@pytest.mark.parametrize("transform", [(), "SELECT * FROM input WHERE kg < 100"])
+@pytest.mark.parametrize("upstream", [True, False])
+def test_a_product_that_reads_another_with_changes_learns_of_its_deletes(lake, transform, upstream):
+    api = Api((1, 1, 1), (2, 1, 2), (3, 1, 3))
+    copy = orders(orders(api), changes=dr.Changes("at"), transform=transform).replace(id="copy")
+    for rows in (api.rows, [(1, 2), (2, 2, 22)]):
+        api.rows = rows
+        dr.run(orders(api))
+        result = dr.run(copy, upstream=upstream)
+    assert (counts(result), result.is_full_read) == ((0, 1, 1, 1), False)
+    assert result.release.collect() == lake.release("orders").collect()
+    assert dr.run(copy, upstream=upstream).status == "cached"
+
+
+def test_a_product_whose_key_has_the_order_keeps_every_version_of_another():
+    api = Api()
+    versions = orders(orders(api), contract=CONTRACT.replace(key=["id", "at"]), changes=dr.Changes("at"))
+    for at in (1, 2):
+        api.rows = [(1, at, at)]
+        release = dr.run(versions.replace(id="versions")).release
+    assert release.rows == 2
 
 
 def test_a_first_delivery_by_hand_leaves_all_of_the_source_to_be_read():
@@ -75,14 +116,6 @@ def test_a_first_delivery_by_hand_leaves_all_of_the_source_to_be_read():
     send(orders(api), (9, 9, 9))
     dr.run(orders(api))
     assert held() == [(1, 1, 1), (9, 9, 9)]
-
-
-def test_a_row_that_only_a_full_read_finds_and_sets_aside_is_read_again():
-    api, rules = Api((2, 20, 1)), {"light": dr.Rule("kg < 100", "quarantine", 1)}
-    dr.run(orders(api, rules=rules))
-    api.rows.append((1, 1, 500))
-    dr.run(orders(api, rules=rules), full=True)
-    assert counts(dr.run(orders(api)))[0] == 1
 
 
 def test_a_clock_that_runs_ahead_does_not_hide_later_rows():
@@ -121,20 +154,16 @@ def test_a_table_is_read_from_the_cursor_less_the_lag(db):
     assert failures(dr.check(product)) == {"order:at": 1}
 
 
-def test_postgresql_is_read_five_minutes_back_by_default(postgres):
-    product = orders(dr.Database(postgres.url, "source"), contract=TIMED, changes=dr.Changes("at"))
-    fill(postgres, (1, "2026-05-04 11:00:00"), (2, "2026-05-04 12:00:00"))
-    dr.run(product)
-    fill(postgres, (3, "2026-05-04 11:56:00"))
-    assert counts(dr.run(product)) == (1, 0, 0, 1)
-
-
-@pytest.mark.parametrize("test", ['"at" >= $cursor', '$cursor IS NULL OR "at">=$cursor'])
+@pytest.mark.parametrize("test", ['"at" >= $cursor', 'source."at" > $cursor', '$cursor IS NULL OR "at">=$cursor'])
 def test_a_query_gets_the_cursor_and_at_first_all_rows(db, test):
     source = dr.Database(db.url, query=f"SELECT * FROM source WHERE {test} -- $cursor")
     product = orders(source, contract=TIMED, changes=dr.Changes("at", lag=timedelta(0)))
     fill(db, (1, "2026-05-04 11:00:00"), (2, "2026-05-04 12:00:00"))
     assert [dr.run(product).rows_read for _ in range(2)] == [2, 1]
+    fill(db, (3, "2026-05-04 12:00:00"))
+    assert counts(dr.run(product)) == (1, 0, 0, 1)
+    fill(db, (4, None))
+    assert failures(dr.check(product)) == {"order:at": 1}
     with pytest.raises(dr.SourceError, match="only the source of a product with changes="):
         dr.run(dr.Product("other", source))
 

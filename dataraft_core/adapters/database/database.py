@@ -20,10 +20,11 @@ from dataraft_core.adapters.database.names import (
     uses_date,
     with_cursor,
     with_date,
+    with_nulls,
 )
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
-from dataraft_core.adapters.database.since import cursor_literal, rows_since
+from dataraft_core.adapters.database.since import changes_in, cursor_literal, rows_since
 from dataraft_core.adapters.database.write import (
     count_orphans,
     make_way,
@@ -161,16 +162,22 @@ class Database(Definition):
         return described | {"table": self.table, "mode": self.mode}
 
     def read(self, context: Context) -> Delivery:
-        scratch = context.scratch or Scratch()
         with self._session(SourceError, "could not be read") as session, session.reading():
-            if self.query:
-                return session.read(self._query(session, context), scratch)
-            table = session.resolve(self._table)
-            if not (stored := session.columns(table)):
-                raise MissingSourceError(f"{self._title} does not exist.")
-            return session.read(
-                f"SELECT * FROM {session.sql(table)}{rows_since(session, stored, context)}", scratch, stored
-            )
+            # What a query gives for one date is a log of that date, which may be long past.
+            if not context.changes or self.dated:
+                return self._read(session, context)
+            return changes_in(session, self._tables(session.dialect), context, functools.partial(self._read, session))
+
+    def _read(self, session: Session, context: Context) -> Delivery:
+        scratch = context.scratch or Scratch()
+        if self.query:
+            return session.read(self._query(session, context), scratch)
+        table = session.resolve(self._table)
+        if not (stored := session.columns(table)):
+            raise MissingSourceError(f"{self._title} does not exist.")
+        return session.read(
+            f"SELECT * FROM {session.sql(table)}{rows_since(session, stored, context)}", scratch, stored
+        )
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         """What the kind of database can never hold is refused even while it cannot be reached."""
@@ -352,5 +359,8 @@ class Database(Definition):
                 raise DefinitionError(f"The query uses ${name}, so the run needs a business_date.")
             return session.date_literal(context.parameters([name])[name])
 
-        query = with_cursor(with_date(str(self.query), literal), functools.partial(cursor_literal, session, context))
+        query = with_date(str(self.query), literal)
+        if context.changes:
+            query = with_nulls(query, context.changes.cursor_column)
+        query = with_cursor(query, functools.partial(cursor_literal, session, context))
         return f"SELECT * FROM (\n{query.strip().rstrip(';')}\n) AS source"

@@ -26,6 +26,12 @@ _OPTIONS = re.compile(rf"^(\w+://(?:[^/]*@)?{_HOST}(?:,{_HOST})*/[^?]*)(\?\w+=.*
 _QUOTES = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
 _DATE_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|\$(business_date|period_start|period_end)\b", re.DOTALL)
 _CURSOR_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|<>|(?P<comparison>>=?\s*\(?\s*)?(?P<cursor>\$cursor)\b", re.DOTALL)
+_NAME = r'(?:\w+|"[^"]*")'
+_COLUMN_FROM_CURSOR = re.compile(
+    rf"(?P<before>\b(?:WHERE|AND|OR)\s+|\(\s*)(?P<test>(?P<column>(?:{_NAME}\.)*(?P<name>{_NAME}))\s*>=?\s*\$cursor)"
+    rf"(?=\s*(?:$|[;)]|--|(?:AND|OR|ORDER|GROUP|LIMIT|UNION)\b))|{_QUOTES}",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 class TableName(NamedTuple):
@@ -119,6 +125,17 @@ def with_cursor(query: str, literal: Callable[[bool], str]) -> str:
         return f"{match['comparison'] or ''} {literal(bool(match['comparison']))}"
 
     return _CURSOR_OUTSIDE_QUOTES.sub(replaced, query)
+
+
+def with_nulls(query: str, order_by: str) -> str:
+    """Let each `<order_by> >= $cursor` of a query also give the rows that have no order, for the gate to see."""
+
+    def replaced(match: re.Match[str]) -> str:
+        if not match["test"] or match["name"].strip('"').casefold() != order_by.casefold():
+            return match[0]
+        return f"{match['before']}({match['test']} OR {match['column']} IS NULL)"
+
+    return _COLUMN_FROM_CURSOR.sub(replaced, query)
 
 
 def uses_date(query: str) -> bool:

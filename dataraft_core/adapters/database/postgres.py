@@ -4,6 +4,7 @@ import contextlib
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -62,6 +63,15 @@ _LACKS_IDENTITY = f"""
     AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
     AND EXISTS (SELECT FROM pg_publication_tables WHERE schemaname = $1 AND tablename = $2)
 """
+_MAY_SEE_ACTIVITY = """
+    SELECT count(*) = 2 FROM pg_class
+    WHERE oid IN (to_regclass('pg_stat_activity'), to_regclass('pg_locks')) AND has_table_privilege(oid, 'SELECT')
+"""
+_OLDEST_TRANSACTION = """
+    SELECT extract(epoch FROM clock_timestamp() - min(xact_start))::float8 FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
+"""
+"""The server leaves out the times of the transactions that the role may not see."""
 
 
 class LongNameError(UnfitError, DefinitionError):
@@ -109,6 +119,21 @@ class PostgresSession(Session):
             if column.declared == "numeric":
                 wanted[index] = widest_decimal(delivery, column.name)
         return typed(delivery, wanted, scratch)
+
+    def oldest_transaction(self, written: Sequence[TableName] | None) -> timedelta | None:
+        if self.rows(_MAY_SEE_ACTIVITY) != [(True,)]:
+            return None
+        query = _OLDEST_TRANSACTION
+        if written is not None:
+            plain = f"SELECT oid::text FROM pg_class WHERE oid = {_THE_TABLE} AND relkind = 'r' AND NOT relhassubclass"
+            ids = [id for table in written for (id,) in self.rows(plain, *self.resolve(table))]
+            query += " AND backend_xid IS NOT NULL"
+            # Behind a view, or a function, any table may be the one.
+            if ids and len(ids) == len(written):
+                locks = f"mode = 'RowExclusiveLock' AND relation IN ({', '.join(ids)})"
+                query += f" AND pid IN (SELECT pid FROM pg_locks WHERE {locks})"
+        [(seconds,)] = self.rows(query)
+        return None if seconds is None else timedelta(seconds=max(seconds, 0))
 
     def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
         """Copy rows that have just their columns' types, since ADBC does not check that."""

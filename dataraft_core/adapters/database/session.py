@@ -4,7 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -114,6 +114,10 @@ class Session(ABC):
         if column and column.arrow == pa.string():
             return f"CAST({value} AS {self.sql_type(arrow)})"
         return value
+
+    def oldest_transaction(self, written: Sequence[TableName] | None) -> timedelta | None:
+        """Return the age of the oldest open transaction of others, or of those that have written to some tables."""
+        return None
 
     def add_rows(self, table: TableName, rows: Delivery, columns: Mapping[str, StoredColumn]) -> int | None:
         """Add rows to a table without staging them, and return how many. None if they must be staged."""

@@ -38,7 +38,7 @@ class DltSource:
         resource = resource.with_name(f"dataraft_{uuid.uuid4().hex}")
         if own and _follows_order(own, context):
             refuse(_problems(own, context))
-            if context.cursor is not None:
+            if context.cursor is not None and _is_past_start(own, context.cursor):
                 resource.apply_hints(incremental=_from_cursor(own, context.cursor))
         try:
             yield from resource
@@ -71,7 +71,7 @@ def _follows_order(own: Any, context: Context) -> bool:
     """Return whether the cursor can take the place of an incremental's start. If not, it reads from there."""
     if not context.changes:
         return False
-    return own.cursor_path == context.changes.order_by and own.last_value_func is max and own.end_value is None
+    return own.cursor_path == context.changes.cursor_column and own.last_value_func is max and own.end_value is None
 
 
 def _problems(own: Any, context: Context) -> Iterator[str]:
@@ -85,6 +85,16 @@ def _problems(own: Any, context: Context) -> Iterator[str]:
             "the resource's incremental needs an initial_value that shows how its source takes a time: "
             "a datetime, or ISO text such as '2020-01-01T00:00:00Z'."
         )
+
+
+def _is_past_start(own: Any, cursor: Any) -> bool:
+    """Return whether a cursor, from which the lag has been taken, lies after the incremental's own start."""
+    try:
+        if isinstance(own.initial_value, str) and not isinstance(cursor, date):
+            return cursor > float(own.initial_value)
+        return bool(_spelled_like(own.initial_value, cursor) > own.initial_value)
+    except (TypeError, ValueError):
+        return True
 
 
 def _from_cursor(own: Any, cursor: Any) -> Any:

@@ -61,7 +61,7 @@ def _owing(checked: Checked, store: Store, sequence: int, ports: Collection[str]
     if not (known and known.retained):
         assert checked.delivery
         journal.retained = True
-        journal.retain(encoded(checked.delivery, context.scratch), None, context.scratch)
+        journal.retain(encoded(checked.delivery, context.scratch), context.scratch)
     return journal
 
 

@@ -82,7 +82,7 @@ def _begin(store: Store, journals: Journals, checked: Checked) -> Journal:
     """Retain a new run's rows, and give it its number, unless it would repeat what an unfinished run has appended."""
     assert checked.delivery
     journal = Journal.new(checked, journals.workdir)
-    journal.retain(checked.delivery, None, checked.context.scratch)
+    journal.retain(checked.delivery, checked.context.scratch)
     with journals.numbering():
         rivals = store.rivals(journal)
         journal.twins = find_twins(journals, journal, rivals)

@@ -168,7 +168,7 @@ class Causes:
         if check.name == "unique_key" and product.contract:
             key = list(product.contract.key)
             if product.changes:
-                key.append(product.changes.order_by)
+                key += product.changes.order
                 return f"Two different rows have the same {' and '.join(map(self.header, key))}", key
             return f"The same {' and '.join(map(self.header, key))} occurs more than once", key
         if check.name == MAX_DELETED:
@@ -179,10 +179,11 @@ class Causes:
             name, day = str(product.partition_column), self.run.business_date
             what = f"is not within {product.label(day)}" if product.period and day else "is empty"
             return f"{self.header(name)} {what}", [name]
+        if kind == "order":
+            return check.message.partition("; ")[0].replace(name, self.header(name), 1), [name]
         said = {
             "type": "cannot be read",
             "not_null": "is empty",
-            "order": "is empty, or over a day in the future",
             "unique": "has the same value more than once",
         }.get(kind)
         if kind == "pattern":

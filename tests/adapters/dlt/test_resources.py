@@ -51,13 +51,13 @@ def test_the_rest_client_asks_from_the_cursor_and_loses_no_row_of_another_zone(a
     assert dr.run(product, stop_on_failure=False).status == "blocked"
     del rows[1]
     dr.run(product)
-    assert asked == ["2026-01-01T00:00:00Z", "2026-05-04T10:00:00Z", "2026-05-04T10:00:00Z"]
+    assert asked == ["2026-01-01T00:00:00Z", "2026-05-04T09:55:00Z", "2026-05-04T09:55:00Z"]
     assert ids(lake) == [1, 2]
 
 
 @pytest.mark.parametrize("as_arrow", [False, True])
 def test_an_incremental_starts_at_the_cursor_whatever_a_pipeline_remembers(lake, tmp_path, as_arrow):
-    starts, rows = [], [{"id": 1, "updated": 5}]
+    starts, rows = [], [{"id": 1, "updated": 5000}]
 
     @dlt.resource(primary_key="id")
     def events(updated=dlt.sources.incremental("updated", 0, range_start="open")):  # noqa: B008
@@ -68,10 +68,10 @@ def test_an_incremental_starts_at_the_cursor_whatever_a_pipeline_remembers(lake,
     pipeline.extract(events)
     product = pulling(events, lake, dr.Contract({"id": "int64", "updated": "int64"}, key="id"))
     dr.run(product)
-    rows.append({"id": 2, "updated": 5})
+    rows.append({"id": 2, "updated": 5000})
     dr.run(product)
     pipeline.deactivate()
-    assert starts == [0, 0, 5]
+    assert starts == [0, 0, 4000]
     assert ids(lake) == [1, 2]
 
 
@@ -101,8 +101,9 @@ def test_a_source_with_several_resources_asks_for_one():
 @pytest.mark.parametrize(
     ("example", "start"),
     [
-        ("2020-01-01 00:00:00+01:00", "2026-05-04 11:00:00+01:00"),
-        ("2020-01-01T00:00:00.000Z", "2026-05-04T10:00:00.500Z"),
+        ("2020-01-01 00:00:00+01:00", "2026-05-04 10:55:00+01:00"),
+        ("2020-01-01T00:00:00.000Z", "2026-05-04T09:55:00.500Z"),
+        ("2026-05-04T09:58:00Z", "2026-05-04T09:58:00Z"),
         ("2020-01-01", "2026-05-03"),
     ],
 )
