@@ -123,3 +123,27 @@ def many_deliveries():
     early, late = (1000 * statistics.mean(times[at - 20 : at + 20]) for at in (100, 1000))
     times_as_long = f"{late / early:.2f} times as long"
     return f"{late:.0f} ms for the 1,000th and {early:.0f} ms for the 100th: {times_as_long}. It ends in {files} files"
+
+
+def few_scattered():
+    """100 updates at a time, anywhere in 2 million rows. The share is of the bytes of the table as first loaded."""
+    rows, random, template = 2_000_000, np.random.default_rng(11), pq.read_table(Workload(CHANGES).path()).slice(0, 100)
+    with tempfile.TemporaryDirectory(dir=DATA) as folder:
+        table, product = pq.read_table(Workload(rows).path()), product_at(folder, "scattered")
+        dr.run(product, as_changes(table, table["order_id"].to_numpy(), 0, "scattered"))
+        sizes, times = [_size(folder)], []
+        for version in range(1, 12):
+            changes = as_changes(template, random.choice(rows, 100, replace=False), version, "scattered")
+            start = time.perf_counter()
+            release = dr.run(product, changes).release
+            times.append(time.perf_counter() - start)
+            sizes.append(_size(folder))
+        first, *later = np.diff(sizes) / sizes[0]
+        return (
+            f"{max(later):.0%} of the table at most, in {statistics.median(times[1:]):.2f} s. The first such delivery "
+            f"writes {first:.0%} in {times[0]:.2f} s, and leaves {len(release.files())} files"
+        )
+
+
+def _size(folder):
+    return sum(path.stat().st_size for path in Path(folder, "lake").rglob("*") if path.is_file())

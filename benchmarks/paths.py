@@ -132,7 +132,7 @@ def from_dicts(table):
 
 def from_database(table, kind, server=None):
     if kind == "postgres":
-        url = _new_database(server)
+        url = new_database(server)
         Publishing(table.product, table.arrow(), lambda _: dr.Database(url, "t"))(DATA)
     else:
         url = f"{kind}:///{table.path(kind)}"
@@ -143,7 +143,7 @@ def from_database(table, kind, server=None):
                 return _typed(connection.table("t").pl(), table)
         spelled = {name for name, arrow in _types(table).items() if arrow.is_decimal() and kind == "postgres"}
         columns = ", ".join(f"{name}::text" if name in spelled else name for name in _types(table))
-        with _adbc(url) as connection:
+        with adbc(url) as connection:
             return _typed(pl.read_database(f"SELECT {columns} FROM t", connection), table)
 
     return to_release(table.product, dr.Database(url, "t"), read)
@@ -166,7 +166,7 @@ def to_database(table, kind, server=None, through_dlt=False):
     """Each run fills a new table. dlt checks nothing."""
     import dlt
 
-    path, database = table.path("parquet"), server and _new_database(server)
+    path, database = table.path("parquet"), server and new_database(server)
 
     def url(folder):
         return database or f"{kind}:///{folder}/out.{kind}"
@@ -187,7 +187,7 @@ def to_database(table, kind, server=None, through_dlt=False):
             return
         if kind == "sqlite":
             frame = frame.with_columns(pl.col(pl.Decimal).cast(pl.String))
-        with _adbc(url(folder)) as connection, connection.cursor() as cursor:
+        with adbc(url(folder)) as connection, connection.cursor() as cursor:
             cursor.adbc_ingest(folder.name, frame.to_arrow())
             connection.commit()
 
@@ -287,7 +287,7 @@ def on_releases(table, verb):
     return {"dataraft": Reading(ours, project, words.get(verb)), "script": lambda _: theirs()}
 
 
-def _adbc(url):
+def adbc(url):
     if url.startswith("sqlite"):
         import adbc_driver_sqlite.dbapi
 
@@ -297,9 +297,9 @@ def _adbc(url):
     return adbc_driver_postgresql.dbapi.connect(url)
 
 
-def _new_database(server):
+def new_database(server):
     name = f"bench_{uuid.uuid4().hex}"
-    with _adbc(f"{server}/postgres") as connection:
+    with adbc(f"{server}/postgres") as connection:
         connection.adbc_connection.set_autocommit(True)
         connection.execute(f"CREATE DATABASE {name}").close()
     return f"{server}/{name}"

@@ -13,8 +13,9 @@ from benchmarks import history, store
 from benchmarks.backfill import one_date, quarter_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
-from benchmarks.changes import many_deliveries, merging
+from benchmarks.changes import few_scattered, many_deliveries, merging
 from benchmarks.contenders import pandera_polars
+from benchmarks.pulls import hourly_pull
 from benchmarks.workloads import DATA, Workload
 from benchmarks.year import year_of_files
 
@@ -141,6 +142,8 @@ STUDIES = {
     "10,000 changes to 10 million rows, recent keys": functools.partial(merging, "recent"),
     "10,000 changes to 10 million rows, scattered keys": functools.partial(merging, "scattered"),
     "10,000 changes to 10 million rows, UUID keys": functools.partial(merging, "UUID"),
+    "100 scattered updates to 2 million rows": few_scattered,
+    "An hourly pull from PostgreSQL": hourly_pull,
     "Small deliveries of changes": many_deliveries,
     "A bundle of 20 members of 1,000 rows": functools.partial(twenty_members, 1_000),
     "A bundle of 20 members of 100,000 rows": functools.partial(twenty_members, 100_000),

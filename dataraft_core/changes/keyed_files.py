@@ -42,6 +42,8 @@ class KeyedFile:
     kind: Kind
     bounds: pa.Table | None
     """Its first and its last key, unless it is unsorted."""
+    is_cut: bool = False
+    """It is kept small, since few changes at a time come to it and its neighbours."""
 
 
 @dataclass(frozen=True)

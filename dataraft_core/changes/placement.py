@@ -1,5 +1,6 @@
 """Deciding which files to write again, and which new rows go into each. Nothing is read here."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,11 @@ EFFORT = 16
 """To keep new rows in key order, files of up to so many times their weight are written again."""
 MOST_SORTED_IN = 8
 """The weight of the stray files that one delivery sorts in, which bounds its memory."""
+PIECES = 600
+"""Few, scattered changes cut a table into so many files, of which 100 changes then touch a sixth."""
+SMALLEST_PIECE = 1 / 64
+LEAST_CUT = 1_000_000
+"""A table of fewer rows is never cut."""
 
 
 @dataclass
@@ -29,6 +35,8 @@ class Group:
     new: list[Positions] = field(default_factory=list)
     """The places of the new rows among the sorted keys."""
     is_changed: bool = True
+    piece: float | None = None
+    """The weight of each of its files, if it is cut."""
 
     @property
     def new_rows(self) -> int:
@@ -88,7 +96,26 @@ class Placement:
 
     def _group(self, file: KeyedFile, new: Positions, row_weight: float) -> Group:
         weight = file.weight * (file.rows - self.losses[file]) / file.rows + len(new) * row_weight
-        return Group(file.kind, weight, [file], [new], self.is_touched(file) or len(new) > 0)
+        piece = self._piece if file in self._cut else None
+        return Group(file.kind, weight, [file], [new], self.is_touched(file) or len(new) > 0, piece)
+
+    @functools.cached_property
+    def _piece(self) -> float:
+        return max(SMALLEST_PIECE, _weight(self.files) / PIECES)
+
+    @functools.cached_property
+    def _cut(self) -> set[KeyedFile]:
+        """The files that are small pieces afterwards. Pieces are joined again once a delivery touches most of them."""
+        if self.rewrites_all or sum(file.rows for file in self.files) < LEAST_CUT:
+            return set()
+        cut = [file for file in self.files if file.is_cut]
+        if _weight([file for file in cut if self.losses[file]]) > 3 / 4 * _weight(cut):
+            return set()
+        large = [file for file in self.files if file.kind == "ordered" and file.weight > 2 * self._piece]
+        touched = [file for file in large if self.losses[file]]
+        if len(touched) >= 4 and sum(self.losses[file] for file in touched) < _weight(touched) / self._piece / 2:
+            cut += touched
+        return set(cut)
 
 
 def _new_groups(kind: Kind, new: Positions, row_weight: float) -> list[Group]:
@@ -105,7 +132,7 @@ def _joined(groups: Sequence[Group]) -> list[Group]:
     """
     joined: list[Group] = []
     for group in groups:
-        while joined and joined[-1].kind == group.kind:
+        while joined and joined[-1].kind == group.kind and not (joined[-1].piece or group.piece):
             before, weight = joined[-1], joined[-1].weight + group.weight
             if weight > SMALL and (weight > HEAVIEST or before.weight > 2 * group.weight):
                 break

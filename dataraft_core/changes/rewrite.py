@@ -98,12 +98,13 @@ class _Rewrite:
         if not group.is_changed:
             return group.files
         found = []
-        for table, weight in _split(self._rows_of(group, new)):
+        for table, weight in _split(self._rows_of(group, new), group.piece or 1):
             sink = pa.BufferOutputStream()
             write_parquet(iter([table]), table.schema, sink)
             blob = Blob("a changed file", sink.getvalue())
             bounds = decoded(table.select(self.old.key).take([0, table.num_rows - 1]))
-            found.append(KeyedFile(store(number, blob), blob.sha256, table.num_rows, weight, group.kind, bounds))
+            name, is_cut = store(number, blob), group.piece is not None
+            found.append(KeyedFile(name, blob.sha256, table.num_rows, weight, group.kind, bounds, is_cut))
         return found
 
     def _rows_of(self, group: Group, new: pa.Table) -> pa.Table:
@@ -129,9 +130,9 @@ def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     ).combine_chunks()
 
 
-def _split(table: pa.Table) -> Iterator[tuple[pa.Table, float]]:
-    """Cut rows into files of about full size. Yields each with its weight."""
+def _split(table: pa.Table, size: float) -> Iterator[tuple[pa.Table, float]]:
+    """Cut rows into files of about some weight. Yields each with its weight."""
     weight = fullness(table.num_rows, table.num_columns, size_of(table)) / FULL_FILE
-    count = max(1, min(round(weight), table.num_rows))
+    count = max(1, min(round(weight / size), table.num_rows))
     for start, end in itertools.pairwise(np.linspace(0, table.num_rows, count + 1).round().astype(int)):
         yield table.slice(start, end - start), weight / count

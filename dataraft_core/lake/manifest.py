@@ -19,9 +19,9 @@ from dataraft_core.lake.table import Table
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import check_format
 
-FORMAT = 1
+FORMAT = 2
 _LISTING = b"dataraft"
-_FIELDS = ("name", "sha256", "rows", "weight", "kind")
+_FIELDS = ("name", "sha256", "rows", "weight", "kind", "is_cut")
 
 
 def manifest_of(key: pa.Schema, rows: Sequence[KeyedFile], deletes: Sequence[KeyedFile]) -> Blob:

@@ -5,6 +5,7 @@ import uuid
 from datetime import date, timedelta
 from pathlib import Path
 
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from change_support import held, orders, rows_of, send
@@ -62,6 +63,22 @@ def test_files_stay_in_key_order_and_few_over_many_deliveries(small_files, seed)
     assert len(release.files()) <= len(rows) / 6 + 3
     if seed in (0, 2):
         assert rows_of(release.collect()) == rows
+
+
+def test_few_scattered_changes_cut_a_table_into_small_files_and_many_join_them_again(monkeypatch):
+    monkeypatch.setattr("dataraft_core.delivery.pieces.PIECE_ROWS", 256)
+    monkeypatch.setattr("dataraft_core.changes.placement.LEAST_CUT", 1000)
+    monkeypatch.setattr("dataraft_core.changes.placement.PIECES", 60)
+    chance, model, files = random.Random(0), {}, []
+    for at, count in enumerate([1536, 10, 10, 10, 1000]):
+        changes = [(id, at, at) for id in chance.sample(range(1536), count)]
+        model |= {change[0]: change for change in changes}
+        release = send(orders(), *changes).release
+        files.append(set(release.files()))
+        assert rows_of(release.collect()) == sorted(model.values())
+        assert rows_of(pl.read_delta(release.uri).sort("id").to_arrow()) == sorted(model.values())
+    assert len(files[3] - files[2]) <= len(files[3]) / 5
+    assert len(files[4]) < 12
 
 
 def test_many_keys_inside_one_file_become_files_in_order(small_files):
