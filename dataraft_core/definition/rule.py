@@ -173,6 +173,7 @@ class Waiver(Definition):
         by: Who allows it.
         reason: Why. It is recorded with the release.
         new_normal: Whether a `History` starts again from this delivery. Otherwise it leaves the delivery out.
+            For a waived order of changes, whether the cursor moves to it.
 
     Raises:
         DefinitionError: It names no check, or a field is blank.
