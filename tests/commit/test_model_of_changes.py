@@ -73,8 +73,13 @@ class World:
     def read_in_full(self):
         if self.table() and not self.owed_to_lake():
             kept = self.chance.sample(self.table(), max(1, len(self.table()) - 2))
-            self.latest |= {row[0]: row[:2] for row in self.table() if row not in kept}
+            for row in set(self.table()) - set(kept):
+                del self.latest[row[0]]
             self.attempt(dr.run, feed(*kept), full=True)
+            # An old version that comes before the lake has the full read is still old, so it stays out.
+            while self.owed_to_lake():
+                self.repair()
+                self.retry()
 
     def roll_back(self):
         kept = [(release, rows) for release, rows in self.releases if release in dr.Lake("lake").releases("orders")]
