@@ -64,6 +64,8 @@ class Comparison:
     line: Line = field(default_factory=Line)
     waiting: int = 0
     """So many of the last rows were set aside earlier. They won against the table then, and still do."""
+    successors: Positions = field(default_factory=lambda: NO_POSITIONS)
+    """The rows that take the place of waiting ones. They win too, even if a full read has lowered their key's order."""
 
     def without(self, left_out: Positions) -> Compared:
         """Compare all rows but those at some sorted positions."""
@@ -140,7 +142,8 @@ class Comparison:
         is_older, is_equal = compared(versions.keys.select(order).take(wanted), stored.select(order), self.line)
         older = wanted[is_older]
         versions.is_older[older] = True
-        versions.is_news[older] = self._always_wins(versions.positions[older])
+        positions = versions.positions[older]
+        versions.is_news[older] = self._always_wins(positions) | np.isin(positions, self.successors)
         return is_equal
 
     def _always_wins(self, positions: Positions) -> Mask:

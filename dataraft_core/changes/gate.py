@@ -115,10 +115,11 @@ class _ChangeGate:
         placed, column = typed.without(positions_of(left_out)), self.changes.cursor_column
         cursor = basis.stored.cursor.value
         line = Line.of((placed if cursor is None else stacked(typed.schema)).collect([column]).column(0), cursor)
-        rows, known = typed, RowSet()
+        rows, known, successors = typed, RowSet(), NO_POSITIONS
         if stored.waiting.num_rows:
-            waiting, again = still_waiting(stored, placed.collect(stored.key_and_order), basis.wins, line)
-            known = row_set(all_but(positions_of(left_out), typed.rows)[again])
+            waiting, again, replacing = still_waiting(stored, placed.collect(stored.key_and_order), basis.wins, line)
+            positions = all_but(positions_of(left_out), typed.rows)
+            known, successors = row_set(positions[again]), positions[replacing]
             if basis.reading == "changes" and not gate.checks["schema"].blocks:
                 own = [field for field in waiting.schema if waiting[field.name].null_count < waiting.num_rows]
                 schema = pa.schema([*typed.schema, *(field for field in own if field.name not in typed.schema.names)])
@@ -127,7 +128,8 @@ class _ChangeGate:
         mistyped, waited = np.zeros(rows.rows, bool), rows.rows - typed.rows
         mistyped[positions_of(rows_of(gate.failures, (f"type:{name}" for name in typed.schema.names)))] = True
         is_delete = np.concatenate([is_delete, np.zeros(waited, bool)])
-        return Comparison(rows, is_delete, mistyped, stored, basis.wins, gate.context.scratch, line, waited), known
+        scratch = gate.context.scratch
+        return Comparison(rows, is_delete, mistyped, stored, basis.wins, scratch, line, waited, successors), known
 
     def _merge(self, last: Round, sifting: Sifting, orders: pa.ChunkedArray) -> Merge:
         """Return the last round's merge, with the cursor and the waiting rows."""

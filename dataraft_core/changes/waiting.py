@@ -11,16 +11,19 @@ from dataraft_core.delivery.arrange import all_but
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions
 
 
-def still_waiting(stored: Stored, keys: pa.Table, wins: Precedence, line: Line) -> tuple[pa.Table, Positions]:
-    """Return the waiting rows that a delivery leaves, and where it has the keys of any.
+def still_waiting(
+    stored: Stored, keys: pa.Table, wins: Precedence, line: Line
+) -> tuple[pa.Table, Positions, Positions]:
+    """Return the waiting rows that a delivery leaves, where it has the keys of any, and where it replaces one.
 
     `keys` has its keys and orders. In a log, only a version that is no older takes a waiting row's place.
     """
     waiting, key = stored.waiting, stored.rows.key
     if not (waiting.num_rows and keys.num_rows):
-        return waiting, NO_POSITIONS
+        return waiting, NO_POSITIONS, NO_POSITIONS
     again, replaced = matching(keys.select(key), waiting.select(key))
+    successors = again
     if wins != "always":
         is_older, _ = compared(keys.select(stored.order).take(again), waiting.select(stored.order).take(replaced), line)
-        replaced = replaced[~is_older]
-    return waiting.take(all_but(replaced, waiting.num_rows)), np.unique(again)
+        successors, replaced = again[~is_older], replaced[~is_older]
+    return waiting.take(all_but(replaced, waiting.num_rows)), np.unique(again), successors

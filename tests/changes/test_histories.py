@@ -225,7 +225,10 @@ class World:
                 self.shop.write()
                 self.shop.commit_all()
                 # The other pull must make a release, or it overtakes nothing.
-                self.shop.sql(f"UPDATE source SET kg = kg + 1, stamp = {self.shop.stamp(self.shop.now)} WHERE id = 0")
+                stamp = self.shop.stamp(self.shop.now)
+                if self.shop.is_log:
+                    stamp = f"greatest({stamp}, stamp)"
+                self.shop.sql(f"UPDATE source SET kg = kg + 1, stamp = {stamp} WHERE id = 0")
                 others.pop()()
 
         if (

@@ -97,3 +97,16 @@ def test_waiting_rows_lose_a_column_that_is_dropped(lake):
     assert send(orders(contract=CONTRACT.replace(version="2"), rules=LIGHT)).changes.set_aside == 1
     lake.clean(keep=1, apply=True)
     assert not [path for path in Path("lake").rglob("*.parquet") if b"Confidential" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(("again", "table", "waiting"), [((2, 3, 500), [(2, 9, 9)], 1), ((2, 4, 4), [(2, 4, 4)], 0)])
+def test_a_row_that_waits_after_its_source_was_restored_is_not_lost_to_the_stored_order(again, table, waiting):
+    source = [(1, 9, 9), (2, 9, 9), (3, 9, 9)]
+    product = orders(rules=LIGHT).replace(source=lambda: feed(*source))
+    dr.run(product)
+    source[1] = (2, 3, 500)
+    assert dr.run(product, full=True).changes.set_aside == 1
+
+    source[1] = again
+    assert dr.run(product).changes.set_aside == waiting
+    assert held() == [(1, 9, 9), *table, (3, 9, 9)]
