@@ -45,12 +45,16 @@ from .definition.check import Check as Check
 from .definition.compatibility import diff_contracts as diff_contracts
 from .definition.contract import Column as Column
 from .definition.contract import Contract as Contract
+from .definition.each import Each as Each
 from .definition.history import History as History
+from .definition.input import Input as Input
 from .definition.period import Daily as Daily
 from .definition.period import Hourly as Hourly
 from .definition.period import Monthly as Monthly
 from .definition.period import Period as Period
+from .definition.period import Quarterly as Quarterly
 from .definition.period import Weekly as Weekly
+from .definition.period import Yearly as Yearly
 from .definition.port import ExecutionConfig as ExecutionConfig
 from .definition.port import Output as Output
 from .definition.product import Product as Product

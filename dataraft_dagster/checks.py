@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from datetime import date
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import DefinitionError, ExecutionConfig, Product, check
-from dataraft_core.api.orchestration import as_business_date, refuse
+from dataraft_core.api.orchestration import Slice, as_business_date, refuse
 from dataraft_dagster.specs.checks import check_groups
+from dataraft_dagster.specs.keys import PartitionKeys
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.failures import redacting
@@ -35,8 +35,10 @@ def build_contract_checks(
     """
     refuse(_problems(product))
     spec, groups, translator = _spec_of(asset), check_groups(product), DagsterDataRaftTranslator()
-    if product.period and not spec.partitions_def:
-        raise DefinitionError(f"{product.id} has periods, so give a partitioned asset or its spec, and not only a key.")
+    if (product.period or product.each) and not spec.partitions_def:
+        raise DefinitionError(
+            f"{product.id} has partitions, so give a partitioned asset or its spec, and not only a key."
+        )
     ins = {} if product.inputs else {"rows": dg.AssetIn(spec.key)}
 
     @dg.multi_asset_check(
@@ -49,7 +51,8 @@ def build_contract_checks(
         with redacting(product.id, (product.execution or ExecutionConfig()).workdir, show_values):
             if ins and loaded["rows"] is None:
                 raise DefinitionError(f"The asset returns no rows, so {product.id} needs a source that reads them.")
-            result = check(product, loaded.get("rows"), business_date=_business_date(context))
+            day, value = _slice(context, PartitionKeys(spec.partitions_def, product.each))
+            result = check(product, loaded.get("rows"), business_date=day, partition=value if product.each else None)
             if result.status not in ("completed", "blocked"):
                 result.raise_for_status()
             for group in groups:
@@ -69,12 +72,13 @@ def _spec_of(asset: Any) -> dg.AssetSpec:
     return dg.AssetSpec(asset)
 
 
-def _business_date(context: dg.AssetCheckExecutionContext) -> date | None:
-    """Return the date that the run's partition names, if it names one."""
+def _slice(context: dg.AssetCheckExecutionContext, keys: PartitionKeys) -> Slice:
+    """Return the date and the value that the run's partition names, as far as it names any."""
     step = context.op_execution_context
     with contextlib.suppress(DefinitionError):
-        return as_business_date(step.partition_key) if step.has_partition_key else None
-    return None
+        if step.has_partition_key:
+            return keys.slice(step.partition_key) if keys.definition else Slice(as_business_date(step.partition_key))
+    return Slice()
 
 
 def _problems(product: Product) -> Iterator[str]:

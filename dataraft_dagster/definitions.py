@@ -149,6 +149,8 @@ def _made_from_dbt(products: Iterable[Product]) -> set[str]:
     derived: set[str] = set()
     for product in products:
         for source in product.inputs.values():
-            if not product.period and (model_key(source) or (isinstance(source, Product) and source.id in derived)):
+            if not (product.period or product.each) and (
+                model_key(source) or (isinstance(source, Product) and source.id in derived)
+            ):
                 derived.add(product.id)
     return derived

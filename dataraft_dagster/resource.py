@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from datetime import date
 from typing import Any
 
 import dagster as dg
@@ -11,8 +10,9 @@ import pyarrow as pa
 from pydantic import Field
 
 from dataraft_core import Bundle, DefinitionError, ExecutionConfig, Product, Release
-from dataraft_core.api.orchestration import Hosted, HostedBundle, as_business_date
+from dataraft_core.api.orchestration import Hosted, HostedBundle, Slice, with_closed_periods
 from dataraft_dagster import internals
+from dataraft_dagster.specs.keys import PartitionKeys
 from dataraft_dagster.specs.label import product_of
 from dataraft_dagster.step.ancestry import bound_release
 from dataraft_dagster.step.bundle import BundleStep
@@ -87,7 +87,7 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
         return redacting(product.id, self.execution_of(product).workdir, self.show_values)
 
     def load_input(self, context: dg.InputContext) -> Any:
-        """Return the dates that the consumer asks for as pandas, Arrow, polars or a `Release`."""
+        """Return the partitions that the consumer asks for as pandas, Arrow, polars or a `Release`."""
         product = product_of(context.upstream_output.definition_metadata if context.upstream_output else None)
         if product is None:
             raise DefinitionError(f"{context.asset_key.to_user_string()} is not a port of a DataRaft product.")
@@ -97,10 +97,10 @@ class DataRaftResource(dg.ConfigurableIOManager, dg.ConfigurableResource):  # ty
             hosted = self.hosted(product)
             if hosted.plan.keeps_releases or wants_release or product.partition_by:
                 release = bound_release(hosted, *internals.run_of_input(context))
-                days = _days(context, product, release)
+                asked = _partitions_asked(context, product, release)
                 if wants_release:
-                    return release if days is None else release.only(days)
-                rows = release.delivery(days)
+                    return release if asked is None else release.only(asked)
+                rows = release.delivery(asked)
             else:
                 rows = hosted.read_first_port()
             return _converted(rows, wanted)
@@ -120,11 +120,21 @@ def _config_of(context: dg.AssetExecutionContext) -> ProductConfig:
     return ProductConfig(**{name: given[name] for name in ours if name in given})
 
 
-def _days(context: dg.InputContext, product: Product, release: Release) -> list[date] | None:
-    """Return the dates that the consumer's partitions and mapping ask for, or None for all that are published."""
-    if not (product.period and context.has_asset_partitions) or internals.wants_all_partitions(context):
+def _partitions_asked(context: dg.InputContext, product: Product, release: Release) -> list[Any] | None:
+    """Return the partitions that the consumer's own and its mapping ask for, or None for all that are published."""
+    if not ((product.period or product.each) and context.has_asset_partitions) or internals.wants_all_partitions(
+        context
+    ):
         return None
-    return release.require(sorted(map(as_business_date, context.asset_partition_keys)))
+    keys = PartitionKeys(context.asset_partitions_def, product.each)
+    asked = sorted(map(keys.slice, context.asset_partition_keys))
+    if product.each and any(release.holds(run.partition) for run in asked):
+        # Dagster has every value for every date, also before its first delivery and after its last.
+        since, days = release.first_periods(), {run.period for run in asked}
+        expected = {Slice(day, value) for day in days for value in product.each.expected(since, day, product.period)}
+        asked = [run for run in asked if run in expected or release.holds(run.partition)]
+    release.require([run.partition for run in asked])
+    return [name for run in asked for name in with_closed_periods(release, run)]
 
 
 def _converted(rows: Any, wanted: Any) -> Any:

@@ -37,10 +37,18 @@ class Location:
     def tick(self, name):
         """Evaluate a sensor as the daemon would, storing its events and then its cursor."""
         repository = self.defs.get_repository_def()
+        # Dagster finds dynamic partitions only through the reference.
+        stored = None if self.instance.is_ephemeral else self.instance.get_ref()
         with dg.build_sensor_context(
-            self.instance, self.cursors.get(name), repository_def=repository, resources=self.defs.resources
+            self.instance,
+            self.cursors.get(name),
+            repository_def=repository,
+            resources=self.defs.resources,
+            instance_ref=stored,
         ) as context:
             outcome = repository.get_sensor_def(name).evaluate_tick(context)
+        for request in outcome.dynamic_partitions_requests or ():
+            self.instance.add_dynamic_partitions(request.partitions_def_name, request.partition_keys)
         for event in outcome.asset_events:
             self.instance.report_runless_asset_event(event)
         self.cursors[name] = outcome.cursor

@@ -2,15 +2,18 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from decimal import Decimal
 from pathlib import Path
 
+import dagster as dg
 import duckdb
 import pytest
 import yaml
+from dagster_support import Location
 from support import ROOT, file, program
 
 import dataraft_core as dr
@@ -26,12 +29,12 @@ def shell(command, folder=".", **variables):
     return subprocess.run(["bash", "-c", command], cwd=folder, env=variables, capture_output=True, text=True)
 
 
-def follow(recipe, **variables):
+def follow(recipe, only_files=False, **variables):
     """Save each block that is given a file's name, and run the commands. In what they show, `...` is any text."""
     for name, language, text in BLOCK.findall((ROOT / "docs/recipes" / recipe).read_text()):
         if name:
             file(name, text.rstrip())
-        elif language == "console":
+        elif language == "console" and not only_files:
             for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
                 finished, code = shell(command, **variables), re.search(r"# exits with (\d)", command)
                 assert finished.returncode == (int(code[1]) if code else 0), finished
@@ -48,6 +51,41 @@ def test_a_vendors_daily_file():
     assert in_warehouse("SELECT count(*), sum(amount) FROM sales") == [(4, Decimal("2395.50"))]
     assert "-75,00" in Path("for_the_vendor.html").read_text()
     assert shell("dagster definitions validate -f definitions.py").returncode == 0
+
+
+def assert_the_week_is_whole():
+    assert in_warehouse("SELECT count(*), count(DISTINCT shop), sum(amount) FROM tx") == [(171, 25, 1710)]
+    totals = dr.Lake("lake").release("totals")
+    assert (totals.collect()["shops"].to_pylist(), totals.gaps) == ([24] * 4 + [25] * 3, [])
+
+
+def test_a_week_of_many_senders():
+    follow("many-senders.md")
+    assert_the_week_is_whole()
+    assert "-10.00" in Path("for_shop12.html").read_text()
+    assert dr.Lake("lake").release("by_day").partition_rows(["2026-05-04"]) == {"2026-05-04": 2}
+
+
+def test_that_week_in_dagster():
+    follow("many-senders.md", only_files=True)
+    project = Path("dataraft.yaml")
+    project.write_text(project.read_text().replace("on_arrival", "{on_arrival: {quiet_seconds: 0}}"))
+    with dg.instance_for_test() as instance:
+        location = Location([], instance)
+        location.defs = runpy.run_path("definitions.py")["defs"]
+        shell("python send.py week")
+        location.tick("totals_inputs")
+        runs = location.run_requested("tx_deliveries") + location.run_requested("tx_deliveries")
+        assert (len(runs), [key for key, is_green in runs if not is_green]) == (170, ["2026-05-07|shop12"])
+        assert len(location.run_requested("totals_inputs")) == 7
+        assert dr.Lake("lake").release("totals").collect()["shops"].to_pylist() == [24, 24, 23, 23, 25, 25, 25]
+
+        shell("python send.py rest")
+        runs = location.run_requested("tx_deliveries") + location.run_requested("tx_deliveries")
+        assert sorted(runs) == [("2026-05-06|shop07", True), ("2026-05-07|shop12", True)]
+        assert sorted(location.run_requested("totals_inputs")) == [("2026-05-06", True), ("2026-05-07", True)]
+        assert len(instance.get_dynamic_partitions("tx_shop")) == 25
+    assert_the_week_is_whole()
 
 
 def test_a_month_end_close():

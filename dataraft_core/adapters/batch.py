@@ -19,12 +19,17 @@ MOST_FLAWS = 100_000
 class Expected(dict[str, pa.DataType]):
     """The columns that the contract or `types` declares."""
 
-    def __init__(self, types: Mapping[str, str] = FrozenDict(), contract: Contract | None = None) -> None:
+    def __init__(
+        self, types: Mapping[str, str] = FrozenDict(), contract: Contract | None = None, filled: str | None = None
+    ) -> None:
+        """`filled` is a column that the run fills in, if a file lacks it."""
         super().__init__({name: arrow_type(kind) for name, kind in types.items()})
         self.contract, self.required = contract, set()
         if contract:
             self.update({name: column.arrow_type for name, column in contract.columns.items()})
             self.required = {name for name, column in contract.columns.items() if column.required}
+        self.enough = len(self.keys() - {filled})
+        """How many of them a line must have, for the search for the header to end there."""
 
 
 Lines = Positions | range

@@ -68,6 +68,7 @@ class Csv(TabularFile):
             `.gz`, `.bz2`, `.zst` or `.lz4` means compression.
         storage_options: Settings for an object store.
         allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
+        files: Which of the files that a source finds are its delivery: `all`, or the `latest` by name.
         null: Markers of a missing value, besides an empty cell. The first is written.
         types: Types of columns that no contract covers.
         decimal: `"."` or `","`. The other mark then separates thousands. It may be a dict by column.
@@ -151,7 +152,9 @@ class Csv(TabularFile):
         texts = [line.decode() for line in (lines if self.comment else lines[: 2 * self._top_lines])]
         delimiters = self.delimiter or dict.fromkeys([_usual_delimiter(place), *_DELIMITERS])
         dialects = [Dialect(mark, self._quote, self.escape, self.comment, self.quote == "auto") for mark in delimiters]
-        top = best_top(texts, dialects, self._top_lines, lambda found: self._header_in(found, expected), len(expected))
+        top = best_top(
+            texts, dialects, self._top_lines, lambda found: self._header_in(found, expected), expected.enough
+        )
         return top, texts
 
     @property

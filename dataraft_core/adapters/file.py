@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from dataraft_core.adapters.archive import is_archive, member_names, split_archive, unpack
 from dataraft_core.adapters.compression import without_compression
-from dataraft_core.adapters.file_names import is_taken, refuse_added_endings, refuse_doubtful, twins
+from dataraft_core.adapters.file_names import is_taken, name_order, refuse_added_endings, refuse_doubtful, twins
 from dataraft_core.definition.address import Address, canonical, redact
 from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.frozen import Definition, definition
@@ -31,12 +31,16 @@ from dataraft_core.storage.settings import azure_location
 
 @definition
 class File(Definition):
-    """A source reads a file, folder or glob; a target replaces one file. `{business_date}` in `path` is filled in."""
+    """A source reads a file, folder or glob; a target replaces one file. `{business_date}` in `path` is filled in.
+
+    With `files="latest"`, a source takes only the last by name of the files that it finds.
+    """
 
     path: Address
     _: KW_ONLY
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
     allow_repeats: bool = False
+    files: Literal["all", "latest"] = "all"
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings of this format's files."""
@@ -65,7 +69,15 @@ class File(Definition):
         return Capabilities(read=True, write=True, idempotent=True, partitions=self.dated)
 
     def address(self, context: Context) -> str:
-        return canonical(DatedPath(self.path, context.unit).on(context.business_date))
+        return canonical(context.path(self.path).on(context.slice))
+
+    def names_value(self, context: Context) -> bool:
+        """Return whether its path has the value of the product's `Each`."""
+        return context.path(self.path).has_value
+
+    def use_problems(self, context: Context) -> Iterator[str]:
+        """Yield what is wrong with its path for this product."""
+        yield from context.path(self.path).problems()
 
     def locations(self, context: Context) -> dict[str, str]:
         """Return what other tools call its place, by how its addresses begin, if that differs."""
@@ -80,8 +92,11 @@ class File(Definition):
             yield f"{redact(self.path)} can only be read. A port is on a disk or in an object store."
         if is_archive(self.path):
             yield f"{redact(self.path)} is a zip file, which can only be read."
-        if self.dated and (parts := DatedPath(self.path, context.unit).lacks):
-            yield f"The path {redact(self.path)} must name {parts}, or one date would replace another."
+        path = context.path(self.path)
+        if self.dated and path.lacks:
+            yield f"The path {redact(self.path)} must name {path.lacks}, or one date would replace another."
+        elif path.repeats_an_hour:
+            yield f"The path {redact(self.path)} needs %z, or an hour would replace another when the clocks go back."
 
     def describe(self) -> dict[str, Any]:
         options = (option for option in dataclasses.fields(self) if option.repr)
@@ -115,7 +130,10 @@ class File(Definition):
 
     def snapshots(self, context: Context, scratch: Scratch) -> tuple[Blob, ...]:
         """Take hold of the files of a run's business date."""
-        files = self.files(self.address(context), to_read=True)
+        context.path(self.path).refuse_repeated_hour(context.business_date)
+        files = self.listing(self.address(context), to_read=True)
+        if self.files == "latest":
+            files = [max(files, key=lambda file: name_order(file[1].name))]
         return tuple(in_parallel(lambda file: Blob.snapshot(file[0], file[1].name, scratch, self.read_once), files))
 
     def unpacked(self, blobs: Sequence[Blob], context: Context, scratch: Scratch) -> tuple[Blob, ...]:
@@ -174,7 +192,7 @@ class File(Definition):
         entry = folder.file(name)
         return entry and f"{entry.size} {entry.mtime_ns}"
 
-    def files(self, address: str, to_read: bool = False) -> list[tuple[Folder, Entry]]:
+    def listing(self, address: str, to_read: bool = False) -> list[tuple[Folder, Entry]]:
         """Return the files at an address, in order of their names. `to_read` raises if it is unclear which count."""
         if is_web(address):
             folder, name = self._split(split_archive(address)[0])
@@ -184,7 +202,7 @@ class File(Definition):
         if (archive := split_archive(address)[0]) != address:
             with contextlib.suppress(MissingSourceError):
                 # It may as well be a folder of that name.
-                archives = self.files(archive, to_read)
+                archives = self.listing(archive, to_read)
                 if all(is_archive(entry.name) for _, entry in archives):
                     return archives
         folder, name = self._split(address)

@@ -30,6 +30,11 @@ def is_taken(name: str, pattern: str) -> bool:
     return not any(name.lower().endswith(ending) and not pattern.lower().endswith(ending) for ending in _UNFINISHED)
 
 
+def name_order(name: str) -> list[str | int]:
+    """Return what sorts names as people do, so that `v10` comes after `v9`."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
 def refuse_doubtful(place: str, left_out: Iterable[str]) -> None:
     """Raise if one of these files, which have the format's ending and are not taken, may be meant as data."""
     for name in left_out:

@@ -58,7 +58,7 @@ def find_header(
         return None
     searched = used[:SEARCHED_RECORDS]
     best, names = searched[0], columns or expected
-    if _hits(best.cells, names) < len(names):
+    if _hits(best.cells, names) < (len(columns) or expected.enough):
         best = max(searched, key=lambda record: _hits(record.cells, names))
     is_named = _hits(best.cells, names) > 0
     if not is_named:

@@ -40,7 +40,7 @@ class Json(JsonFile):
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in.
         records: The keys that lead to the array, with points between them, such as `data.items`. By default the
             document itself is the array.
-        storage_options, allow_repeats, null, types, decimal, date_format: As for `JsonLines`.
+        storage_options, allow_repeats, files, null, types, decimal, date_format: As for `JsonLines`.
 
     Raises:
         DefinitionError: An option is invalid.

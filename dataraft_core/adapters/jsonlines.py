@@ -35,6 +35,7 @@ class JsonLines(JsonFile):
             `.gz`, `.bz2`, `.zst` or `.lz4` means compression.
         storage_options: Settings for an object store.
         allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
+        files: Which of the files that a source finds are its delivery: `all`, or the `latest` by name.
         null: Strings that mark a missing value.
         types: Types of columns that no contract covers. Lists and objects that neither declares stay JSON text.
         decimal: `"."` or `","`, for numbers in strings. The other mark then separates thousands. It may be a dict.

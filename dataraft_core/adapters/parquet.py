@@ -1,9 +1,8 @@
 """Parquet files as a source and as a target."""
 
-import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -21,7 +20,7 @@ from dataraft_core.delivery.convert import lossless
 from dataraft_core.delivery.delivery import Delivery, Origin, refuse_wide
 from dataraft_core.delivery.encoding import own_files, write_parquet
 from dataraft_core.delivery.parquet import ParquetFile, delivery_of, opened
-from dataraft_core.delivery.pieces import Loader, Piece
+from dataraft_core.delivery.pieces import LabelledPiece
 from dataraft_core.errors import SourceError, StorageError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
@@ -39,6 +38,7 @@ class Parquet(File):
         path: A file or, for a source, also a folder or a glob. `{business_date}` in it is filled in.
         storage_options: Settings for an object store.
         allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
+        files: Which of the files that a source finds are its delivery: `all`, or the `latest` by name.
 
     Raises:
         DefinitionError: An option is invalid.
@@ -71,7 +71,7 @@ class Parquet(File):
         pieces = []
         for file, found in zip(files, constants, strict=True):
             for piece in delivery_of([file], schema).pieces:
-                pieces.append(_Labelled(piece, piece.rows, piece.size, added | found))
+                pieces.append(LabelledPiece(piece, piece.rows, piece.size, added | found))
         schema = pa.schema([*schema, *(pa.field(name, pa.string()) for name in added)])
         return Delivery(schema, tuple(pieces), Origin(blobs))
 
@@ -146,23 +146,3 @@ def _common(files: Sequence[ParquetFile]) -> pa.Schema:
 def _named_values(path: str) -> dict[str, str | None]:
     found = {unquote(name): unquote(value) for name, value in re.findall(r"([^/=]+)=([^/]*)(?=/)", path)}
     return {name: None if value == _HIVE_NULL else value for name, value in found.items()}
-
-
-@dataclass(frozen=True, eq=False)
-class _Labelled:
-    """A piece with more columns, each of one value."""
-
-    piece: Piece
-    rows: int
-    size: int
-    constants: Mapping[str, str | None]
-
-    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
-        for rows, load in self.piece.loaders([name for name in columns if name not in self.constants], encoded):
-            yield rows, functools.partial(self._load, load, rows, columns)
-
-    def _load(self, load: Loader, rows: int, columns: Sequence[str]) -> pa.Table:
-        table = load()
-        for name, value in self.constants.items():
-            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), rows))
-        return table.select(columns)

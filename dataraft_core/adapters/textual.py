@@ -89,7 +89,7 @@ class TextFile(File):
         Raises:
             SourceError: A file is unreadable, has other columns than the first, or lacks one that `types` names.
         """
-        expected = Expected(self.types, context.contract)
+        expected = Expected(self.types, context.contract, context.each.column if context.each else None)
         joined = Joined(expected, self.sparse, self.notation_of)
         for blob in blobs:
             rows, flaws = joined.add_file(self.batches(blob, expected), scratch)

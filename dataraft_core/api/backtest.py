@@ -11,6 +11,7 @@ from dataraft_core.api.planning import plan_for
 from dataraft_core.definition.history import History
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.slice import Slice
 from dataraft_core.display.printed import Printed
 from dataraft_core.display.text import grid, line, status_text
 from dataraft_core.errors import DefinitionError, NoReleaseError
@@ -103,12 +104,18 @@ class Backtest(Printed):
 
 
 def backtest(
-    product: Product, *, last: int = 365, planted: int = 20, execution: ExecutionConfig | None = None
+    product: Product,
+    *,
+    partition: str | None = None,
+    last: int = 365,
+    planted: int = 20,
+    execution: ExecutionConfig | None = None,
 ) -> Backtest:
     """Judge each delivery in a product's lake by those before it, as its history rule would have. Nothing is written.
 
     Args:
         product: The product. If it has no history rule, the default one is tried.
+        partition: The value whose deliveries are judged, if the product has an `Each`.
         last: How many of the latest deliveries are judged.
         planted: In how many of them each kind of fault is planted, in memory.
         execution: Takes the place of the product's own.
@@ -122,12 +129,14 @@ def backtest(
     plan = plan_for(product, execution)
     if not (plan.ports and plan.first_port.is_lake):
         raise DefinitionError(f"A backtest needs the first port of {product.id} to be a Lake.")
-    if not (replayed := replay_lake(plan, last, planted)):
+    if product.each and partition is None:
+        raise DefinitionError(f"{product.id} needs a partition, since each {product.each.column} has its own history.")
+    if not (replayed := replay_lake(plan, last, planted, None if partition is None else plan.partition(partition))):
         raise NoReleaseError(f"A backtest needs over {FEWEST} deliveries of {product.id} in its lake.")
     return Backtest.of(product.id, replayed)
 
 
-def replay_lake(plan: Plan, last: int, planted: int) -> list[Replayed]:
+def replay_lake(plan: Plan, last: int, planted: int, value: str | None = None) -> list[Replayed]:
     rule = next(iter(plan.product.history_rules.values()), History())
-    deliveries = plan.first_port.earlier_deliveries(None, last + span_of(plan.product), may_write=False)
+    deliveries = plan.first_port.earlier_deliveries(Slice(value=value), last + span_of(plan.product), may_write=False)
     return list(replay(plan.product, rule.ignore, deliveries, last, planted))

@@ -40,7 +40,7 @@ def due_now(product: Product, at: datetime) -> list[date]:
     period = periods_of(product)
     last = _latest_due(product, at)
     if last is None:
-        return list(filter(period.covers, [_being_delivered(product, at)]))
+        return list(filter(period.expects, [_being_delivered(product, at)]))
     first = period.after(_latest_due(product, at - timedelta(days=1)) or last)
     return list(period.expected(first, last))
 

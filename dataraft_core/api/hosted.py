@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
@@ -11,9 +11,10 @@ from dataraft_core.api import shorthand
 from dataraft_core.api.binding import bound_release
 from dataraft_core.api.due import due_date, due_now, periods_of
 from dataraft_core.api.planning import options_for
-from dataraft_core.api.records import standing_of
+from dataraft_core.api.records import standings_of
 from dataraft_core.api.released import replayed
 from dataraft_core.api.run import run
+from dataraft_core.api.values import Values
 from dataraft_core.commit.arrivals import Arrivals
 from dataraft_core.commit.journaled.forward import forward
 from dataraft_core.commit.journaled.store import Store
@@ -25,6 +26,7 @@ from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.sla import SlaVerdict
+from dataraft_core.definition.slice import Slice
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
@@ -34,10 +36,11 @@ from dataraft_core.execution.publishing import retry, send
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.upstream import describe_first_port
 from dataraft_core.plan.adapter import Port
-from dataraft_core.plan.inputs import DerivedInput, Input, PublishedInput
+from dataraft_core.plan.inputs import DerivedInput, PlannedInput, PublishedInput
 from dataraft_core.plan.overrides import replaced_inputs
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.planner import Planner
+from dataraft_core.plan.reading import Reading
 from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.plan.validation import date_users, needs_releases, wiring_problems
 from dataraft_core.plan.viewing import declared_schema
@@ -57,7 +60,7 @@ class Hosted:
     @functools.cached_property
     def plan(self) -> Plan:
         """Its ports and its own sources, with nothing behind its upstream products."""
-        return self._plan(lambda _: Input())
+        return self._plan(lambda _: PlannedInput())
 
     @property
     def needs_date(self) -> bool:
@@ -67,8 +70,8 @@ class Hosted:
     def workdir(self) -> str:
         return self.plan.workdir.root.address
 
-    def options(self, business_date: date | None, **more: Any) -> Options:
-        return options_for(self.plan, business_date, self.evidence, **more)
+    def options(self, run: Slice, **more: Any) -> Options:
+        return options_for(self.plan, run.period, self.evidence, run.value, **more)
 
     def deliver(self, options: Options, published: Published, data: Any) -> Generator[Event]:
         """Read, check and, unless the options say otherwise, publish a new delivery."""
@@ -88,7 +91,7 @@ class Hosted:
         if plan.follows_log:
             if bundle := plan.bundle_id():
                 raise DefinitionError(member_alone(plan.id, bundle))
-            part = request(plan, options.shared or Shared(), release(), options.business_date, ports)
+            part = request(plan, options.shared or Shared(), release(), options.slice, ports)
             return part.checked.run_id, (event for event in send(part, options, ports))
         owing = [journal for journal in Store(plan).unfinished() if not journal.owes(plan.first_port.name)]
         owing = [journal for journal in owing if any(map(journal.owes, ports))]
@@ -111,13 +114,18 @@ class Hosted:
         return last, events()
 
     def recheck(self, release: Release, options: Options, published: Published) -> Result:
-        """Run the gate on what a release holds for the business date."""
-        partitions = [options.business_date] if self.product.period else None
+        """Run the gate on what a release holds for the run's slice."""
+        own = self.plan.change.own(options.slice).partition
+        partitions = None if own is None else [own]
         *_, last = execute(replayed(self._plan(published), release, partitions, replace(options, write=False)))
         return last.result
 
-    def standing(self, day: date) -> dict[str, SlaVerdict]:
-        return standing_of(self.plan, day)
+    def standings(self, runs: Iterable[Slice]) -> Iterator[dict[str, SlaVerdict]]:
+        return standings_of(self.plan, runs)
+
+    def values(self) -> Values:
+        """Take a look at which values are expected."""
+        return Values(self.plan, self.execution)
 
     def publication(self, run_id: str) -> StoredRun | None:
         return stored_run(self.plan, run_id)
@@ -133,40 +141,48 @@ class Hosted:
     def releases(self, after: int = 0) -> Sequence[Release]:
         return self.plan.first_port.releases(after) if self.plan.ports else ()
 
-    def published_release(self, day: date | None) -> Release | None:
-        """Return the release that delivered what is published for a date, if there is one and it can be looked up."""
+    def published_release(self, run: Slice) -> Release | None:
+        """Return the release that delivered what is published for a run, if there is one and it can be looked up."""
         with contextlib.suppress(OSError, DataRaftError):
             release = self.plan.first_port.current_release()
-            return release.origin(day) if release and self.product.period else release
+            return self.plan.origin(release, run) if release else None
         return None
 
-    def dates_to_run(self, at: datetime) -> list[date]:
-        """Return the business dates that are due at a moment. If none is, the latest one unless it is published."""
-        if due := due_now(self.product, at):
-            return due
-        day = due_date(self.product, at)
-        if periods_of(self.product).covers(day) and not Arrivals(self.plan).was_delivered(self.plan.first_port, day):
-            return [day]
-        return []
+    def slices_to_run(self, at: datetime) -> list[Slice]:
+        """Return the slices that are due at a moment. If none is, those of the latest date that are not published."""
+        values = self.values()
+        if not self.needs_date:
+            return values.to_run([None])
+        runs = values.to_run(self.dates_to_run(at))
+        if due_now(self.product, at):
+            return runs
+        arrivals = Arrivals(self.plan)
+        return [run for run in runs if not arrivals.was_delivered(self.plan.first_port, run)]
 
-    def lacks_inputs(self, day: date, host: Callable[[Product], "Hosted"]) -> bool:
-        """Return whether an input with periods has yet to publish one that this business date needs."""
-        for upstream in self.product.inputs.values():
-            if self.product.period and isinstance(upstream, Product) and upstream.period:
+    def dates_to_run(self, at: datetime) -> list[date]:
+        """Return the business dates that are due at a moment or, if none is, the latest one."""
+        return due_now(self.product, at) or list(filter(periods_of(self.product).expects, [due_date(self.product, at)]))
+
+    def lacks_inputs(self, run: Slice, host: Callable[[Product], "Hosted"]) -> bool:
+        """Return whether an input has yet to publish a slice that a run waits for."""
+        for options in self.product.readings.values():
+            upstream = options.product
+            if upstream.each or (self.product.period and upstream.period):
+                reading = Reading(self.product.period is not None, options)
                 try:
-                    host(upstream).plan.first_port.release().periods_for(self.product.period, day)
+                    PublishedInput(host(upstream).plan.first_port.release, reading).resolved(self.plan.context(run=run))
                 except MissingSourceError:
                     return True
         return False
 
-    def latest_date(self) -> date | None:
-        """Return the latest business date that the current release holds."""
+    def latest_slice(self) -> Slice | None:
+        """Return the latest business date that the current release holds, with one of its values."""
         if not (release := self.plan.first_port.current_release()):
             return None
         if release.period:
-            return max(release.partitions(), default=None)
-        days = (origin.record.business_date for origin in release.origins())
-        return max(filter(None, days), default=None)
+            return max(release.record.division.slices(release.partitions()), default=None)
+        runs = [origin.record.slice for origin in release.origins() if origin.record.business_date]
+        return max(runs, default=release.record.slice if release.record.partition else None)
 
     def bound_release(self, reader: str, release_id: str | None) -> Release:
         """Return the release with this id or else the one that was current when this reader first asked."""
@@ -197,7 +213,7 @@ class Hosted:
             return PublishedInput(functools.partial(releases.of, self.plan.first_port))
         return self.first_port_input()
 
-    def first_port_input(self) -> Input:
+    def first_port_input(self) -> PlannedInput:
         """Return its first port as an input, for a product that keeps no releases."""
         description = describe_first_port(self.plan, self.plan.context())
         return DerivedInput(lambda context: self.read_first_port(context.business_date), description)

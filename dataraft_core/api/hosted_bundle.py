@@ -15,10 +15,11 @@ from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import BundleRelease
+from dataraft_core.definition.slice import Slice
 from dataraft_core.execution.bundle import execute_bundle, retry_bundle
 from dataraft_core.execution.result import Event
 from dataraft_core.plan.bundle import BundlePlan
-from dataraft_core.plan.inputs import Input
+from dataraft_core.plan.inputs import PlannedInput
 from dataraft_core.plan.plan import Options
 
 
@@ -36,14 +37,14 @@ class HostedBundle:
     @functools.cached_property
     def plan(self) -> BundlePlan:
         """Its members' ports and sources, with nothing behind the products upstream of it."""
-        return bundle_plan(self.bundle, self.execution, published=lambda _: Input())
+        return bundle_plan(self.bundle, self.execution, published=lambda _: PlannedInput())
 
     @property
     def workdir(self) -> str:
         return self.plan.own.workdir.root.address
 
-    def options(self, business_date: date | None, **more: Any) -> Options:
-        return options_for(self.plan.own, business_date, self.evidence, **more)
+    def options(self, run: Slice, **more: Any) -> Options:
+        return options_for(self.plan.own, run.period, self.evidence, **more)
 
     def deliver(
         self,
@@ -73,7 +74,7 @@ class HostedBundle:
 
     def standing_waivers(self, day: date | None) -> tuple[Mapping[str, Any], ...]:
         """Return the waivers under which what is published for a date was let through."""
-        releases = [Hosted(member, self.execution).published_release(day) for member in self.bundle.members]
+        releases = [Hosted(member, self.execution).published_release(Slice(day)) for member in self.bundle.members]
         own = [release.record for release in releases if release]
         versions = {record.bundle_version for record in own if record.bundle_version}
         manifests = filter(None, map(self.plan.home.log.manifest, versions))

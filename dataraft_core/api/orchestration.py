@@ -3,7 +3,7 @@
 Behind it stay journals, locks, the ledger and the executor. An orchestrator drives a product through `Hosted`.
 """
 
-from dataraft_core.api.arrivals import ArrivedFile, Inbox
+from dataraft_core.api.arrivals import Inbox
 from dataraft_core.api.backfill import WAITING, Backfill, status_of
 from dataraft_core.api.due import comes_early, due_date, periods_of, slas_of
 from dataraft_core.api.hosted import (
@@ -15,6 +15,8 @@ from dataraft_core.api.hosted import (
     view_columns,
 )
 from dataraft_core.api.hosted_bundle import HostedBundle, bundle_hosting_problems, dating_product
+from dataraft_core.api.inbox_files import ArrivedFile
+from dataraft_core.api.values import Values
 from dataraft_core.commit.stored_runs import StoredRun
 from dataraft_core.dbt.binding import check_names
 from dataraft_core.dbt.build import build as build_dbt
@@ -30,6 +32,7 @@ from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.lineage import Lineage, column_lineage
 from dataraft_core.definition.product import safe_name
 from dataraft_core.definition.record import Record
+from dataraft_core.definition.slice import Slice, absent_by_product
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.display.text import standing
@@ -46,4 +49,5 @@ from dataraft_core.plan.bundle import member_run_id
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.inputs import PublishedInput
 from dataraft_core.plan.plan import Options
+from dataraft_core.plan.reading import shares_values, with_closed_periods
 from dataraft_core.plan.validation import needs_releases

@@ -29,9 +29,17 @@ def plan_for(
     return Planner(shorthand, config, replaced_inputs(product, data, sources)).plan(product, lake)
 
 
-def options_for(plan: Plan, business_date: date | str | None, evidence: Path | None = None, **more: Any) -> Options:
+def options_for(
+    plan: Plan,
+    business_date: date | str | None,
+    evidence: Path | None = None,
+    partition: str | None = None,
+    **more: Any,
+) -> Options:
     day = None if business_date is None else plan.business_date(business_date)
-    return Options(day, evidence=evidence_folder(evidence), **more)
+    return Options(
+        day, None if partition is None else plan.partition(partition), evidence=evidence_folder(evidence), **more
+    )
 
 
 def config_of(product: Product, execution: ExecutionConfig | None) -> ExecutionConfig:

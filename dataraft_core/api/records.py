@@ -1,14 +1,17 @@
 """Looking at definitions, evidence and the standing of business dates."""
 
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from typing import Any
 
 from dataraft_core.api.planning import Path, evidence_folder, plan_for
+from dataraft_core.api.values import Values
 from dataraft_core.commit.arrivals import Arrivals
 from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.sla import SlaVerdict
+from dataraft_core.definition.slice import Slice
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.evidence import describe_result, list_evidence, read_evidence
 from dataraft_core.execution.result import Result
@@ -55,6 +58,7 @@ def sla_status(
     product: Product,
     business_date: date | str,
     *,
+    partition: str | None = None,
     at: datetime | str | None = None,
     execution: ExecutionConfig | None = None,
 ) -> dict[str, SlaVerdict]:
@@ -63,6 +67,7 @@ def sla_status(
     Args:
         product: The product.
         business_date: The date, or the period.
+        partition: A value of the product's `Each`. By default, the worst verdict of all that are expected.
         at: The moment at which to judge. The default is now.
         execution: Takes the place of the product's own, to name the workdir.
 
@@ -70,14 +75,22 @@ def sla_status(
         The verdict of each port that has an SLA.
     """
     plan = plan_for(product, execution)
-    return standing_of(plan, plan.business_date(business_date), at)
+    day = plan.business_date(business_date)
+    runs = Values(plan).expected(day) if partition is None else [Slice(day, plan.partition(partition))]
+    worst: dict[str, SlaVerdict] = {}
+    for verdicts in standings_of(plan, runs or [Slice(day)], at):
+        worst |= {port: new for port, new in verdicts.items() if port not in worst or new.gravity > worst[port].gravity}
+    return worst
 
 
-def standing_of(plan: Plan, day: date, at: datetime | str | None = None) -> dict[str, SlaVerdict]:
-    arrivals = Arrivals(plan) if plan.ports else None
-    return {
-        name: arrivals.standing(port, day, as_instant(at)) for name, port in plan.ports.items() if arrivals and port.sla
-    }
+def standings_of(
+    plan: Plan, runs: Iterable[Slice], at: datetime | str | None = None
+) -> Iterator[dict[str, SlaVerdict]]:
+    """Yield, for each slice, the verdict of each port that has an SLA."""
+    ports, instant = [port for port in plan.ports.values() if port.sla], as_instant(at)
+    arrivals = Arrivals(plan)
+    for run in runs:
+        yield {port.name: arrivals.standing(port, run, instant) for port in ports}
 
 
 def _folder(evidence: Path | None) -> Folder:

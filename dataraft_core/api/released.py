@@ -9,6 +9,7 @@ from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.check import Check
+from dataraft_core.definition.each import as_value
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.history import History
 from dataraft_core.definition.port import ExecutionConfig
@@ -16,6 +17,7 @@ from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record, Rollback
 from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.slice import Slice, labels
 from dataraft_core.errors import DefinitionError, NoReleaseError, refuse
 from dataraft_core.execution.bundle import execute_bundle
 from dataraft_core.execution.executor import Job, execute
@@ -23,6 +25,7 @@ from dataraft_core.execution.result import Event, Result
 from dataraft_core.plan.bundle import BundlePlan
 from dataraft_core.plan.inputs import ReleaseInput
 from dataraft_core.plan.plan import Options, Plan
+from dataraft_core.plan.reading import with_closed_periods
 from dataraft_core.plan.validation import needs_releases
 
 
@@ -43,7 +46,8 @@ def rollback(
     Args:
         product: The product, or a bundle. Its first port must keep releases, and all of its ports must replace.
         to: The release, or its id.
-        partitions: Those to roll back, which a partitioned product must name. Each period is a run
+        partitions: Those to roll back, which a partitioned product must name. With a period and an `Each`, a
+            `(date, value)` pair in the list names one, and a date all of its values. Each period or value is a run
             of its own, and all are checked before any is published. A bundle's periods go one after another, and
             its members with no partitions are rolled back only if none is named.
         by: Who rolls back. It is stored with the new release.
@@ -64,9 +68,26 @@ def rollback(
     refuse([*_release_problems(plan.id, to), *_rollback_problems(plan, named, by, reason)])
     release = to if isinstance(to, Release) else plan.first_port.release(str(to))
     why = Rollback(release.id, by, reason)
-    groups: list[Any] = [[plan.business_date(day)] for day in named] if product.period else [list(named) or None]
+    groups: list[Any] = [list(named) or None]
+    if product.period or product.each:
+        groups = [[name] for given in named for name in _slices_named(plan, release, given)]
     jobs = [replayed(plan, release, group, options_for(plan, None, evidence, rollback=why)) for group in groups]
     return finish(execute(*jobs), stop_on_failure, progress=progress)
+
+
+def _slices_named(plan: Plan, release: Release, given: Any) -> list[Any]:
+    """Return the partitions that a date, a value or a pair of both names. A date alone names all of its values."""
+    if not (plan.product.period and plan.product.each):
+        return [plan.business_date(given) if plan.product.period else as_value(given)]
+    if isinstance(given, tuple | list) and len(given) == 2:
+        return [Slice(plan.business_date(given[0]), as_value(given[1]))]
+    day, current = plan.business_date(given), plan.first_port.release()
+    if since := sorted(set(current.only([day]).partitions()) - set(release.only([day]).partitions())):
+        raise NoReleaseError(
+            f"Release {release.id} of {plan.id} does not hold {labels(since, plan.product.period)}. Name each "
+            f"{plan.product.each.column} to roll back."
+        )
+    return release.only([day]).partitions() or [day]
 
 
 def _bundle_rollback(
@@ -124,11 +145,16 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
     """Return the plan with released rows as its input, and the options with their business date and their waivers."""
     for partition in partitions or ():
         if release.origin(partition) is None:
-            raise NoReleaseError(f"Release {release.id} of {plan.id} does not hold {partition}.")
+            shown = partition.label(plan.product.period) if isinstance(partition, Slice) else partition
+            raise NoReleaseError(f"Release {release.id} of {plan.id} does not hold {shown}.")
+    run = Slice()
+    if partitions and (plan.product.period or plan.product.each):
+        [run] = plan.change.slices(partitions)
+        partitions = with_closed_periods(release, run)
     origins, contract, day = release.origins(partitions), plan.product.contract, None
     records = [origin.record for origin in origins]
     waivers = tuple(waiver for record in records for waiver in record.waivers)
-    if partitions or not plan.product.period:
+    if not plan.product.period:
         day = max((record.business_date for record in records if record.business_date), default=None)
     # A table keeps the columns of earlier contracts for its old partitions. They are no part of today's delivery.
     columns = contract.columns if contract and not contract.allow_extra else None
@@ -136,7 +162,9 @@ def replayed(plan: Plan, release: Release, partitions: Sequence[Any] | None, opt
         plan, inputs={"input": ReleaseInput(release, partitions, columns=columns)}, transform=(), rule_inputs={}
     )
     options = replace(options, verdicts=_verdicts_as_delivered(plan.product.rules, records))
-    return plan, replace(options, business_date=day, carried=waivers, replayed=release)
+    return plan, replace(
+        options, business_date=run.period or day, partition=run.value, carried=waivers, replayed=release
+    )
 
 
 def _verdicts_as_delivered(rules: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Check]:

@@ -100,7 +100,7 @@ def unfinished_runs(product: Product | Bundle, *, execution: ExecutionConfig | N
 
     Returns:
         For each, in the order of their deliveries: its `run_id`, its `business_date`, and the status of its `ports`.
-        A bundle's ports are named `<member>/<port>`.
+        With an `Each`, also its `partition`. A bundle's ports are named `<member>/<port>`.
     """
     if isinstance(product, Bundle):
         runs = unfinished_bundle_runs(bundle_plan(product, execution))
@@ -108,6 +108,7 @@ def unfinished_runs(product: Product | Bundle, *, execution: ExecutionConfig | N
         runs = unfinished_publications(plan_for(product, execution), asking=True)
     return [
         {"run_id": run.run_id, "business_date": scrub(run.record.business_date), "ports": dict(run.ports)}
+        | ({"partition": run.record.partition} if run.record.partition else {})
         for run in runs
     ]
 

@@ -10,9 +10,9 @@ from dataraft_core.api.planning import plan_for
 from dataraft_core.commit.arrivals import port_folder
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.bundle import Bundle
-from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.rewriting import fault_of, padded, rewritten
 from dataraft_core.errors import MissingSourceError
 from dataraft_core.lake import pins
@@ -76,7 +76,7 @@ def _rewrite_ports(plan: Plan, outcome: Rewriting) -> None:
         elif isinstance(target, Rds):
             for release in target.releases(plan.id):
                 _rewrite_kept(release.private, {release.twin: release.record.sha256}, outcome)
-        elif isinstance(target, Parquet) and (files := _files_of(target, plan.context().unit)):
+        elif isinstance(target, Parquet) and (files := _files_of(target, plan.context())):
             # A run must not replace a file between its being read here and its being written.
             with locked(port_folder(plan, port), "turn"):
                 for folder, name in files:
@@ -111,9 +111,9 @@ def _rewrite_kept(folder: Folder, digests: Mapping[str, str], outcome: Rewriting
             amend(folder, name, recorded, padded(copy, blob.size, scratch))
 
 
-def _files_of(target: Parquet, unit: str) -> list[tuple[Folder, str]]:
+def _files_of(target: Parquet, context: Context) -> list[tuple[Folder, str]]:
     try:
-        found = target.files(canonical(DatedPath(target.path, unit).pattern()))
+        found = target.listing(canonical(context.path(target.path).pattern()))
     except MissingSourceError:
         return []
     return [(folder, entry.name) for folder, entry in found]

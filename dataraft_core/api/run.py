@@ -34,6 +34,7 @@ def run(
     sources: Mapping[str, Any] | None = None,
     members: Sequence[str] | None = None,
     business_date: date | str | None = None,
+    partition: str | None = None,
     write: bool = True,
     stop_on_failure: bool = True,
     evidence: Path | None = None,
@@ -55,6 +56,7 @@ def run(
             by the ids of its members.
         members: Those of a bundle that are delivered. The others stay as they are released.
         business_date: The date that the delivery is for, or its period: `2026-05`, `2026-W19`, `2026-05-04T13:00Z`.
+        partition: The value that the delivery is for, if the product has an `Each`.
         write: Whether to write anything. Without it, this is `check`.
         stop_on_failure: Whether a run that fails raises. Otherwise its result is returned.
         evidence: A folder for one JSON record of each run. The default is `DATARAFT_EVIDENCE`.
@@ -78,7 +80,13 @@ def run(
         TransformError: A step failed.
         PublishError: A port could not be written.
     """
-    options = {"write": write, "cache": cache, "full": full, "upstream": upstream}
+    options: dict[str, Any] = {
+        "partition": partition,
+        "write": write,
+        "cache": cache,
+        "full": full,
+        "upstream": upstream,
+    }
     events = begin(product, business_date, data, sources, members, lake, execution, evidence, waiver, **options)
     return finish(events, stop_on_failure, notify if write else None, progress)
 
@@ -147,6 +155,7 @@ def validate(
     sources: Mapping[str, Any] | None = None,
     members: Sequence[str] | None = None,
     business_date: date | str | None = None,
+    partition: str | None = None,
     cache: bool = False,
     lake: Any = None,
     execution: ExecutionConfig | None = None,
@@ -160,9 +169,11 @@ def validate(
     """
     plan = _plan(product, execution, data, sources, members, lake)
     if isinstance(plan, BundlePlan):
-        validation.validate_bundle(plan, options_for(plan.own, business_date, cache=cache), about_to_run=False)
+        validation.validate_bundle(
+            plan, options_for(plan.own, business_date, None, partition, cache=cache), about_to_run=False
+        )
     else:
-        validation.validate([plan], options_for(plan, business_date, cache=cache), about_to_run=False)
+        validation.validate([plan], options_for(plan, business_date, None, partition, cache=cache), about_to_run=False)
 
 
 def _plan(

@@ -16,6 +16,7 @@ from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
+from dataraft_core.definition.slice import WHOLE
 from dataraft_core.errors import DefinitionError, choices, member_alone, refuse
 from dataraft_core.execution.bundle import retry_bundle
 from dataraft_core.execution.publishing import send
@@ -30,6 +31,7 @@ def sync(
     *,
     port: str | None = None,
     business_date: date | str | None = None,
+    partition: str | None = None,
     reset: bool = False,
     evidence: Path | None = None,
     stop_on_failure: bool = True,
@@ -42,6 +44,7 @@ def sync(
         products: Products or bundles. One whose first port is no lake is passed over.
         port: The only port to write.
         business_date: With `port`, also sends it this date as the lake has it, even if the port is not owed it.
+        partition: The same for one value of an `Each`.
         reset: With `port`, loads it anew from the current release, in place of all that it has.
         evidence, stop_on_failure, execution, progress: As for `run`.
 
@@ -52,9 +55,9 @@ def sync(
         DefinitionError: There is no such port after a lake.
         PublishError: A port could not be written.
     """
-    if (business_date or reset) and not port:
+    if (business_date or partition or reset) and not port:
         raise DefinitionError("A date, or a reset, is asked for one port. Name it.")
-    if business_date and reset:
+    if (business_date or partition) and reset:
         raise DefinitionError("A reset loads every date. Give it no business date.")
     results = []
     for subject in one_or_many(products):
@@ -66,7 +69,7 @@ def sync(
         if not known and not isinstance(plan, BundlePlan):
             continue
         refuse(wiring_problems(members))
-        options = options_for(own, business_date, evidence, shared=Shared())
+        options = options_for(own, business_date, evidence, partition, shared=Shared())
         if isinstance(plan, BundlePlan):
             events = _of_bundle(plan, options, port, reset)
         else:
@@ -105,8 +108,8 @@ def _last_owed(plan: Plan, options: Options, port: str | None, reset: bool) -> P
     shared = options.shared
     if port and reset:
         return runs.reset(plan, shared, [port])
-    if port and options.business_date:
-        return runs.request(plan, shared, plan.first_port.release(), options.business_date, [port])
+    if port and options.slice != WHOLE:
+        return runs.request(plan, shared, plan.first_port.release(), options.slice, [port])
     parts = runs.unfinished(plan, shared, asking=True)
     owed = [part for part in parts if any(port in (None, name) for name in part.ports_that_are("requested"))]
     # What the targets have said is not in the stored marks yet.

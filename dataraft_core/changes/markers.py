@@ -50,7 +50,7 @@ def marked(changes: Changes, contract: Contract, read: Delivery, typed: Delivery
             # An empty column has whatever type its reader guessed.
             if table[name].null_count == table.num_rows:
                 table = table.set_column(table.column_names.index(name), name, pa.nulls(table.num_rows))
-        outcome = row_failures(rule, table, {})["deleted"]
+        outcome = row_failures(rule, table, sql.Parameters())["deleted"]
         if isinstance(outcome, Exception):
             return outcome
         return _doubt(rule, table.filter(~outcome), doubted) or outcome
@@ -80,9 +80,9 @@ def _doubt(rule: dict[str, Rule], deletes: pa.Table, words: list[str]) -> Except
                 nulled[name] = pc.if_else(is_word, None, values)
     if not nulled:
         return None
-    others = row_failures(rule, pa.table(dict(zip(deletes.column_names, deletes.columns, strict=True)) | nulled), {})[
-        "deleted"
-    ]
+    others = row_failures(
+        rule, pa.table(dict(zip(deletes.column_names, deletes.columns, strict=True)) | nulled), sql.Parameters()
+    )["deleted"]
     if isinstance(others, Exception) or not others.any():
         return None
     return DataRaftError(

@@ -69,7 +69,7 @@ class Rebase:
         check_table(gate, merge)
         own = self._compared(waiting, np.zeros(waiting.rows, bool))[1].versions
         news = pa.concat_tables(each.keys.filter(each.is_news) for each in (compared.versions, own))
-        others, _ = still_waiting(stored, news, earlier.wins, Line())
+        others = still_waiting(stored, news, earlier.wins, Line())[0]
         merge = merge.with_waiting(
             waiting.without(all_but(own.positions[own.is_news], waiting.rows)), Delivery.of(others)
         )

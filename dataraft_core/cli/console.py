@@ -43,6 +43,7 @@ _AS_OPTIONS = {
     r"Choose one by name:": "Choose one with --table:",
     r"assume=\{'(\S+)': '(\w+)'\}": r"--assume \1=\2",
     r"needs a business_date": "needs --date",
+    r"needs a partition": "needs --partition",
     r"pass data=": "pass --data",
     r"\bmembers= ": "--member ",
     r"\bsources= ": "--source ",

@@ -46,7 +46,7 @@ def days_of(written: Sequence[str] | None, subject: "dr.Product | dr.Bundle", an
         elif found := [day for day in periods_in(text, period) if period.is_open(day)]:
             if ".." not in text and not any_date:
                 # A week or a month may reach beyond the product's dates. The ends of a range were chosen, and may not.
-                found = list(filter(period.covers, found)) or found
+                found = list(filter(period.expects, found)) or found
             days.update(found)
         else:
             days.add(first)
@@ -64,7 +64,7 @@ def days_ending_in(written: Sequence[str], period: "Period") -> list[date]:
         last_named = text.split("..")[-1]
         named = period_named_by(last_named, period.timezone)
         ends = named.instants(named.named(last_named))[1]
-        days.update(day for day in periods_in(text, period) if period.covers(day) and period.instants(day)[1] <= ends)
+        days.update(day for day in periods_in(text, period) if period.expects(day) and period.instants(day)[1] <= ends)
     return sorted(days)
 
 

@@ -16,11 +16,13 @@ from dataraft_core.cli.given import Given
 from dataraft_core.cli.outcome import Outcome, offer_waiver, tell
 from dataraft_core.cli.progress import working
 from dataraft_core.cli.ranges import deliver_each
+from dataraft_core.cli.slices import tell_of_refused
 from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, choices, explain, refuse
 
 if TYPE_CHECKING:
     from dataraft_core.api.hosted import Hosted
     from dataraft_core.api.hosted_bundle import HostedBundle
+    from dataraft_core.definition.slice import Slice
 
 
 def run_all(shell: Shell, dates: Sequence[str]) -> None:
@@ -45,8 +47,8 @@ class _WholeProject:
     records: list[dict[str, Any]] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)
     """The products that were left out, since one that they need had failed."""
-    failed: dict[str, set[date | None]] = field(default_factory=dict)
-    """The dates that each product did not publish."""
+    failed: dict[str, set["Slice"]] = field(default_factory=dict)
+    """The slices that each product did not publish."""
 
     def node_of(self, product: "dr.Product") -> "dr.Product":
         """Return what is run for a product: itself, or the one that stands for its bundle."""
@@ -63,14 +65,11 @@ class _WholeProject:
     def days_of(self, id: str) -> Sequence[date | None]:
         """Return the dates for which a product runs: those named, else those that are due. None if it needs none."""
         from dataraft_core.api.due import periods_of
-        from dataraft_core.api.hosted import Hosted
-        from dataraft_core.api.hosted_bundle import dating_product
         from dataraft_core.definition import sla
 
         if absent := [product.id for product in self.shell.products(id) if not self._hosted(product.id).plan.inputs]:
             raise DefinitionError(f"{choices(absent)} has no source, so it cannot be run with --all.")
-        runner = self._runner(id)
-        hosted = Hosted(dating_product(self.shell.subject(id)), runner.execution)
+        hosted = self._dating(id)
         if not hosted.needs_date:
             return [None]
         if self.dates:
@@ -78,27 +77,25 @@ class _WholeProject:
         return hosted.dates_to_run(sla.now())
 
     def run(self, product: "dr.Product", days: Sequence[date | None]) -> None:
-        shell, title = self.shell, Text(product.id, "bold")
-        if not days:
+        shell, title, runs = self.shell, Text(product.id, "bold"), self._slices(product.id, days)
+        if not runs:
             shell.show(title.append(": nothing is due", "not bold"))
             return
-        wanted = [day for day in days if not self._failed_before(product, day)]
-        self.failed[product.id] = set(days) - set(wanted)
-        if len(wanted) < len(days) or (self._reads_dbt(product) and not self._dbt_is_built):
+        wanted = [run for run in runs if not self._failed_before(product, run)]
+        self.failed[product.id] = set(runs) - set(wanted)
+        if len(wanted) < len(runs) or (self._reads_dbt(product) and not self._dbt_is_built):
             causes = [other.id for other in self.needs(product) if self.failed.get(other.id)] or ["dbt"]
             which = "not run"
-            if wanted and len(wanted) < len(days):
-                which += f" for {len(days) - len(wanted):,} of its dates"
+            if wanted and len(wanted) < len(runs):
+                which += f" for {len(runs) - len(wanted):,} of its {'partitions' if product.each else 'dates'}"
             else:
-                self.failed[product.id], wanted = set(days), []
+                self.failed[product.id], wanted = set(runs), []
             shell.show(Text.assemble(title, f": {which}, since {choices(causes)} did not succeed"))
             self.not_run.append(product.id)
         attempt = functools.partial(self._deliver, self._runner(product.id))
         if len(wanted) > 1:
             shell.show(title)
-            self.records += deliver_each(
-                shell, shell.subject(product.id), [day for day in wanted if day], Given(), attempt
-            )["runs"]
+            self.records += deliver_each(shell, shell.subject(product.id), wanted, Given(), attempt)["runs"]
         elif wanted:
             from dataraft_core.api.run import finish
 
@@ -110,30 +107,52 @@ class _WholeProject:
             tell(shell, result)
             offer_waiver(shell, result, Given())
 
-    def _failed_before(self, product: "dr.Product", day: date | None) -> bool:
-        """Return whether an upstream product failed for what this date would read of it."""
+    def _slices(self, id: str, days: Sequence[date | None]) -> list["Slice"]:
+        """Return the runs of some dates. Its values may come from an input, so that must have run."""
+        from dataraft_core.definition import sla
+
+        hosted = self._dating(id)
+        values = hosted.values()
+        tell_of_refused(self.shell, values, days)
+        if self.dates:
+            return values.to_run(days)
+        return hosted.slices_to_run(sla.now())
+
+    def _dating(self, id: str) -> "Hosted":
+        from dataraft_core.api.hosted import Hosted
+        from dataraft_core.api.hosted_bundle import dating_product
+
+        return Hosted(dating_product(self.shell.subject(id)), self._runner(id).execution)
+
+    def _failed_before(self, product: "dr.Product", run: "Slice") -> bool:
+        """Return whether an upstream product failed for what a run cannot do without."""
+        from dataraft_core.plan.reading import shares_values
+
         for upstream in self.needs(product):
             failed = self.failed.get(upstream.id, set())
-            if day and product.period and upstream.period and any(upstream is part for part in product.inputs.values()):
-                first, last = upstream.period.overlapping(product.period, day)
-                failed = {start for start in failed if start and first <= start <= last}
+            if readings := [each for each in product.readings.values() if each.product is upstream]:
+                if all(each.partial for each in readings):
+                    continue
+                if run.period and product.period and upstream.period:
+                    first, last = upstream.period.overlapping(product.period, run.period)
+                    failed = {part for part in failed if part.period and first <= part.period <= last}
+                if shares_values(upstream.each, product.each):
+                    failed = {part for part in failed if part.value == run.value}
             if failed:
                 return True
         return False
 
-    def _deliver(
-        self, hosted: "Hosted | HostedBundle", business_date: date | None, shared: Any = None
-    ) -> Generator["dr.Event"]:
+    def _deliver(self, hosted: "Hosted | HostedBundle", run: "Slice", shared: Any = None) -> Generator["dr.Event"]:
         from dataraft_core.definition.product import WITHDRAWN
         from dataraft_core.plan.releases import CurrentReleases
 
-        releases, options = CurrentReleases(), hosted.options(business_date, shared=shared)
+        releases, options = CurrentReleases(), hosted.options(run, shared=shared)
         for event in hosted.deliver(options, lambda other: self._hosted(other.id).as_published(releases), None):
             yield event
         # After a rollback the release is right, and those that read it must follow.
         blocking = [name for name, check in event.result.checks.items() if check.blocks]
         if not event.result.ok and blocking != [WITHDRAWN]:
-            self.failed[hosted.product.id].add(business_date)
+            self.failed[hosted.product.id].add(run)
 
     def _parts(self, product: "dr.Product") -> list["dr.Product"]:
         bundle = self.shell.project.bundles.get(product.id)

@@ -78,6 +78,8 @@ def init(
 ) -> None:
     """Draft a product from your own files or table. A date in the files' names makes each of them a period.
 
+    A folder of folders with such files makes each of those a sender.
+
     It writes dataraft.yaml, definitions.py and workspace.yaml here, or adds to the dataraft.yaml that is here.
     """
     with shell_for(None, as_json) as shell:
@@ -118,7 +120,7 @@ def _source(paths: list[str], table: str | None, given: dict[str, Any]) -> tuple
             raise DefinitionError("For a database, give one address and --table, and no option for reading files.")
         return dr.Database(paths[0], table=table), None, id_for(f"{table.rpartition('.')[2]}.table")
     files = file_set(paths)
-    named = id_for(files.dated.template if files.dated else files.path)
+    named = id_for(files.own_path or (files.dated.template if files.dated else files.path))
     return with_format(as_source(files.path)).replace(**given), files, named
 
 
@@ -223,6 +225,11 @@ def _present(shell: Shell, drafted: "Draft", written: list[str], files: "FileSet
     if product.period and files:
         dates = "..".join(dict.fromkeys(map(product.label, (files.days[0], files.days[-1]))))
         notes.append(f"Each file is one {product.period.unit}, by the column {product.period.column}.")
+    if product.each and files:
+        notes.append(
+            f"Each of the {len(files.senders):,} folders is one {product.each.column}, which is checked and published "
+            "by itself. A new folder is taken as it comes."
+        )
     if variable := _variable_of(product):
         notes.append(f"The address has a password, so it is not written down. Put it in the variable {variable}.")
     skipped = [{"line": each.line, "why": each.why} for each in drafted.read.origin.skipped]

@@ -216,7 +216,11 @@ def _say_if_cut(shell: Shell, shown: int, kept: int) -> None:
 
 def _release_row(release: "dr.Release") -> list[Any]:
     record = release.record
-    identity = [release.id, clock(release.published_at), _day(record) or ""]
+    identity = [
+        release.id,
+        clock(release.published_at),
+        record.slice.label(None) if record.partition else _day(record) or "",
+    ]
     return [*identity, f"{release.rows:,}", status_text(str(record.verdict)), _remarks(record)]
 
 
@@ -237,6 +241,7 @@ def _release_record(release: "dr.Release | dr.BundleRelease") -> dict[str, Any]:
         **release.describe(),
         "run_id": release.run_id,
         "business_date": _day(record),
+        **({"partition": record.partition} if record.partition else {}),
         "validation": record.verdict,
         "waivers": list(record.waivers),
         "rollback": vars(record.rollback) if record.rollback else None,

@@ -27,6 +27,10 @@ Dates = Annotated[
     list[str] | None,
     Option("--date", "-d", metavar="DATE", help="A date, a month (2026-05) or a range (A..B). Repeatable."),
 ]
+Partitions = Annotated[
+    list[str] | None,
+    Option("--partition", "-p", metavar="VALUE", help="A value of the product's Each. By default, all. Repeatable."),
+]
 Data = Annotated[str | None, Option("--data", metavar="PATH", help="Read this file in place of the product's source.")]
 Members = Annotated[
     list[str] | None,

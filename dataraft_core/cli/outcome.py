@@ -58,7 +58,7 @@ def offer_waiver(shell: Shell, result: "dr.Result", given: Given) -> None:
         return
     names, digest = waiver
     day = result.business_date and result.definition.label(result.business_date)
-    words = ["run", result.product, *option("--date", day), *given.words()]
+    words = ["run", result.product, *option("--date", day), *option("--partition", result.partition), *given.words()]
     if blocked[0].is_full_read:
         words.append("--full")
     words += [word for name in names for word in ("--waive", name)]

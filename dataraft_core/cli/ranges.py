@@ -1,46 +1,66 @@
-"""Running a range of business dates, and the table of what became of each."""
+"""Running a range of business dates or values, and the table of what became of each."""
 
-from collections.abc import Callable, Generator, Sequence
-from datetime import date
-from typing import Any
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
-from dataraft_core.cli.console import Shell
+from dataraft_core.cli.console import Shell, option
 from dataraft_core.cli.given import Given
 from dataraft_core.cli.outcome import Outcome, tell
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import status_text
+from dataraft_core.display.text import counted, status_text
+
+if TYPE_CHECKING:
+    from dataraft_core.definition.slice import Slice
+
+_MOST_SHOWN = 12
 
 
 def deliver_each(
     shell: Shell,
     product: "dr.Product | dr.Bundle",
-    days: Sequence[date],
+    runs: Sequence["Slice"],
     given: Given,
     begin: Callable[..., Generator["dr.Event"]],
 ) -> dict[str, Any]:
-    """Run the dates and show how each went. Returns that as the command's answer."""
+    """Run the slices and show how each went. Returns that as the command's answer."""
     from dataraft_core.api.backfill import Backfill, status_of
 
-    backfill, ended, partial = Backfill(days), {}, None
-    with working(shell, product.id, len(days)) as progress:
+    backfill, ended, partial = Backfill(runs), {}, None
+    with working(shell, product.id, len(runs)) as progress:
         for result in backfill.results(begin, progress):
-            ended[result.business_date] = Outcome.of(shell, result)
+            ended[result.record.slice] = Outcome.of(shell, result)
             if status_of(result) == "partial" and not partial:
                 partial = result
-    outcomes = {product.label(day): ended[day] for day in days if day in ended}
+    outcomes = {run: ended[run] for run in runs if run in ended}
     if partial:
         tell(shell, partial)
         shell.show("")
     shell.code = gravest([shell.code, *(outcome.code for outcome in outcomes.values())])
-    rows = [[day, status_text(each.status), _rows(each), _remarks(shell, each)] for day, each in outcomes.items()]
-    shell.table(["date", "status", "rows", "remarks"], rows, right=["rows"])
+    _show_table(shell, product, outcomes)
     shell.show(backfill.summary())
-    if blocked := next((day for day, outcome in outcomes.items() if outcome.code is Exit.BLOCKED), None):
-        words = ["check", product.id, "--date", blocked, *given.words()]
-        shell.suggest("To see the rows that block a date, and whether it can be waived:", *words)
-    return {"runs": [outcome.record for outcome in outcomes.values()], "not_run": backfill.not_run}
+    if blocked := next((run for run, outcome in outcomes.items() if outcome.code is Exit.BLOCKED), None):
+        day = blocked.period and product.label(blocked.period)
+        words = ["check", product.id, *option("--date", day), *option("--partition", blocked.value), *given.words()]
+        shell.suggest(
+            f"To see the rows that block {'one' if blocked.value else 'a date'}, and whether it can be waived:", *words
+        )
+    not_run = [run if run.value else run.period for run in backfill.not_run]
+    return {"runs": [outcome.record for outcome in outcomes.values()], "not_run": not_run}
+
+
+def _show_table(shell: Shell, product: "dr.Product | dr.Bundle", outcomes: Mapping["Slice", Outcome]) -> None:
+    """Of many values, those that simply passed are only counted."""
+    each = product.each if isinstance(product, dr.Product) else None
+    rows = []
+    for (day, value), outcome in outcomes.items():
+        remarks = _remarks(shell, outcome)
+        if remarks or not each or len(outcomes) <= _MOST_SHOWN:
+            named = [*([product.label(day)] if day else []), *([value] if each else [])]
+            rows.append([*named, status_text(outcome.status), _rows(outcome), remarks])
+    heads = [*(["date"] if any(run.period for run in outcomes) else []), *([each.column] if each else [])]
+    shell.table([*heads, "status", "rows", "remarks"], rows, right=["rows"])
 
 
 def _rows(outcome: Outcome) -> str:
@@ -62,6 +82,8 @@ def _remarks(shell: Shell, outcome: Outcome) -> str:
     named = ", ".join(map(_remark, checks[:3]))
     if len(checks) > 3:
         named += f" and {len(checks) - 3} more"
+    if gaps := sum(len(read.get("gaps", ())) for read in outcome.record["inputs"].values()):
+        named = ", ".join(filter(None, [named, f"without {counted(gaps, 'slice')} of its input"]))
     return named
 
 

@@ -8,9 +8,10 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
-from dataraft_core.cli.options import AnyProductId, Dates, File, Json
+from dataraft_core.cli.options import AnyProductId, Dates, File, Json, Partitions
 from dataraft_core.cli.outcome import Outcome, conclude, tell
 from dataraft_core.cli.progress import working
+from dataraft_core.cli.slices import named_slices
 from dataraft_core.errors import BackendError, DefinitionError, PublishError
 
 
@@ -47,6 +48,7 @@ def sync(
     product: AnyProductId = None,
     port: Annotated[str | None, Option(metavar="NAME", help="Write only this port.")] = None,
     dates: Dates = None,
+    partition: Partitions = None,
     reset: Annotated[
         bool, Option("--reset", help="Load the port anew from the current release, in place of all that it has.")
     ] = False,
@@ -57,11 +59,10 @@ def sync(
     with shell_for(file, as_json) as shell:
         outcomes = []
         for subject in [shell.subject(product)] if product or port else shell.subjects():
-            days: list[Any] = days_of(dates, subject, any_date=True)
-            for day in days or [None]:
+            for day, value in named_slices(subject, days_of(dates, subject, any_date=True), partition):
                 with working(shell, subject.id) as progress:
-                    options: dict[str, Any] = {"port": port, "business_date": day, "reset": reset, "progress": progress}
-                    results = dr.sync(subject, **options, **shell.run_options)
+                    options: dict[str, Any] = {"port": port, "business_date": day, "partition": value, "reset": reset}
+                    results = dr.sync(subject, progress=progress, **options, **shell.run_options)
                 for result in results:
                     tell(shell, result)
                     outcomes.append(Outcome.of(shell, result))

@@ -1,7 +1,8 @@
 """The commands that take a delivery through the gate: check, run and rollback."""
 
-import functools
-from typing import Annotated, Any
+from collections.abc import Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -11,11 +12,15 @@ from dataraft_core.cli.dates import days_of
 from dataraft_core.cli.every import run_all
 from dataraft_core.cli.finding import bundle_release_named, release_named
 from dataraft_core.cli.given import Given
-from dataraft_core.cli.options import Data, Dates, File, Json, Members, ProductId, Sources
+from dataraft_core.cli.options import Data, Dates, File, Json, Members, Partitions, ProductId, Sources
 from dataraft_core.cli.outcome import conclude, offer_waiver
 from dataraft_core.cli.progress import working
 from dataraft_core.cli.ranges import deliver_each
+from dataraft_core.cli.slices import every_value, named_slices
 from dataraft_core.errors import DefinitionError, MissingSourceError, choices
+
+if TYPE_CHECKING:
+    from dataraft_core.definition.slice import Slice
 
 _WAIVER = "Waiver"
 Full = Annotated[
@@ -32,6 +37,7 @@ Report = Annotated[
 def check(
     product: ProductId = None,
     dates: Dates = None,
+    partition: Partitions = None,
     data: Data = None,
     member: Members = None,
     source: Sources = None,
@@ -44,12 +50,13 @@ def check(
     """Run the gate on a delivery, and write nothing."""
     with shell_for(file, as_json) as shell:
         given = Given(data, member, source, not no_upstream)
-        _deliver(shell, shell.subject(product), dates, given, report, write=False, full=full)
+        _deliver(shell, shell.subject(product), dates, partition, given, report, write=False, full=full)
 
 
 def run(
     product: ProductId = None,
     dates: Dates = None,
+    partition: Partitions = None,
     data: Data = None,
     member: Members = None,
     source: Sources = None,
@@ -74,16 +81,16 @@ def run(
 ) -> None:
     """Check a delivery and publish it to the product's ports.
 
-    A range of dates goes on past those that are blocked or missing, and stops at a port that fails.
+    A range of dates or partitions goes on past those that are blocked or missing, and stops at a port that fails.
     """
     with shell_for(file, as_json) as shell:
         instead = Given(data, member, source, not no_upstream)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if product or instead or no_upstream or report or cache or full or new_normal or any(given.values()):
+            if any([product, partition, instead, no_upstream, report, cache, full, new_normal, *given.values()]):
                 raise DefinitionError(
-                    "--all takes no product, --data, --member, --source, --report, --cache, --full, --no-upstream "
-                    "or waiver."
+                    "--all takes no product, --partition, --data, --member, --source, --report, --cache, --full, "
+                    "--no-upstream or waiver."
                 )
             run_all(shell, dates or [])
             return
@@ -96,6 +103,7 @@ def run(
             shell,
             _to_publish(shell, product),
             dates,
+            partition,
             instead,
             report,
             write=True,
@@ -112,7 +120,8 @@ def rollback(
     product: ProductId = None,
     dates: Dates = None,
     partition: Annotated[
-        list[str] | None, Option(metavar="VALUE", help="A partition that is not a business date. Repeatable.")
+        list[str] | None,
+        Option(metavar="VALUE", help="A partition that is no date. Beside dates, its part of those. Repeatable."),
     ] = None,
     file: File = None,
     as_json: Json = False,
@@ -124,7 +133,10 @@ def rollback(
             release = bundle_release_named(shell, chosen.id, to)
         elif chosen.keeps_releases:
             release = release_named(chosen.primary, chosen.id, to)
-        partitions = [*days_of(dates, chosen, any_date=True), *(partition or ())]
+        days = days_of(dates, chosen, any_date=True)
+        partitions: list[Any] = [*days, *(partition or ())]
+        if isinstance(chosen, dr.Product) and chosen.period and chosen.each and partition:
+            partitions = [(day, value) for day in days for value in partition]
         with working(shell, chosen.id) as progress:
             options = {"by": by, "reason": reason, "progress": progress, **shell.run_options}
             result = dr.rollback(chosen, release, partitions=partitions, **options)
@@ -151,32 +163,58 @@ def _to_publish(shell: Shell, id: str | None) -> "dr.Product | dr.Bundle":
 
 
 def _deliver(
-    shell: Shell, product: "dr.Product | dr.Bundle", dates: Dates, given: Given, report: str | None, **options: Any
+    shell: Shell,
+    product: "dr.Product | dr.Bundle",
+    dates: Dates,
+    values: Partitions,
+    given: Given,
+    report: str | None,
+    **options: Any,
 ) -> None:
     days = days_of(dates, product)
+    runs = named_slices(product, days, values)
+    is_for_all = isinstance(product, dr.Product) and product.each is not None and not values and not given
     if report:
         from dataraft_core.execution.sender.write import check_report_name
 
         check_report_name(report)
-        if len(days) > 1:
-            raise DefinitionError("--report is about one delivery. Each blocked date of a run gets its own anyway.")
+        if len(runs) > 1 or is_for_all:
+            raise DefinitionError(
+                "--report is about one delivery. Each blocked date or partition of a run gets its own anyway."
+            )
     if options["write"] and given.upstream and not given.data:
         _build_dbt(shell, product)
     options |= given.arguments()
-    if len(days) > 1:
+    if is_for_all and isinstance(product, dr.Product):
+        runs = _all_values(shell, product, days, options["write"])
+    if len(runs) > 1 or is_for_all:
         from dataraft_core.api.run import begin
 
-        each = functools.partial(begin, product, evidence=shell.project.evidence, **options)
-        shell.answer(deliver_each(shell, product, days, given, each))
+        def begin_one(run: "Slice", shared: Any) -> Any:
+            return begin(
+                product, run.period, partition=run.value, shared=shared, evidence=shell.project.evidence, **options
+            )
+
+        shell.answer(deliver_each(shell, product, runs, given, begin_one))
         return
     with working(shell, product.id) as progress:
-        result = dr.run(
-            product, business_date=next(iter(days), None), progress=progress, **options, **shell.run_options
-        )
+        [(day, value)] = runs
+        result = dr.run(product, business_date=day, partition=value, progress=progress, **options, **shell.run_options)
     conclude(shell, result)
     if report:
         shell.show(f"Wrote {result.write_report(report)}")
     offer_waiver(shell, result, given)
+
+
+def _all_values(shell: Shell, product: "dr.Product", days: Sequence[date], write: bool) -> list["Slice"]:
+    from dataraft_core.api.planning import plan_for
+    from dataraft_core.api.values import Values
+    from dataraft_core.plan.validation import date_users
+
+    plan = plan_for(product)
+    if not days and (users := list(date_users(plan, write))):
+        raise DefinitionError(f"{product.id} needs a business_date, for {choices(users)}.")
+    return every_value(shell, Values(plan), days or [None])
 
 
 def _build_dbt(shell: Shell, subject: "dr.Product | dr.Bundle") -> None:

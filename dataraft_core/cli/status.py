@@ -1,6 +1,6 @@
 """Where each product stands: its release, its unfinished runs, its SLAs and its history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import date
 from typing import Annotated, Any
@@ -47,6 +47,7 @@ def status(
 
 def backtest(
     product: ProductId = None,
+    partition: Annotated[str | None, Option(metavar="VALUE", help="The value of the product's Each to judge.")] = None,
     last: Annotated[int, Option(min=1, metavar="N", help="Judge the latest N deliveries.")] = 365,
     planted: Annotated[int, Option(min=0, metavar="N", help="Plant each kind of fault in N of them.")] = 20,
     html: Page = None,
@@ -60,7 +61,7 @@ def backtest(
 
         chosen = shell.project.product(product)
         with working(shell, "replaying"):
-            outcome = dr.backtest(chosen, last=last, planted=planted)
+            outcome = dr.backtest(chosen, partition=partition, last=last, planted=planted)
         shell.answer(outcome.describe())
         shell.show(outcome)
         if html:
@@ -87,21 +88,27 @@ def _write_page(products: Sequence[Any], path: str) -> str:
 
 def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict[str, Any]:
     from dataraft_core.api.planning import plan_for
+    from dataraft_core.api.records import standings_of
+    from dataraft_core.api.values import Values
 
-    release, unfinished = plan_for(product).first_port.current_release(), dr.unfinished_runs(product)
+    plan = plan_for(product)
+    release, unfinished, values = plan.first_port.current_release(), dr.unfinished_runs(product), Values(plan)
     verdicts = [
         (port, verdict)
-        for day in days or _recent(product)
-        for port, verdict in dr.sla_status(product, day).items()
+        for standings in standings_of(plan, (run for day in days or _recent(product) for run in values.expected(day)))
+        for port, verdict in standings.items()
         if days or verdict.status != "not_due"
     ]
     shell.show(Text.assemble((product.id, "bold"), ": ", _headline(product, release)))
-    shell.table(["date", "port", "SLA", "deadline", "delivered"], [_sla_row(product, *each) for each in verdicts])
+    if product.each:
+        shell.table(["date", "port", product.each.column, "SLA", "deadline"], _rows_of_values(product, verdicts))
+    else:
+        shell.table(["date", "port", "SLA", "deadline", "delivered"], [_sla_row(product, *each) for each in verdicts])
     if any(verdict.status == "missing" for _, verdict in verdicts):
         shell.code = gravest([shell.code, Exit.MISSING])
     if unfinished:
         shell.code = Exit.PARTIAL
-        rows = [[run["run_id"], _period(product, run["business_date"]), _ports(run["ports"])] for run in unfinished]
+        rows = [[run["run_id"], _period(product, run), _ports(run["ports"])] for run in unfinished]
         shell.table(["unfinished run", "date", "ports"], rows)
     return {
         "product": product.id,
@@ -131,7 +138,7 @@ def _recent(product: "dr.Product") -> list[date]:
 
     if not slas_of(product):
         return []
-    return list(filter(periods_of(product).covers, recent_periods(product, RECENT_PERIODS, sla.now())))
+    return list(filter(periods_of(product).expects, recent_periods(product, RECENT_PERIODS, sla.now())))
 
 
 def _sla_row(product: "dr.Product", port: str, verdict: "dr.SlaVerdict") -> list[Any]:
@@ -142,10 +149,29 @@ def _sla_row(product: "dr.Product", port: str, verdict: "dr.SlaVerdict") -> list
     return [product.label(verdict.business_date), port, standing(verdict), deadline, delivered]
 
 
-def _period(product: "dr.Product", stored: str | None) -> str:
-    from dataraft_core.definition.dates import as_business_date
+def _rows_of_values(product: "dr.Product", verdicts: Sequence[tuple[str, "dr.SlaVerdict"]]) -> list[list[Any]]:
+    """Return one row for all values that stand alike. Those that are well are only counted."""
+    from dataraft_core.definition.slice import Slice, labels
 
-    return product.label(as_business_date(stored)) if stored else ""
+    alike: dict[tuple[Any, ...], list[dr.SlaVerdict]] = {}
+    for port, verdict in verdicts:
+        alike.setdefault((verdict.business_date, port, verdict.gravity, verdict.deadline), []).append(verdict)
+    rows = []
+    for (day, port, _, deadline), found in sorted(alike.items()):
+        promise = product.sla_of(port, found[0].partition)
+        assert promise
+        named = labels([Slice(value=verdict.partition) for verdict in found], None)
+        if len(found) > 3 and found[0].status in ("met", "not_due"):
+            named = counted(len(found), "value")
+        latest = max(found, key=lambda verdict: verdict.delivered_at or verdict.deadline)
+        rows.append([product.label(day), port, named, standing(latest), clock(deadline, promise.timezone)])
+    return rows
+
+
+def _period(product: "dr.Product", run: Mapping[str, Any]) -> str:
+    from dataraft_core.definition.slice import Slice
+
+    return Slice.of([run["business_date"], run.get("partition")]).label(product.dated_by)
 
 
 def _ports(ports: dict[str, str]) -> Text:

@@ -1,14 +1,15 @@
-"""When each business date first reached each port, and how that stands against the port's SLA."""
+"""When each business date, of each value, first reached each port, and how that stands against the port's SLA."""
 
 import contextlib
 import re
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any
 
 from dataraft_core.commit.receipts import Receipt
-from dataraft_core.definition.dates import as_instant, file_name
+from dataraft_core.definition.dates import as_instant
 from dataraft_core.definition.sla import SlaVerdict, Terms
+from dataraft_core.definition.slice import Slice
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.place import Place
 from dataraft_core.plan.plan import Plan
@@ -25,42 +26,45 @@ class Arrivals:
         self._plan = plan
         self._log = log or (plan.first_port.release_log() if plan.follows_log else None)
 
-    def standing(self, port: Port, day: date, at: datetime | None = None) -> SlaVerdict:
+    def standing(self, port: Port, run: Slice, at: datetime | None = None) -> SlaVerdict:
         """Judge a business date at a port with an SLA, by the terms that held when it was first delivered."""
-        first = self._first(port, day) or {}
-        terms = Terms.restore(first if "deadline" in first else self.terms(port, day))
-        return terms.judge(day, as_instant(first.get("at")), at)
+        first = self._first(port, run) or {}
+        terms = Terms.restore(first if "deadline" in first else self.terms(port, run))
+        assert run.period
+        return replace(terms.judge(run.period, as_instant(first.get("at")), at), partition=run.value)
 
-    def was_delivered(self, port: Port, day: date) -> bool:
-        return self._first(port, day) is not None
+    def was_delivered(self, port: Port, run: Slice) -> bool:
+        return self._first(port, run) is not None
 
-    def judged(self, receipt: Receipt, day: date | None) -> Receipt:
+    def judged(self, receipt: Receipt, run: Slice) -> Receipt:
         """Return a receipt with the standing of its business date."""
         port, standing = self._plan.ports[receipt.port], None
-        if not (port.sla and day):
+        if not (port.sla and run.period):
             return receipt
         with contextlib.suppress(OSError):
-            standing = self.standing(port, day)
+            standing = self.standing(port, run)
         if not (standing and standing.delivered_at):
-            standing = Terms.restore(self.terms(port, day)).judge(day, receipt.committed_at)
+            standing = Terms.restore(self.terms(port, run)).judge(run.period, receipt.committed_at)
+            standing = replace(standing, partition=run.value)
         return replace(receipt, sla=standing)
 
-    def terms(self, port: Port, day: date | None) -> dict[str, Any]:
+    def terms(self, port: Port, run: Slice) -> dict[str, Any]:
         """Return what a port's SLA asks of a business date now, as it is stored."""
-        return Terms.of(port.sla, day, self._plan.product.dated_by).describe() if port.sla and day else {}
+        sla = self._plan.sla_of(port, run.value)
+        return Terms.of(sla, run.period, self._plan.product.dated_by).describe() if sla and run.period else {}
 
-    def note(self, port: Port, day: date, at: datetime) -> None:
+    def note(self, port: Port, run: Slice, at: datetime) -> None:
         """Store when a business date reached a port, unless it had before."""
-        folder, arrival = port_folder(self._plan, port), self.terms(port, day) | {"at": at.isoformat()}
-        if not folder.create_record(_name(day), arrival, FORMAT):
-            stored = folder.read_record(_name(day), FORMAT) or {}
+        folder, arrival = port_folder(self._plan, port), self.terms(port, run) | {"at": at.isoformat()}
+        if not folder.create_record(_name(run), arrival, FORMAT):
+            stored = folder.read_record(_name(run), FORMAT) or {}
             if datetime.fromisoformat(stored["at"]) > at:
-                folder.write_record(_name(day), arrival | stored | {"at": at.isoformat()}, FORMAT)
+                folder.write_record(_name(run), arrival | stored | {"at": at.isoformat()}, FORMAT)
 
-    def _first(self, port: Port, day: date) -> dict[str, Any] | None:
-        if stored := port_folder(self._plan, port).read_record(_name(day), FORMAT):
+    def _first(self, port: Port, run: Slice) -> dict[str, Any] | None:
+        if stored := port_folder(self._plan, port).read_record(_name(run), FORMAT):
             return stored
-        release = self._log.first_release_for(day) if self._log and port.is_first else None
+        release = self._log.first_release_for(run) if self._log and port.is_first else None
         if not (release and release.record.publishing):
             return None
         return {**release.record.publishing.terms, "at": release.published_at.isoformat()}
@@ -83,5 +87,5 @@ def _in_workdir(plan: Plan) -> Folder:
     return own
 
 
-def _name(day: date) -> str:
-    return f"first/{file_name(day)}.json"
+def _name(run: Slice) -> str:
+    return f"first/{run.file_name}.json"

@@ -64,7 +64,7 @@ class Follower:
         """Return what the target is told when it is asked, or sent a delivery."""
         current = self.log.current_release()
         following = Following(self.log.identity, current.run_id if current else "")
-        run = (due.run_id, due.business_date) if due else ()
+        run = (due.run_id, due.slice) if due else ()
         return self.plan.at_port(self.plan.context(*run, following=following, **more), self.port)
 
     def look(self, transaction: Any = None, asking: bool = True) -> None:
@@ -124,7 +124,7 @@ class Follower:
         arrivals = Arrivals(self.plan, self.log)
         for due, receipt in self.settled.values():
             if receipt.committed_at and due.business_date:
-                arrivals.note(self.port, due.business_date, receipt.committed_at)
+                arrivals.note(self.port, due.slice, receipt.committed_at)
         self._note_in_mark()
         self.mark.save(self.log, self.port.name)
 

@@ -25,10 +25,11 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DataRaftError, choices, refuse
 from dataraft_core.plan.adapter import Port
-from dataraft_core.plan.describe import describe
+from dataraft_core.plan.describe import describe, describe_partitioning
 from dataraft_core.plan.place import Place
 from dataraft_core.plan.plan import Plan, ports_key
 from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.window import partitions_of
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.scratch import Scratch
@@ -189,7 +190,9 @@ class Journal:
             read_parquet([blobs.pop(name)]).collect() if name in blobs else None for name in (_DELETES, _WAITING)
         )
         delivery = read_parquet(blobs.values())
-        if partitions is not None and not plan.product.period:
+        if plan.product.period:
+            context = replace(context, partitions=partitions_of(plan, self.record, delivery))
+        elif partitions is not None:
             typed = pa.array(partitions).cast(delivery.schema.field(context.partition_by).type)
             context = replace(context, partitions=tuple(typed.to_pylist()))
         return replace(checked, context=context, delivery=delivery, deletes=deletes, waiting=waiting)
@@ -250,9 +253,9 @@ class Journal:
 
 def recalled(plan: Plan, run_id: str, record: Record, started_at: datetime, reject_file: str | None) -> Checked:
     """Return a run as its stored record tells of it, without rows."""
-    day = record.business_date
-    context = plan.context(run_id, day, scratch=plan.workdir.scratch())
-    context = replace(context, partitions=(day,) if plan.product.period else None)
+    context = plan.context(run_id, record.slice, scratch=plan.workdir.scratch())
+    if plan.product.period:
+        context = replace(context, partitions=(record.slice.partition,))
     return Checked(plan, context, record, reject_file=reject_file, started_at=started_at)
 
 
@@ -268,7 +271,8 @@ def changes_since(plan: Plan, run_id: str, record: Record, port_order: Sequence[
         )
     elif list(plan.ports) != list(port_order):
         yield f"The run has the ports {choices(port_order)}, in that order, not {choices(plan.ports)}."
-    if partitioning(record.partition_by) != partitioning(describe(plan.product.partition_by)):
+    now = (partitioning(describe_partitioning(plan.product)), plan.product.each and plan.product.each.column)
+    if (partitioning(record.partition_by), record.each_column) != now:
         yield f"The partitioning {since}"
     changes = plan.product.changes
     if (record.merge and record.merge.order) != (changes and changes.order):

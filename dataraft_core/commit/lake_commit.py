@@ -11,10 +11,10 @@ from dataraft_core.commit.preflight import ask_port
 from dataraft_core.commit.repeats import Repetition, repetition
 from dataraft_core.commit.retained import Retained, reopened
 from dataraft_core.definition.decision import Publishing
-from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.partitions import only_partitions
 from dataraft_core.errors import DataRaftError, OvertakenError, PublishError, UnfitError
 from dataraft_core.interrupts import raise_if_interrupted
+from dataraft_core.prepare.window import has_window, partitions_of
 
 _ATTEMPTS = 50
 
@@ -24,15 +24,28 @@ class Basis:
     """What a run's commit depends on in the log. If another commit changes that, it is worked out again."""
 
     repetition: Repetition
-    overtaken: set[Slice]
+    partitions: tuple[Any, ...] | None
+    """Those that it replaces."""
+    is_superseded: bool = False
+    """It was retained, and all of its slices have been published since."""
 
     @classmethod
     def of(cls, part: Part) -> "Basis":
-        is_again = part.journal is not None or part.checked.record.bundle is not None
-        repeated = repetition(part.checked, part.followers, even_if_finished=is_again)
+        checked, plan, partitions = part.checked, part.plan, part.checked.context.partitions
+        if has_window(plan, checked.record) and checked.delivery:
+            partitions = partitions_of(plan, checked.record, checked.delivery, part.log.current_release())
+            checked = replace(checked, context=replace(checked.context, partitions=partitions))
+        is_again = part.journal is not None or checked.record.bundle is not None
+        repeated = repetition(checked, part.followers, even_if_finished=is_again)
         if repeated.release or not part.journal:
-            return cls(repeated, set())
-        return cls(repeated, Retained(part.plan, part.log).overtaken(part.journal, part.follows))
+            return cls(repeated, partitions)
+        overtaken, slices = (
+            Retained(plan, part.log).overtaken(part.journal, part.follows),
+            plan.change.slices(partitions),
+        )
+        if overtaken and partitions:
+            partitions = tuple(name for name, own in zip(partitions, slices, strict=True) if own not in overtaken)
+        return cls(repeated, partitions, bool(overtaken) and overtaken >= set(slices))
 
 
 def reopen(part: Part, locks: contextlib.ExitStack) -> None:
@@ -64,7 +77,7 @@ def prepare(part: Part) -> Basis | None:
         part.release = basis.repetition.release
         part.is_unchanged = part.checked.record.bundle is not None and not part.is_unfinished
         return None
-    if basis.overtaken and basis.overtaken >= set(part.plan.change.slices(part.checked.context.partitions)):
+    if basis.is_superseded:
         part.supersede()
         return None
     return basis
@@ -88,11 +101,9 @@ def write(part: Part, basis: Basis, transaction: Any = None) -> None:
     checked, lake = part.checked, part.plan.first_port
     rows, context = checked.delivery, part.plan.at_port(checked.context, lake)
     assert rows
-    if basis.overtaken:
-        slices = part.plan.change.slices(context.partitions)
-        left = [name for name, own in zip(context.partitions or (), slices, strict=True) if own not in basis.overtaken]
-        rows, context = only_partitions(rows, str(context.partition_by), left), replace(context, partitions=tuple(left))
-        part.checked = replace(checked, delivery=rows, context=context)
+    if basis.partitions != context.partitions:
+        context = replace(context, partitions=basis.partitions)
+        rows = only_partitions(rows, context)
     if context.contract is None and lake.name not in checked.accepted_by:
         # Only this keeps an empty or foreign delivery out of a lake that was down when the run began.
         ask_port(lake, rows, context)
@@ -103,6 +114,7 @@ def write(part: Part, basis: Basis, transaction: Any = None) -> None:
             raise OvertakenError("Another release was published while this one was staged.")
         return asked
 
+    written = replace(checked, delivery=rows, context=replace(checked.context, partitions=basis.partitions))
     context = replace(context, provenance=checked.record.provenance(), publishing=publishing, transaction=transaction)
     try:
         lake.write(rows, context)
@@ -110,6 +122,7 @@ def write(part: Part, basis: Basis, transaction: Any = None) -> None:
         raise_if_interrupted()
         if transaction or not _has_landed(part):
             raise
+    part.checked = written
 
 
 def _publishing(part: Part, basis: Basis) -> Publishing:
@@ -121,7 +134,7 @@ def _publishing(part: Part, basis: Basis) -> Publishing:
         held=list(checked.held),
         spared=spared,
         reject_file=checked.reject_file,
-        terms=Arrivals(plan, part.log).terms(plan.first_port, checked.record.business_date),
+        terms=Arrivals(plan, part.log).terms(plan.first_port, checked.record.slice),
     )
 
 

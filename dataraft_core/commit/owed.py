@@ -7,6 +7,7 @@ from typing import Any
 
 from dataraft_core.definition.decision import Decision, Kind
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Slice
 from dataraft_core.plan.release_log import ReleaseLog
 
 FORMAT = 1
@@ -30,6 +31,10 @@ class Due:
     def of(cls, run_id: str, position: int, release: Release) -> "Due":
         """Return a release's own delivery, for a port that the log does not name for it."""
         return cls(run_id, position, release, release.record.business_date)
+
+    @property
+    def slice(self) -> Slice:
+        return Slice(self.business_date, self.release.record.partition)
 
     @property
     def is_wanted(self) -> bool:

@@ -162,7 +162,7 @@ class Part:
             if self.plan.ports[name].sla and (receipt.finished or state == "ended"):
                 key = (name, receipt.committed_at)
                 if key not in self._standings:
-                    self._standings[key] = arrivals.judged(receipt, self.checked.record.business_date).sla
+                    self._standings[key] = arrivals.judged(receipt, self.checked.record.slice).sla
                 receipts[name] = replace(receipt, sla=self._standings[key])
         release = self.release if self.checked.delivery else None
         return Progress(self.checked, state, receipts, port, release=release, **more)

@@ -1,6 +1,7 @@
 """Asking every port, before any is written, whether it could ever take a delivery."""
 
 from dataclasses import replace
+from typing import Any
 
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.protocols import Context, Update, left_out_test
@@ -9,7 +10,8 @@ from dataraft_core.errors import PublishError, SuspectError, UnfitError, wrap
 from dataraft_core.interrupts import raise_if_interrupted
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.plan import Plan
-from dataraft_core.prepare.checked import Checked, partitions_of
+from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.window import partitions_of
 
 
 def preflight(checked: Checked) -> Checked:
@@ -20,7 +22,7 @@ def preflight(checked: Checked) -> Checked:
     """
     plan, delivery, findings = checked.plan, checked.delivery, checked.findings
     assert delivery and findings
-    context = replace(checked.context, partitions=partitions_of(plan, checked.context.business_date, delivery))
+    context = replace(checked.context, partitions=_partitions(checked))
     accepted_by = []
     for name, port in plan.ports.items():
         try:
@@ -32,6 +34,16 @@ def preflight(checked: Checked) -> Checked:
         except UnfitError as error:
             raise wrap(PublishError, f"the port {name} refuses it", error) from error
     return replace(checked, context=context, accepted_by=accepted_by)
+
+
+def _partitions(checked: Checked) -> tuple[Any, ...] | None:
+    """Return what the delivery replaces by its own rows. Its commit to a lake also looks at what is published."""
+    plan, record = checked.plan, checked.record
+    assert checked.delivery
+    partitions = partitions_of(plan, record, checked.delivery)
+    if plan.product.period and len(partitions or ()) > 1 and (not plan.follows_log or plan.engine != "local"):
+        raise UnfitError("it has rows of closed periods, which need a Lake as the first port, and the local engine.")
+    return partitions or (None if plan.product.period else partitions)
 
 
 def _question(port: Port, plan: Plan, delivery: Delivery, context: Context) -> tuple[Delivery, Context]:

@@ -93,6 +93,5 @@ def _has_rows(checked: Checked, release: Release, origins: Sequence[Release]) ->
         return False
     if checked.context.partition_by and len(checked.context.partitions or ()) > 1:
         # A release has its rows in the order of their partitions.
-        parts = split_partitions(new, checked.context.partition_by, checked.context.scratch)
-        new = stacked(new.schema, *(parts[value] for value in sorted(parts)))
+        new = stacked(new.schema, *split_partitions(new, checked.context).values())
     return content_digest(Delivery(new.schema, new.pieces)) == content_digest(held.select(new.schema.names))

@@ -7,6 +7,7 @@ from typing import Any
 from dataraft_core.commit.catch_up import CatchUp
 from dataraft_core.commit.follower import Follower
 from dataraft_core.commit.retained import Retained
+from dataraft_core.definition.slice import Slice
 from dataraft_core.plan.plan import Plan
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.prepare.checked import Checked
@@ -24,6 +25,8 @@ class Shared:
     answers: dict[Any, Any] = field(default_factory=dict)
     has_none_retained: set[str] = field(default_factory=set)
     """The products whose lake is in a store, and had no run waiting for it when the latest run began."""
+    upstream: dict[tuple[str, Slice], Any] = field(default_factory=dict)
+    """The results of the upstream products that have run for the latest date, which all of its values read."""
     _logs: dict[str, ReleaseLog] = field(default_factory=dict)
     _followers: dict[str, list[Follower]] = field(default_factory=dict)
 
@@ -42,6 +45,9 @@ class Shared:
         if not retained and not log.private.local:
             self.has_none_retained.add(plan.id)
         return bundle
+
+    def keep_upstream(self, key: tuple[str, Slice], result: Any) -> None:
+        self.upstream = {other: kept for other, kept in self.upstream.items() if other[1] == key[1]} | {key: result}
 
     def refresh(self) -> None:
         """Read what others have committed meanwhile, when a log is next asked."""

@@ -9,7 +9,6 @@ import pyarrow as pa
 from dataraft_core.commit.follower import Follower
 from dataraft_core.commit.owed import Due, due_at, in_order
 from dataraft_core.commit.receipts import OVERTAKEN, Receipt
-from dataraft_core.definition.dates import file_name
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import with_sequence
 from dataraft_core.definition.release import Release
@@ -86,7 +85,7 @@ def _clears_the_way(follower: Follower, due: Due) -> bool:
     if port.database_key() is not None or not (port.is_lake or port.has("holding")):
         return False
     product = follower.plan.product
-    keys_can_move = any(due.release.record.partition_column not in key for key in product.unique.values())
+    keys_can_move = any(not set(follower.context().partition_columns) <= set(key) for key in product.unique.values())
     return bool(product.partition_by) and keys_can_move and due.release.version not in follower.log.removed()
 
 
@@ -128,22 +127,27 @@ def _slices(follower: Follower, due: Due) -> Sequence[Slice]:
 def _slots(follower: Follower, due: Due) -> Sequence[Slice]:
     """Return what a delivery takes up in a port that replaces."""
     if follower.port.dated and not follower.plan.product.period:
-        return [Slice(period=due.business_date)]
+        return [due.slice]
     return list(_slices(follower, due))
 
 
 def packed(
     follower: Follower, shipment: Shipment, context: Context, at_hand: Mapping[str, Checked]
 ) -> Iterator[tuple[Delivery, Context]]:
-    """Yield a shipment's rows as the port gets them. It is one write, unless a port must get each period by itself."""
+    """Yield a shipment's rows as the port gets them. It is one write, unless a port must get each slice by itself."""
     due, port = shipment.due, follower.port
     context = with_shipment(context, shipment)
     slices = [part for _, parts in shipment.contents for part in parts]
-    if due.is_whole and follower.plan.product.period and not port.has("holding"):
+    if _takes_one_at_a_time(follower, due, slices):
         for part in slices:
-            assert part.period
-            own = replace(context, run_id=f"{due.run_id}-{file_name(part.period)}", business_date=part.period)
-            yield port.shown(_rows(follower, [(due, [part])], {}), replace(own, partitions=(part.period,)))
+            own = replace(context, business_date=part.period or due.business_date, partitions=(part.partition,))
+            if context.each:
+                own = replace(own, partition=part.value)
+            if context.each and not part.period:
+                own = replace(own, business_date=due.release.origins([part.value])[0].record.business_date)
+            if due.is_whole or part != slices[-1]:
+                own = replace(own, run_id=f"{due.run_id}-{part.file_name}")
+            yield port.shown(_rows(follower, [(due, [part])], {}), own)
         return
     rows = _rows(follower, shipment.contents, at_hand)
     is_reset = context.following and context.following.is_reset and port.has("holding")
@@ -153,6 +157,16 @@ def packed(
             partitions = pa.array(partitions).cast(rows.schema.field(context.partition_by).type).to_pylist()
         context = replace(context, partitions=tuple(sorted(partitions)))
     yield port.shown(rows, context)
+
+
+def _takes_one_at_a_time(follower: Follower, due: Due, slices: Sequence[Slice]) -> bool:
+    """Return whether a port needs a write for each slice, as a file does that is named by it."""
+    plan, port = follower.plan, follower.port
+    if not (plan.product.period or port.names_value(plan.context())):
+        return False
+    if due.is_whole:
+        return not port.has("holding")
+    return port.mode == "replace" and not port.takes_slices and list(slices) != [plan.change.own(due.slice)]
 
 
 def with_shipment(context: Context, shipment: Shipment) -> Context:

@@ -4,7 +4,6 @@ import contextlib
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import date
 
 from dataraft_core.commit.follower import Follower
 from dataraft_core.commit.owed import Due
@@ -13,6 +12,7 @@ from dataraft_core.commit.retained import Retained
 from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.decision import Decision
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import WHOLE, Slice, SliceSet
 from dataraft_core.errors import DataRaftError, DefinitionError, MissingSourceError, explain
 from dataraft_core.plan.plan import Plan, new_run_id
 
@@ -55,12 +55,22 @@ def abandon(part: Part) -> None:
                 Part.of(part.plan, due.run_id, due.release, part.shared, business_date=due.business_date).abandon()
 
 
-def request(plan: Plan, shared: Shared, release: Release, day: date | None, ports: Collection[str]) -> Part:
-    """Make ports owed what a release holds for a date, and all that was held back from them for it."""
-    origin = release.origin(day) if plan.product.period and day else release
-    if origin is None:
-        raise MissingSourceError(f"{plan.title(day)} has not been published, so there is nothing to send.")
-    run_id, is_whole = origin.run_id, bool(plan.product.partition_by) and not (plan.product.period and day)
+def request(plan: Plan, shared: Shared, release: Release, run: Slice, ports: Collection[str]) -> Part:
+    """Make ports owed what a release holds for a slice, and all that was held back from them for it.
+
+    A date with no value stands for every value that it has. The last one's run is returned.
+    """
+    own = plan.change.own(run)
+    name = own if plan.product.period and plan.product.each else own.partition
+    origins = [release] if own == WHOLE else sorted(release.origins([name]), key=lambda origin: origin.version)
+    if not origins:
+        raise MissingSourceError(f"{plan.title(run)} has not been published, so there is nothing to send.")
+    parts = [_request(plan, shared, origin, own, ports) for origin in origins]
+    return parts[-1]
+
+
+def _request(plan: Plan, shared: Shared, origin: Release, own: Slice, ports: Collection[str]) -> Part:
+    run_id, is_whole = origin.run_id, bool(plan.product.partition_by) and own == WHOLE
     if is_whole:
         # Such a table is made of many deliveries, so all of it goes as a new one.
         run_id += ".all"
@@ -68,7 +78,7 @@ def request(plan: Plan, shared: Shared, release: Release, day: date | None, port
             raise DefinitionError(f"The port {appending} appends, so it cannot be sent a whole partitioned table.")
     for each in unfinished(plan, shared):
         held = [name for name in each.ports_that_are("held") if name in ports]
-        if held and (not plan.product.period or each.checked.record.business_date == day):
+        if held and SliceSet([own]).covers(plan.change.own(each.checked.record.slice)):
             each.decide("requested", held)
     part = Part.of(plan, run_id, origin, shared)
     shared.turns.clear()

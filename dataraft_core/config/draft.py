@@ -19,19 +19,22 @@ from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.api.run import check
 from dataraft_core.config.draft_types import drafted_type
-from dataraft_core.config.file_set import FileSet
+from dataraft_core.config.file_set import SENDER, FileSet
 from dataraft_core.config.layout import with_layout
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.each import Each
 from dataraft_core.definition.history import History
 from dataraft_core.definition.period import Daily, Monthly, Period
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import AnyRule, Rule
+from dataraft_core.definition.slice import Slice
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.display.text import counted
 from dataraft_core.errors import SourceError, choices
+from dataraft_core.execution.result import Result
 from dataraft_core.history.exact import FEWEST
 
 _MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "\\N")
@@ -45,7 +48,7 @@ def id_for(path: str) -> str:
     """Return a product id for a file: `Orders (May) 2026-05-04.csv.gz` gives `orders_may`."""
     if compression_of(path):
         path = Path(path).stem
-    undated = re.sub(r"\d{4}-\d\d-\d\d|\{business_date.*?\}", " ", path)
+    undated = re.sub(r"\d{4}-\d\d-\d\d|\{business_date.*?\}|\{sender\}", " ", path)
     return _plain(Path(undated).stem) or _plain(Path(undated).parent.name) or "product"
 
 
@@ -71,7 +74,7 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
     """
     if isinstance(source, File):
         # The files of all periods are read at once, and two periods may well have the same rows.
-        source = with_layout(source.replace(allow_repeats=bool(files and files.dated)), given)
+        source = with_layout(source.replace(allow_repeats=bool(files and (files.dated or files.senders))), given)
     rows = check(Product(id, source), stop_on_failure=True).checked()
     if not rows.rows:
         where = source.path if isinstance(source, File) else "The table"
@@ -83,12 +86,18 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
         types = {name: kind for name, (kind, _) in drafted.items()}
         notes = [*marked, *(f"{name} is {kind}, since {why}." for name, (kind, why) in drafted.items() if why)]
 
-    period = _period_of(id, source, files, rows) if files and files.dated else None
+    each = _each_of(id, source, files, rows) if files and files.senders else None
+    period = _period_of(id, source, files, rows, each) if files and files.dated else None
     key = [name for name, kind in types.items() if _names_a_row(name, id) and kind.startswith(("int", "string"))][:1]
     if period and key and period.column in types:
         # Whether an id comes again in a later period cannot be told.
         key.insert(0, period.column)
-    is_by_file = period is not None and period.column not in types
+    if each and key and each.column in types:
+        key.insert(0, each.column)
+    dividers = [part for part in (period, each) if part]
+    is_by_file = any(part.column not in types for part in dividers)
+    if each and each.column in types:
+        types[each.column] = "string"
     # The gate itself finds what the strictest draft gets wrong.
     trial = check(Product(id, source, contract=Contract(types, key=key)))
     broken = {name for name, verdict in trial.checks.items() if verdict.blocks}
@@ -97,14 +106,14 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
     filled = [name for name in types if f"not_null:{name}" not in broken]
     if ("unique_key" in broken and not is_by_file) or not set(key) <= set(filled):
         key = []
-    needed = {*key, *([period.column] if period else [])}
+    needed = {*key, *(part.column for part in dividers)}
     columns = {name: Column(kind, required=name in needed) for name, kind in types.items()}
     rules, evidence = _rules(
-        [name for name in filled if name not in needed], rows.rows, len(files.days) if files else 0
+        [name for name in filled if name not in needed], rows.rows, len(_slices(files)) if files else 0
     )
     product = _plainest(Product(id, source, contract=Contract(columns, key=key, version="1.0"), rules=rules), given)
-    if files and period:
-        product = _by_period(product, files, period)
+    if files and dividers:
+        product = _by_slice(product, files, period, each)
     assert trial.findings
     return Draft(product, trial.findings.read, [*notes, *_doubts(rows)], evidence)
 
@@ -138,37 +147,74 @@ def _keywords() -> set[str]:
     return {*found.column(0).to_pylist(), *map(str.lower, DuckDB.Tokenizer.KEYWORDS)}
 
 
-def _period_of(id: str, source: Any, files: FileSet, rows: Delivery) -> Period:
+def _slices(files: FileSet) -> list[Slice]:
+    """Return those that have a file."""
+    if not files.senders:
+        return [Slice(day) for day in files.days]
+    if not files.dated:
+        return [Slice(value=sender) for sender in files.senders]
+    return [Slice(day, sender) for sender, days in files.senders.items() for day in days]
+
+
+def _own_source(source: Any, files: FileSet, each: Each | None) -> Any:
+    """Return the source that reads the file of one slice."""
+    if each and files.own_path:
+        return source.replace(path=files.own_path.replace(SENDER, each.mark), allow_repeats=False)
+    assert files.dated
+    return source.replace(path=files.dated.template, allow_repeats=False)
+
+
+def _checks(product: Product, files: FileSet) -> Iterator[Result]:
+    return (check(product, business_date=day, partition=value) for day, value in _slices(files))
+
+
+def _unused(name: str, rows: Delivery) -> str:
+    while name.casefold() in map(str.casefold, rows.schema.names):
+        name += "_"
+    return name
+
+
+def _each_of(id: str, source: Any, files: FileSet, rows: Delivery) -> Each:
+    """Return the senders, by the first column whose values are the names of their folders, or else a new one."""
+    for name in (field.name for field in rows.schema if field.type == pa.string() or pa.types.is_integer(field.type)):
+        found = {str(value) for batch in rows.tables([name]) for value in batch[name].unique().to_pylist()}
+        if found == set(files.senders) and not re.search(r"[{}]|^business_date$", name):
+            each = Each(name)
+            if all(run.ok for run in _checks(Product(id, _own_source(source, files, each), partition_by=each), files)):
+                return each
+    return Each(_unused("sender", rows))
+
+
+def _period_of(id: str, source: Any, files: FileSet, rows: Delivery, each: Each | None) -> Period:
     """Return the periods of dated files, by the first column whose dates are those of the files, or else a new one."""
     assert files.dated
-    kind = Monthly if files.dated.unit == "month" else Daily
+    kind = Monthly if files.dated.period.unit == "month" else Daily
     for name in (field.name for field in rows.schema if field.type == pa.date32()):
         period = kind(name, start=files.days[0])
         found = {day for batch in rows.tables([name]) for day in batch[name].unique().to_pylist()}
         if None not in found and set(files.days) == set(map(period.containing, found)):
-            dated = Product(id, source.replace(path=files.dated.template), partition_by=period)
-            if all(check(dated, business_date=day).ok for day in set(files.days)):
+            dated = Product(id, _own_source(source, files, each), partition_by=[period, each] if each else period)
+            if all(run.ok for run in _checks(dated, files)):
                 return period
-    name = "business_date"
-    while name.casefold() in map(str.casefold, rows.schema.names):
-        name += "_"
-    return kind(name, start=files.days[0])
+    return kind(_unused("business_date", rows), start=files.days[0])
 
 
-def _by_period(product: Product, files: FileSet, period: Period) -> Product:
-    """Return the product with a file for each period. Rows with no date of their own get that of their file."""
-    assert files.dated and product.contract
-    source = product.source.replace(path=files.dated.template, allow_repeats=False)
-    contract = product.contract
-    if period.column in contract.columns:
-        return product.replace(source=source, partition_by=period)
-    if isinstance(source, TextFile):
-        source = source.replace(types={name: column.type for name, column in contract.columns.items()})
-    key = (period.column, *contract.key) if contract.key else ()
-    contract = contract.replace(columns={period.column: Column("date"), **contract.columns}, key=key)
-    transform = f"SELECT $business_date AS {period.column}, * FROM input"
-    product = product.replace(source=source, transform=transform, contract=contract, partition_by=period)
-    if key and any(check(product, business_date=day).checks["unique_key"].blocks for day in files.days):
+def _by_slice(product: Product, files: FileSet, period: Period | None, each: Each | None) -> Product:
+    """Return the product with a file for each slice. Rows with no date or sender of their own get their file's."""
+    assert product.contract
+    source, contract, transform = _own_source(product.source, files, each), product.contract, product.transform
+    added: dict[str, Column] = {}
+    if period and period.column not in contract.columns:
+        added[period.column], transform = Column("date"), (f"SELECT $business_date AS {period.column}, * FROM input",)
+        if isinstance(source, TextFile):
+            source = source.replace(types={name: column.type for name, column in contract.columns.items()})
+    if each and each.column not in contract.columns:
+        added[each.column] = Column("string")
+    key = (*added, *contract.key) if contract.key else ()
+    contract = contract.replace(columns={**added, **contract.columns}, key=key)
+    partition_by = [part for part in (period, each) if part]
+    product = product.replace(source=source, transform=transform, contract=contract, partition_by=partition_by)
+    if added and key and any(run.checks["unique_key"].blocks for run in _checks(product, files)):
         return product.replace(contract=contract.replace(key=()))
     return product
 

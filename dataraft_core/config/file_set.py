@@ -1,21 +1,26 @@
-"""What the files that are given to `init` have in common: one path for them all, perhaps with a date in it."""
+"""One path for all files that are given to `init`, perhaps with a date or a sender in it."""
 
 import glob
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
 from dataraft_core.api.shorthand import format_of
 from dataraft_core.definition import sla
 from dataraft_core.definition.dated_path import DatedPath
+from dataraft_core.definition.each import as_value
+from dataraft_core.definition.period import Monthly, plain_days
+from dataraft_core.definition.slice import Slice
 from dataraft_core.errors import DefinitionError, choices
 
+SENDER = "{sender}"
+_MONTHS = Monthly("month")
 _DATES = (
-    (r"(?:19|20)\d\d([-_.]?)\d\d\1\d\d", "%Y{0}%m{0}%d", "day"),
-    (r"(?:19|20)\d\d([-_]?)\d\d", "%Y{0}%m", "month"),
+    (r"(?:19|20)\d\d([-_.]?)\d\d\1\d\d", "%Y{0}%m{0}%d", plain_days()),
+    (r"(?:19|20)\d\d([-_]?)\d\d", "%Y{0}%m", _MONTHS),
 )
 """Only those that begin with the year, since the order of day and month is never guessed."""
 _RECENT_YEARS = 10
@@ -28,18 +33,17 @@ class FileSet:
     dated: DatedPath | None = None
     """The path of one period's file, if their names have dates."""
     days: Sequence[date] = ()
+    senders: Mapping[str, Sequence[date]] = field(default_factory=dict)
+    """If each sender has a folder, the days of its files."""
+    own_path: str | None = None
+    """The path of one sender's file, with `SENDER` for its folder."""
 
 
 def file_set(paths: Sequence[str]) -> FileSet:
     """Return the one path for these files, globs or folders. Raises `DefinitionError` if they have none."""
     files = sorted({file for path in paths for file in _files_at(path)})
-    for dated in _dated_paths(files[0]):
-        days = [dated.day_of(file) for file in files]
-        if all(day and _is_at(file, dated.on(day)) for day, file in zip(days, files, strict=True)):
-            found = sorted(set(filter(None, days)))
-            if len(found) > 1 and all(day.day == 1 for day in found):
-                dated = DatedPath(dated.template, "month")
-            return FileSet(files[0] if len(files) == 1 else dated.pattern(), dated, found)
+    if found := _by_date(files) or _by_sender(files):
+        return found
     if len(paths) == 1 and not (Path(paths[0]).is_dir() and files != list(paths)):
         return FileSet(paths[0])
     if len(files) == 1:
@@ -53,6 +57,55 @@ def file_set(paths: Sequence[str]) -> FileSet:
             "own, or call init for each table."
         )
     return FileSet(pattern)
+
+
+def _by_date(files: Sequence[str]) -> FileSet | None:
+    """Return the files as one for each period, if they are that."""
+    for dated in _dated_paths(files[0]):
+        days = [_day_of(dated, file) for file in files]
+        if all(day and _is_at(file, dated.on(Slice(day))) for day, file in zip(days, files, strict=True)):
+            found = sorted(set(filter(None, days)))
+            if len(found) > 1 and all(day.day == 1 for day in found):
+                dated = DatedPath(dated.template, _MONTHS)
+            return FileSet(files[0] if len(files) == 1 else dated.pattern(), dated, found)
+    return None
+
+
+def _by_sender(files: Sequence[str]) -> FileSet | None:
+    """Return the files as those of several senders, if they differ only by the name of one folder, and their dates."""
+    parts = [Path(file).parts for file in files]
+    if len(set(map(len, parts))) > 1:
+        return None
+    place = next((place for place, names in enumerate(zip(*parts, strict=True)) if len(set(names)) > 1), None)
+    if place is None or place == len(parts[0]) - 1 or any(_dated_paths(part[place]) for part in parts):
+        return None
+    senders = [part[place] for part in parts]
+    if any(re.fullmatch(r"(19|20)\d\d|.*=.*", sender) for sender in senders):
+        return None
+    own = [
+        str(Path(*part[:place], SENDER, *(_with_sender(name, part[place]) for name in part[place + 1 :])))
+        for part in parts
+    ]
+    found = _by_date(sorted(set(own)))
+    if not found and len(set(own)) > 1:
+        return None
+    days: dict[str, list[date]] = {as_value(sender): [] for sender in senders}
+    for sender, file in zip(senders, own, strict=True):
+        if found and found.dated and (day := _day_of(found.dated, file)):
+            days[sender].append(day)
+    if not (found and found.dated):
+        return FileSet(own[0].replace(SENDER, "*"), senders=days, own_path=own[0])
+    return replace(found, path=found.dated.pattern().replace(SENDER, "*"), senders=days, own_path=found.dated.template)
+
+
+def _with_sender(name: str, sender: str) -> str:
+    """A file's name may repeat that of its folder."""
+    return re.sub(rf"(?<![^\W_]){re.escape(sender)}(?![^\W_])", SENDER, name) if not sender.isdecimal() else name
+
+
+def _day_of(path: DatedPath, file: str) -> date | None:
+    part = path.slice_of(file)
+    return part.period if part else None
 
 
 def _is_at(file: str, path: str) -> bool:
@@ -79,16 +132,16 @@ def _files_at(path: str) -> list[str]:
 def _dated_paths(path: str) -> list[DatedPath]:
     """Return each way to read a date in a file's name, or else in that of its folder."""
     found = []
-    for expression, form, unit in _DATES:
+    for expression, form, period in _DATES:
         for match in reversed(list(re.finditer(rf"(?<!\d){expression}(?!\d)", path))):
             before, after = path[: match.start()], path[match.end() :]
-            day = DatedPath(_mark(form.format(match[1])), unit).day_of(match[0])
+            day = _day_of(DatedPath(_mark(form.format(match[1])), period), match[0])
             # Six bare digits are as likely some number, unless they name a recent month.
             is_doubtful = len(match[0]) == 6 and abs(int(match[0][:4]) - sla.now().year) > _RECENT_YEARS
             if day and not is_doubtful and after.count("/") <= 1:
                 # The time of an export, after its date, differs from day to day.
                 after = re.sub(r"^([-_T ])\d{4,6}(?!\d)", r"\1*", after)
-                found.append(DatedPath(_with_marks(before, day) + _mark(form.format(match[1])) + after, unit))
+                found.append(DatedPath(_with_marks(before, day) + _mark(form.format(match[1])) + after, period))
         if found:
             break
     return found

@@ -117,6 +117,12 @@ def several(part: Any) -> Any:
     return Annotated[tuple[part, ...], pydantic.BeforeValidator(one_or_many)]
 
 
+def one_or_list(part: Any) -> Any:
+    """One thing, or a list of them. Unlike with `several`, the place of a mistake in a lone one has no number."""
+    members = {"<one>": part, "<list>": tuple[part, ...]}
+    return _union(members, lambda data: "<list>" if isinstance(data, list) else "<one>", "one, or a list")
+
+
 def or_text(mapping: Any, text: Any, expected: str) -> Any:
     """A mapping, or the text that is short for one."""
     tags: dict[type, str] = {dict: "<mapping>", str: "<text>"}

@@ -14,7 +14,7 @@ from dataraft_core.adapters.dlt.dlt import Dlt
 from dataraft_core.adapters.rds.rds import Rds
 from dataraft_core.adapters.webhook import Webhook
 from dataraft_core.api.shorthand import FORMATS, as_source, as_target
-from dataraft_core.config.forms import Form, named, one_of, or_text, several
+from dataraft_core.config.forms import Form, named, one_of, one_or_list, or_text, several
 from dataraft_core.config.python import named_object
 from dataraft_core.config.reader import Reader
 from dataraft_core.config.triggers import TRIGGER, trigger_problems
@@ -24,8 +24,10 @@ from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.each import Each
 from dataraft_core.definition.frozen import Text
 from dataraft_core.definition.history import History
+from dataraft_core.definition.input import Input
 from dataraft_core.definition.period import Period, period_of
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Name, Product
@@ -83,6 +85,11 @@ def _model(values: dict[str, Any], reader: Reader) -> Any:
     if not reader.section("dbt"):
         raise DefinitionError("a dbt model needs the section dbt, which names the project.")
     return _dbt(reader)[0].model(values["dbt_model"])
+
+
+def _upstream(values: dict[str, Any], _: Reader) -> Product | Input:
+    product = values.pop("product")
+    return Input(product, **values) if values else product
 
 
 def _located(kind: type) -> Form:
@@ -153,8 +160,13 @@ _ProductId = _text(_product)
 _CALENDAR = Form.of(Calendar, holidays=several(Text), working_days=several(Text)).type
 _SLA = Form.of(SLA, calendar=_CALENDAR, within=Text).type
 _PERIOD = Form.of(Period, start=Text, end=Text, calendar=_CALENDAR).building(
-    lambda values, _: period_of(values), every=Literal["hour", "day", "week", "month"]
+    lambda values, _: period_of(values),
+    every=Literal["hour", "day", "week", "month", "quarter", "year"],
+    covers=StrictInt,
+    starts_on=Text,
+    starts_in=StrictInt,
 )
+_EACH = Form.of(Each, "each", values=several(Text), sla=named(_SLA), until=named(Text))
 _PYTHON = Form(
     "Python",
     "A Python object, as `module:name`. A class, or a function with `options`, is called to make it.",
@@ -169,7 +181,7 @@ _ADAPTERS = (
 )
 _Source = one_of(
     *map(_shared, _ADAPTERS),
-    Form("Upstream", "Another product of this file.", {"product": _ProductId}, lambda values, _: values["product"]),
+    Form.of(Input, "product", product=_ProductId).building(_upstream, "Upstream"),
     Form("DbtModel", "A model of the dbt project.", {"dbt_model": Text}, _model),
     _PYTHON,
     text=_text(_bare_source),
@@ -206,7 +218,7 @@ _PRODUCT_FIELDS = Form.of(
     contract=Form.of(Contract, columns=named(_Column)).type,
     rules=named(_Rule),
     outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
-    partition_by=or_text(_PERIOD.type, Text, "a column's name, or a mapping with the key column"),
+    partition_by=one_or_list(one_of(_EACH, _PERIOD, text=Text, text_is="a column's name")),
     changes=Form.of(Changes, order_by=several(Text), lag=StrictInt | Text).type,
     catalogs=several(_Catalog),
     execution=_Execution,

@@ -11,6 +11,7 @@ from dataraft_core.api.planning import plan_for
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.slice import WHOLE
 from dataraft_core.definition.types import is_number
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DefinitionError, NoReleaseError
@@ -64,7 +65,7 @@ def suggestions(product: Product) -> tuple[int, list[Suggestion]]:
     plan = plan_for(product)
     if not product.contract or not (plan.ports and plan.first_port.is_lake):
         raise DefinitionError(f"Suggestions need {product.id} to have a contract, and a Lake as its first port.")
-    earlier = plan.first_port.earlier_deliveries(None, _MOST_DELIVERIES, may_write=False)
+    earlier = plan.first_port.earlier_deliveries(WHOLE, _MOST_DELIVERIES, may_write=False)
     deliveries = [rows for each in earlier if (rows := each.rows())]
     if len(deliveries) < FEWEST:
         raise NoReleaseError(f"Suggestions need {FEWEST} deliveries of {product.id}, and it has {len(deliveries)}.")

@@ -11,6 +11,7 @@ from dataraft_core.config.environment import escaped
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.frozen import Definition
 from dataraft_core.definition.history import History
+from dataraft_core.definition.partitioning import partitioning_data
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import AnyRule, Reference
 
@@ -56,12 +57,8 @@ def product_data(product: Product) -> dict[str, Any]:
         "transform": list(product.transform),
         "contract": product.contract and _contract_data(product.contract),
         "rules": {name: _rule_data(rule) for name, rule in product.rules.items()},
-        "partition_by": product.partition_by,
+        "partition_by": partitioning_data(product.partition_by),
     }
-    if product.period:
-        data["partition_by"] = {name: value for name, value in product.period.describe().items() if value}
-        if product.period.timezone == "UTC":
-            del data["partition_by"]["timezone"]
     return {name: value for name, value in data.items() if value}
 
 

@@ -137,7 +137,7 @@ class _Table:
                 self._add(name, "relationships", rule.columns[0], warn, to=self.handles[rule.to.id], field=target)
         elif not rule.sql:
             self._omit(name, "it is Python code")
-        elif rule.sql.scope != "row" or rule.sql.dated:
+        elif rule.sql.scope != "row" or rule.sql.parameters:
             self._omit(name, "it needs other rows or the business date")
         else:
             condition = rule.check.rstrip().rstrip(";")

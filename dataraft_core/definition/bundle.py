@@ -129,6 +129,9 @@ class Bundle(Definition):
         places = [member.execution or ExecutionConfig() for member in self.members if not member.outputs]
         if len({(str(place.lake), place.layer) for place in places}) > 1:
             yield "its members must share one lake, and one layer of it, as their first port."
+        for member in self.members:
+            if member.each or (member.period and member.period.restated):
+                yield f"its members are released for one period at a time, so {member.id} cannot have Each or covers."
         periods = {member.id: member.period.replace(column="period") for member in self.members if member.period}
         if any(period != next(iter(periods.values())) for period in periods.values()):
             yield f"{choices(periods)} must have the same periods, with one start, end, time zone and calendar."

@@ -35,7 +35,7 @@ def _one_or_several(names: tuple[str, ...]) -> str | tuple[str, ...]:
 
 def _row_condition(text: str) -> str:
     parsed = sql.condition(text)
-    if parsed.scope != "row" or parsed.dated:
+    if parsed.scope != "row" or parsed.parameters:
         raise DefinitionError(f"{text!r} must be a condition on one row's own values, such as \"op = 'D'\".")
     return text
 

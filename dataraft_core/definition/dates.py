@@ -32,12 +32,15 @@ def as_date(value: Any) -> date:
 
 
 def as_hour(value: Any) -> datetime:
-    """Return the start of an hour in UTC, which is also the zone of a value that has none."""
+    """Return the start of an hour in UTC, which is also the zone of a value that has none.
+
+    In some zones the hours begin at a quarter or a half of one in UTC.
+    """
     with contextlib.suppress(ValueError):
         if _HOUR.fullmatch(str(value)):
             moment = datetime.fromisoformat(str(value))
             moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-            if moment == moment.replace(minute=0, second=0, microsecond=0):
+            if moment == moment.replace(minute=moment.minute // 15 * 15, second=0, microsecond=0):
                 return moment
     raise DefinitionError(f"{value!r} is not the start of an hour in UTC. Write it like 2026-05-04T13:00Z.")
 
@@ -50,13 +53,18 @@ def as_business_date(value: Any) -> date:
 def file_name(business_date: date) -> str:
     """Spell a business date for use in a name. `as_business_date` reads it back."""
     if isinstance(business_date, datetime):
-        return f"{business_date:%Y-%m-%dT%H}"
+        return business_date.strftime("%Y-%m-%dT%H%M" if business_date.minute else "%Y-%m-%dT%H")
     return business_date.isoformat()
 
 
 def as_span(value: Any) -> tuple[date, date]:
-    """Return the first and the last day of a month (`2026-05`), of a week (`2026-W19`) or of one date."""
+    """Return the first and the last day of `2026`, `2026-Q2`, `2026-05`, `2026-W19` or one date."""
     with contextlib.suppress(ValueError):
+        if re.fullmatch(r"\d{4}", str(value)):
+            return date(int(value), 1, 1), date(int(value), 12, 31)
+        if quarter := re.fullmatch(r"(\d{4})-?Q([1-4])", str(value)):
+            year, last = int(quarter[1]), int(quarter[2]) * 3
+            return date(year, last - 2, 1), date(year, last, monthrange(year, last)[1])
         if month := re.fullmatch(r"(\d{4})-(\d\d)", str(value)):
             year, number = int(month[1]), int(month[2])
             return date(year, number, 1), date(year, number, monthrange(year, number)[1])
@@ -118,5 +126,6 @@ def as_duration(value: Any) -> timedelta:
 
 Date = Annotated[date, BeforeValidator(as_date)]
 Zone = Annotated[str, AfterValidator(_zone)]
-Weekdays = Annotated[tuple[Annotated[int, BeforeValidator(_weekday)], ...], Field(min_length=1)]
+Weekday = Annotated[int, BeforeValidator(_weekday)]
+Weekdays = Annotated[tuple[Weekday, ...], Field(min_length=1)]
 Duration = Annotated[timedelta, BeforeValidator(as_duration)]

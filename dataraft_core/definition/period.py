@@ -1,26 +1,28 @@
-"""Periods: the hours, days, weeks or months for each of which a product gets one delivery.
+"""Periods: the hours, days, weeks, months, quarters or years for each of which a product gets one delivery.
 
 A period is a half-open interval, and is named by its start. That is its business date: a `date` or, for an hour, a
 `datetime` in UTC.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+from pydantic import Field
 
 from dataraft_core.definition.calendar import Calendar
-from dataraft_core.definition.dates import Zone, as_hour, as_span, first_instant, names_an_hour
+from dataraft_core.definition.dates import WEEKDAYS, Weekday, Zone, as_hour, as_span, first_instant, names_an_hour
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.errors import DefinitionError, choices
 
 _YEARS_BACK, _YEARS_AHEAD = 30, 2
 """How far around today the holidays of an endless calendar are written out, unless `start` and `end` say."""
 _DAY, _HOUR = timedelta(days=1), timedelta(hours=1)
+_LONGEST_CLOSURE = timedelta(days=400)
 
 
 @definition
@@ -32,7 +34,7 @@ class Period(Definition):
         start: The first period, or a date in it. Dagster needs one.
         end: The last period, or a date in it.
         timezone: Where days begin and end.
-        calendar: A period with no working day is no partition, and is never missing.
+        calendar: A period with no working day has no delivery, and is never missing. Any rows of it come with the next.
 
     Raises:
         DefinitionError: An argument is wrong.
@@ -50,7 +52,7 @@ class Period(Definition):
 
     def __post_init__(self) -> None:
         if type(self) is Period:
-            raise DefinitionError("Use Hourly, Daily, Weekly or Monthly.")
+            raise DefinitionError("Use Hourly, Daily, Weekly, Monthly, Quarterly or Yearly.")
         if self.start is not None:
             vars(self)["start"] = self.span(self.start)[0]
         if self.end is not None:
@@ -64,6 +66,11 @@ class Period(Definition):
     def rank(self) -> int:
         """Return a number that is greater for a longer kind of period."""
         return list(KINDS).index(self.unit)
+
+    @property
+    def kind(self) -> str:
+        """What one period is, such as `day` or `week from Sunday`. Periods of one kind have the same names."""
+        return self.unit
 
     def containing(self, day: date) -> date:
         """Return the period in which a day begins."""
@@ -96,6 +103,16 @@ class Period(Definition):
         if arrow.tz:
             return self.instants(start)
         return _without_zone(start), _without_zone(self.after(start))
+
+    def spans(self, starts: Iterable[date], arrow: pa.DataType) -> list[tuple[date, date]]:
+        """Return the `bounds` of each unbroken stretch of some periods."""
+        spans: list[tuple[date, date]] = []
+        for start in sorted(starts):
+            first, end = self.bounds(start, arrow)
+            if spans and spans[-1][1] == first:
+                first = spans.pop()[0]
+            spans.append((first, end))
+        return spans
 
     def fits(self, arrow: pa.DataType) -> bool:
         """Return whether a column of this type tells each row's period."""
@@ -137,7 +154,7 @@ class Period(Definition):
         first, last = self.days(start)
         return any(self.calendar.is_open(first + timedelta(days)) for days in range((last - first).days + 1))
 
-    def covers(self, start: date) -> bool:
+    def expects(self, start: date) -> bool:
         """Return whether a period is expected: it lies between `start` and `end`, and has a working day."""
         return (self.start or start) <= start <= (self.end or start) and self.is_open(start)
 
@@ -152,6 +169,36 @@ class Period(Definition):
     def expected(self, first: date, last: date) -> Iterator[date]:
         """Yield the expected periods from one to another, both included."""
         return filter(self.is_open, self.each(max(first, self.start or first), min(last, self.end or last)))
+
+    def back(self, start: date, count: int) -> date:
+        """Return the open period that lies so many before another, or else the first of all."""
+        for _ in range(count):
+            earlier = self.before(self.after_last_open(start))
+            if self.start and earlier < self.start:
+                break
+            start = earlier
+        return start
+
+    def after_last_open(self, start: date) -> date:
+        """Return the first of the closed periods that lead up to one, or else that one."""
+        first = start
+        while self.calendar and first != self.start and start - first < _LONGEST_CLOSURE:
+            if self.is_open(self.before(first)):
+                break
+            first = self.before(first)
+        return first
+
+    @property
+    def restated(self) -> int:
+        """How many periods before its own a delivery has too."""
+        return 0
+
+    def window(self, start: date, restates: bool = True) -> list[date]:
+        """Return the periods whose rows a delivery may have: its own, restated ones, and closed ones before it."""
+        first = self.after_last_open(start)
+        if restates and self.restated:
+            first = min(first, max(start - timedelta(days=self.restated), self.start or date.min))
+        return list(self.each(first, start))
 
     def overlapping(self, other: "Period", start: date) -> tuple[date, date]:
         """Return the first and the last of these periods that overlap one of another kind.
@@ -197,10 +244,19 @@ class Period(Definition):
 class Hourly(Period):
     """One partition for each hour, named by its start in UTC. It takes the arguments of `Period`.
 
-    `timezone` says to which day an hour belongs, for the calendar and for deadlines.
+    `timezone` says when an hour begins, to which day it belongs, and what `%H` means in a path.
     """
 
     unit = "hour"
+
+    @functools.cached_property
+    def minute(self) -> int:
+        """The minute, in UTC, at which each hour begins."""
+        return datetime(2026, 1, 1, tzinfo=ZoneInfo(self.timezone)).astimezone(UTC).minute
+
+    @property
+    def kind(self) -> str:
+        return f"hour from :{self.minute} in UTC" if self.minute else "hour"
 
     def containing(self, day: date) -> date:
         return self.at(first_instant(day, time(), self.timezone))
@@ -212,7 +268,8 @@ class Hourly(Period):
         return start - _HOUR
 
     def at(self, moment: datetime) -> date:
-        return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+        shifted = moment.astimezone(UTC) - timedelta(minutes=self.minute)
+        return shifted.replace(minute=self.minute, second=0, microsecond=0)
 
     def days(self, start: date) -> tuple[date, date]:
         day = self.instants(start)[0].astimezone(ZoneInfo(self.timezone)).date()
@@ -234,11 +291,21 @@ class Hourly(Period):
         return f"{start:%Y-%m-%dT%H:%M}Z"
 
     def named(self, value: Any) -> date:
-        return as_hour(value)
+        hour = as_hour(value)
+        if hour.minute != self.minute:
+            example = datetime(2026, 5, 4, 13, tzinfo=ZoneInfo(self.timezone)).isoformat(timespec="minutes")
+            raise DefinitionError(
+                f"{value!r} is not the start of an hour in {self.timezone}. "
+                f"Write it like {example.replace('+00:00', 'Z')}."
+            )
+        return hour
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"minute": self.minute} if self.minute else {})
 
     def span(self, value: Any) -> tuple[date, date]:
         if names_an_hour(value) or isinstance(value, datetime):
-            return as_hour(value), as_hour(value)
+            return self.named(value), self.named(value)
         first, last = as_span(value)
         ends = first_instant(last + _DAY, time(), self.timezone)
         return self.containing(first), self.at(ends - timedelta(microseconds=1))
@@ -246,9 +313,24 @@ class Hourly(Period):
 
 @definition
 class Daily(Period):
-    """One partition for each date. It takes the arguments of `Period`."""
+    """One partition for each date. It takes the arguments of `Period`.
+
+    Args:
+        covers: How many days each delivery restates, up to its business date. It replaces all of them, but for those
+            that a later business date has covered.
+    """
+
+    _: KW_ONLY
+    covers: Annotated[int, Field(ge=1, le=366, strict=True)] = 1
 
     unit, _example = "day", "2026-05-04"
+
+    @property
+    def restated(self) -> int:
+        return self.covers - 1
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"covers": self.covers} if self.restated else {})
 
     def containing(self, day: date) -> date:
         return day
@@ -265,15 +347,29 @@ class Daily(Period):
 
 @definition
 class Weekly(Period):
-    """One partition for each week, named by its Monday or as `2026-W19`. It takes the arguments of `Period`."""
+    """One partition for each week, named by its first day. It takes the arguments of `Period`.
 
-    unit, _example = "week", "2026-W19, or as its Monday"
+    Args:
+        starts_on: A weekday. A week that starts on Monday can also be named as `2026-W19`.
+    """
+
+    _: KW_ONLY
+    starts_on: Weekday = 0
+
+    unit, _example = "week", "its first day or, if that is a Monday, 2026-W19"
+
+    @property
+    def kind(self) -> str:
+        return f"week from {WEEKDAYS[self.starts_on].title()}" if self.starts_on else "week"
 
     def containing(self, day: date) -> date:
-        return day - timedelta(days=day.weekday())
+        return day - timedelta(days=(day.weekday() - self.starts_on) % 7)
 
     def after(self, start: date) -> date:
         return start + timedelta(weeks=1)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"starts_on": WEEKDAYS[self.starts_on]} if self.starts_on else {})
 
 
 @definition
@@ -286,13 +382,59 @@ class Monthly(Period):
         return day.replace(day=1)
 
     def after(self, start: date) -> date:
-        return (start + timedelta(days=31)).replace(day=1)
+        return _months_on(start, 1)
 
     def label(self, start: date) -> str:
         return start.isoformat()[:7]
 
 
-KINDS: Mapping[str, type[Period]] = {kind.unit: kind for kind in (Hourly, Daily, Weekly, Monthly)}
+@definition
+class Quarterly(Period):
+    """One partition for each quarter, named by its first day or as `2026-Q2`. It takes the arguments of `Period`."""
+
+    unit, _example = "quarter", "2026-Q2"
+
+    def containing(self, day: date) -> date:
+        return _months_on(day, -((day.month - 1) % 3))
+
+    def after(self, start: date) -> date:
+        return _months_on(start, 3)
+
+    def label(self, start: date) -> str:
+        return f"{start.year}-Q{(start.month + 2) // 3}"
+
+
+@definition
+class Yearly(Period):
+    """One partition for each year, named by its first day. It takes the arguments of `Period`.
+
+    Args:
+        starts_in: The number of its first month. A year that starts in January can also be named as `2026`.
+    """
+
+    _: KW_ONLY
+    starts_in: Annotated[int, Field(ge=1, le=12, strict=True)] = 1
+
+    unit, _example = "year", "its first day or, if that is in January, 2026"
+
+    @property
+    def kind(self) -> str:
+        return f"year from month {self.starts_in}" if self.starts_in > 1 else "year"
+
+    def containing(self, day: date) -> date:
+        return _months_on(day, -((day.month - self.starts_in) % 12))
+
+    def after(self, start: date) -> date:
+        return _months_on(start, 12)
+
+    def label(self, start: date) -> str:
+        return start.isoformat() if self.starts_in > 1 else str(start.year)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"starts_in": self.starts_in} if self.starts_in > 1 else {})
+
+
+KINDS: Mapping[str, type[Period]] = {kind.unit: kind for kind in (Hourly, Daily, Weekly, Monthly, Quarterly, Yearly)}
 
 
 def period_of(described: Mapping[str, Any]) -> Period:
@@ -301,15 +443,24 @@ def period_of(described: Mapping[str, Any]) -> Period:
     unit = options.pop("every", "day")
     if unit not in KINDS:
         raise DefinitionError(f"every must be one of: {choices(KINDS)}.")
+    options.pop("minute", None)
     if isinstance(options.get("calendar"), Mapping):
         options["calendar"] = Calendar(**options["calendar"])
     return KINDS[unit](**options)
 
 
+def stored_period(described: Mapping[str, Any]) -> Period:
+    """Make the periods of a stored record. Before format 3, hours began with those of UTC in every zone."""
+    is_whole_hour = described.get("every") == "hour" and "minute" not in described
+    if is_whole_hour and Hourly("hour", timezone=described["timezone"]).minute:
+        described = {**described, "timezone": "UTC"}
+    return period_of(described)
+
+
 def partitioning(described: Mapping[str, Any] | str | None) -> tuple[str | None, str]:
-    """Return the column and the unit of a stored `partition_by`. A plain column is like days: one value each."""
+    """Return the column and the kind of period of a stored `partition_by`. A plain column is like days."""
     if isinstance(described, Mapping):
-        return described["column"], described.get("every", "day")
+        return described["column"], stored_period(described).kind
     return described, "day"
 
 
@@ -325,8 +476,14 @@ def period_named_by(value: Any, timezone: str = "UTC") -> Period:
     first, last = as_span(value)
     if first == last:
         return plain_days(timezone)
-    kind = Weekly if (last - first).days == 6 else Monthly
-    return kind(kind.unit, timezone=timezone)
+    kinds = (kind(kind.unit, timezone=timezone) for kind in (Weekly, Monthly, Quarterly, Yearly))
+    return next(period for period in kinds if period.days(first)[1] == last)
+
+
+def _months_on(day: date, months: int) -> date:
+    """Return the first day of the month that lies so many after that of a day."""
+    years, month = divmod(day.month - 1 + months, 12)
+    return date(day.year + years, month + 1, 1)
 
 
 def _without_zone(start: date) -> datetime:

@@ -8,23 +8,27 @@ from dataclasses import KW_ONLY
 from datetime import date
 from typing import Annotated, Any
 
-import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator
 
-from dataraft_core.definition import sql
+from dataraft_core.definition import partitioning, sql
 from dataraft_core.definition.changes import MAX_DELETED, Changes
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.each import Each
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, Threshold, definition, one_or_many
 from dataraft_core.definition.history import History
+from dataraft_core.definition.input import Input
 from dataraft_core.definition.period import Daily, Period
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
 from dataraft_core.definition.rule import FOOTER, AnyRule, Reference, Rule
+from dataraft_core.definition.sla import SLA
 from dataraft_core.errors import DefinitionError, choices
 
 TABLE_CHECKS = ("schema", "nonempty", "unique_key", "partition")
 WITHDRAWN = "withdrawn"
 """The name of the check that a delivery does not undo a rollback or a correction."""
+MISSING_FILES = "missing_files"
+"""The name of the check that a period's delivery still has each file that it had before."""
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
@@ -51,13 +55,17 @@ def _source(value: Any) -> Any:
     if value is None:
         return None
     if not isinstance(value, Mapping):
-        check_input("the source", value)
+        check_input("the source", _unwrapped(value))
         return value
     for name, item in value.items():
         if not isinstance(name, str):
             raise DefinitionError(f"The name of an input is text, unlike {name!r}.")
-        check_input(name, item)
+        check_input(name, _unwrapped(item))
     return FrozenDict(value) or None
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.product if isinstance(value, Input) else value
 
 
 def _step(value: Any) -> Any:
@@ -105,13 +113,13 @@ class Product(Definition):
     Args:
         id: The product's name, of letters, digits, `_`, `-` and `.`.
         source: One input, or a dict of named ones. An input is a table, a path, a function, a source adapter,
-            a product, a result or a release. Without one, each run is given `data=`.
+            a product or an `Input` of one, a result or a release. Without one, each run is given `data=`.
         transform: One step or a list of them: an SQL query, a function of a table, or a `Transform`.
         contract: The columns, types and key that every delivery must have.
         rules: Further checks by name: a `Rule`, a `Reference`, a `History`, or what `Rule` takes.
         outputs: One port, or a dict of named ones in the order of their commits: an `Output`, a target or a path.
-        partition_by: `Hourly`, `Daily`, `Weekly` or `Monthly`, or a column. A delivery then replaces only its own
-            partitions.
+        partition_by: A period such as `Daily`, an `Each`, a list of both, or a column. A delivery then replaces only
+            its own partitions.
         changes: Makes each delivery a set of changes, which are merged into the table by the contract's key.
         max_deleted: The largest share of a published partition of 100 rows or more that a delivery may take away.
             The default is half. Given for a product with no partitions, it guards the whole table.
@@ -138,7 +146,7 @@ class Product(Definition):
     outputs: Annotated[Mapping[Name, Annotated[Output, BeforeValidator(_port)]], BeforeValidator(_ports), Frozen] = (
         FrozenDict()
     )
-    partition_by: Period | Text | None = None
+    partition_by: Annotated[Any, BeforeValidator(partitioning.as_partitioning)] = None
     changes: Changes | None = None
     max_deleted: Threshold | None = None
     catalogs: Annotated[tuple[Any, ...], BeforeValidator(one_or_many)] = ()
@@ -162,6 +170,7 @@ class Product(Definition):
     )
 
     def __post_init__(self) -> None:
+        vars(self)["_inputs"] = FrozenDict({name: _unwrapped(part) for name, part in self._declared.items()})
         super().__post_init__()
         vars(self)["_defined_at"] = _caller()
         inherited = (part.dated_by for part in self.inputs.values() if isinstance(part, Product))
@@ -175,6 +184,16 @@ class Product(Definition):
     @property
     def inputs(self) -> Mapping[str, Any]:
         """The inputs by name. A lone one is named `input`."""
+        return vars(self)["_inputs"]
+
+    @property
+    def readings(self) -> Mapping[str, Input]:
+        """How each input that is a product is read, by its name."""
+        parts = ((name, part) for name, part in self._declared.items() if isinstance(part, Product | Input))
+        return {name: part if isinstance(part, Input) else Input(part) for name, part in parts}
+
+    @property
+    def _declared(self) -> Mapping[str, Any]:
         if self.source is None:
             return {}
         return self.source if isinstance(self.source, Mapping) else {"input": self.source}
@@ -229,7 +248,17 @@ class Product(Definition):
     @property
     def period(self) -> Period | None:
         """The partitioning, if it is by business date."""
-        return self.partition_by if isinstance(self.partition_by, Period) else None
+        return next((part for part in one_or_many(self.partition_by) if isinstance(part, Period)), None)
+
+    @property
+    def each(self) -> Each | None:
+        """The partitioning, if each value of a column is delivered by itself."""
+        return next((part for part in one_or_many(self.partition_by) if isinstance(part, Each)), None)
+
+    def sla_of(self, port: str, value: str | None = None) -> SLA | None:
+        """Return a port's SLA, or that which takes its place for one value."""
+        own = self.outputs[port].sla if port in self.outputs else None
+        return self.each.sla.get(value, own) if own and self.each and value else own
 
     @property
     def dated_by(self) -> Period | None:
@@ -239,12 +268,18 @@ class Product(Definition):
     @property
     def daily(self) -> Daily | None:
         """The partitioning, if it is by day."""
-        return self.partition_by if isinstance(self.partition_by, Daily) else None
+        return self.period if isinstance(self.period, Daily) else None
 
     @property
     def partition_column(self) -> str | None:
-        """The column whose values name the partitions, if there are any."""
-        return self.partition_by.column if isinstance(self.partition_by, Period) else self.partition_by
+        """The column whose values name the partitions, if there are any. Of two, that of the periods."""
+        divider = self.period or self.each
+        return divider.column if divider else self.partition_by
+
+    @property
+    def value_column(self) -> str | None:
+        """The column, if a delivery replaces whichever values it has there."""
+        return self.partition_by if isinstance(self.partition_by, str) else None
 
     def label(self, business_date: date) -> str:
         """Return a business date's name for people, such as `2026-05` for a month."""
@@ -274,11 +309,22 @@ class Product(Definition):
         if any(not hasattr(catalog, "publish") for catalog in self.catalogs):
             yield "a catalog needs a publish(record) method."
 
+    def _partition_problems(self) -> Iterator[str]:
+        if self.contract and self.partition_column:
+            yield from partitioning.column_problems(self.contract, self.partition_column, self.period, self.each)
+        if self.each and self.each.sla and not any(output.sla for output in self.outputs.values()):
+            yield "sla= of Each takes the place of a port's SLA, so give a port one for the other values."
+        if self.period and self.period.restated and self.history_rules:
+            yield "a history compares one day with earlier ones, so it cannot judge a delivery that covers several."
+        for name, reading in self.readings.items():
+            found = partitioning.reading_problems(name, reading, self.period, self.transform, len(self.inputs) == 1)
+            yield from (f"the input {name} {problem}" for problem in found)
+
     def _rule_problems(self) -> Iterator[str]:
         for name in self.rules:
             if name in TABLE_CHECKS or ":" in name:
                 yield f"the rule name {name!r} is kept for contract checks: {choices(TABLE_CHECKS)} and names with ':'."
-            if name in (MAX_DELETED, WITHDRAWN):
+            if name in (MAX_DELETED, WITHDRAWN, MISSING_FILES):
                 yield f"the rule name {name!r} is kept for a check on what a delivery replaces."
         yield from self._rule_input_problems()
         for name, history in self.history_rules.items():
@@ -303,19 +349,6 @@ class Product(Definition):
                 ):
                     yield f"two different inputs have the name {name}."
 
-    def _partition_problems(self) -> Iterator[str]:
-        if not self.partition_column or not self.contract:
-            return
-        column = self.contract.columns.get(self.partition_column)
-        if column is None:
-            yield from _unknown_columns("partition_by", [self.partition_column], self.contract)
-        elif self.period:
-            if not self.period.fits(column.arrow_type):
-                kind = type(self.period).__name__
-                yield f"{kind} needs a {self.period.column_types} column, but {self.partition_column} is {column.type}."
-        elif not can_partition(column.arrow_type):
-            yield f"partition_by needs a string, integer, bool or date column, not {column.type}."
-
     def _change_problems(self) -> Iterator[str]:
         if not self.changes:
             return
@@ -326,7 +359,7 @@ class Product(Definition):
             yield "it has changes, so max_deleted belongs in Changes(...)."
 
     def _port_problems(self) -> Iterator[str]:
-        if self.period and self.period.unit in ("week", "month"):
+        if self.period and self.period.unit not in ("hour", "day"):
             for name, output in self.outputs.items():
                 if output.sla and output.sla.weekdays:
                     yield f"the SLA of {name} cannot leave out weekdays, since each {self.period.unit} is due once."
@@ -350,10 +383,6 @@ def _caller() -> tuple[str, int] | None:
     ):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
-
-
-def can_partition(arrow: pa.DataType) -> bool:
-    return pa.types.is_integer(arrow) or arrow in (pa.string(), pa.date32(), pa.bool_())
 
 
 def _unknown_columns(user: str, names: Any, contract: Contract | None) -> Iterator[str]:

@@ -14,9 +14,13 @@ import pyarrow as pa
 
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.decision import Publishing
+from dataraft_core.definition.each import Each
 from dataraft_core.definition.frozen import Definition
-from dataraft_core.definition.period import Period
+from dataraft_core.definition.period import Hourly, Period
+from dataraft_core.definition.slice import Slice
+from dataraft_core.definition.sql import Parameters
 from dataraft_core.errors import DefinitionError
 
 
@@ -102,7 +106,7 @@ class Context:
     business_date: date | None = None
     partition_by: str | None = None
     partitions: tuple[Any, ...] | None = None
-    """The values of the column `partition_by` that this delivery replaces, or its period's start. None for all rows."""
+    """What this delivery replaces: values of `partition_by`, starts of periods, or pairs of both. None for all rows."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """The checks, inputs and waivers behind the delivery, as JSON-ready data to store with it."""
     overtaken: bool = False
@@ -139,6 +143,38 @@ class Context:
     """For a port that follows such a lake."""
     answers: dict[Any, Any] | None = None
     """Room for what a port need not look up again for each period of a range."""
+    each: Each | None = None
+    """The product's, if each value of a column is delivered by itself."""
+    partition: str | None = None
+    """The value that the run is for."""
+
+    @property
+    def slice(self) -> Slice:
+        """The run's business date and value."""
+        return Slice(self.business_date, self.partition)
+
+    @property
+    def partition_columns(self) -> tuple[str, ...]:
+        """The columns by which the table is divided."""
+        if self.partition_by and self.period and self.each:
+            return self.partition_by, self.each.column
+        return (self.partition_by,) if self.partition_by else ()
+
+    def periods_replaced(self) -> dict[str | None, list[date]]:
+        """Return the starts of the periods that the delivery replaces, in order, for each value or else under None."""
+        found: dict[str | None, list[date]] = {}
+        for name in sorted(self.partitions or ()):
+            start, value = name if self.each else (name, None)
+            found.setdefault(value, []).append(start)
+        return found
+
+    def path(self, template: str) -> DatedPath:
+        """Return a path as the product's slices fill it in."""
+        period = self.period
+        if period is None:
+            period = Hourly("hour") if isinstance(self.business_date, datetime) else None
+        column = self.each.column if self.each else None
+        return DatedPath(template, period, column) if period else DatedPath(template, column=column)
 
     @property
     def columns(self) -> Mapping[str, Column]:
@@ -147,13 +183,15 @@ class Context:
 
     @property
     def unit(self) -> str:
-        """What a business date stands for: an `hour`, a `day`, a `week` or a `month`."""
+        """What a business date stands for: such as an `hour`, a `day` or a `month`."""
         if self.period:
             return self.period.unit
         return "hour" if isinstance(self.business_date, datetime) else "day"
 
     def bounds(self, arrow: pa.DataType | None = None) -> tuple[date, date]:
         """Return the start of the run's period, and that of the next one.
+
+        They also take in the closed periods before it, and those that it covers. A target gets just those to replace.
 
         Args:
             arrow: The type of the column with which they are compared. The default is that of the product's own.
@@ -171,16 +209,23 @@ class Context:
                 f"In {self.period.timezone}, period_start and period_end depend on the type of {self.period.column}. "
                 "Declare it in a contract."
             )
-        return self.period.bounds(self.business_date, arrow or pa.date32())
+        starts = [start for starts in self.periods_replaced().values() for start in starts]
+        starts = starts or self.period.window(self.business_date)
+        arrow = arrow or pa.date32()
+        return self.period.bounds(min(starts), arrow)[0], self.period.bounds(max(starts), arrow)[1]
 
-    def parameters(self, names: Collection[str]) -> dict[str, Any]:
+    def parameters(self, names: Collection[str]) -> Parameters:
         """Return the values of those parameters that a query or a function names."""
-        values: dict[str, Any] = {"business_date": self.business_date}
+        values = Parameters(business_date=self.business_date)
+        if self.each:
+            values["partition"] = self.partition
         if self.changes:
             values["cursor"] = self.cursor
         if "period_start" in names or "period_end" in names:
             values["period_start"], values["period_end"] = self.bounds()
-        return {name: value for name, value in values.items() if name in names}
+            if self.period and not getattr(values["period_start"], "tzinfo", None):
+                values.days_begin_in = self.period.timezone
+        return values.only(names)
 
 
 @dataclass(frozen=True)

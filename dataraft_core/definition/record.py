@@ -11,15 +11,18 @@ from dataraft_core.definition.check import Check
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.decision import Publishing
 from dataraft_core.definition.frozen import one_or_many
-from dataraft_core.definition.period import Period, period_of
-from dataraft_core.definition.slice import WHOLE, ReplacesSlices, Slice
+from dataraft_core.definition.period import Period, partitioning, stored_period
+from dataraft_core.definition.slice import WHOLE, Gap, ReplacesSlices, Slice
 
 Validation = Literal["passed", "warning", "failed", "unvalidated"]
 
 FORMAT = 3
 """Of a release's record in a lake."""
 _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read", "rows", "inputs")
-_NOTES = ("workdir", "cache_key", "bypassed", "dagster_run_id", "rows_replaced", "parts", "withdrawn", "is_correction")
+_NOTES = (
+    *("workdir", "cache_key", "bypassed", "dagster_run_id", "rows_replaced", "parts", "withdrawn", "is_correction"),
+    *("each", "partition", "file_names"),
+)
 _OF_A_RELEASE = ("id", "version", "run_id", "uri", "table_rows", "columns", "contracts", "partition_column", "files")
 _OF_SOME_RELEASES = (
     "partitions",
@@ -138,6 +141,12 @@ class Record:
     withdrawn: Mapping[str, str] | None = None
     """What withdrew each digest or part, the oldest first."""
     is_correction: bool | None = None
+    each: Mapping[str, Any] | None = None
+    """The product's `Each`, as it describes itself."""
+    partition: str | None = None
+    """The value that was delivered."""
+    file_names: Mapping[str, str] | None = None
+    """The part of each file that a pattern matched, by its name."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> Self:
@@ -197,7 +206,35 @@ class Record:
     @functools.cached_property
     def period(self) -> Period | None:
         """The periods into which the table is divided, with the calendar that they had then."""
-        return period_of(self.partition_by) if isinstance(self.partition_by, Mapping) else None
+        return stored_period(self.partition_by) if isinstance(self.partition_by, Mapping) else None
+
+    @property
+    def slice(self) -> Slice:
+        """The business date and the value that the run was for."""
+        return Slice(self.business_date, self.partition)
+
+    @property
+    def each_column(self) -> str | None:
+        """The column of the product's `Each`."""
+        return self.each["column"] if self.each else None
+
+    @property
+    def division(self) -> ReplacesSlices:
+        """How the table is divided."""
+        return ReplacesSlices(self.period, self.each_column if self.period else partitioning(self.partition_by)[0])
+
+    @property
+    def has_partial_input(self) -> bool:
+        return any("gaps" in described for described in self.inputs.values())
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The expected slices that its partial inputs lacked."""
+        return [
+            Gap(described["product"], *Slice.of(gap))
+            for described in self.inputs.values()
+            for gap in described.get("gaps", ())
+        ]
 
     @property
     def input_slices(self) -> dict[str, tuple[Slice, ...]]:
@@ -212,6 +249,7 @@ class Record:
         """Return what was read and found, as JSON-ready data."""
         return {
             "business_date": self.business_date and self.business_date.isoformat(),
+            **({"each": self.each, "partition": self.partition} if self.each else {}),
             "digest": self.digest,
             "validation": self.validation,
             "checks": [check.describe() for check in self.checks.values()],
@@ -283,7 +321,7 @@ class ReleaseRecord(Record):
         """The parts of the table that the delivery changed."""
         if self.merge:
             return (WHOLE,)
-        return ReplacesSlices(self.period).slices(self.partitions)
+        return self.division.slices(self.partitions)
 
     def stored(self) -> dict[str, Any]:
         """Return the form in which a lake stores it, which users know as the release's `provenance`."""
@@ -305,4 +343,7 @@ def with_sequence(provenance: Mapping[str, Any], sequence: int) -> dict[str, Any
 def through_view(provenance: Mapping[str, Any], contract: Mapping[str, Any], rows: int) -> dict[str, Any]:
     """Return a stored record as a port gets it whose view gives so many rows under this contract."""
     shown = {name: value for name, value in provenance.items() if name in _PASSED_ON}
+    if each := provenance.get("each"):
+        # The view may leave out the other values.
+        shown["each"] = {"column": each["column"]}
     return shown | {"contract": contract, "rows_read": rows, "rows": rows, "checks": [], "waivers": [], "inputs": {}}

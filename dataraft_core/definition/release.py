@@ -14,9 +14,8 @@ from dataraft_core.definition.cursor import Cursor
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Context, Rows
 from dataraft_core.definition.record import Record, ReleaseRecord
+from dataraft_core.definition.slice import Gap, Slice, labels
 from dataraft_core.errors import DefinitionError, NoReleaseError, choices
-
-_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -88,31 +87,31 @@ class Release(ABC):
             return None
         return Cursor.of(merge.cursor, Column(self.record.columns[merge.order[0]])).value
 
-    def periods_for(self, consumer: Period, start: date) -> list[date]:
-        """Return those of its periods that overlap one of a consumer. A closed one that it lacks is left out.
-
-        Raises:
-            NoReleaseError: An expected one is not published.
-        """
-        assert self.period
-        if self.period.unit == consumer.unit:
-            return self.require([start])
-        overlapping = self.period.each(*self.period.overlapping(consumer, start))
-        return self.require([day for day in overlapping if self.period.covers(day) or self.holds(day)])
-
     def holds(self, partition: Any) -> bool:
         """Return whether a partition has been published, even with no rows."""
         return self.origin(partition) is not None
 
-    def require(self, days: Sequence[date]) -> list[date]:
-        """Return these periods. Raises `NoReleaseError` unless it holds them all."""
-        assert self.period
-        if missing := [self.period.label(day) for day in days if not self.holds(day)]:
-            named = choices(missing[:_NAMED])
-            if len(missing) > _NAMED:
-                named += f" and {len(missing) - _NAMED:,} more"
-            raise NoReleaseError(f"{self.product} has not published {named}.")
-        return list(days)
+    def require(self, partitions: Sequence[Any]) -> list[Any]:
+        """Return these partitions. Raises `NoReleaseError` unless it holds them all."""
+        if absent := [name for name in partitions if not self.holds(name)]:
+            raise unpublished(self.product, self.record.division.slices(absent), self.period)
+        return list(partitions)
+
+    def first_periods(self) -> dict[str, date | None]:
+        """Return each value of its `Each` that it holds, with the first period of that, if there are periods."""
+        found: dict[str, date | None] = {}
+        for part in self.record.division.slices(self.partitions()) if self.record.each else ():
+            found.setdefault(part.value, part.period)
+        return found
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The slices of partial inputs that were missing when its rows were made."""
+        return list(dict.fromkeys(gap for origin in self.origins() for gap in origin.record.gaps))
+
+    def as_of(self, instant: datetime) -> "Release":
+        """Return the release that was current at an instant: this one, or an earlier one."""
+        raise DefinitionError(f"The releases of {self.product} are in no lake, so they cannot be read as of a time.")
 
     def only(self, partitions: Sequence[Any]) -> "Release":
         """Return a view of the release that has only some of its partitions."""
@@ -133,6 +132,11 @@ class Release(ABC):
         """Return what names the release, as JSON-ready data."""
         identity = {"product": self.product, "release": self.id, "version": self.version, "uri": self.uri}
         return {**identity, "rows": self.rows, "published_at": self.published_at.isoformat()}
+
+
+def unpublished(product: str, slices: Sequence[Slice], period: Period | None) -> NoReleaseError:
+    """Return the error for slices that a reader cannot do without."""
+    return NoReleaseError(f"{product} has not published {labels(slices, period)}.")
 
 
 @dataclass(frozen=True)

@@ -132,12 +132,19 @@ class SlaVerdict:
         business_date: The start of the period that the data is about.
         deadline: When it is due, in UTC.
         delivered_at: When it was first published, if it was.
+        partition: The value that it is about, if the product has an `Each`.
     """
 
     status: Literal["met", "late", "pending", "missing", "not_due"]
     business_date: date
     deadline: datetime
     delivered_at: datetime | None = None
+    partition: str | None = None
+
+    @property
+    def gravity(self) -> int:
+        """A number that is greater for a worse standing."""
+        return ("not_due", "met", "pending", "late", "missing").index(self.status)
 
 
 @dataclass(frozen=True)

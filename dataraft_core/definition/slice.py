@@ -1,17 +1,17 @@
 """Which part of a table, and how a delivery changes its table."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
-from dataraft_core.definition.dates import as_business_date
+from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.period import Period
 
 
-@dataclass(frozen=True)
-class Slice:
-    """A part of a table: all of it, a period, a value, or a period and a value."""
+class Slice(NamedTuple):
+    """A part of a table: all of it, a period, a value, or a period and a value. A run is for one too."""
 
     period: date | None = None
     """The start of its period. None stands for all periods."""
@@ -31,11 +31,34 @@ class Slice:
 
     @property
     def partition(self) -> Any:
-        """Its name among a release's partitions."""
+        """Its name among a release's partitions: its period, its value or, if it has both, itself."""
+        if self.period and self.value is not None:
+            return self
         return self.period or self.value
+
+    def label(self, period: Period | None) -> str:
+        """Return its name for people, such as `m01 on 2026-05-04`."""
+        day = period.label(self.period) if period and self.period else self.period
+        word = " on " if period is None or period.unit == "day" else " in "
+        return word.join(str(part) for part in (self.value, day) if part is not None)
+
+    @property
+    def file_name(self) -> str:
+        """Its name in a path or an id. A hash stands for the value, which may be any text."""
+        day = file_name(self.period) if self.period else "undated"
+        if self.value is None:
+            return day
+        return f"{day}-{hashlib.sha256(str(self.value).encode()).hexdigest()[:12]}"
 
 
 WHOLE = Slice()
+_NAMED = 10
+
+
+def labels(slices: Sequence[Slice], period: Period | None) -> str:
+    """Name the first of some slices, for a message."""
+    named = ", ".join(part.label(period) for part in slices[:_NAMED])
+    return f"{named} and {len(slices) - _NAMED:,} more" if len(slices) > _NAMED else named
 
 
 class SliceSet:
@@ -65,7 +88,7 @@ class SliceSet:
 
 @dataclass(frozen=True)
 class ReplacesSlices:
-    """A delivery takes the place of its period, of the values that it has in a column, or of the whole table."""
+    """A delivery takes the place of its period, of its values in a column, of both, or of the whole table."""
 
     period: Period | None = None
     column: str | None = None
@@ -75,9 +98,15 @@ class ReplacesSlices:
         """Return the slices that some partitions name. A value is spelled as a release's record has it."""
         if partitions is None:
             return (WHOLE,)
+        if self.period and self.column:
+            return tuple(map(Slice.of, partitions))
         if self.period:
             return tuple(Slice(period=as_business_date(name)) for name in partitions)
         return tuple(Slice(value=str(name) if isinstance(name, date) else name) for name in partitions)
+
+    def own(self, run: Slice) -> Slice:
+        """Return the part of the table that a run is for. Its business date means nothing to one with no periods."""
+        return run if self.period else Slice(value=run.value)
 
 
 @dataclass(frozen=True)
@@ -89,5 +118,24 @@ class MergesByKey:
     def slices(self, partitions: Sequence[Any] | None) -> tuple[Slice, ...]:
         return (WHOLE,)
 
+    def own(self, run: Slice) -> Slice:
+        return WHOLE
+
 
 TableChange = ReplacesSlices | MergesByKey
+
+
+class Gap(NamedTuple):
+    """A slice of an input that was expected, and had not come when a partial consumer ran."""
+
+    product: str
+    business_date: date | None
+    partition: str | None
+
+
+def absent_by_product(gaps: Iterable[Gap]) -> dict[str, str]:
+    """Name the slices of some gaps, by their product."""
+    found: dict[str, list[Slice]] = {}
+    for gap in gaps:
+        found.setdefault(gap.product, []).append(Slice(gap.business_date, gap.partition))
+    return {product: labels(slices, None) for product, slices in found.items()}

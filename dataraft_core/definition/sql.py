@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import sqlglot
 from sqlglot import exp
@@ -24,8 +24,25 @@ _NEVER_BOOLEAN = (
     *(exp.Count, exp.Sum, exp.Avg, exp.Abs, exp.Length, exp.Round, exp.Upper, exp.Lower, exp.Tuple),
 )
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.NullSafeEQ, exp.NullSafeNEQ)
-PARAMETERS = ("business_date", "period_start", "period_end")
+DATE_PARAMETERS = ("business_date", "period_start", "period_end")
 _GENERATORS = ("range", "generate_series", "unnest")
+
+
+class Parameters(dict[str, Any]):
+    """The values of a query's parameters."""
+
+    days_begin_in = "UTC"
+    """The time zone of the bounds, if those are dates or local times."""
+
+    @property
+    def zone(self) -> str:
+        """The time zone in which the query must run, so that an instant is compared with the right midnight."""
+        return self.days_begin_in if "period_start" in self or "period_end" in self else "UTC"
+
+    def only(self, names: Collection[str]) -> "Parameters":
+        chosen = Parameters({name: value for name, value in self.items() if name in names})
+        chosen.days_begin_in = self.days_begin_in
+        return chosen
 
 
 @dataclass(frozen=True)
@@ -46,7 +63,7 @@ class Sql:
 
     @property
     def dated(self) -> bool:
-        return bool(self.parameters)
+        return not self.parameters.isdisjoint(DATE_PARAMETERS)
 
     def columns(self, available: Collection[str]) -> list[str]:
         return [name for name in available if self.names is None or name.casefold() in self.names]
@@ -141,9 +158,10 @@ def _parse(text: str) -> exp.Expr:
 def _summarize(text: str, tree: exp.Expr) -> Sql:
     nodes = list(tree.walk())
     parameters = {node.name for node in nodes if isinstance(node, exp.Placeholder)}
-    if parameters - set(PARAMETERS):
+    if parameters - {*DATE_PARAMETERS, "partition"}:
         raise DefinitionError(
-            f"{masked(text)!r} has an unknown parameter. There are $business_date, $period_start and $period_end."
+            f"{masked(text)!r} has an unknown parameter. There are $business_date, $period_start, $period_end and "
+            "$partition."
         )
     tables = set()
     for node in nodes:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataraft_core.definition.slice import Slice
 from dataraft_core.definition.types import has_usual_text, storable
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parallel import in_parallel
@@ -21,9 +22,11 @@ def digest_of(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def delivery_digest(product: str, business_date: Any, contents: Mapping[str, str]) -> str:
+def delivery_digest(product: str, part: Slice, contents: Mapping[str, str]) -> str:
     """Compute the digest that a waiver names. `contents` holds the content digest of each input."""
-    return digest_of(product, business_date, contents)
+    if part.value is None:
+        return digest_of(product, part.period, contents)
+    return digest_of(product, part.period, contents, part.value)
 
 
 def partition_key(value: Any) -> str:

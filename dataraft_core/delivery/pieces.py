@@ -1,7 +1,7 @@
 """The pieces of a delivery. Each can be loaded alone, by any thread or process, as often as needed."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -122,6 +122,26 @@ class FilteredPiece:
             dropped = within(self.dropped, start, rows)
             yield rows - len(dropped), functools.partial(_load_without, load, dropped)
             start += rows
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledPiece:
+    """A piece with more columns, each of one value."""
+
+    piece: Piece
+    rows: int
+    size: int
+    constants: Mapping[str, str | None]
+
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, Loader]]:
+        for rows, load in self.piece.loaders([name for name in columns if name not in self.constants], encoded):
+            yield rows, functools.partial(self._load, load, rows, columns)
+
+    def _load(self, load: Loader, rows: int, columns: Sequence[str]) -> pa.Table:
+        table = load()
+        for name, value in self.constants.items():
+            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), rows))
+        return table.select(columns)
 
 
 def hold(table: pa.Table, scratch: Scratch) -> Piece:

@@ -15,6 +15,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from dataraft_core.definition.sql import Parameters, literal
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import PIECE_ROWS
 from dataraft_core.errors import DefinitionError
@@ -24,28 +25,28 @@ GATE_MEMORY = "1GB"
 """What the gate's whole-delivery queries may hold before they spill to disk."""
 
 Tables = Mapping[str, Delivery | pa.Table]
-Parameters = Mapping[str, Any] | Sequence[Any] | None
+Values = Mapping[str, Any] | Sequence[Any] | None
 
 _UNKNOWN_NAME = re.compile(r"(\w+) with name (\S+) does not")
 _starting = threading.Lock()
 _this_thread = threading.local()
 
 
-def fetch(query: str, tables: Tables, parameters: Parameters = None) -> pa.Table:
+def fetch(query: str, tables: Tables, parameters: Values = None) -> pa.Table:
     """Run one query on the calling thread alone, so that even a floating-point sum always comes out the same."""
-    with _session(tables, serial=True) as session:
+    with _session(tables, parameters, serial=True) as session:
         _require_select(session, query)
         return session.sql(query, params=parameters or None).to_arrow_table(PIECE_ROWS)
 
 
-def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa.Table:
+def fetch_again(query: str, rows: pa.Table, parameters: Values = None) -> pa.Table:
     """Run a query over `input`, like `fetch`, for batch after batch. Each thread prepares it only once."""
     sessions = vars(_this_thread).setdefault("sessions", {})
-    key = (query, rows.schema, repr(parameters), os.getpid())
+    key = (query, rows.schema, repr(parameters), _zone(parameters), os.getpid())
     if key not in sessions:
         if len(sessions) >= 8:
             sessions.clear()
-        session, slot = _session({}, serial=True), _Scannable(rows)
+        session, slot = _session({}, parameters, serial=True), _Scannable(rows)
         _require_select(session, query)
         session.register("input", slot)
         sessions[key] = (session, slot, session.sql(query, params=parameters or None))
@@ -57,9 +58,9 @@ def fetch_again(query: str, rows: pa.Table, parameters: Parameters = None) -> pa
         slot.rows = rows.schema.empty_table()
 
 
-def derive(query: str, tables: Tables, parameters: Parameters, scratch: Scratch) -> Delivery:
+def derive(query: str, tables: Tables, parameters: Values, scratch: Scratch) -> Delivery:
     """Run a query on all cores, streaming its rows into a new delivery."""
-    with _session(tables, serial=False) as session:
+    with _session(tables, parameters, serial=False) as session:
         relation = session.sql(query, params=parameters or None)
         return stoppable(session, lambda: Delivery.of(relation.to_arrow_reader(PIECE_ROWS), scratch))
 
@@ -107,16 +108,20 @@ def _require_select(session: duckdb.DuckDBPyConnection, query: str) -> None:
         raise DefinitionError("Only a single SELECT can run here.")
 
 
-def _session(tables: Tables, serial: bool) -> duckdb.DuckDBPyConnection:
+def _zone(parameters: Values) -> str:
+    return parameters.zone if isinstance(parameters, Parameters) else "UTC"
+
+
+def _session(tables: Tables, parameters: Values, serial: bool) -> duckdb.DuckDBPyConnection:
     with _starting:
-        session = _database(serial, os.getpid()).cursor()
+        session = _database(serial, _zone(parameters), os.getpid()).cursor()
     for name, rows in tables.items():
         session.register(name, _Scannable(rows))
     return session
 
 
 @functools.cache
-def _database(serial: bool, pid: int) -> duckdb.DuckDBPyConnection:
+def _database(serial: bool, zone: str, pid: int) -> duckdb.DuckDBPyConnection:
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -126,5 +131,6 @@ def _database(serial: bool, pid: int) -> duckdb.DuckDBPyConnection:
     if serial:
         config |= {"threads": 1, "memory_limit": GATE_MEMORY}
     database = duckdb.connect(config=config)
-    database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
+    database.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
+    database.execute("SET enable_external_access = false; SET lock_configuration = true")
     return database

@@ -33,7 +33,7 @@ def execute_bundle(plan: BundlePlan, options: Options, jobs: Mapping[str, Job] |
     graph = Graph(scratch_for([*plan.members.values(), plan.own], options), options.shared or Shared())
     graph.shared.refresh()
     unchecked = graph.unchecked(plan.own, options)
-    context = plan.context(options.run_id, options.business_date, scratch=graph.scratch)
+    context = plan.context(options.run_id, options.slice, scratch=graph.scratch)
     run = BundleRun(BundleCheck(plan, Run(replace(unchecked, context=context), options, BundleResult), graph))
 
     def check() -> Generator[Event | Job]:

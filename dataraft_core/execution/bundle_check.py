@@ -53,7 +53,7 @@ class BundleCheck:
                 yield from self.graph.prepare(run)
             except RunStoppedError as stopped:
                 run.stop(stopped)
-            self.graph.results[id, options.business_date] = run.result
+            self.graph.results[id, options.slice] = run.result
             self.members[id] = _as_delivered(run, releases[id])
 
     def check_own(self) -> Generator[Event | Job]:
@@ -114,7 +114,7 @@ class BundleCheck:
         reader = Reader(self.plan.own, self.own.checked.context, LocalEngine(), {})
         for name, source in self.plan.own.rule_inputs.items():
             if isinstance(source, ProductInput) and name not in self.plan.members:
-                source = PublishedInput(source.plan.first_port.release, by_date=False)
+                source = PublishedInput(source.plan.first_port.release)
             if name not in self.plan.members:
                 reader.read_rule_input(name, source)
         return rule_tables(reader)

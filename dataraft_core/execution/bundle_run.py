@@ -38,7 +38,7 @@ class BundleRun:
     ) -> "BundleRun":
         """Return a run as it left its gates."""
         record, scratch = Record.of(stored.provenance), plan.own.workdir.scratch()
-        context = plan.context(stored.run_id, record.business_date, scratch=scratch)
+        context = plan.context(stored.run_id, record.slice, scratch=scratch)
         own = Checked(plan.own, context, record, started_at=datetime.fromisoformat(stored.started_at))
         check = BundleCheck(plan, Run(own, options, BundleResult), Graph(scratch, shared))
         check.runs = {id: Run(part.checked, plan.member_options(id, options)) for id, part in parts.items()}

@@ -25,7 +25,7 @@ def reuse(run: Run) -> bool:
     run.take(replace(run.checked, record=replace(record, cache_key=key)))
     if not run.options.cache or not (release := plan.first_port.current_release()):
         return False
-    origin = release.origin(record.business_date) if plan.product.period else release
+    origin = plan.origin(release, record.slice)
     if not origin or origin.record.cache_key != key:
         return False
     if unfinished_publications(plan):

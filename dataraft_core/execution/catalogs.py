@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import BackendError, explain
 from dataraft_core.execution.evidence import FORMAT, record_of
@@ -83,7 +84,7 @@ def _locations(plan: Plan, day: date | None) -> dict[str, str]:
     for adapter in (*upstream, *plan.sources, *plan.ports.values()):
         # A catalog can do without, and the run itself has reported what is wrong with an adapter.
         with contextlib.suppress(Exception):
-            found |= adapter.locations(plan.context(business_date=day))
+            found |= adapter.locations(plan.context(run=Slice(day)))
     return found
 
 

@@ -5,12 +5,12 @@ import functools
 import importlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
 
 from dataraft_core.commit.preflight import preflight
 from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
+from dataraft_core.definition.slice import Slice
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import (
     DataRaftError,
@@ -26,18 +26,18 @@ from dataraft_core.execution.publishing import publish
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.run import Run
 from dataraft_core.execution.upstream import (
+    UpstreamInput,
     failed_like,
     is_only_read,
     options_upstream_of,
     published_input,
     read_release_if_gone,
     read_release_if_withdrawn,
-    result_input,
 )
 from dataraft_core.plan import validation
-from dataraft_core.plan.describe import describe
+from dataraft_core.plan.describe import describe, describe_partitioning
 from dataraft_core.plan.graph import walk
-from dataraft_core.plan.inputs import Input, PublishedInput, ResultInput
+from dataraft_core.plan.inputs import PlannedInput, PublishedInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.plan.releases import CurrentReleases
@@ -73,7 +73,7 @@ class Graph:
 
     scratch: Scratch
     shared: Shared = field(default_factory=Shared)
-    results: dict[tuple[str, date | None], Result] = field(default_factory=dict)
+    results: dict[tuple[str, Slice], Result] = field(default_factory=dict)
     snapshots: Snapshots = field(default_factory=dict)
     releases: CurrentReleases = field(default_factory=CurrentReleases)
     _upstream: dict[str, Shared] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Graph:
                 if step is None:
                     running.pop()
                 elif isinstance(step, Event):
-                    self.results[step.result.product, step.result.business_date] = step.result
+                    self.results[step.result.product, step.result.record.slice] = step.result
                     yield step
                 else:
                     running.append(self.run([step]))
@@ -136,7 +136,7 @@ class Graph:
     def unchecked(self, plan: Plan, options: Options) -> Checked:
         """Return a run before it has read anything."""
         product = plan.product
-        promises = (product.code_version, describe(product.contract), describe(product.partition_by))
+        promises = (product.code_version, describe(product.contract), describe_partitioning(product))
         record = Record(
             options.business_date,
             plan.engine,
@@ -146,8 +146,10 @@ class Graph:
             rollback=options.rollback,
             bundle=options.bundle,
             dagster_run_id=options.dagster_run_id,
+            each=product.each.describe() if product.each else None,
+            partition=options.partition,
         )
-        context = plan.context(options.run_id, options.business_date, scratch=self.scratch)
+        context = plan.context(options.run_id, options.slice, scratch=self.scratch)
         if not plan.follows_log:
             return Checked(plan, context, record, held=options.held)
         shared = self.shared_by(options)
@@ -230,18 +232,25 @@ class Graph:
             reader.read_reference(name, published or (yield from self.resolved(run, source)))
         return reader
 
-    def resolved(self, run: Run, source: Input) -> Generator[Job, None, Input]:
+    def resolved(self, run: Run, source: PlannedInput) -> Generator[Job, None, PlannedInput]:
         """Return what to read for an input. For an upstream product that is its result, and it runs if it has none."""
         if isinstance(source, ProductInput):
-            key = (source.plan.id, run.options.business_date)
+            options = options_upstream_of(run, source.plan)
+            key = (source.plan.id, options.slice)
+            if key in self.shared.upstream:
+                self.results[key] = self.shared.upstream[key]
             if key not in self.results and is_only_read(source.plan, run.options):
-                return PublishedInput(functools.partial(self.releases.of, source.plan.first_port), not source.whole)
+                return PublishedInput(functools.partial(self.releases.of, source.plan.first_port), source.reading)
             if key not in self.results:
-                options = options_upstream_of(run)
                 refuse(
-                    [*validation.missing_options(source.plan, options), *validation.run_problems(source.plan, key[1])]
+                    [
+                        *validation.missing_options(source.plan, options),
+                        *validation.run_problems(source.plan, key[1].period),
+                    ]
                 )
                 yield source.plan, options
+                if run.options.partition and not options.partition:
+                    self.shared.keep_upstream(key, self.results[key])
             upstream = self.results[key]
         elif isinstance(source, ResultInput) and isinstance(source.result, Result) and not source.result.delivery:
             upstream = source.result
@@ -251,7 +260,7 @@ class Graph:
             run.update(upstream=FrozenDict({**run.result.upstream, **upstream.upstream, upstream.product: upstream}))
         if upstream.failure:
             raise failed_like(run.result, upstream, upstream.failure)
-        return result_input(upstream, whole=isinstance(source, ProductInput) and source.whole)
+        return UpstreamInput(upstream, source.reading if isinstance(source, ProductInput) else None)
 
 
 def scratch_for(roots: Sequence[Plan], options: Options) -> Scratch:

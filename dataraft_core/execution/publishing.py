@@ -65,7 +65,7 @@ def retry(plan: Plan, options: Options, assume: Mapping[str, str]) -> Generator[
         return
     part = stored_part(plan, options.run_id, options.shared or Shared())
     refuse([*part.changes(), *assumption_problems(assume, part.in_doubt())])
-    refuse(validation.wiring_problems([plan], part.checked.record.business_date))
+    refuse(validation.wiring_problems([plan], part.checked.record.slice))
     part.checked = replace(part.checked, held=options.held)
     run = Run(part.checked, options)
     try:
@@ -187,7 +187,7 @@ def _retry_journal(plan: Plan, options: Options, assume: Mapping[str, str]) -> I
     journal = resume.journal_of(plan, options.run_id)
     doubtful = [name for name, state in journal.ports.items() if state.in_doubt]
     refuse([*journal.changes(plan), *assumption_problems(assume, doubtful)])
-    refuse(validation.wiring_problems([plan], journal.record.business_date))
+    refuse(validation.wiring_problems([plan], journal.record.slice))
     run = Run(journal.without_rows(plan), options)
     try:
         with stopping(PublishError, f"{run.result.title} could not be resumed"):

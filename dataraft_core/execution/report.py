@@ -11,9 +11,11 @@ from dataraft_core.definition.address import scrub
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.slice import absent_by_product
 from dataraft_core.display.text import SHOWN_ROWS, cell, counted, grid, line, standing, status_text
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.gate.findings import Findings
+from dataraft_core.prepare.window import window_of
 
 Reword = Callable[[str], str]
 """Applied to messages and addresses, never to cell values."""
@@ -36,6 +38,10 @@ def _sections(run: RunState, reword: Reword) -> Iterator[RenderableType]:
         yield grid(["port", "status", "SLA", "where"], [_port(receipt, reword) for receipt in run.ports.values()])
     if run.release:
         yield line(f"Release {run.release.id}: {counted(run.release.rows, 'row')} in all")
+    if kept := _days_left_alone(run):
+        yield line(f"It leaves alone {counted(kept, 'day')} that a later business date has covered.")
+    for product, absent in absent_by_product(run.gaps).items():
+        yield line(f"It is partial: {product} has not published {absent}.")
     for upstream in run.upstream.values():
         for receipt in upstream.ports.values():
             if upstream.status == "cached" and receipt.message:
@@ -63,6 +69,14 @@ def verdicts(run: RunState, reword: Reword) -> Iterator[RenderableType]:
 def raised(name: str, error: Exception, reword: Reword) -> RenderableType:
     """Return the line that tells what a rule raised."""
     return line(reword(scrub(f"{name} raised {type(error).__name__}: {error}")))
+
+
+def _days_left_alone(run: RunState) -> int:
+    period = run.definition.period
+    if not (period and period.restated and run.release and run.release.run_id == run.run_id):
+        return 0
+    replaced = {part.period for part in run.release.record.slices}
+    return sum(period.is_open(day) and day not in replaced for day in window_of(run.plan, run.record))
 
 
 def _headline(run: RunState) -> Iterator[str]:
@@ -133,6 +147,8 @@ def _cells(product: Product, check: str, row: dict[str, Any]) -> str:
         columns = list(product.contract.key)
         if product.changes:
             columns = list(dict.fromkeys([*columns, *product.changes.order]))
+    elif check == "partition" and product.each:
+        columns = list(dict.fromkeys([str(product.partition_column), product.each.column]))
     elif not rule:
         columns = [check.partition(":")[2] or str(product.partition_column)]
     return ", ".join(f"{name}={cell(row[name])}" for name in columns[:6])

@@ -17,7 +17,7 @@ from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.execution.rejects import StoredRejects
 from dataraft_core.execution.run_state import BundleState, RunState
 from dataraft_core.gate.findings import Findings
-from dataraft_core.prepare.checked import partitions_of
+from dataraft_core.prepare.window import partitions_of
 from dataraft_core.storage.folder import split
 
 
@@ -106,7 +106,7 @@ class Result(RunState, Printed, EarlierRun):
     def describe_as_input(self) -> dict[str, Any]:
         described: dict[str, Any] = {"kind": "result", "product": self.product, "run_id": self.run_id}
         if self.delivery:
-            partitions = partitions_of(self.plan, self.business_date, self.delivery)
+            partitions = partitions_of(self.plan, self.record, self.delivery)
             described["slices"] = [part.describe() for part in self.plan.change.slices(partitions)]
         if self.release:
             return described | self.release.describe()

@@ -12,6 +12,7 @@ from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record, Validation
 from dataraft_core.definition.release import BundleRelease, Release
+from dataraft_core.definition.slice import Gap
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DataRaftError
 from dataraft_core.gate.findings import Findings
@@ -51,7 +52,7 @@ class RunState:
 
     @property
     def title(self) -> str:
-        return self.plan.title(self.business_date)
+        return self.plan.title(self.record.slice)
 
     @property
     def workdir(self) -> str:
@@ -65,6 +66,16 @@ class RunState:
     @property
     def business_date(self) -> date | None:
         return self.record.business_date
+
+    @property
+    def partition(self) -> str | None:
+        """The value that it is for, if the product has an `Each`."""
+        return self.record.partition
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The expected slices that its partial inputs lacked."""
+        return self.record.gaps
 
     @property
     def engine(self) -> str:

@@ -1,26 +1,30 @@
 """What a consumer gets of an upstream product: the rows of its run, its release, or its failure."""
 
-from dataclasses import replace
-from datetime import date
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dataraft_core.commit.arrivals import Arrivals
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.partitions import only_partitions
 from dataraft_core.errors import BlockedError, DataRaftError, DefinitionError, MissingSourceError, SourceError, wrap
 from dataraft_core.execution.cache import end_as_released
 from dataraft_core.execution.result import Result
 from dataraft_core.execution.run import Run
 from dataraft_core.plan.graph import walk
-from dataraft_core.plan.inputs import DerivedInput, Input, ReleaseInput, ResultInput
+from dataraft_core.plan.inputs import DerivedInput, PlannedInput, ReleaseInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput, new_run_id
+from dataraft_core.plan.reading import Held, Reading
 from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.plan.validation import needs_releases
 from dataraft_core.prepare.afterwards import Afterwards, kept_partitions
 from dataraft_core.prepare.reader import Reader
 from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.stop import RunStoppedError, stopping
+from dataraft_core.prepare.window import has_window, partitions_of
 from dataraft_core.prepare.withdrawal import file_parts
 
 
@@ -35,10 +39,11 @@ def is_only_read(upstream: Plan, options: Options) -> bool:
     return True
 
 
-def options_upstream_of(consumer: Run) -> Options:
+def options_upstream_of(consumer: Run, upstream: Plan) -> Options:
     """Return the options of a product that runs for another. It writes nothing if that one is sent elsewhere."""
     options = replace(
         consumer.options,
+        partition=consumer.options.partition if upstream.product.each else None,
         run_id=new_run_id(),
         held=(),
         carried=(),
@@ -90,7 +95,7 @@ def _read_release(run: Run, replacing: Replacing, why: str) -> bool:
         return False
     with stopping(SourceError, f"{run.result.title} could not read its release"):
         release, origin = replacing.release, replacing.origin
-        if not (release and origin and _is_published(plan, origin, run.options.business_date)):
+        if not (release and origin and _is_published(plan, origin, run.options.slice)):
             return False
         end_as_released(run, release, origin, why)
     return True
@@ -100,27 +105,58 @@ def _is_given_data(plan: Plan) -> bool:
     return any(each.is_given for each in walk([plan]))
 
 
-def _is_published(plan: Plan, origin: Release, day: date | None) -> bool:
+def _is_published(plan: Plan, origin: Release, run: Slice) -> bool:
     """Return whether a release stands for a business date. A table with no partitions holds only its latest."""
     delivered = origin.record.business_date
-    if day is None or delivered in (None, day):
+    if run.period is None or delivered in (None, run.period):
         return True
     has_all_dates = plan.product.changes or plan.product.partition_by
-    return bool(has_all_dates) and Arrivals(plan).was_delivered(plan.first_port, day)
+    return bool(has_all_dates) and Arrivals(plan).was_delivered(plan.first_port, run)
 
 
-def result_input(upstream: Result, whole: bool) -> Input:
-    """Return an upstream run's delivery or, with `whole`, all partitions with that delivery among them."""
-    if upstream.definition.changes and upstream.release:
-        return ReleaseInput(upstream.release)
-    if not (whole and upstream.definition.partition_by and upstream.plan.keeps_releases):
-        return ResultInput(upstream)
-    if upstream.release:
-        return ReleaseInput(upstream.release)
-    return DerivedInput(lambda _: _as_if_published(upstream), upstream.describe_as_input())
+@dataclass(frozen=True, eq=False)
+class UpstreamInput(PlannedInput):
+    """A product that has run for its consumer. Its rows may be more or less than that one reads."""
+
+    result: Result
+    reading: Reading | None
+    """None for a result that the user gave as an input."""
+
+    def resolved(self, context: Context) -> PlannedInput:
+        result, reading, product = self.result, self.reading, self.result.definition
+        if product.changes and result.release:
+            return ReleaseInput(result.release)
+        if not (reading and product.partition_by):
+            return ResultInput(result)
+        if reading.by_date and product.period:
+            return self._periods(reading, context)
+        if not result.plan.keeps_releases or (product.each and not product.period):
+            return ResultInput(result)
+        if result.release:
+            return ReleaseInput(result.release, reading=reading).resolved(context)
+        return DerivedInput(lambda _: _as_if_published(result, None), result.describe_as_input())
+
+    def _periods(self, reading: Reading, context: Context) -> PlannedInput:
+        result, plan = self.result, self.result.plan
+        if not (context.period and context.business_date):
+            return ResultInput(result)
+        is_one_period = not reading.lookback and len(context.period.window(context.business_date)) == 1
+        if is_one_period and not has_window(plan, result.record):
+            return ResultInput(result)
+        if result.release:
+            return ReleaseInput(result.release, reading=reading).resolved(context)
+        new = partitions_of(plan, result.record, result.checked()) or ()
+        release = plan.first_port.current_release() if plan.ports else None
+
+        def holds(name: Any) -> bool:
+            return name in new or bool(release and release.holds(name))
+
+        held = Held(plan.id, plan.product.period, plan.product.each, holds, release.first_periods if release else dict)
+        wanted, _ = reading.chosen(held, context)
+        return DerivedInput(lambda _: _as_if_published(result, wanted), result.describe_as_input())
 
 
-def published_input(source: Input, reader: Reader, releases: CurrentReleases) -> Input | None:
+def published_input(source: PlannedInput, reader: Reader, releases: CurrentReleases) -> PlannedInput | None:
     """Return what a referenced product's first port holds now, if it can be read and holds anything."""
     if not isinstance(source, ProductInput) or not source.plan.ports:
         return None
@@ -150,8 +186,16 @@ def failed_like(consumer: Result, upstream: Result, failure: DataRaftError) -> R
     return RunStoppedError(wrap(kind, f"{consumer.title} needs {upstream.product}", failure), cause, upstream.status)
 
 
-def _as_if_published(result: Result) -> Delivery:
-    """Return the whole table that a partitioned product would hold after a run that wrote nothing."""
+def _as_if_published(result: Result, wanted: Sequence[Any] | None) -> Delivery:
+    """Return some partitions, or all of its value, as a product would hold them after a run that made no release."""
     plan, new = result.plan, result.checked()
-    context = plan.context(business_date=result.business_date)
-    return Afterwards(kept_partitions(plan, context, new, plan.first_port.current_release()), new).table
+    release = plan.first_port.current_release() if plan.ports else None
+    if release and result.partition:
+        release = release.only([Slice(value=result.partition)])
+    if plan.product.period and result.business_date:
+        replaced = partitions_of(plan, result.record, new, release) or ()
+        own = tuple(name for name in replaced if wanted is None or name in wanted)
+        new = only_partitions(new, plan.context(run=result.record.slice, partitions=own))
+    if release and wanted is not None:
+        release = release.only(wanted)
+    return Afterwards(kept_partitions(plan, result.record, result.checked(), release), new).table

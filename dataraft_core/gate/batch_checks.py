@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.sql import Parameters
 from dataraft_core.delivery.convert import nan_as_null
 from dataraft_core.delivery.pieces import (
     NO_POSITIONS,
@@ -85,7 +86,7 @@ class Inspection:
 
     tests: Mapping[str, RowTest]
     rules: Mapping[str, Rule]
-    parameters: Mapping[str, Any]
+    parameters: Parameters
     sieve: Sieve
     observers: Mapping[str, Callable[[pa.Table], Any]]
     untrusted: bool

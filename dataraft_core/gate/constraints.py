@@ -1,7 +1,8 @@
 """The row tests that a contract and a partition declare, as Arrow kernels."""
 
 import functools
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -70,6 +71,21 @@ def partition_test(column: str) -> RowTest:
 def period_test(column: str, arrow: pa.DataType, bounds: tuple[date, date]) -> RowTest:
     """Test that every row falls inside a period."""
     return ValueTest(column, functools.partial(_inside, *pa.array(bounds, arrow)), nulls_fail=True)
+
+
+def value_test(column: str, value: str) -> RowTest:
+    """Test that every row has one value."""
+    return ValueTest(column, functools.partial(pc.equal, pa.scalar(value)), nulls_fail=True)
+
+
+def all_of(tests: Sequence[RowTest]) -> RowTest:
+    """Join tests into one, which fails the rows that any of them fails."""
+    return tests[0] if len(tests) == 1 else functools.partial(_failing_any, tests)
+
+
+def _failing_any(tests: Sequence[RowTest], start: int, table: pa.Table) -> Mask | None:
+    masks = [mask for mask in (test(start, table) for test in tests) if mask is not None]
+    return functools.reduce(operator.or_, masks) if masks else None
 
 
 def _inside(start: pa.Scalar, end: pa.Scalar, values: pa.Array) -> pa.Array:

@@ -1,7 +1,6 @@
 """SQL rules that need one row at a time, evaluated together on each batch."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import duckdb
 import numpy as np
@@ -9,22 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition.rule import Rule
-from dataraft_core.definition.sql import Sql, condition
+from dataraft_core.definition.sql import Parameters, Sql, condition
 from dataraft_core.delivery.pieces import Mask, as_mask
 from dataraft_core.delivery.sql import fetch_again
 from dataraft_core.errors import DataRaftError
 
 
-def row_failures(rules: Mapping[str, Rule], table: pa.Table, values: Mapping[str, Any]) -> dict[str, Mask | Exception]:
+def row_failures(rules: Mapping[str, Rule], table: pa.Table, values: Parameters) -> dict[str, Mask | Exception]:
     """The failing rows of each rule, or what it raised. `values` are those of the rules' parameters."""
     if not rules:
         return {}
     parsed = [condition(rule.check) for rule in rules.values()]
+    if len({values.only(sql.parameters).zone for sql in parsed}) > 1:
+        return _one_by_one(rules, table, values)
     columns = dict.fromkeys(name for sql in parsed for name in sql.columns(table.column_names))
     selected = ", ".join(f'{enclosed(sql)} AS " rule {number}"' for number, sql in enumerate(parsed))
     try:
         rows = table.select(list(columns) or table.column_names[:1])
-        used = {name: values[name] for sql in parsed for name in sorted(sql.parameters)}
+        used = values.only([name for sql in parsed for name in sql.parameters])
         verdicts = fetch_again(f"SELECT {selected} FROM input", rows, used)
         if verdicts.num_rows != table.num_rows:
             raise DataRaftError("it does not give one verdict for each row.")
@@ -33,6 +34,10 @@ def row_failures(rules: Mapping[str, Rule], table: pa.Table, values: Mapping[str
         if len(rules) == 1:
             return dict.fromkeys(rules, error)
     # Each is run alone, to find out which one raised.
+    return _one_by_one(rules, table, values)
+
+
+def _one_by_one(rules: Mapping[str, Rule], table: pa.Table, values: Parameters) -> dict[str, Mask | Exception]:
     return {name: row_failures({name: rule}, table, values)[name] for name, rule in rules.items()}
 
 

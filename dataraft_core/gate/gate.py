@@ -1,6 +1,6 @@
 """The gate: the schema, then types, then quarantine and every other check on the rows that remain."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.history import History
-from dataraft_core.definition.product import Product, can_partition
+from dataraft_core.definition.partitioning import can_partition
+from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.rule import AnyRule, Reference, Rule
 from dataraft_core.definition.types import arrow_type, storable, type_name
@@ -21,7 +22,7 @@ from dataraft_core.errors import DataRaftError, choices, explain
 from dataraft_core.gate import table_rules
 from dataraft_core.gate.batch_checks import SAMPLE, Inspection, RowTest, Sieve, Tally
 from dataraft_core.gate.conform import conform, period_type, target_schema, with_types
-from dataraft_core.gate.constraints import column_tests, partition_test, period_test
+from dataraft_core.gate.constraints import all_of, column_tests, partition_test, period_test, value_test
 from dataraft_core.gate.engine import DuplicateFinder, Engine
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.promises import judge, promises
@@ -124,6 +125,8 @@ class Gate:
         if period and period.column in present and period.column not in declared:
             declared[period.column] = period_type(self.read, period, self.released_types.get(period.column))
 
+        if self.product.each and self.product.each.column in present:
+            declared.setdefault(self.product.each.column, pa.string())
         schema = target_schema(self.read, declared)
         if not self.product.contract:
             schema = pa.schema([schema.field(name) for name in present])
@@ -209,23 +212,35 @@ class Gate:
         for name, declared in self.product.columns.items():
             if name in rows.schema.names:
                 tests.update(column_tests(name, declared))
-        column, period = self.product.partition_column, self.product.period
-        if not column:
-            return tests
-        fits, kinds = can_partition, "string, integer, bool or date"
-        if period:
-            fits, kinds = period.fits, period.column_types
-        if column not in rows.schema.names or not fits(rows.schema.field(column).type):
-            if "schema" not in self.checks or not self.checks["schema"].blocks:
-                self.record_error("partition", DataRaftError(f"there is no {kinds} column {column}."))
-        elif not period:
-            tests["partition"] = partition_test(column)
-        elif self.context.business_date:
-            arrow = rows.schema.field(column).type
-            tests["partition"] = period_test(column, arrow, self.context.bounds(arrow))
-        else:
-            self.checks["partition"] = Check("partition", "skipped", message="needs a business date")
+        if self.product.partition_by:
+            tests |= self._partition_test(rows.schema)
         return tests
+
+    def _partition_test(self, schema: pa.Schema) -> dict[str, RowTest]:
+        """Return the test that each row belongs to the run's slice, if that can be judged."""
+        period, each, context = self.product.period, self.product.each, self.context
+        needs: dict[str, tuple[Callable[[pa.DataType], bool], str]] = {}
+        if period:
+            needs[period.column] = (period.fits, period.column_types)
+        if each:
+            needs[each.column] = (pa.types.is_string, "string")
+        needs = needs or {str(self.product.partition_column): (can_partition, "string, integer, bool or date")}
+        for column, (fits, kinds) in needs.items():
+            if column not in schema.names or not fits(schema.field(column).type):
+                if "schema" not in self.checks or not self.checks["schema"].blocks:
+                    self.record_error("partition", DataRaftError(f"there is no {kinds} column {column}."))
+                return {}
+        if (period and not context.business_date) or (each and not context.partition):
+            lacking = "business date" if period and not context.business_date else "partition"
+            self.checks["partition"] = Check("partition", "skipped", message=f"needs a {lacking}")
+            return {}
+        tests = []
+        if period:
+            arrow = schema.field(period.column).type
+            tests.append(period_test(period.column, arrow, context.bounds(arrow)))
+        if each and context.partition:
+            tests.append(value_test(each.column, context.partition))
+        return {"partition": all_of(tests or [partition_test(str(self.product.partition_column))])}
 
     def _reference_tests(self, rows: Delivery, rules: Rules) -> dict[str, RowTest]:
         tests = {}

@@ -6,7 +6,7 @@ from fractions import Fraction
 from dataraft_core.definition.changes import GUARDED_ROWS, MAX_DELETED
 from dataraft_core.definition.check import Check, CheckStatus
 from dataraft_core.definition.contract import Column
-from dataraft_core.definition.product import WITHDRAWN, Product
+from dataraft_core.definition.product import MISSING_FILES, WITHDRAWN, Product
 from dataraft_core.definition.rule import Action, AnyRule
 from dataraft_core.definition.types import is_number
 
@@ -44,12 +44,8 @@ def promises(product: Product) -> dict[str, str]:
             found["unique_key"] = f"no two rows may share ({', '.join(contract.key)})"
     if product.changes:
         found |= _change_promises(product)
-    if product.period:
-        found["partition"] = f"{product.partition_column} must fall inside the {product.period.unit}"
-        if product.period.unit == "day":
-            found["partition"] = f"{product.partition_column} must be the business date"
-    elif product.partition_column:
-        found["partition"] = f"{product.partition_column} must not be null or empty"
+    if product.partition_by:
+        found["partition"] = _partition_promise(product)
     for name, column in product.columns.items():
         found |= {f"{kind}:{name}": f"{name} {promise}" for kind, promise in _column_promises(column)}
     return found | {name: rule.summary for name, rule in product.rules.items()}
@@ -61,6 +57,8 @@ def waivable(product: Product) -> list[str]:
         found.append(MAX_DELETED)
     if product.changes:
         found.append(product.changes.order_check)
+    if product.period:
+        found.append(MISSING_FILES)
     return [*found, WITHDRAWN]
 
 
@@ -78,6 +76,19 @@ def checks_to_waive(product: Product, checks: Mapping[str, Check]) -> list[str]:
 def is_without_order(check: Check) -> bool:
     """Return whether a check has failed because a change has no order."""
     return check.name.startswith("order:") and NO_ORDER in check.message
+
+
+def _partition_promise(product: Product) -> str:
+    period, promised = product.period, []
+    if period and period.restated:
+        promised.append(f"{period.column} must be one of the {period.restated + 1} days up to the business date")
+    elif period and period.unit == "day":
+        promised.append(f"{period.column} must be the business date")
+    elif period:
+        promised.append(f"{period.column} must fall inside the {period.unit}")
+    if product.each:
+        promised.append(f"{product.each.column} must be the one that is delivered")
+    return ", and ".join(promised) or f"{product.partition_column} must not be null or empty"
 
 
 def _change_promises(product: Product) -> dict[str, str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dataraft_core.definition.pandera import is_pandera
 from dataraft_core.definition.protocols import Context, QualityCheck, Verdict
 from dataraft_core.definition.rule import FOOTER, Rule
-from dataraft_core.definition.sql import Sql, compared_sides
+from dataraft_core.definition.sql import Parameters, Sql, compared_sides
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.frames import as_argument
 from dataraft_core.delivery.functions import call
@@ -89,13 +89,13 @@ def _by_sql(rule: Rule, sql: Sql, seen: Delivery, others: Mapping[str, Delivery]
     return Outcome(np.sort(doubtful[POSITION].to_numpy()[failing(doubtful["verdict"], rule)]))
 
 
-def _by_query(rule: Rule, sql: Sql, source: str, tables: Mapping[str, Delivery], values: Mapping[str, Any]) -> Outcome:
+def _by_query(rule: Rule, sql: Sql, source: str, tables: Mapping[str, Delivery], values: Parameters) -> Outcome:
     """Return one verdict on the table and, if that fails, what was compared."""
     outcome = _on_table(fetch(f"SELECT {enclosed(sql)} {source}", tables, values).column(0), rule)
     if outcome.passed or not (sides := compared_sides(sql.text)):
         return outcome
     selected = ", ".join(f"({side}) AS c{number}" for number, side in enumerate(sides))
-    needed = {name: value for name, value in values.items() if f"${name}" in selected}
+    needed = values.only([name for name in values if f"${name}" in selected])
     # The values only explain the verdict, so a failure to get them changes nothing.
     with contextlib.suppress(duckdb.Error, ValueError, OverflowError):
         [found] = fetch(f"SELECT {selected} {source} LIMIT 1", tables, needed).to_pylist()

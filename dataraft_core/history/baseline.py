@@ -10,7 +10,7 @@ from dataraft_core.history.finding import Finding
 from dataraft_core.history.limits import Limits
 from dataraft_core.history.profile import Delivered, Past, Profile
 
-_SPANS = {"hour": 504, "day": 91, "week": 78, "month": 48, "pull": 168}
+_SPANS = {"hour": 504, "day": 91, "week": 78, "month": 48, "quarter": 40, "year": 30, "pull": 168}
 _HOLIDAY_REACH = 2
 
 
@@ -31,8 +31,8 @@ class Baseline:
     def __init__(self, product: Product, ignore: Collection[str], past: Sequence[Past], moment: date) -> None:
         self._product, self._constant = product, _constant_columns(past)
         self._ignored = {*ignore, *(name for name in self._constant if _is_label(past, name))}
-        if product.partition_column and not product.period:
-            self._ignored.add(product.partition_column)
+        if column := product.each.column if product.each else product.value_column:
+            self._ignored.add(column)
         if product.changes:
             self._ignored.update(product.changes.order)
         past = [replace(each, profile=self._without_ignored(each.profile)) for each in past]
@@ -88,7 +88,7 @@ def _names_its_date(past: Past, name: str) -> bool:
 def _is_near_holiday(product: Product, moment: date) -> bool:
     """Return whether a calendar of the product or of an SLA has a holiday close by. Most months have one."""
     period = product.dated_by
-    if period and period.unit == "month":
+    if period and period.unit in ("month", "quarter", "year"):
         return False
     calendars = [
         period and period.calendar,

@@ -13,10 +13,11 @@ from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, writers
 from dataraft_core.lake.delta_log import checkpoints_in, entry_name
+from dataraft_core.lake.file_names import run_of
 from dataraft_core.lake.history import History
 from dataraft_core.lake.lake_log import LakeLog
 from dataraft_core.lake.profiles import outdated
-from dataraft_core.lake.table import Table, run_of
+from dataraft_core.lake.table import Table
 from dataraft_core.plan.place import Place
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.lease import confirm_locks

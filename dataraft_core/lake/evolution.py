@@ -10,18 +10,13 @@ from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.types import arrow_type, type_name, widens
 from dataraft_core.errors import DefinitionError, UnfitForLakeError, choices
+from dataraft_core.lake.partitions import Layout
 
 
-def delta_column(schema: pa.Schema, context: Context) -> str | None:
-    """Return the column by which Delta partitions the table.
-
-    It can do so only where a partition is one value. For other periods it sees no partitions, and so needs no column
-    that is not the product's.
-    """
-    period = context.period
-    if period and not period.is_one_value(schema.field(period.column).type):
-        return None
-    return context.partition_by
+def delta_columns(schema: pa.Schema, context: Context) -> list[str]:
+    """Return the columns by which Delta partitions the table."""
+    layout = Layout.of(schema, context)
+    return layout.delta_columns if layout else []
 
 
 def refuse_other_partitioning(previous: ReleaseRecord, schema: pa.Schema, context: Context) -> None:
@@ -29,16 +24,20 @@ def refuse_other_partitioning(previous: ReleaseRecord, schema: pa.Schema, contex
     column, stored, period = previous.partition_column, previous.partition_by, context.period
     unit = partitioning(stored)[1]
     was = f"partitioned by {column}" if column else "not partitioned"
-    is_same = (column, unit) == (context.partition_by, period.unit if period else "day")
+    beside: tuple[str, ...] = ()
+    is_same = (column, unit) == (context.partition_by, period.kind if period else "day")
     if isinstance(stored, Mapping):
         was = f"partitioned by each {unit} of {column}"
+        beside = (previous.each_column,) if previous.each_column else ()
+        was += "".join(f" and each {name}" for name in beside)
+    is_same = is_same and beside == context.partition_columns[1:]
     if is_same and column:
         # Days of dates and days of timestamps are kept in different ways, and days of instants begin by their zone.
         old, new = arrow_type(previous.columns[column]), schema.field(column).type
         if pa.types.is_timestamp(old) or pa.types.is_timestamp(new):
             was += f", of type {type_name(old)}"
             is_same = old == new
-        if is_same and period and isinstance(stored, Mapping) and unit != "hour" and getattr(old, "tz", None):
+        if is_same and period and isinstance(stored, Mapping) and period.unit != "hour" and getattr(old, "tz", None):
             was += f", in {stored['timezone']}"
             is_same = stored["timezone"] == period.timezone
     if not is_same:

@@ -1,17 +1,16 @@
 """The names under which the log's index has versions. A run's release is under the run's id, which has no space."""
 
 from collections.abc import Collection, Iterator, Mapping
-from datetime import date
 
-from dataraft_core.definition.dates import file_name
+from dataraft_core.definition.slice import Slice
 from dataraft_core.lake.snapshot import Action, indexed
 
 _SINCE, _UNTIL = "port since ", "port until "
 
 
-def first_for(day: date) -> str:
-    """Name the first release for a business date."""
-    return f"first {file_name(day)}"
+def first_for(run: Slice) -> str:
+    """Name the first release for a business date and a value."""
+    return f"first {run.file_name}"
 
 
 def decided(port: str, run_id: str = "") -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar
 
 from dataraft_core.changes.stored import Stored
@@ -13,6 +13,7 @@ from dataraft_core.definition.product import Name, safe_name
 from dataraft_core.definition.protocols import Capabilities, Context
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.release import BundleRelease
+from dataraft_core.definition.slice import Slice
 from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import (
@@ -74,6 +75,7 @@ class Lake(Definition):
     )
     is_lake: ClassVar = True
     takes_files: ClassVar = True
+    takes_slices: ClassVar = True
 
     @property
     def folder(self) -> Folder:
@@ -272,7 +274,7 @@ class Lake(Definition):
         record = table.current()
         return stored_table(table, LakeRelease.of(table, record) if record else None, context, may_write)
 
-    def earlier_deliveries(self, product_id: str, before: date | None, most: int, may_write: bool) -> list[Delivered]:
+    def earlier_deliveries(self, product_id: str, before: Slice, most: int, may_write: bool) -> list[Delivered]:
         """Return what a history rule compares with. It may store the profiles that it has to make if `may_write`."""
         return profiles.earlier_deliveries(self.table(product_id), before, most, may_write)
 

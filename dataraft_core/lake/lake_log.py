@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date
 
 from dataraft_core.definition.decision import Decision
 from dataraft_core.definition.record import FORMAT
+from dataraft_core.definition.slice import Slice
 from dataraft_core.errors import ConflictError
 from dataraft_core.lake import index
 from dataraft_core.lake.release import LakeRelease
@@ -67,8 +67,8 @@ class LakeLog:
     def release_of_run(self, run_id: str) -> LakeRelease | None:
         return self._release(self._index.get(run_id))
 
-    def first_release_for(self, day: date) -> LakeRelease | None:
-        return self._release(self._index.get(index.first_for(day)))
+    def first_release_for(self, run: Slice) -> LakeRelease | None:
+        return self._release(self._index.get(index.first_for(run)))
 
     def positions(self, port: str) -> Mapping[str, int]:
         return index.positions(self._index, port)

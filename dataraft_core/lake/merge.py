@@ -16,10 +16,11 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.encoding import write_blob
 from dataraft_core.errors import OvertakenError, UnfitForLakeError
 from dataraft_core.lake import evolution
+from dataraft_core.lake.file_names import data_file
 from dataraft_core.lake.manifest import manifest_of, read_manifest
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import DataFile
-from dataraft_core.lake.table import Table, data_file, milliseconds
+from dataraft_core.lake.table import Table, milliseconds
 from dataraft_core.lake.transaction import Attempt, create_if_absent, until_committed
 from dataraft_core.lake.writers import writing
 from dataraft_core.storage.blob import Blob

@@ -9,14 +9,16 @@ from typing import Any
 
 from dataraft_core.definition.dates import file_name
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.sample import sample_of
 from dataraft_core.delivery.sql import derive
 from dataraft_core.errors import DataRaftError
 from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.lake.diff import compare
+from dataraft_core.lake.file_names import run_of
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.lake.table import Table, run_of
+from dataraft_core.lake.table import Table
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.scratch import Scratch
 
@@ -24,8 +26,11 @@ FORMAT = 1
 _NO_PERIOD = "all"
 
 
-def earlier_deliveries(table: Table, before: date | None, most: int, may_write: bool) -> list[Delivered]:
-    """Return the latest so many deliveries, oldest first: the current rows of earlier periods, or else releases."""
+def earlier_deliveries(table: Table, before: Slice, most: int, may_write: bool) -> list[Delivered]:
+    """Return the latest so many deliveries, oldest first: the current rows of earlier periods, or else releases.
+
+    They are from before the slice's business date, and of its value, as far as it has those.
+    """
     if not (record := table.current()):
         return []
     release = LakeRelease.of(table, record)
@@ -54,22 +59,31 @@ def outdated(entries: Iterable[Entry], runs: Collection[str], delivering: Collec
     return found
 
 
-def _periods(release: LakeRelease, before: date | None, may_write: bool) -> Iterator[Delivered]:
+def _periods(release: LakeRelease, run: Slice, may_write: bool) -> Iterator[Delivered]:
     """Yield the periods, the latest first."""
+    if run.value:
+        release = release.only([Slice(value=run.value)])
     assert release.period
-    for day, files in sorted(release.files_by_partition().items(), reverse=True):
-        if before is None or day < before:
+    for partition, files in reversed(release.files_by_partition().items()):
+        day = partition[0] if release.record.each else partition
+        origin = functools.partial(release.origin, partition)
+        if run.period and day >= run.period:
+            continue
+        # The rows of a closed period may have come with the next, and are then no delivery.
+        if release.period.is_open(day) or (origin() or release).record.business_date == day:
             rows, name = functools.partial(release.read_files, files), _name(str(run_of(files[0])), day)
-            stored = _stored(release.table, name) or _made(release.origin(day) or release, name, rows(), may_write)
+            stored = _stored(release.table, name) or _made(origin() or release, name, rows(), may_write)
             yield _delivered(stored, day, release.period.label(day), rows)
 
 
-def _releases(current: LakeRelease, before: date | None, may_write: bool) -> Iterator[Delivered]:
+def _releases(current: LakeRelease, run: Slice, may_write: bool) -> Iterator[Delivered]:
     """Yield the kept releases that were deliveries, the latest first. Of one business date only the last counts."""
-    table, days = current.table, set[date]()
+    table, days, before = current.table, set[date](), run.period
     removed = table.removed()
     for version in range(current.version, 0, -1):
         if version in removed or not (record := table.record(version)) or record.rollback:
+            continue
+        if run.value and record.partition != run.value:
             continue
         release = LakeRelease.of(table, record)
         moment: date = release.published_at

@@ -1,13 +1,19 @@
 """Making a release of a delivery that replaces the table, or some of its partitions."""
 
+from collections.abc import Collection
+from operator import itemgetter
+from typing import Any
+
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import UnfitForLakeError
 from dataraft_core.lake import evolution, uniqueness
+from dataraft_core.lake.partitions import Layout
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import DataFile
 from dataraft_core.lake.staging import Staged, stage_delivery, stage_widened
-from dataraft_core.lake.table import Table, partition_of, partition_text
+from dataraft_core.lake.table import Table
 from dataraft_core.lake.transaction import Attempt, create_if_absent, until_committed
 from dataraft_core.lake.writers import writing
 from dataraft_core.storage.requests import at_once
@@ -33,7 +39,7 @@ def publish(table: Table, delivery: Delivery, context: Context) -> ReleaseRecord
 def _commit(attempt: Attempt, delivery: Delivery, staged: list[Staged]) -> ReleaseRecord | None:
     """Try once to commit. Everything that depends on the table's state is checked here."""
     table, context, previous = attempt.table, attempt.context, attempt.previous
-    kept = _kept_files(table, context)
+    kept, last_period = _kept_files(table, Layout.of(delivery.schema, context), context)
     kept_columns = previous.columns if previous and kept else {}
     columns = evolution.table_columns(delivery.schema, context, kept_columns)
     keys = uniqueness.spanning_keys(context)
@@ -54,14 +60,28 @@ def _commit(attempt: Attempt, delivery: Delivery, staged: list[Staged]) -> Relea
         columns,
         files={file.name: file.sha256 for file in staged},
         rewritten={file.name: run_id for file, run_id in rewritten},
-        last_period=max(map(partition_of, files, files.values()), default=None) if context.period else None,
+        last_period=last_period,
         delivered_columns=None if delivery.schema.names == list(columns) else delivery.schema.names,
     )
 
 
-def _kept_files(table: Table, context: Context) -> dict[str, DataFile]:
-    """Return the files of the partitions that the delivery does not replace."""
-    if not context.partition_by:
-        return {}
-    replaced = set(map(partition_text, context.partitions or ()))
-    return {name: file for name, file in table.snapshot().files.items() if partition_of(name, file) not in replaced}
+def _kept_files(table: Table, layout: Layout | None, context: Context) -> tuple[dict[str, DataFile], str | None]:
+    """Return the files of the partitions that the delivery does not replace, and the last period afterwards."""
+    if not layout:
+        return {}, None
+    snapshot, replaced = table.snapshot(), set(map(layout.key_of, context.partitions or ()))
+    held, kept = snapshot.partitions, dict(snapshot.files)
+    if context.partition and context.first_port:
+        _refuse_other_case(context.partition, set(map(itemgetter(1 if layout.beside else 0), held)))
+    for key in replaced:
+        for name in held.get(key, ()):
+            del kept[name]
+    return kept, max(map(itemgetter(0), (*held, *replaced)), default=None) if context.period else None
+
+
+def _refuse_other_case(value: str, held: Collection[Any]) -> None:
+    for other in held:
+        if other != value and other.casefold() == value.casefold():
+            raise UnfitForLakeError(
+                f"It has {other!r} already, and some disks and databases take {value!r} for the same. Rename one."
+            )

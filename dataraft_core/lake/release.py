@@ -1,19 +1,20 @@
 """A release in a lake."""
 
+import bisect
 import contextlib
 import functools
+import operator
 import uuid
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.delivery.parquet import read_parquet
@@ -21,8 +22,11 @@ from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
 from dataraft_core.lake.delta_log import entry_name
 from dataraft_core.lake.evolution import schema_of
+from dataraft_core.lake.file_names import run_of
 from dataraft_core.lake.manifest import read_manifest
-from dataraft_core.lake.table import Table, partition_of, run_of
+from dataraft_core.lake.partitions import Layout
+from dataraft_core.lake.snapshot import DataFile, Key, Snapshot
+from dataraft_core.lake.table import Table
 from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
@@ -57,42 +61,31 @@ class LakeRelease(Release):
         return self.record.partition_column
 
     def partitions(self) -> list[Any]:
-        """Return the partitions that it holds, in order: the values of their column, or the starts of their periods.
+        """Return the partitions that it holds, in order: values of their column, starts of periods, or pairs of both.
 
         Raises:
             DefinitionError: The product has no partitions.
         """
-        return sorted(self._held)
+        return list(self._in_order.values())
 
     def holds(self, partition: Any) -> bool:
         """Return whether a partition has been published, even with no rows."""
-        return self._typed([partition])[0].as_py() in self._held
+        return bool(self._keys([partition]))
 
     def partition_rows(self, partitions: Sequence[Any]) -> dict[Any, int]:
         """Count the rows of each of some partitions."""
-        if all(map(self._is_still_to_come, partitions)):
-            return dict.fromkeys(partitions, 0)
-        sizes = Counter[Any]()
-        for value, rows in zip(
-            self._partition_values().to_pylist(), self._listing["num_records"].to_pylist(), strict=True
-        ):
-            sizes[value] += rows
-        return {name: sizes[value] for name, value in zip(partitions, self._typed(partitions).to_pylist(), strict=True)}
+        return {name: sum(self._files[file].rows for file in self._names([name])) for name in partitions}
 
     def only(self, partitions: Sequence[Any]) -> "LakeRelease":
         """Return a view of the release that has only some of its partitions. Its `rows` counts those."""
-        files = self._listing.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
-        return replace(
-            self,
-            selected=tuple(files["partition"].unique().to_pylist()),
-            rows=pc.sum(files["num_records"]).as_py() or 0,
-        )
+        selected = tuple(self._layout.names_of(self._keys(partitions)))
+        return replace(self, selected=selected, rows=sum(self._files[file].rows for file in self._names(partitions)))
 
     def files(self, partitions: Sequence[Any] | None = None) -> list[str]:
         """Return the names of the Parquet files, which are in the folder `uri`, in the order of their rows.
 
         Args:
-            partitions: Values of the partition column, or business dates. By default, all of them.
+            partitions: Values of the partition column, business dates, or pairs of both. By default, all of them.
 
         Raises:
             DefinitionError: The product has no partitions, or these are not of its column's type.
@@ -102,23 +95,23 @@ class LakeRelease(Release):
         return self._names(partitions)
 
     def _names(self, partitions: Sequence[Any] | None) -> list[str]:
-        listed = self._listing
-        if partitions is not None:
-            listed = listed.filter(pc.is_in(self._partition_values(), self._typed(partitions)))
-        return listed["path"].to_pylist()
+        if self.record.merge and partitions is None:
+            return [file.name for file in read_manifest(self.table, self.record)[0] if file.name in self._files]
+        if partitions is None and not self.partition_column:
+            return sorted(self._files)
+        keys = self._in_order if partitions is None else self._keys(partitions)
+        return [name for key in keys for name in sorted(self._by_key[key])]
 
     def files_by_partition(self) -> dict[Any, list[str]]:
         """Return the names of each partition's files."""
-        found: dict[Any, list[str]] = {}
-        for partition, name in zip(self._partition_values().to_pylist(), self.files(), strict=True):
-            found.setdefault(partition, []).append(name)
-        return found
+        self._require_kept()
+        return {name: sorted(self._by_key[key]) for key, name in self._in_order.items()}
 
     def delivery(self, partitions: Sequence[Any] | None = None) -> Delivery:
         """Return the rows, without loading them.
 
         Args:
-            partitions: Values of the partition column, or business dates. By default, all of them.
+            partitions: Values of the partition column, business dates, or pairs of both. By default, all of them.
 
         Raises:
             LakeError: A file is missing or damaged, or the release has been cleaned away.
@@ -155,12 +148,28 @@ class LakeRelease(Release):
         """
         if self.record.merge:
             return [*(LakeRelease.of(self.table, self._record_of(run)) for run in self.record.waived_in), self]
-        if partitions and all(map(self._is_still_to_come, partitions)):
-            return []
         # The run that wrote a file may only have written another's rows again, in wider types.
         writers = {file: self._record_of(run_of(file)) for file in self._names(partitions)}
         runs = (record.rewritten.get(file, record.run_id) for file, record in writers.items())
         return [LakeRelease.of(self.table, self._record_of(run_id)) for run_id in dict.fromkeys(runs)]
+
+    def as_of(self, instant: datetime) -> "LakeRelease":
+        """Return the release that was current at an instant: this one, or an earlier one.
+
+        Raises:
+            NoReleaseError: There was none yet.
+        """
+
+        def is_later(version: int) -> bool:
+            record = self.table.latest_record(version)
+            return record is not None and record.published_at > instant
+
+        version = self.version
+        if self.published_at > instant:
+            version = bisect.bisect_left(range(version), True, key=is_later) - 1
+        if not (record := self.table.latest_record(version)):
+            raise NoReleaseError(f"{self.product} had no release yet at {instant:%Y-%m-%d %H:%M} UTC.")
+        return LakeRelease.of(self.table, record)
 
     def later(self) -> list["LakeRelease"]:
         """Return the product's kept releases after this one, oldest first."""
@@ -213,56 +222,56 @@ class LakeRelease(Release):
             self.pin(name, held=True)
             yield
 
+    @property
+    def _files(self) -> Mapping[str, DataFile]:
+        """All files of the table at this version."""
+        return self._snapshot.files
+
     @functools.cached_property
-    def _listing(self) -> pa.Table:
-        """The `path` and `num_records` of each file, after its `partition` if there are any, in order."""
+    def _snapshot(self) -> Snapshot:
         snapshot = self.table.snapshot_at(self.version)
         if snapshot.rows != self.record.table_rows:
             raise self.table.damaged(f"no longer gives release {self.id} the rows that it had")
-        files = snapshot.files
-        counts = pa.array([file.rows for file in files.values()], pa.int64())
-        listed = pa.table({"path": pa.array(list(files), pa.string()), "num_records": counts})
-        if self.record.merge:
-            in_key_order = [file.name for file in read_manifest(self.table, self.record)[0]]
-            return listed.take(pc.sort_indices(pc.index_in(listed["path"], pa.array(in_key_order, pa.string()))))
-        if self.partition_column:
-            values = self._parsed(pa.array(list(map(partition_of, files, files.values())), pa.string()))
-            listed = listed.add_column(0, "partition", values)
-            if self.selected is not None:
-                listed = listed.filter(pc.is_in(values, pa.array(self.selected, values.type)))
-        return listed.sort_by([(name, "ascending") for name in listed.column_names])
-
-    def _parsed(self, texts: pa.Array) -> pa.Array:
-        """Return partitions, which the log has as text, as the values of their column or the starts of periods."""
-        if not self.period:
-            return texts.cast(self.schema.field(self.partition_column).type)
-        if self.period.unit == "hour":
-            return texts.cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
-        return texts.cast(pa.date32())
+        return snapshot
 
     @functools.cached_property
-    def _held(self) -> set[Any]:
-        return set(self._partition_values().to_pylist())
-
-    def _is_still_to_come(self, partition: Any) -> bool:
-        """Return whether a period is later than all that it holds. The usual run can tell that without the log."""
-        last = self.record.last_period
-        return bool(last and self.period and self.period.named(partition) > self.period.named(as_business_date(last)))
-
-    def _partition_values(self) -> pa.ChunkedArray:
-        if not self.partition_column:
+    def _layout(self) -> Layout:
+        if not (column := self.partition_column):
             raise DefinitionError(f"{self.product} has no partitions.")
-        return self._listing["partition"]
+        beside = self.record.each_column if self.period else None
+        return Layout(column, arrow_type(self.record.columns[column]), self.period, beside)
 
-    def _typed(self, partitions: Sequence[Any]) -> pa.Array:
-        """Return the names of some partitions as values like those of the listing."""
-        if self.period:
-            partitions = [self.period.named(value) for value in partitions]
+    @functools.cached_property
+    def _by_key(self) -> Mapping[Key, Sequence[str]]:
+        """The files of each partition that it has."""
+        found = self._snapshot.partitions
+        if self.selected is None:
+            return found
+        return {key: found[key] for key in map(self._layout.key_of, self.selected)}
+
+    @functools.cached_property
+    def _in_order(self) -> dict[Key, Any]:
+        """The name of each partition that it has, in their order."""
+        return self._sorted(self._by_key)
+
+    def _sorted(self, keys: Collection[Key]) -> dict[Key, Any]:
+        return dict(sorted(zip(keys, self._layout.names_of(keys), strict=True), key=operator.itemgetter(1)))
+
+    def _keys(self, partitions: Sequence[Any]) -> list[Key]:
+        """Return those of some partitions that it has, in order."""
         try:
-            return pa.array(partitions).cast(self._partition_values().type)
+            asked = set(self._layout.asked_for(partitions))
         except pa.ArrowException:
             kind = self.record.columns[str(self.partition_column)]
             raise DefinitionError(f"Name the partitions of {self.product} in a list of {kind} values.") from None
+        last = self.record.last_period
+        # The usual run is for a later period than all that are held, and so needs no list of the files.
+        if last and all(period and period > last for period, _ in asked):
+            return []
+        found = self._by_key.keys() & asked
+        if self._layout.beside and any(None in key for key in asked):
+            found |= {key for key in self._by_key if (key[0], None) in asked or (None, key[1]) in asked}
+        return list(self._sorted(found))
 
     def _record_of(self, run_id: str | None) -> ReleaseRecord:
         record = self.record if run_id == self.run_id else self.table.record_of_run(run_id or "")
@@ -275,7 +284,11 @@ class LakeRelease(Release):
             raise NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("record", "_listing", "_held")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("record", "_snapshot", "_layout", "_by_key", "_in_order")
+        }
 
 
 def releases_of(table: Table, after: int) -> list[LakeRelease]:

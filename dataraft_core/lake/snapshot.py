@@ -5,15 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from dataraft_core.lake.file_names import period_in
+
 Action = Mapping[str, Any]
 """One line of a log entry, or one row of a checkpoint, such as `{"add": {...}}`."""
+
+Key = tuple[str, str | None]
+"""A partition as text: its period or its one column's value, and then the value that it has beside a period."""
+
+_SMALL_FIELDS = ("version", "protocol", "metadata", "info", "sources")
 
 
 class DataFile(NamedTuple):
     size: int
     rows: int
     partition: Mapping[str, str]
-    """Its value in the column by which Delta partitions the table, if there is one."""
+    """Its values in the columns by which Delta partitions the table."""
     modified: int
     has_vector: bool = False
     """Another program has deleted some of its rows by a deletion vector."""
@@ -49,19 +56,9 @@ class Snapshot:
     sources: dict[str, int] = field(default_factory=dict)
     """The size of each file of the log from which a Delta reader makes it: a checkpoint, and the entries since."""
 
-    @classmethod
-    def restore(cls, stored: Mapping[str, Any]) -> "Snapshot":
-        """Read one from the JSON of its fields."""
-        files = {path: DataFile(*file) for path, file in stored["files"].items()}
-        return cls(**{**stored, "files": files})
-
-    @property
-    def rows(self) -> int:
-        return sum(file.rows for file in self.files.values())
-
-    @property
-    def partition_column(self) -> str | None:
-        return next(iter(self.metadata["partitionColumns"]), None)
+    rows: int = 0
+    partitions: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    """The files of each partition."""
 
     @property
     def contents(self) -> tuple[Any, ...]:
@@ -71,17 +68,32 @@ class Snapshot:
         return files, json.loads(self.metadata["schemaString"]), mapping
 
     def copy(self) -> "Snapshot":
-        return replace(self, files=dict(self.files), index=dict(self.index), sources=dict(self.sources))
+        files, index, sources = dict(self.files), dict(self.index), dict(self.sources)
+        return replace(self, files=files, index=index, sources=sources, partitions=dict(self.partitions))
+
+    def difference_from(self, earlier: "Snapshot") -> dict[str, Any]:
+        """Return as JSON-ready data what makes it from another one."""
+        whole = {name: getattr(self, name) for name in _SMALL_FIELDS}
+        files = {path: file for path, file in self.files.items() if earlier.files.get(path) is not file}
+        removed = list(earlier.files.keys() - self.files.keys())
+        return {**whole, "files": files, "removed": removed, "index": dict(self.index.items() - earlier.index.items())}
+
+    def with_difference(self, difference: Mapping[str, Any]) -> "Snapshot":
+        """Return the snapshot of which `difference_from` this one gave the data."""
+        later = replace(self.copy(), **{name: difference[name] for name in _SMALL_FIELDS})
+        later.index |= difference["index"]
+        later._exchange(difference["removed"], {path: DataFile(*file) for path, file in difference["files"].items()})
+        return later
 
     def apply(self, version: int, actions: Iterable[Action]) -> None:
         """Take in a commit or a checkpoint. It may remove a file and add it again, in any order."""
         self.version, self.info = version, None
-        added = {}
+        added, removed = {}, []
         for action in actions:
             if "add" in action:
                 added[action["add"]["path"]] = DataFile.of(action["add"])
             elif "remove" in action:
-                self.files.pop(action["remove"]["path"], None)
+                removed.append(action["remove"]["path"])
             elif "txn" in action:
                 self.index[action["txn"]["appId"]] = action["txn"]["version"]
             elif "metaData" in action:
@@ -90,7 +102,7 @@ class Snapshot:
                 self.protocol = action["protocol"]
             elif "commitInfo" in action:
                 self.info = action["commitInfo"]
-        self.files |= added
+        self._exchange(removed, added)
 
     def changes_to(self, files: Mapping[str, DataFile], at: int) -> Iterator[Action]:
         """Yield the actions that leave it with these files."""
@@ -107,6 +119,28 @@ class Snapshot:
             yield indexed(name, version)
         for path, file in self.files.items():
             yield file.addition(path)
+
+    def _exchange(self, removed: Iterable[str], added: Mapping[str, DataFile]) -> None:
+        """Take files out and put others in."""
+        leaving = {path: self.files.pop(path) for path in {*removed, *added} if path in self.files}
+        self.files |= added
+        self.rows += sum(file.rows for file in added.values()) - sum(file.rows for file in leaving.values())
+        for key in self._by_partition(leaving):
+            if staying := tuple(path for path in self.partitions.pop(key, ()) if path not in leaving):
+                self.partitions[key] = staying
+        for key, paths in self._by_partition(added).items():
+            self.partitions[key] = (*self.partitions.get(key, ()), *paths)
+
+    def _by_partition(self, files: Mapping[str, DataFile]) -> dict[Key, list[str]]:
+        columns = self.metadata.get("partitionColumns", ())
+        found: dict[Key, list[str]] = {}
+        for path, file in files.items():
+            texts = [file.partition.get(column, "") for column in columns]
+            if period := period_in(path):
+                texts.insert(0, period)
+            if texts:
+                found.setdefault((texts[0], texts[1] if texts[1:] else None), []).append(path)
+        return found
 
 
 def indexed(name: str, version: int) -> Action:

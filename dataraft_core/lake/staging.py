@@ -14,10 +14,11 @@ from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.delivery.partitions import split_partitions
 from dataraft_core.errors import LakeError
 from dataraft_core.lake import uniqueness
-from dataraft_core.lake.evolution import delta_column
+from dataraft_core.lake.file_names import data_file
+from dataraft_core.lake.partitions import Layout
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import DataFile
-from dataraft_core.lake.table import Table, data_file, milliseconds, partition_text
+from dataraft_core.lake.table import Table, milliseconds
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -31,14 +32,10 @@ class Staged:
 
 
 def stage_delivery(table: Table, delivery: Delivery, context: Context) -> list[Staged]:
-    column, scratch = context.partition_by, context.scratch or Scratch()
-    partitions: Mapping[Any, Delivery]
-    if not column or context.partitions is None:
-        partitions = {None: delivery}
-    elif len(context.partitions) == 1:
-        partitions = {context.partitions[0]: delivery}
-    else:
-        partitions = split_partitions(delivery, column, scratch)
+    scratch = context.scratch or Scratch()
+    partitions: Mapping[Any, Delivery] = {None: delivery}
+    if context.partition_by and context.partitions is not None:
+        partitions = split_partitions(delivery, context)
     encodings = in_parallel(lambda rows: encoded(rows, scratch), partitions.values())
     files = [(value, blob) for value, rows in zip(partitions, encodings, strict=True) for blob in rows.files]
 
@@ -69,11 +66,9 @@ def stage_widened(
 
 
 def _stage(table: Table, context: Context, number: int, value: Any, blob: Blob) -> Staged:
-    content, values, period = read_parquet([blob]), {}, None
-    if column := delta_column(content.schema, context):
-        values = {column: partition_text(value)}
-    elif context.period:
-        period = value
+    content = read_parquet([blob])
+    layout = Layout.of(content.schema, context)
+    values, period = layout.in_log(value) if layout else ({}, None)
     name = data_file(context.run_id, number, period)
     blob.store(table.folder, name)
     entry = DataFile(blob.size, content.rows, values, milliseconds())

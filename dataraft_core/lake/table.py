@@ -1,21 +1,20 @@
 """One product's Delta table: where its files are, and how it stood when its log was last read."""
 
 import contextlib
+import functools
 import json
-import re
-import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from typing import Any
 
 from dataraft_core.changes.key_hashes import KeyHashes
-from dataraft_core.definition.dates import file_name
 from dataraft_core.definition.record import FORMAT, ReleaseRecord
 from dataraft_core.errors import LakeError, UnfitForLakeError
 from dataraft_core.lake.delta_log import DeltaLog, Listing, checkpoints_in, entry_name, version_of
-from dataraft_core.lake.snapshot import Action, DataFile, Snapshot
+from dataraft_core.lake.file_names import run_of
+from dataraft_core.lake.latest import Latest
+from dataraft_core.lake.snapshot import Action, Snapshot
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.bundle_log import BundleLog
 from dataraft_core.storage.folder import Folder, check_format, split
@@ -26,10 +25,7 @@ RELEASE, DECISION, CREATION = "dataraft", "dataraft_decision", "dataraft_table"
 STILL_CURRENT = "dataraft_current"
 """In a commit of ours that is no release: the version of the release whose rows the table has, or 0."""
 
-_DATA_FILE = re.compile(r"part-(.+)-\d{5}(\.[0-9a-f]{16})?(\.p(?P<period>[\dT-]+))?\.parquet")
 _BUNDLE = "bundle.json"
-_LATEST = "latest.json"
-"""The latest version that counts, so that a log which has lost its end is noticed, and a cache of its snapshot."""
 
 
 @dataclass(eq=False)
@@ -125,15 +121,13 @@ class Table:
 
     def note_latest(self) -> None:
         """Store the snapshot, so that the next reader needs no entry of the log."""
-        self.private.write_hint(_LATEST, self._latest())
+        self._latest.note(self.snapshot(), self.key_ranges)
 
     def forget_old_ranges(self) -> None:
         """See to it that no key of a file that the table no longer has stays in a cache."""
         # Format 2 had the ranges in a file of their own.
         self.private.delete("key_ranges.json")
-        files = self.snapshot().files
-        if self.key_ranges.keys() - files.keys():
-            self.private.write(_LATEST, self._latest())
+        self._latest.forget_old_ranges(self.snapshot(), self.key_ranges)
 
     def current(self) -> ReleaseRecord | None:
         """The record of the current release, if there is one."""
@@ -259,21 +253,16 @@ class Table:
         manifest = self.bundle_log(record.bundle.id).manifest(record.bundle_version)
         return manifest is not None and manifest["members"].get(self.product) == record.id
 
-    def _latest(self) -> bytes:
-        snapshot = self.snapshot()
-        ranges = {name: found for name, found in self.key_ranges.items() if name in snapshot.files}
-        latest = {"format": 2, "version": snapshot.version, "snapshot": vars(snapshot), "key_ranges": ranges}
-        return json.dumps(latest, separators=(",", ":")).encode()
+    @functools.cached_property
+    def _latest(self) -> Latest:
+        return Latest(self.private)
 
     def _read_latest(self) -> tuple[int, Snapshot | None]:
-        version = -1
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            latest = json.loads(self.private.read(_LATEST))
-            version = int(latest["version"])
-            if latest["format"] == 2:
-                self.key_ranges = dict(latest["key_ranges"])
-                return version, Snapshot.restore(latest["snapshot"])
-        return version, None
+        version, cached = self._latest.read()
+        if not cached:
+            return version, None
+        self.key_ranges = dict(cached.key_ranges)
+        return version, cached.snapshot
 
     def _brought_up_to_date(self, earlier: Snapshot | None) -> Snapshot:
         """Go on from an earlier snapshot if the log still has what that was made from, and otherwise start afresh."""
@@ -296,32 +285,6 @@ class Table:
 
     def _has_data_files(self) -> bool:
         return any(map(run_of, self.folder.names())) and self.private.exists()
-
-
-def data_file(run_id: str, number: int, period: date | None = None) -> str:
-    """Return a name for a data file that no other file ever has. It holds the file's period, where the log cannot."""
-    ending = f".p{file_name(period)}.parquet" if period else ".parquet"
-    return f"part-{run_id}-{number:05}.{secrets.token_hex(8)}{ending}"
-
-
-def run_of(file: str) -> str | None:
-    """The run that wrote a data file."""
-    match = _DATA_FILE.fullmatch(file)
-    return match[1] if match else None
-
-
-def partition_of(name: str, file: DataFile) -> str:
-    """Return the `partition_text` of a file's partition: its value in the log, or else the period in its name."""
-    if file.partition:
-        return next(iter(file.partition.values()))
-    match = _DATA_FILE.fullmatch(name)
-    return (match and match["period"]) or ""
-
-
-def partition_text(value: Any) -> str:
-    if isinstance(value, date):
-        return file_name(value)
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def commit_info(actions: Sequence[Action]) -> Mapping[str, Any]:

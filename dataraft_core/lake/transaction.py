@@ -45,9 +45,9 @@ class Attempt:
         previous = release_to_follow(table)
         if previous:
             evolution.refuse_other_partitioning(previous, schema, context)
-        used_column = table.snapshot().partition_column
-        if used_column != evolution.delta_column(schema, context):
-            raise evolution.other_partitioning(table.product, f"partitioned by {used_column or 'no one value'}")
+        used = list(table.snapshot().metadata["partitionColumns"])
+        if used != evolution.delta_columns(schema, context):
+            raise evolution.other_partitioning(table.product, f"partitioned by {' and '.join(used) or 'no one value'}")
         contracts = contract_versions((previous and previous.contracts) or {}, context, UnfitForLakeError)
         return cls(table, context, previous, contracts, context.publishing() if context.publishing else None)
 
@@ -98,16 +98,16 @@ class Attempt:
             yield {"protocol": protocol}
 
     def _indexing(self, version: int) -> Iterator[Action]:
-        entries, day = self.table.snapshot().index, self.context.business_date
+        entries, run = self.table.snapshot().index, self.context.slice
         yield indexed(self.context.run_id, version)
         if not self.publishing:
             return
         yield from index.naming(entries, self.publishing.ports, version)
-        if day:
-            first = entries.get(index.first_for(day))
+        if run.period:
+            first = entries.get(index.first_for(run))
             # A bundle may have taken that commit back.
             if first is None or not self.table.record(first):
-                yield indexed(index.first_for(day), version)
+                yield indexed(index.first_for(run), version)
 
 
 def release_to_follow(table: Table) -> ReleaseRecord | None:
@@ -135,13 +135,12 @@ def create_if_absent(table: Table, schema: pa.Schema, context: Context) -> None:
     """See to it that there is a table, and that it is one of ours."""
     columns = evolution.table_columns(schema, context, {})
     if table.snapshot().version < 0:
-        column = evolution.delta_column(schema, context)
         metadata = {
             "id": str(uuid.uuid4()),
             "name": table.product,
             "format": {"provider": "parquet", "options": {}},
             "schemaString": _schema_text(columns),
-            "partitionColumns": [column] if column else [],
+            "partitionColumns": evolution.delta_columns(schema, context),
             "createdTime": milliseconds(),
             "configuration": SETTINGS,
         }

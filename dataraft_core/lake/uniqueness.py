@@ -28,7 +28,7 @@ def spanning_keys(context: Context) -> list[tuple[str, ...]]:
     """The unique column sets that two partitions could share."""
     if not context.partition_by or not context.contract:
         return []
-    return [key for key in context.contract.unique.values() if context.partition_by not in key]
+    return [key for key in context.contract.unique.values() if not set(context.partition_columns) <= set(key)]
 
 
 def key_ranges(delivery: Delivery, keys: Iterable[Sequence[str]]) -> Ranges:
@@ -48,11 +48,16 @@ def refuse_clashes(
     columns, cached = {name for key in keys for name in key}, table.key_ranges
 
     schema = delivery.select(list(columns)).schema
-    unknown = [file for file in kept if not columns <= cached.get(file, {}).keys()]
+    unknown = [file for file in kept if not columns.issubset(cached.get(file, ()))]
     cached.update(in_parallel(lambda file: (file, key_ranges(read_parquet([table.blob(file)], schema), keys)), unknown))
     for key in keys:
-        spans = {name: _union([ranges[name] for ranges in new]) for name in key}
-        if suspects := [file for file in kept if all(_may_meet(cached[file][name], spans[name]) for name in key)]:
+        suspects = kept
+        for name in key:
+            if span := _union([ranges[name] for ranges in new]):
+                least, greatest = span
+                found = ((file, cached[file][name]) for file in suspects)
+                suspects = [file for file, own in found if not own or (own[0] <= greatest and least <= own[1])]
+        if suspects:
             _refuse_shared(table, suspects, delivery.select(key))
 
 
@@ -82,7 +87,3 @@ def _union(ranges: Sequence[list[Any] | None]) -> list[Any] | None:
         return None
     bounds = [bound for found in ranges for bound in found or ()]
     return [min(bounds), max(bounds)]
-
-
-def _may_meet(first: list[Any] | None, second: list[Any] | None) -> bool:
-    return first is None or second is None or (first[0] <= second[1] and second[0] <= first[1])

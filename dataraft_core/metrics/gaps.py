@@ -1,10 +1,12 @@
 """The expected periods for which a release has no delivery."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 
+from dataraft_core.definition.each import Each
 from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Gap, Slice
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.metrics.selection import Selection
 
@@ -17,12 +19,13 @@ def missing_spans(release: Release | None, metric: Metric, selection: Selection)
     if not (release and release.period and selection.span):
         return ()
     period = release.period
-    if selection.at and period.unit == "day":
+    if selection.at and period.unit == "day" and not release.record.each:
         # With no rows for its one date, there is no figure.
         return ()
-    first, last = periods_touched(period, selection.span, str(metric.timezone))
-    first, last = max(first, period.start or first), min(last, period.end or last)
-    held = [day for day in release.partitions() if first <= day <= last]
+    first, last = _periods_asked(period, metric, selection)
+    lacking = {part.period for part in absent_values(release, metric, selection)}
+    days = (part.period for part in release.record.division.slices(release.partitions()))
+    held = sorted({day for day in days if day and first <= day <= last} - lacking)
     starts = [first, *map(period.after, held)]
     ends = [*map(period.before, held), last]
     spans = []
@@ -32,6 +35,42 @@ def missing_spans(release: Release | None, metric: Metric, selection: Selection)
                 end = period.before(end)
             spans.append((expected, end))
     return tuple(spans)
+
+
+def absent_values(release: Release, metric: Metric, selection: Selection) -> list[Slice]:
+    """Return the expected values that a release lacks, in those chosen periods for which it has any."""
+    if not release.record.each:
+        return []
+    each, since, period = Each(**release.record.each), release.first_periods(), release.period
+    held = set(release.record.division.slices(release.partitions()))
+    days: Sequence[date | None] = [None]
+    if period:
+        first, last = _periods_asked(period, metric, selection)
+        starts = {part.period for part in held if part.period and first <= part.period <= last}
+        days = sorted(filter(period.expects, starts))
+    chosen, absent = selection.where.get(each.column), []
+    for day in days:
+        values = each.expected(since, day or release.published_at.date(), period)
+        absent += [Slice(day, value) for value in values if chosen is None or value in chosen]
+    return [part for part in absent if part not in held]
+
+
+def partial_inputs(release: Release, metric: Metric, selection: Selection) -> list[Gap]:
+    """Return what the inputs of a release's chosen periods lacked, if the product takes them as they come."""
+    if not release.record.has_partial_input:
+        return []
+    chosen = None
+    if period := release.period:
+        first, last = _periods_asked(period, metric, selection)
+        slices = release.record.division.slices(release.partitions())
+        chosen = [part.partition for part in slices if part.period and first <= part.period <= last]
+    return list(dict.fromkeys(gap for origin in release.origins(chosen) for gap in origin.record.gaps))
+
+
+def _periods_asked(period: Period, metric: Metric, selection: Selection) -> Span:
+    """Return the first and the last period that a measurement is about."""
+    first, last = periods_touched(period, selection.span or (date.min, date.max), str(metric.timezone))
+    return max(first, period.start or first), min(last, period.end or last)
 
 
 def periods_touched(period: Period, days: Span, timezone: str, margin: timedelta = timedelta(0)) -> Span:

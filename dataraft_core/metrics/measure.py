@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any
 
@@ -22,7 +22,7 @@ from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics.gaps import missing_spans, periods_touched
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.metric import VALUE, Metric
-from dataraft_core.metrics.selection import Selection, Slice, is_grain
+from dataraft_core.metrics.selection import ChosenRows, Selection, is_grain
 
 
 def measure(
@@ -59,7 +59,7 @@ def measure_selection(metric: Metric, source: Release | Result, selection: Selec
     release = _release_of(metric, source)
     with _explained(metric):
         rows = _rows(metric, release or source, selection)
-        chosen = Slice(metric, selection, rows.schema)
+        chosen = ChosenRows(metric, selection, rows.schema)
         if metric.kind == "stock" and not selection.at and metric.time not in selection.by:
             _require_one_date(chosen, rows)
         groups = [chosen.key(name) for name in selection.by]
@@ -77,7 +77,7 @@ def latest_date(metric: Metric, release: Release) -> date:
     selection = Selection.of(metric, by=metric.time)
     with _explained(metric):
         rows = _rows(metric, release, selection)
-        chosen = Slice(metric, selection, rows.schema)
+        chosen = ChosenRows(metric, selection, rows.schema)
         latest = _select(chosen, rows, [f"max({chosen.key(str(metric.time))})"]).column(0)[0].as_py()
     if latest is None:
         raise MetricError(f"{metric.name}: no row of {release.product} has a date, so there is no figure.")
@@ -86,26 +86,42 @@ def latest_date(metric: Metric, release: Release) -> date:
 
 def partitions_read(metric: Metric, release: LakeRelease, selection: Selection) -> list[Any] | None:
     """The partitions that can hold a chosen row, or None for all. The query's own conditions pick them."""
-    chosen, column = Slice(metric, selection, release.schema), release.partition_column
+    if not (release.period and (each := release.record.each_column)):
+        return _chosen_among(metric, release, selection, release.partition_column, release.partitions)
+    held = release.partitions()
+    starts = _chosen_among(metric, release, selection, release.period.column, lambda: sorted({day for day, _ in held}))
+    values = _chosen_among(metric, release, selection, each, lambda: sorted({value for _, value in held}))
+    if starts is not None:
+        held = [name for name in held if name.period in starts]
+    return held if values is None else [name for name in held if name.value in values]
+
+
+def _chosen_among(
+    metric: Metric, release: LakeRelease, selection: Selection, column: str | None, held: Callable[[], list[Any]]
+) -> list[Any] | None:
+    """Return those of the periods or values of a partition column that can hold a chosen row, or None for all."""
+    chosen, period = ChosenRows(metric, selection, release.schema), release.period
     if column not in chosen.keys:
         return None
     arrow = release.schema.field(column).type
-    if release.period and not release.period.is_one_value(arrow):
-        return _periods_read(metric, release, release.period, selection)
+    if period and column == period.column and not period.is_one_value(arrow):
+        span = _periods_read(metric, release, period, selection)
+        return [start for start in held() if span[0] <= start <= span[1]] if span else None
     clause, parameters = chosen.rows([column], only=column)
-    held = pa.table({column: pa.array(release.partitions(), arrow)})
-    return fetch(f"{clause} SELECT * FROM input", {"released": held}, parameters).column(0).to_pylist()
+    values = pa.table({column: pa.array(held(), arrow)})
+    return fetch(f"{clause} SELECT * FROM input", {"released": values}, parameters).column(0).to_pylist()
 
 
-def _periods_read(metric: Metric, release: LakeRelease, period: Period, selection: Selection) -> list[date] | None:
+def _periods_read(
+    metric: Metric, release: LakeRelease, period: Period, selection: Selection
+) -> tuple[date, date] | None:
     if metric.time != period.column or not selection.span:
         return None
     margin = timedelta(0)
     if getattr(release.schema.field(period.column).type, "tz", None) and metric.timezone != period.timezone:
         # The metric's days may begin up to 26 hours before or after the product's.
         margin = timedelta(days=2)
-    first, last = periods_touched(period, selection.span, period.timezone, margin)
-    return [start for start in release.partitions() if first <= start <= last]
+    return periods_touched(period, selection.span, period.timezone, margin)
 
 
 def _release_of(metric: Metric, source: Any) -> Release | None:
@@ -128,7 +144,9 @@ def _rows(metric: Metric, source: Release | Result, selection: Selection) -> Del
     return Delivery.of(source.delivery())
 
 
-def _select(chosen: Slice, rows: Delivery, outputs: list[str], by: Sequence[str] = (), uses: Sequence[str] = ()) -> Any:
+def _select(
+    chosen: ChosenRows, rows: Delivery, outputs: list[str], by: Sequence[str] = (), uses: Sequence[str] = ()
+) -> Any:
     """Return a table of the groups `by` and the `outputs` of the chosen rows. Those outputs read the columns `uses`."""
     columns = list(dict.fromkeys([*chosen.keys, *uses])) or rows.schema.names[:1]
     clause, parameters = chosen.rows(columns)
@@ -138,7 +156,7 @@ def _select(chosen: Slice, rows: Delivery, outputs: list[str], by: Sequence[str]
     return fetch(query, {"released": rows.select(columns)}, parameters)
 
 
-def _require_one_date(chosen: Slice, rows: Delivery) -> None:
+def _require_one_date(chosen: ChosenRows, rows: Delivery) -> None:
     name, time = chosen.metric.name, str(chosen.metric.time)
     grains = tuple(group for group in chosen.selection.by if is_grain(chosen.metric, group))
     by_time = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=grains))

@@ -1,7 +1,7 @@
 """A measured figure, with all that it takes to measure it again."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -12,12 +12,13 @@ from rich.console import Group, RenderableType
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import absent_by_product, labels
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.display.printed import Printed
 from dataraft_core.display.text import SHOWN_ROWS, counted, grid, plain
 from dataraft_core.errors import MetricError, choices
-from dataraft_core.metrics.gaps import Span, each_missing, missing_spans
+from dataraft_core.metrics.gaps import Span, absent_values, each_missing, missing_spans, partial_inputs
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.selection import Selection, spelled
 
@@ -66,17 +67,21 @@ class Measurement(Printed):
 
     @property
     def gaps(self) -> str | None:
-        """`missing` as a sentence, if there is any."""
-        if not (self.missing and self.release and self.release.period):
+        """What is missing, as a sentence, if anything is."""
+        release = self.release
+        if not release:
             return None
-        period = self.release.period
-        days = list(islice(each_missing(period, self.missing), _COUNTED + 6))
-        named = choices(map(period.label, days[:5]))
-        if len(days) > _COUNTED + 5:
-            named += f" and over {_COUNTED:,} more"
-        elif len(days) > 5:
-            named += f" and {len(days) - 5:,} more dates"
-        return f"{self.title} is incomplete: {self.release.product} has no rows for {named}."
+        absent, lacks = absent_values(release, self.metric, self.selection), []
+        if self.missing and release.period:
+            partly = {part.period for part in absent}
+            days = (day for day in each_missing(release.period, self.missing) if day not in partly)
+            lacks = _dates_named(list(map(release.period.label, islice(days, _COUNTED + 6))))
+        if absent:
+            lacks.append(labels(absent, release.period))
+        reasons = [f"{release.product} has no rows for {', nor for '.join(lacks)}"] if lacks else []
+        for product, named in absent_by_product(partial_inputs(release, self.metric, self.selection)).items():
+            reasons.append(f"{release.product} was made when {product} had no rows for {named}")
+        return f"{self.title} is incomplete: {', and '.join(reasons)}." if reasons else None
 
     def collect(self) -> pa.Table:
         """Return the `by` columns and `value`, in the order of the former."""
@@ -138,3 +143,12 @@ class Measurement(Printed):
             if more := self.table.num_rows - len(shown):
                 parts.append(f"  and {more:,} more")
         return Group(*parts)
+
+
+def _dates_named(days: Sequence[str]) -> list[str]:
+    """Name the first of some dates, and count the others."""
+    if len(days) > _COUNTED + 5:
+        return [f"{choices(days[:5])} and over {_COUNTED:,} more"]
+    if len(days) > 5:
+        return [f"{choices(days[:5])} and {len(days) - 5:,} more dates"]
+    return [choices(days)] if days else []

@@ -76,7 +76,7 @@ class Metric(Definition):
         parsed = sql.expression(self.expression)
         if parsed.scope != "table":
             yield f"{self.expression!r} must aggregate the rows, as 'sum(amount)' does."
-        if parsed.volatile or parsed.dated:
+        if parsed.volatile or parsed.parameters:
             yield "the expression depends on the clock, on chance or on the run's date, so it could not be recomputed."
         if self.time and not self.kind:
             yield "time= needs kind='flow' (it adds up over dates) or kind='stock' (one date at a time)."

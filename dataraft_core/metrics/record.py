@@ -91,5 +91,5 @@ def _delivery(origin: LakeRelease) -> dict[str, Any]:
         "release": origin.id,
         "run_id": origin.run_id,
         "contract": origin.record.contract_identity,
-        **{key: described[key] for key in _OF_A_DELIVERY},
+        **{key: described[key] for key in (*_OF_A_DELIVERY, "partition") if key in described},
     }

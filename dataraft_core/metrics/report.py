@@ -49,6 +49,7 @@ class Report(Printed):
         """Every waiver behind a figure, with its `product` and `business_date`."""
         return [
             {"product": entry["product"], "business_date": delivery["business_date"], **waiver}
+            | ({"partition": delivery["partition"]} if "partition" in delivery else {})
             for entry in self.releases
             for delivery in entry["deliveries"]
             for waiver in delivery["waivers"] or ()
@@ -67,7 +68,7 @@ class Report(Printed):
         ]
         notes = self.gaps
         for waiver in self.waivers:
-            delivery = f"{waiver['product']} {waiver['business_date'] or ''}".rstrip()
+            delivery = " ".join(filter(None, map(waiver.get, ("product", "business_date", "partition"))))
             notes.append(f"Waived in {delivery} by {waiver['by']}: {', '.join(waiver['checks'])} ({waiver['reason']})")
         title = Text.assemble((f"Report {self.name}", "bold"), f": frozen {self.frozen_at:%Y-%m-%d %H:%M} UTC")
         return Group(title, grid(["figure", "value", "release", "approved by"], rows), *map(plain, notes))

@@ -93,7 +93,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Slice:
+class ChosenRows:
     """A selection of a table with known columns."""
 
     metric: Metric

@@ -5,7 +5,6 @@ import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Capabilities, Context, Holding, LoggedDelivery, Rows, capabilities_of
 from dataraft_core.definition.release import BundleRelease, Release
 from dataraft_core.definition.sla import SLA
+from dataraft_core.definition.slice import Slice
 from dataraft_core.definition.succession import refuse_suspect
 from dataraft_core.definition.view import View
 from dataraft_core.delivery.delivery import Delivery
@@ -50,6 +50,10 @@ class Adapter:
         """Whether its errors may name paths. Those of any other adapter may have been made from a cell."""
         return type(self.raw).__module__.startswith("dataraft_core.")
 
+    def names_value(self, context: Context) -> bool:
+        """Return whether it is a file whose path has the value of the product's `Each`."""
+        return self.is_built_in and self._call("names_value", context, default=False)
+
     def has(self, method: str) -> bool:
         return callable(getattr(self.raw, method, None))
 
@@ -75,9 +79,13 @@ class Adapter:
         """Return what other tools call its places, by how their addresses begin, where that differs."""
         return self._call("locations", context, default={})
 
-    def problems(self) -> Iterator[str]:
-        """Yield the mistakes that its `validate` finds."""
+    def problems(self, context: Context) -> Iterator[str]:
+        """Yield the mistakes that its `validate` finds, and those in its address."""
         kind = type(self.raw).__name__
+        if self.names_value(context):
+            yield from self.raw.use_problems(context)
+        elif self.is_built_in and context.each and context.each.mark in str(self.describe()):
+            yield f"This {kind} would take {context.each.mark} as text. Only a file's path can have it."
         if self.is_built_in and not self.dated:
             named = (str(value) for name, value in self.describe().items() if name != "query")
             if any(re.search(r"(\{|%7B)\s*business_date", text) for text in named):
@@ -144,6 +152,11 @@ class Port(Adapter):
         return getattr(self.raw, "takes_files", False) is True and not self.view
 
     @property
+    def takes_slices(self) -> bool:
+        """Whether one write can replace any of its periods and values, and no others."""
+        return getattr(self.raw, "takes_slices", False) is True
+
+    @property
     def merges(self) -> bool:
         """Whether it can be given only what differs from the release that it holds."""
         return self.has("held_release") and self.capabilities.idempotent
@@ -151,7 +164,7 @@ class Port(Adapter):
     def port_problems(self, context: Context) -> Iterator[str]:
         """Yield what keeps the target from being a port of the product."""
         if self.view:
-            by_partition = self.mode == "replace" and not self.dated
+            by_partition = self.mode == "replace" and not (self.dated or self.names_value(context))
             found = view_problems(self.view, context, by_partition, self.merges and self.capabilities.appends)
             yield from (f"The port {self.name} of {self.product} is not valid: {problem}" for problem in found)
         if self.has("port_problems"):
@@ -185,11 +198,12 @@ class Port(Adapter):
             return delivery, context
         rows = rows_through(self.view, delivery, context)
         context = context_through(self.view, rows, context)
-        if context.partition_by and context.partitions and not context.period and self.capabilities.immutable:
+        column = context.each.column if context.each else context.partition_by
+        if column and context.partitions and (context.each or not context.period) and self.capabilities.immutable:
             # A release lists the partitions that it replaces, so it gets none that the view has always left out.
             release = self.current_release()
-            known = {*partition_values(rows, context.partition_by), *(release.partitions() if release else ())}
-            context = replace(context, partitions=tuple(value for value in context.partitions if value in known))
+            known = {*partition_values(rows, column), *map(_value, release.partitions() if release else ())}
+            context = replace(context, partitions=tuple(name for name in context.partitions if _value(name) in known))
         return rows, context
 
     def preflight(self, delivery: Rows, context: Context) -> None:
@@ -261,8 +275,8 @@ class Port(Adapter):
         """Return the id of the release whose table a port that merges holds, if it is sure of that."""
         return self.raw.held_release(self._about(context))
 
-    def earlier_deliveries(self, before: date | None, most: int, may_write: bool) -> Sequence[Delivered]:
-        """Return the latest deliveries in a lake from before a business date, oldest first."""
+    def earlier_deliveries(self, before: Slice, most: int, may_write: bool) -> Sequence[Delivered]:
+        """Return the latest deliveries in a lake from before a business date, and of one value, oldest first."""
         return self.raw.earlier_deliveries(self.product, before, most, may_write)
 
     def keep_profile(self, release: Release, profile: Profile) -> None:
@@ -328,6 +342,10 @@ class Port(Adapter):
 
     def __str__(self) -> str:
         return f"the port {self.name} of {self.product}"
+
+
+def _value(partition: Any) -> Any:
+    return partition.value if isinstance(partition, Slice) else partition
 
 
 def _details(answer: Any) -> dict[str, Any]:

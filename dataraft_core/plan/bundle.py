@@ -5,13 +5,13 @@ import functools
 import graphlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from typing import Any, Protocol
 
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import BundleRunName
 from dataraft_core.definition.release import BundleRelease
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import choices
 from dataraft_core.plan.adapter import Port
@@ -62,12 +62,10 @@ class BundlePlan:
         """Return whether a port is the bundle's lake."""
         return port.is_lake and port.bundle_home(self.bundle.id).log.folder.address == self.home.log.folder.address
 
-    def context(self, run_id: str, business_date: date | None, **more: Any) -> Context:
+    def context(self, run_id: str, run: Slice, **more: Any) -> Context:
         """Return what the bundle's own rules are told about a run."""
-        lead = self.members[self.bundle.lead.id].context(run_id, business_date, **more)
-        return replace(
-            self.own.context(run_id, business_date, **more), period=lead.period, period_type=lead.period_type
-        )
+        lead = self.members[self.bundle.lead.id].context(run_id, run, **more)
+        return replace(self.own.context(run_id, run, **more), period=lead.period, period_type=lead.period_type)
 
     def member_options(self, member: str, options: Options) -> Options:
         """Return the options of a member's part in a run of the bundle."""

@@ -9,6 +9,7 @@ from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.calendar import Calendar
 from dataraft_core.definition.changes import Changes
 from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.each import Each
 from dataraft_core.definition.history import History
 from dataraft_core.definition.masking import masked
 from dataraft_core.definition.period import Period, plain_days
@@ -36,7 +37,7 @@ def describe(subject: Any, redact: Redact = scrub) -> Any:
         members = {member.id: _product(member, redact) for member in subject.members}
         about = {"owner": subject.owner, "description": subject.description}
         return {"id": subject.id, "members": members, "rules": rules, **about}
-    if isinstance(subject, Contract | Waiver | Period | Changes):
+    if isinstance(subject, Contract | Waiver | Period | Each | Changes):
         return subject.describe()
     if isinstance(subject, _BY_FIELD):
         return {field.name: _field(subject, field.name, redact) for field in dataclasses.fields(subject)}
@@ -58,15 +59,22 @@ def describe_part(part: Any, redact: Redact = scrub) -> dict[str, Any]:
     return described
 
 
+def describe_partitioning(product: Product) -> dict[str, Any] | str | None:
+    """Describe a product's periods or, if it has none, name the column that divides its table."""
+    return product.period.describe() if product.period else product.partition_column
+
+
 def _product(product: Product, redact: Redact) -> dict[str, Any]:
+    options = {name: reading.options for name, reading in product.readings.items()}
     return {
         "id": product.id,
-        "inputs": {name: describe_part(part, redact) for name, part in product.inputs.items()},
+        "inputs": {name: describe_part(part, redact) | options.get(name, {}) for name, part in product.inputs.items()},
         "transform": [describe(step, redact) for step in product.transform],
         "contract": describe(product.contract),
         "rules": {name: describe(rule, redact) for name, rule in product.rules.items()},
         "outputs": {name: describe(output, redact) for name, output in product.outputs.items()},
-        "partition_by": describe(product.partition_by),
+        "partition_by": describe_partitioning(product),
+        **({"each": product.each.describe()} if product.each else {}),
         "changes": describe(product.changes),
         "max_deleted": product.max_deleted,
         "catalogs": [describe_part(catalog, redact) for catalog in product.catalogs],

@@ -1,25 +1,32 @@
 """One protocol for every kind of input. A path has become a source by now, and a product is in `plan.py`."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
 from typing import Any
 
-from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Context, EarlierRun, is_records, is_table
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.slice import ReplacesSlices
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.functions import call
-from dataraft_core.delivery.partitions import only_between
 from dataraft_core.errors import MissingSourceError
 from dataraft_core.plan.adapter import Adapter
+from dataraft_core.plan.reading import AS_IT_IS, Held, Reading
 from dataraft_core.storage.blob import Blob
+from dataraft_core.storage.remote import is_web
 from dataraft_core.storage.scratch import Scratch
 
 
-class Input:
+class PlannedInput:
     """Something that gives a run rows."""
+
+    def resolved(self, context: Context) -> "PlannedInput":
+        """Return the input that is read and described in its place, once the run is known."""
+        return self
+
+    def names_value(self, context: Context) -> bool:
+        """Return whether it is files whose path has the value of the product's `Each`."""
+        return False
 
     def read(self, context: Context) -> Any:
         """Return a table, a stream of batches or a delivery."""
@@ -48,7 +55,7 @@ class Input:
 
 
 @dataclass(frozen=True, eq=False)
-class TableInput(Input):
+class TableInput(PlannedInput):
     table: Any
 
     def read(self, context: Context) -> Any:
@@ -62,7 +69,7 @@ class TableInput(Input):
 
 
 @dataclass(frozen=True, eq=False)
-class SourceInput(Input):
+class SourceInput(PlannedInput):
     """A source adapter, or a function."""
 
     adapter: Adapter
@@ -77,6 +84,9 @@ class SourceInput(Input):
         if address := self.adapter.place(context).address:
             described["address"] = address
         return described
+
+    def names_value(self, context: Context) -> bool:
+        return self.adapter.names_value(context)
 
     def shared_as(self) -> object | None:
         """A store of releases gives each product its own."""
@@ -94,58 +104,64 @@ class SourceInput(Input):
     def has_files(self) -> bool:
         return self.adapter.has("snapshots")
 
+    @property
+    def takes_all_files(self) -> bool:
+        """Whether its delivery is every file that it finds in a folder."""
+        return self.has_files and self.adapter.raw.files == "all" and not is_web(self.adapter.raw.path)
+
     def runs_on_spark(self) -> bool:
         return ".parquet" in getattr(type(self.adapter.raw), "suffixes", ()) or self.adapter.has("release")
 
 
 @dataclass(frozen=True, eq=False)
-class ReleaseInput(Input):
+class ReleaseInput(PlannedInput):
     """A release, or some of its partitions and columns."""
 
     release: Release
     partitions: Sequence[Any] | None = None
-    by_date: bool = False
-    """Of a release with periods, only those that overlap the run's own are read."""
+    reading: Reading = AS_IT_IS
     columns: Collection[str] | None = None
+    gaps: Sequence[Slice] = ()
+
+    def resolved(self, context: Context) -> "ReleaseInput":
+        if self.partitions is not None:
+            return self
+        release, options = self.reading.release_for(self.release, context), self.reading.options
+        partitions, gaps = self.reading.chosen(Held.of(release, options.product if options else None), context)
+        return replace(self, release=release, partitions=partitions, gaps=gaps)
 
     def read(self, context: Context) -> Delivery:
-        rows = Delivery.of(self.release.delivery(self._partitions(context)))
-        own, consumer = self.release.period, context.period
-        if self.by_date and own and consumer and context.business_date and own.rank() < consumer.rank():
-            rows = _inside(rows, own, consumer, context.business_date)
+        rows = self.reading.inside(Delivery.of(self.release.delivery(self.partitions)), self.release.period, context)
         if self.columns is None:
             return rows
         return rows.select([name for name in rows.schema.names if name in self.columns])
 
     def describe(self, context: Context) -> dict[str, Any]:
-        partitions = self._partitions(context)
-        period = self.release.period
-        names = partitions
-        if period and partitions:
-            names = list(map(period.named, partitions))
-        slices = [part.describe() for part in ReplacesSlices(period).slices(names)]
-        return {"kind": "release", **self.release.describe(), "partitions": partitions, "slices": slices}
-
-    def _partitions(self, context: Context) -> Sequence[Any] | None:
-        day = context.business_date
-        if not (self.by_date and day and context.period and self.release.period):
-            return self.partitions
-        return self.release.periods_for(context.period, day)
+        division, names = self.release.record.division, self.partitions
+        if division.period and not division.column and names:
+            names = list(map(division.period.named, names))
+        slices = [part.describe() for part in division.slices(names)]
+        described = {"kind": "release", **self.release.describe(), "slices": slices}
+        if not (division.period and division.column):
+            described["partitions"] = self.partitions
+        if self.reading.is_partial:
+            described["gaps"] = [part.describe() for part in self.gaps]
+        return described
 
 
 @dataclass(frozen=True, eq=False)
-class PublishedInput(Input):
+class PublishedInput(PlannedInput):
     """A product that does not run. Its release is looked up when it is read, so that having none is `missing`."""
 
     release: Callable[[], Release]
-    by_date: bool = True
+    reading: Reading = AS_IT_IS
 
-    def current(self) -> ReleaseInput:
-        return ReleaseInput(self.release(), by_date=self.by_date)
+    def resolved(self, context: Context) -> ReleaseInput:
+        return ReleaseInput(self.release(), reading=self.reading).resolved(context)
 
 
 @dataclass(frozen=True, eq=False)
-class ResultInput(Input):
+class ResultInput(PlannedInput):
     """The rows that passed the gate of an earlier run."""
 
     result: EarlierRun
@@ -158,7 +174,7 @@ class ResultInput(Input):
 
 
 @dataclass(frozen=True, eq=False)
-class DerivedInput(Input):
+class DerivedInput(PlannedInput):
     """Rows that DataRaft itself puts together for a run."""
 
     rows: Callable[[Context], Any]
@@ -171,26 +187,16 @@ class DerivedInput(Input):
         return self.description
 
 
-def _inside(rows: Delivery, own: Period, consumer: Period, start: date) -> Delivery:
-    """Leave out the rows of a week, or an hour, that reach beyond a consumer's longer period."""
-    arrow = rows.schema.field(own.column).type
-    if own.unit == "hour":
-        return only_between(rows, own.column, consumer.instants(start))
-    if own.unit == "week":
-        return only_between(rows, own.column, consumer.replace(timezone=own.timezone).bounds(start, arrow))
-    return rows
-
-
-def input_of(value: Any, by_date: bool = False) -> Input:
+def input_of(value: Any, reading: Reading = AS_IT_IS) -> PlannedInput:
     """Wrap what a user gave as an input, other than a path or a product."""
     if isinstance(value, PublishedInput):
-        return PublishedInput(value.release, by_date)
-    if isinstance(value, Input):
+        return PublishedInput(value.release, reading)
+    if isinstance(value, PlannedInput):
         return value
     if is_table(value) or is_records(value) or isinstance(value, Delivery):
         return TableInput(value)
     if isinstance(value, Release):
-        return ReleaseInput(value, by_date=by_date)
+        return ReleaseInput(value, reading=reading)
     if isinstance(value, EarlierRun):
         return ResultInput(value)
     return SourceInput(Adapter(value))

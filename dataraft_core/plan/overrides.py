@@ -6,6 +6,7 @@ from typing import Any
 from dataraft_core.definition.product import Product, check_input
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.plan.graph import graph
+from dataraft_core.plan.reading import runs_first
 
 Slot = tuple[str, str]
 """A product's id, and the name of one of its inputs."""
@@ -48,20 +49,15 @@ def replaced_inputs(
     return slots
 
 
-def has_other_periods(upstream: Product, consumer: Product) -> bool:
-    """Return whether an input's periods are longer or shorter than its consumer's. It is then read as published."""
-    return bool(consumer.dated_by and upstream.dated_by and consumer.dated_by.unit != upstream.dated_by.unit)
-
-
 def _run_first(product: Product) -> list[Product]:
-    return [upstream for upstream in product.upstream if not has_other_periods(upstream, product)]
+    return [upstream for upstream in product.upstream if runs_first(upstream, product)]
 
 
 def _leaf(product: Product, option: str, follow_products: bool = True) -> Slot:
     """Return the input at the end of a chain of single inputs. Replacing there keeps every gate on the way."""
     while len(product.inputs) <= 1:
         name, value = next(iter(product.inputs.items()), ("input", None))
-        if not (follow_products and isinstance(value, Product)) or has_other_periods(value, product):
+        if not (follow_products and isinstance(value, Product)) or not runs_first(value, product):
             return product.id, name
         product = value
     raise DefinitionError(

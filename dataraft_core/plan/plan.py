@@ -10,16 +10,20 @@ from typing import Any
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.check import Check
+from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.dates import as_date
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import BundleRunName, Rollback
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Waiver
-from dataraft_core.definition.slice import MergesByKey, ReplacesSlices, TableChange
+from dataraft_core.definition.sla import SLA
+from dataraft_core.definition.slice import WHOLE, MergesByKey, ReplacesSlices, Slice, TableChange
 from dataraft_core.delivery.digest import digest_of
+from dataraft_core.errors import DefinitionError
 from dataraft_core.plan.adapter import Adapter, Port
-from dataraft_core.plan.inputs import Input, SourceInput
+from dataraft_core.plan.inputs import PlannedInput, SourceInput
+from dataraft_core.plan.reading import Reading
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.workdir import Workdir
 
@@ -29,8 +33,8 @@ class Plan:
     """A product as it will run. Its inputs, transform and ports are those here, and not the product's own."""
 
     product: Product
-    inputs: Mapping[str, Input]
-    references: Mapping[str, Input]
+    inputs: Mapping[str, PlannedInput]
+    references: Mapping[str, PlannedInput]
     """The table that each reference points to, by the name of its rule."""
     transform: tuple[Any, ...]
     ports: Mapping[str, Port]
@@ -40,9 +44,9 @@ class Plan:
     """The `ports_key` of the product's own ports, if the run goes elsewhere. Its retry must not go to them."""
     is_redirected: bool = False
     """The call names its one port, which may be the product's own. Nothing else is written."""
-    overridden: Mapping[str, Input] = field(default_factory=dict)
+    overridden: Mapping[str, PlannedInput] = field(default_factory=dict)
     """The product's own sources in whose place it reads something else."""
-    rule_inputs: Mapping[str, Input] = field(default_factory=dict)
+    rule_inputs: Mapping[str, PlannedInput] = field(default_factory=dict)
     is_given: bool = False
     """One of its inputs, or of its rules', came with the call."""
 
@@ -65,7 +69,31 @@ class Plan:
         product = self.product
         if product.changes and product.contract:
             return MergesByKey(product.contract.key)
-        return ReplacesSlices(product.period, None if product.period else product.partition_column)
+        return ReplacesSlices(product.period, product.each.column if product.each else product.value_column)
+
+    def origin(self, release: Release, run: Slice) -> Release | None:
+        """Return the release that delivered what a release holds for a run, which is itself if a run has no slice."""
+        own = self.change.own(run).partition
+        return release if own is None else release.origin(own)
+
+    def sla_of(self, port: Port, value: str | None) -> SLA | None:
+        return port.sla and self.product.sla_of(port.name, value)
+
+    def fills_column(self, name: str, context: Context) -> bool:
+        """Return whether an input is one value's own, so that it gets the column of `Each` if it lacks that."""
+        if not context.partition:
+            return False
+        is_given = name in self.overridden or not self.product.inputs
+        return (is_given and len(self.inputs) == 1) or self.overridden.get(name, self.inputs[name]).names_value(context)
+
+    @functools.cached_property
+    def contract_of_files(self) -> Contract | None:
+        """The contract as such an input is read by it."""
+        contract, each = self.product.contract, self.product.each
+        if not (contract and each and each.column in contract.columns):
+            return contract
+        columns = {**contract.columns, each.column: contract.columns[each.column].replace(required=False)}
+        return contract.replace(columns=columns, key=())
 
     @property
     def merges(self) -> bool:
@@ -94,7 +122,7 @@ class Plan:
     @property
     def reads_rows_to_write(self) -> bool:
         """Whether publishing reads the checked rows once more: to split them into partitions, or for a port."""
-        is_split = isinstance(self.change, ReplacesSlices) and self.change.column is not None
+        is_split = self.product.value_column is not None or bool(self.product.period and self.product.period.restated)
         return is_split or not all(port.takes_files for port in self.ports.values())
 
     @property
@@ -112,7 +140,7 @@ class Plan:
         """The adapters that it reads."""
         return [each.adapter for each in self._reads() if isinstance(each, SourceInput)]
 
-    def context(self, run_id: str = "", business_date: date | None = None, **more: Any) -> Context:
+    def context(self, run_id: str = "", run: Slice = WHOLE, **more: Any) -> Context:
         """Return what adapters are told about a run of this plan."""
         product, column = self.product, self.product.partition_column
         if product.period and (declared := product.columns.get(product.period.column)):
@@ -120,7 +148,9 @@ class Plan:
         if product.changes:
             order_type = product.columns[product.changes.cursor_column].arrow_type
             more |= {"changes": product.changes, "order_type": order_type}
-        return Context(run_id, self.id, product.contract, business_date, column, period=product.period, **more)
+        if product.each:
+            more |= {"each": product.each, "partition": run.value}
+        return Context(run_id, self.id, product.contract, run.period, column, period=product.period, **more)
 
     def bundle_id(self) -> str | None:
         """Return the bundle of which its lake has it as a member. A lake that is down will say so itself."""
@@ -133,6 +163,12 @@ class Plan:
         period = self.product.dated_by
         return period.named(value) if period else as_date(value)
 
+    def partition(self, value: Any) -> str:
+        """Read a value of the product's `Each` as a user gave it."""
+        if not self.product.each:
+            raise DefinitionError(f"{self.id} has no Each in partition_by, so it takes no partition.")
+        return self.product.each.named(value)
+
     def at_port(self, context: Context, port: Port) -> Context:
         """Return a run's context as one of its ports gets it."""
         strict_ports_follow = any(other.mode == "strict" and not other.is_first for other in self.ports.values())
@@ -140,21 +176,25 @@ class Plan:
             context = replace(context, merge=None, log=None)
         return replace(context, first_port=port.is_first, strict_ports_follow=port.is_first and strict_ports_follow)
 
-    def title(self, business_date: date | None) -> str:
+    def title(self, run: Slice) -> str:
         """Name a run in a message."""
-        return f"{self.id} for {self.product.label(business_date)}" if business_date else self.id
+        return self.id if run == WHOLE else f"{self.id} for {run.label(self.product.dated_by)}"
 
-    def _reads(self) -> list[Input]:
+    def _reads(self) -> list[PlannedInput]:
         return [*self.inputs.values(), *self.rule_inputs.values(), *self.references.values()]
 
 
 @dataclass(frozen=True, eq=False)
-class ProductInput(Input):
+class ProductInput(PlannedInput):
     """Another product. The executor runs it if need be, and puts its result or its release in this input's place."""
 
     plan: Plan
-    whole: bool
-    """All of its partitions are wanted, and not only the run's business date."""
+    reading: Reading
+
+    @property
+    def whole(self) -> bool:
+        """Whether all of its periods are wanted, and not only the run's."""
+        return not (self.reading.by_date and self.plan.product.period)
 
 
 def ports_key(ports: Mapping[str, Port]) -> str:
@@ -169,6 +209,7 @@ def new_run_id() -> str:
 @dataclass(frozen=True)
 class Options:
     business_date: date | None = None
+    partition: str | None = None
     write: bool = True
     evidence: Folder | None = None
     cache: bool = False
@@ -199,3 +240,7 @@ class Options:
     dagster_run_id: str | None = None
     shared: Any = None
     """For a period of a range: what it shares with the others, so that later ports catch up once for many."""
+
+    @property
+    def slice(self) -> Slice:
+        return Slice(self.business_date, self.partition)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from dataraft_core.definition.input import Input
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
@@ -13,9 +14,10 @@ from dataraft_core.definition.view import View
 from dataraft_core.errors import DefinitionError, refuse
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.graph import graph
-from dataraft_core.plan.inputs import Input, PublishedInput, input_of
-from dataraft_core.plan.overrides import Slot, has_other_periods
+from dataraft_core.plan.inputs import PlannedInput, PublishedInput, input_of
+from dataraft_core.plan.overrides import Slot
 from dataraft_core.plan.plan import Plan, ProductInput, ports_key
+from dataraft_core.plan.reading import Reading, runs_first
 from dataraft_core.plan.validation import needs_releases, wiring_problems
 from dataraft_core.storage.workdir import Workdir
 
@@ -78,7 +80,10 @@ class Planner:
 
     def _plan_one(self, product: Product, is_root: bool) -> Plan:
         declared = {**product.inputs, **product.rule_inputs}
-        read = {name: self._input(value, product, declared.get(name)) for name, value in self._given(product).items()}
+        read = {
+            name: self._input(value, product, declared.get(name), product.readings.get(name))
+            for name, value in self._given(product).items()
+        }
         rule_inputs = {name: read[name] for name in product.rule_inputs}
         inputs = {name: source for name, source in read.items() if name in product.inputs or name not in rule_inputs}
         references = {name: self._input(rule.to, None, rule.to) for name, rule in product.references.items()}
@@ -92,17 +97,21 @@ class Planner:
         is_given = any(owner == product.id for owner, _ in self.replaced)
         return replace(plan, overridden=overridden, is_given=is_given, rule_inputs=rule_inputs)
 
-    def _input(self, value: Any, consumer: Product | None, declared: Any) -> Input:
+    def _input(self, value: Any, consumer: Product | None, declared: Any, options: Input | None = None) -> PlannedInput:
         """Return what reads a value for a consumer or, with none, for a reference."""
-        by_date = bool(consumer and consumer.period)
+        if consumer and isinstance(value, Product):
+            options = options or Input(value)
+        reading = Reading(bool(consumer and consumer.period), options)
         if isinstance(value, Product):
+            if options and options.options and not self._has_lake(value):
+                self._problems.append(f"Input({value.id}, ...) needs the first port of {value.id} to be a Lake.")
             if (stand_in := self._stand_in(value)) is not None:
-                return input_of(stand_in, by_date)
-            if consumer and has_other_periods(value, consumer):
-                return self._published_input(self._plans[value.id], by_date)
-            return ProductInput(self._plans[value.id], whole=not (by_date and value.period))
+                return input_of(stand_in, reading)
+            if not (runs_first(value, consumer) if consumer else value.each is None):
+                return self._published_input(self._plans[value.id], reading)
+            return ProductInput(self._plans[value.id], reading)
         if not is_path(value):
-            return input_of(self.shorthands.as_source(value), by_date)
+            return input_of(self.shorthands.as_source(value), reading)
         try:
             if value is not declared:
                 return input_of(self.shorthands.as_source(value, replacing=declared))
@@ -110,20 +119,26 @@ class Planner:
             return input_of(self._sources.setdefault(os.fspath(value), self.shorthands.as_source(value)))
         except DefinitionError as error:
             self._problems += error.problems
-            return Input()
+            return PlannedInput()
 
-    def _own_source(self, value: Any) -> Input:
+    def _has_lake(self, product: Product) -> bool:
+        """An orchestrator publishes a product with no ports to a lake of its own."""
+        if not product.outputs:
+            return self.published is not None
+        return next(iter(self.ports(product, product.outputs).values()), Port(None, "", "")).is_lake
+
+    def _own_source(self, value: Any) -> PlannedInput:
         """Return a source that is not read. Only its files matter, so a mistake in it is none of this run's."""
         if not isinstance(value, Product):
             with contextlib.suppress(DefinitionError):
                 return input_of(self.shorthands.as_source(value))
-        return Input()
+        return PlannedInput()
 
-    def _published_input(self, upstream: Plan, by_date: bool) -> Input:
+    def _published_input(self, upstream: Plan, reading: Reading) -> PlannedInput:
         if not upstream.keeps_releases:
-            self._problems.append(needs_releases(upstream.id, "Giving its periods to a product with others"))
-            return Input()
-        return PublishedInput(upstream.first_port.release, by_date)
+            self._problems.append(needs_releases(upstream.id, "Giving its partitions to a product with others"))
+            return PlannedInput()
+        return PublishedInput(upstream.first_port.release, reading)
 
     def ports(self, product: Product, outputs: Mapping[str, Any]) -> dict[str, Port]:
         ports = {}

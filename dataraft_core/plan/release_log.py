@@ -1,11 +1,11 @@
 """What a run needs of the lake that is its first port."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
 from typing import Protocol
 
 from dataraft_core.definition.decision import Decision
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Slice
 from dataraft_core.storage.folder import Folder
 
 
@@ -46,8 +46,8 @@ class ReleaseLog(Protocol):
 
     def release_of_run(self, run_id: str) -> Release | None: ...
 
-    def first_release_for(self, day: date) -> Release | None:
-        """Return the first release that was published for a business date."""
+    def first_release_for(self, run: Slice) -> Release | None:
+        """Return the first release that was published for a business date and a value."""
 
     def positions(self, port: str) -> Mapping[str, int]:
         """Return, for each run, the version that last said what a port is to get of it."""

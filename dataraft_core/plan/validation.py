@@ -9,6 +9,7 @@ from dataraft_core.definition import sla, sql
 from dataraft_core.definition.pandera import is_pandera
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.slice import WHOLE, Slice
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.gate.promises import waivable
 from dataraft_core.plan.adapter import Adapter, Port
@@ -28,7 +29,7 @@ def validate(roots: Sequence[Plan], options: Options, about_to_run: bool = True)
         if missing and (plan in roots or not plan.bundle_id()):
             problems += missing
         problems += run_problems(plan, options.business_date)
-    problems += wiring_problems(plans, options.business_date, with_ports=options.write)
+    problems += wiring_problems(plans, options.slice, with_ports=options.write)
     for plan in plans:
         if plan.engine == "spark":
             problems += _spark_problems(plan)
@@ -50,6 +51,13 @@ def missing_options(plan: Plan, options: Options) -> Iterator[str]:
         yield f"{plan.id} has no source. Give it one, or pass data=."
     if not options.business_date and (users := list(date_users(plan, options.write))):
         yield f"{plan.id} needs a business_date, for {choices(users)}."
+    each, context = plan.product.each, plan.context()
+    if (
+        each
+        and not options.partition
+        and (options.write or any(source.names_value(context) for source in plan.sources))
+    ):
+        yield f"{plan.id} needs a partition, since each {each.column} is delivered by itself."
 
 
 def run_problems(plan: Plan, day: date | None) -> Iterator[str]:
@@ -59,7 +67,7 @@ def run_problems(plan: Plan, day: date | None) -> Iterator[str]:
     if plan.inputs and plan.transform and not plan.product.inputs:
         yield from (f"Product {plan.id}: {problem}" for problem in plan.product.unknown_tables(plan.inputs))
     for source in plan.inputs.values():
-        if isinstance(source, ProductInput) and source.whole:
+        if isinstance(source, ProductInput) and source.whole and not source.plan.product.each:
             upstream = source.plan
             if upstream.product.partition_by and upstream.ports and not upstream.keeps_releases:
                 yield needs_releases(upstream.id, f"Giving all partitions to {plan.id}")
@@ -74,13 +82,13 @@ def date_problems(product: str, period: Period, day: date) -> Iterator[str]:
         return
     if not period.is_open(day):
         yield f"{period.label(day)} is closed in the calendar of {product}, so it has no delivery."
-    elif not period.covers(day):
+    elif not period.expects(day):
         bounds = {"start with": period.start, "end with": period.end}
         limits = " and ".join(f"{verb} {period.label(bound)}" for verb, bound in bounds.items() if bound)
         yield f"{period.label(day)} is outside the dates of {product}, which {limits}."
 
 
-def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: bool = True) -> Iterator[str]:
+def wiring_problems(plans: Iterable[Plan], run: Slice = WHOLE, with_ports: bool = True) -> Iterator[str]:
     """Yield the mistakes in adapters and their addresses, which hold for any run."""
     taken: dict[Place, str] = {}
     for plan in plans:
@@ -89,12 +97,12 @@ def wiring_problems(plans: Iterable[Plan], day: date | None = None, with_ports: 
         adapters = [*plan.sources, *map(Adapter, [*plan.transform, *checks])]
         if with_ports:
             adapters += [*plan.ports.values(), *map(Adapter, plan.product.catalogs)]
+        context = plan.context(run=run)
         for adapter in adapters:
-            yield from (f"{plan.id}: {problem}" for problem in adapter.problems())
+            yield from (f"{plan.id}: {problem}" for problem in adapter.problems(context))
         yield from _parameter_problems(plan)
         if not (with_ports and plan.ports):
             continue
-        context = plan.context(business_date=day)
         read = [place for source in _all_sources(plan) for place in source.places(context)]
         for port in plan.ports.values():
             yield from port.port_problems(context)
@@ -160,11 +168,23 @@ def _all_sources(plan: Plan) -> list[Adapter]:
 
 
 def _partition_problems(plan: Plan, port: Port) -> Iterator[str]:
-    product = plan.product
+    product, each = plan.product, plan.product.each
+    restates = product.period and product.period.restated
+    if port.is_first and (each or restates) and not port.is_lake:
+        yield f"{plan.id} has {'Each' if each else 'covers'}, so its first port must be a Lake."
+        return
+    if restates and port.mode == "append":
+        yield f"The deliveries of {plan.id} overlap, so the port {port.name} would add each row again. Let it replace."
     if not product.partition_by or port.mode != "replace":
         return
     erases = f"Each delivery to {port} would erase the other partitions."
-    if not product.period:
+    names_value = port.names_value(plan.context())
+    if each and not (port.takes_slices or names_value):
+        if product.period or port.dated or not port.capabilities.partitions:
+            yield f"{erases} Use a file with {each.mark} in its path, a lake or a database."
+    elif not product.period:
+        if names_value:
+            return
         if port.dated or not port.capabilities.partitions:
             yield f"{erases} Use a lake or a database."
     elif not (port.capabilities.partitions or port.capabilities.periods):
@@ -192,10 +212,13 @@ def _parameter_problems(plan: Plan) -> Iterator[str]:
     queries = [sql.query(step) for step in plan.transform if isinstance(step, str)]
     queries += [rule.sql for rule in plan.product.rules.values() if isinstance(rule, Rule) and rule.sql]
     names = {name for query in queries for name in query.parameters}
-    if names - {"business_date"}:
+    views = (port.view.query for port in plan.ports.values() if port.view)
+    if not plan.product.each and any("partition" in query.parameters for query in (*queries, *views)):
+        yield f"{plan.id} has no Each in partition_by, so its SQL cannot use $partition."
+    if names & {"period_start", "period_end"}:
         period = plan.product.period
         try:
-            plan.context(business_date=period.at(sla.now()) if period else None).bounds()
+            plan.context(run=Slice(period.at(sla.now()) if period else None)).bounds()
         except DefinitionError as error:
             yield from error.problems
 
@@ -225,8 +248,10 @@ def _spark_problems(plan: Plan) -> Iterator[str]:
             parts.append(f"the rule {name}, which needs the whole delivery")
     if product.changes:
         parts.append("its changes, which only the local engine merges")
-    if product.partition_by and not product.period:
-        parts.append(f"the partitions by {product.partition_by}")
+    if column := product.each.column if product.each else product.value_column:
+        parts.append(f"the partitions by {column}")
+    if product.period and product.period.restated:
+        parts.append("deliveries that cover several days")
     parts += [f"the port {name}" for name, port in plan.ports.items() if not port.is_lake]
     yield from (f"Spark cannot distribute this part of {plan.id}: {part}." for part in parts)
     if not plan.workdir.root.local:

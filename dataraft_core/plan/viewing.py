@@ -43,7 +43,7 @@ def context_through(view: View, rows: Delivery, context: Context) -> Context:
     contract = contract.replace(version=f"view-{digest_of(contract.fingerprint)[:12]}")
     provenance = through_view(context.provenance, contract.describe(), rows.rows)
     context = replace(context, contract=contract, provenance=provenance, changes=None, cursor=None)
-    if context.partition_by and not view.keeps(context.partition_by):
+    if not all(map(view.keeps, context.partition_columns)):
         return replace(context, partition_by=None, partitions=None)
     return context
 
@@ -72,8 +72,9 @@ def view_problems(view: View, context: Context, replaces_partitions: bool, upser
         declared_schema(view, context)
     except (UnfitError, DefinitionError) as error:
         yield str(error)
-    if context.partition_by and replaces_partitions and not view.keeps(context.partition_by):
-        yield f"it replaces rows by {context.partition_by}, so its view must pass that column on as it is."
+    for column in context.partition_columns:
+        if replaces_partitions and not view.keeps(column):
+            yield f"it replaces rows by {column}, so its view must pass that column on as it is."
     if upserts and context.contract and context.contract.key and not kept_key(view, context):
         yield "it matches rows by key, so its view must pass the key on as it is."
     if upserts and view.filters and not context.changes:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from dataraft_core.changes.merge import Merge
-from dataraft_core.definition.protocols import Context
+from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.arrange import stacked
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.plan.plan import Plan
-from dataraft_core.prepare.checked import Checked, partitions_of
+from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.window import partitions_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Afterwards:
         merge: Merge | None = checked.context.merge
         if merge:
             return cls(merge.stored.rows.without(merge.replaced) if merge.keeps_rows else None, merge.rows)
-        return cls(kept_partitions(checked.plan, checked.context, rows, release), rows)
+        return cls(kept_partitions(checked.plan, checked.record, rows, release), rows)
 
     @property
     def table(self) -> Delivery:
@@ -40,10 +41,10 @@ class Afterwards:
         return stacked(schema, self.kept, self.new)
 
 
-def kept_partitions(plan: Plan, context: Context, rows: Delivery, release: Release | None) -> Delivery | None:
+def kept_partitions(plan: Plan, record: Record, rows: Delivery, release: Release | None) -> Delivery | None:
     """Return the rows of a release's partitions that a delivery does not replace, if there are any."""
     if not (release and plan.product.partition_by and release.record.partition_by):
         return None
-    replaced = partitions_of(plan, context.business_date, rows) or ()
+    replaced = set(partitions_of(plan, record, rows, release) or ())
     kept = Delivery.of(release.delivery([value for value in release.partitions() if value not in replaced]))
     return kept if kept.rows else None

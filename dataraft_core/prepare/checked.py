@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from typing import Any
+from datetime import datetime
 
 import pyarrow as pa
 
@@ -12,9 +11,7 @@ from dataraft_core.changes.merge import Merge
 from dataraft_core.definition import sla
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Record
-from dataraft_core.definition.slice import MergesByKey
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.partitions import partition_values
 from dataraft_core.gate.findings import Findings
 from dataraft_core.history.profile import Profile
 from dataraft_core.plan.plan import Plan
@@ -74,14 +71,3 @@ class Checked:
             deletes=merge.deletes,
             waiting=merge.waiting,
         )
-
-
-def partitions_of(plan: Plan, business_date: date | None, delivery: Delivery) -> tuple[Any, ...] | None:
-    """Return the partitions that a delivery replaces, or None for the whole table."""
-    if isinstance(plan.change, MergesByKey):
-        return None
-    if plan.change.period and business_date:
-        return (business_date,)
-    if column := plan.product.partition_column:
-        return partition_values(delivery, column)
-    return None

@@ -28,7 +28,7 @@ def with_history(plan: Plan, findings: Findings, options: Options) -> tuple[Find
     day, past = options.business_date, []
     if not (reason := _obstacle(plan, findings, options)):
         span = span_of(product)
-        past = trusted(plan.first_port.earlier_deliveries(day, span, options.write), span)
+        past = trusted(plan.first_port.earlier_deliveries(options.slice, span, options.write), span)
         if len(past) < FEWEST:
             reason = f"needs {FEWEST} earlier deliveries, and has {len(past)}"
     for name, rule in rules.items():
@@ -51,6 +51,8 @@ def _obstacle(plan: Plan, findings: Findings, options: Options) -> str | None:
         return "needs a lake, which holds the earlier deliveries"
     if plan.product.period and not options.business_date:
         return "needs a business date"
+    if plan.product.each and not options.partition:
+        return "needs a partition"
     if any(check.blocks and name.partition(":")[0] in ("schema", "type") for name, check in findings.checks.items()):
         return "needs rows that have their columns and types"
     return None

@@ -53,7 +53,7 @@ def prepare(
         RunStoppedError: An input or a step failed. A blocked delivery is returned like any other.
     """
     plan, context, inputs = unchecked.plan, unchecked.context, dict(read.inputs)
-    title = plan.title(context.business_date)
+    title = plan.title(context.slice)
     if basis and all(map(_is_nothing, inputs.values())):
         # A source with no records has no columns either, so there is nothing to transform.
         plan, inputs = replace(plan, transform=()), {"input": Delivery(basis.stored.rows.schema, ())}
@@ -82,7 +82,7 @@ def prepare(
     with stopping(SourceError, f"{title} could not read its earlier deliveries"):
         findings, profile = with_history(plan, findings, options)
     with stopping(PublishError, f"{title} cannot be published"):
-        record, findings = replacing.judged(unchecked.record, read.parts, findings, context)
+        record, findings = replacing.judged(unchecked.record, read, findings, context)
     if (
         basis
         and basis.is_pull

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -14,12 +15,14 @@ from dataraft_core.definition.address import scrub
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Identity
 from dataraft_core.definition.rule import Rule
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import content_digest, delivery_digest, digest_of
+from dataraft_core.delivery.partitions import with_value
 from dataraft_core.delivery.records import with_records_read
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import MissingSourceError, SourceError, wrap
-from dataraft_core.plan.inputs import Input, PublishedInput, SourceInput
+from dataraft_core.plan.inputs import PlannedInput, SourceInput
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.stop import RunStoppedError
 from dataraft_core.prepare.withdrawal import MOST_PARTS, file_parts
@@ -41,28 +44,33 @@ class Reader:
     """What was read, by the name of its input, or as `reference:<rule>`."""
     began: datetime = field(default_factory=lambda: sla.now())
 
-    def read_input(self, name: str, source: Input) -> None:
+    def read_input(self, name: str, source: PlannedInput) -> None:
         rules = self.plan.product.rules.values()
         is_checked = any(isinstance(rule, Rule) and rule.reads_footer for rule in rules)
         context = replace(self.context, footer_is_checked=is_checked)
+        each = context.each if self.plan.fills_column(name, context) else None
+        if each:
+            context = replace(context, contract=self.plan.contract_of_files)
         if self.plan.transform:
             # A contract describes what the transform gives, and not what it reads.
             context = replace(context, contract=None)
         self.inputs[name] = self._read(name, source, context)
+        if each and context.partition:
+            self.inputs[name] = with_value(self.inputs[name], each.column, context.partition)
         if self.plan.rule_inputs and self.inputs[name].origin.blobs:
             # The delivery's digest covers the rules' inputs too, so it does not tell whether a file was published.
             self.described[name]["digest"] = content_digest(self.inputs[name])
 
-    def read_rule_input(self, name: str, source: Input) -> None:
+    def read_rule_input(self, name: str, source: PlannedInput) -> None:
         self.rule_inputs[name] = self._read(name, source, self._for_other_table)
 
-    def read_reference(self, name: str, source: Input) -> None:
+    def read_reference(self, name: str, source: PlannedInput) -> None:
         self.references[name] = self._read(f"reference:{name}", source, self._for_other_table)
 
     def identity(self, reading: str = "changes") -> Identity:
         """Return which delivery it is. As a full read, the same rows are another one, since they also delete."""
         product = self.plan.id if reading == "changes" else f"{self.plan.id} {reading}"
-        return Identity(functools.partial(_digest, product, self.context.business_date, self._contents))
+        return Identity(functools.partial(_digest, product, self.context.slice, self._contents))
 
     def parts(self) -> list[str]:
         """Return a short hash of each file of the inputs and, unless they are all there is, one of all inputs."""
@@ -71,6 +79,19 @@ class Reader:
         if not parts or not all(rows.origin.blobs for rows in self.inputs.values()):
             parts.append(digest_of([self._contents.digests[name] for name in self.inputs])[:16])
         return list(dict.fromkeys(parts))
+
+    def file_names(self) -> dict[str, str]:
+        """Return the part of each file that a pattern or a folder gave, by its name there."""
+        found: dict[str, str] = {}
+        for name, source in self.plan.inputs.items():
+            blobs = self.inputs[name].origin.blobs
+            if isinstance(source, SourceInput) and source.takes_all_files and 0 < len(blobs) <= MOST_PARTS:
+                address = str(source.adapter.place(self.context).address)
+                # The source may move to another place.
+                folder = re.split(r"[*?\[]", f"{address}/")[0].rpartition("/")[0]
+                named = zip(blobs, file_parts(blobs), strict=True)
+                found |= {blob.label.removeprefix(f"{folder}/"): part for blob, part in named if blob.label != address}
+        return scrub(found)
 
     @functools.cached_property
     def _contents(self) -> "_Contents":
@@ -81,7 +102,7 @@ class Reader:
     def reading(self, label: str) -> Iterator[None]:
         """Stop the run on any exception in the block: as `missing` if the data has not arrived."""
         what = "its source" if label == "input" else label
-        doing = f"{self.plan.title(self.context.business_date)} could not read {what}"
+        doing = f"{self.plan.title(self.context.slice)} could not read {what}"
         try:
             yield
         except (MissingSourceError, FileNotFoundError) as error:
@@ -93,10 +114,9 @@ class Reader:
     def _for_other_table(self) -> Context:
         return replace(self.context, contract=None, changes=None, cursor=None)
 
-    def _read(self, label: str, source: Input, context: Context) -> Delivery:
+    def _read(self, label: str, source: PlannedInput, context: Context) -> Delivery:
         with self.reading(label):
-            if isinstance(source, PublishedInput):
-                source = source.current()
+            source = source.resolved(context)
             self.described[label] = scrub(source.describe(context))
             delivery = self._snapshot(source, context)
         self.described[label] |= {**delivery.origin.about, "rows": delivery.rows}
@@ -104,9 +124,9 @@ class Reader:
             self.described[label]["columns"] = delivery.schema.names
         return delivery
 
-    def _snapshot(self, source: Input, context: Context) -> Delivery:
+    def _snapshot(self, source: PlannedInput, context: Context) -> Delivery:
         shared = source.shared_as()
-        key: tuple[Any, ...] = (id(shared), context.business_date, context.unit)
+        key: tuple[Any, ...] = (id(shared), context.slice, context.period.kind if context.period else context.unit)
         if context.changes and isinstance(source, SourceInput) and not source.has_files:
             # A pull must be read after its product has looked at its table.
             key += (self.plan.id,)
@@ -131,8 +151,8 @@ class _Contents:
         return {name: content_digest(rows) for name, rows in self.inputs.items()}
 
 
-def _digest(product: str, business_date: date | None, contents: _Contents) -> str:
-    return delivery_digest(product, business_date, contents.digests)
+def _digest(product: str, run: Slice, contents: _Contents) -> str:
+    return delivery_digest(product, run, contents.digests)
 
 
 def without_pulls(snapshots: Snapshots, product: str) -> Snapshots:

@@ -1,6 +1,6 @@
-"""What a delivery takes the place of in the first port, and the two checks that keep it from doing harm there.
+"""What a delivery takes the place of in the first port, and the checks that keep it from doing harm there.
 
-Neither check is about the delivery itself, so a result lists one only if it has something to say.
+None of them is about the delivery itself, so a result lists one only if it has something to say.
 """
 
 import contextlib
@@ -13,16 +13,18 @@ from typing import Any, TypeVar
 
 from dataraft_core.definition.changes import GUARDED_ROWS, MAX_DELETED
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.product import WITHDRAWN
+from dataraft_core.definition.product import MISSING_FILES, WITHDRAWN
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.release import Release
-from dataraft_core.delivery.partitions import partition_sizes
-from dataraft_core.errors import DataRaftError
+from dataraft_core.definition.slice import Slice
+from dataraft_core.errors import DataRaftError, choices
 from dataraft_core.gate.findings import Findings
 from dataraft_core.plan.plan import Options, Plan
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.prepare import withdrawal
+from dataraft_core.prepare.reader import Reader
+from dataraft_core.prepare.window import has_window, sizes_of
 
 T = TypeVar("T")
 Parts = Callable[[], list[str]]
@@ -51,13 +53,16 @@ class Replacing:
 
     @functools.cached_property
     def origin(self) -> Release | None:
-        """The release that delivered the run's period or, if the product has none, the current one."""
-        release, day = self.release, self.options.business_date
-        if not (release and self.plan.product.period):
+        """The release that delivered the run's slice or, if it is for none, the current one."""
+        return self._origin_of(self.options.slice)
+
+    def _origin_of(self, run: Slice) -> Release | None:
+        release, product = self.release, self.plan.product
+        if not (release and (product.period or product.each)):
             return release
-        if not (day and release.period):
+        if (product.period and not (run.period and release.period)) or (product.each and not run.value):
             return None
-        return self._asked(lambda: release.origin(day))
+        return self._asked(lambda: self.plan.origin(release, run))
 
     @property
     def released_types(self) -> Mapping[str, str]:
@@ -93,12 +98,12 @@ class Replacing:
             return None
         return cause
 
-    def judged(self, record: Record, parts: Parts, findings: Findings, context: Context) -> tuple[Record, Findings]:
-        """Return a record that notes what the delivery replaces, and the findings with the two checks."""
+    def judged(self, record: Record, read: Reader, findings: Findings, context: Context) -> tuple[Record, Findings]:
+        """Return a record that notes what the delivery replaces, and the findings with the checks of that."""
         options = self.options
         if not self.plan.ports or options.is_trial or (options.replayed and not options.write):
             return record, findings
-        sizes = self._sizes(findings, context)
+        sizes, parts = self._sizes(record, findings), read.parts
         before = self._asked(lambda: self._rows_before(findings, sizes, context)) if sizes else None
         noted = self._with_withdrawn(record, parts, sizes, context)
         if before is not None:
@@ -106,6 +111,10 @@ class Replacing:
         checks = dict(findings.checks)
         if not options.replayed:
             found = [self._withdrawn_check(record, parts), self._deletion_check(sizes, before or {})]
+            if self.plan.product.period and self.plan.keeps_releases and not self.plan.is_overridden:
+                found.append(self._files_check(read))
+                if options.write:
+                    noted = replace(noted, file_names=read.file_names() or None)
             checks |= {check.name: check for check in found if check}
         return noted, replace(findings, checks=checks)
 
@@ -115,10 +124,13 @@ class Replacing:
 
     @functools.cached_property
     def _withdrawn(self) -> withdrawal.Withdrawn:
-        origin = self.origin
-        if origin is None:
-            return {}
-        return self._asked(lambda: withdrawal.withdrawn_in(origin, self.plan.first_port)) or {}
+        period, run, origins = self.plan.product.period, self.options.slice, [self.origin]
+        if period and period.restated and run.period:
+            origins = [self._origin_of(Slice(start, run.value)) for start in period.window(run.period)]
+        found: dict[str, str] = {}
+        for origin in filter(None, origins):
+            found |= self._asked(functools.partial(withdrawal.withdrawn_in, origin, self.plan.first_port)) or {}
+        return found
 
     def _with_withdrawn(self, record: Record, parts: Parts, sizes: Mapping[Any, int], context: Context) -> Record:
         """Return the record with what later runs need in order to know what is withdrawn."""
@@ -154,18 +166,12 @@ class Replacing:
             return []
         return self._asked(lambda: release.origins(partitions)) or []
 
-    def _sizes(self, findings: Findings, context: Context) -> dict[Any, int]:
+    def _sizes(self, record: Record, findings: Findings) -> dict[Any, int]:
         """Count the delivery's rows in each partition that it replaces. None stands for the whole table."""
-        product = self.plan.product
         blocking = (name.partition(":")[0] for name, check in findings.checks.items() if check.blocks)
-        if product.changes or any(kind in _UNREADABLE for kind in blocking):
+        if self.plan.product.changes or any(kind in _UNREADABLE for kind in blocking):
             return {}
-        rows = findings.kept
-        if product.period:
-            return {context.business_date: rows.rows} if context.business_date else {}
-        if product.partition_column:
-            return partition_sizes(rows, product.partition_column)
-        return {None: rows.rows}
+        return sizes_of(self.plan, record, findings.kept, self.release if has_window(self.plan, record) else None)
 
     def _rows_before(self, findings: Findings, sizes: Mapping[Any, int], context: Context) -> Mapping[Any, int] | None:
         """Count the rows that the first port has in these partitions. None if it cannot say, or replaces nothing."""
@@ -187,6 +193,22 @@ class Replacing:
             "data in the source. If the data is right, as after a fix to the product itself, waive this check"
         )
         return Check(WITHDRAWN, "failed", 1, 1, message)
+
+    def _files_check(self, read: Reader) -> Check | None:
+        """A file that was only corrected, or only renamed, is not gone."""
+        earlier = self.origin.record if self.origin else None
+        if not (earlier and earlier.file_names and earlier.business_date == self.options.business_date):
+            return None
+        files = read.file_names()
+        gone = [name for name, part in earlier.file_names.items() if name not in files and part not in files.values()]
+        if not (gone and files):
+            return None
+        named = choices(gone[:5]) + (f" and {len(gone) - 5:,} more" if len(gone) > 5 else "")
+        message = (
+            f"must have each file that was published before, but lacks {named}, whose rows would be deleted. Put that "
+            "back, or waive this check. If each file replaces the last, give the source files='latest'"
+        )
+        return Check(MISSING_FILES, "failed", 1, 1, message)
 
     def _deletion_check(self, sizes: Mapping[Any, int], before: Mapping[Any, int]) -> Check | None:
         product = self.plan.product

@@ -19,7 +19,7 @@ def transformed(plan: Plan, inputs: Mapping[str, Delivery], context: Context) ->
     """Return what the last step gives or, with no transform, the only input."""
     previous = {"input": next(iter(inputs.values()))} if len(inputs) == 1 else {}
     for number, step in enumerate(plan.transform, 1):
-        with stopping(TransformError, f"{plan.title(context.business_date)} failed in step {number} of its transform"):
+        with stopping(TransformError, f"{plan.title(context.slice)} failed in step {number} of its transform"):
             if isinstance(step, str):
                 rows = _query(step, {**inputs, **previous}, context)
             elif number == 1 and isinstance(plan.product.source, Mapping):

@@ -78,7 +78,9 @@ def handed_on(withdrawn: Withdrawn, standing: Collection[str]) -> dict[str, str]
 
 def _overlaps(release: Release, partitions: Sequence[Any] | None) -> bool:
     """Return whether a release's delivery replaced any of the partitions."""
-    delivered = release.record.partitions
+    record, delivered = release.record, release.record.partitions
     if partitions is None or delivered is None:
         return True
+    if record.period:
+        return not set(record.slices).isdisjoint(record.division.slices(partitions))
     return not set(map(str, delivered)).isdisjoint(map(str, partitions))

@@ -23,7 +23,7 @@ def definition(trial: Trial) -> None:
     port, claims, context = trial.port, trial.claims, trial.context()
     expect(claims.read or claims.write, "it claims neither read nor write. Give it capabilities = Capabilities(...)")
     before = sorted(trial.folder.rglob("*"))
-    for problem in port.problems():
+    for problem in port.problems(context):
         raise AssertionError(problem)
     json.dumps(port.describe(), default=str)
     expect(sorted(trial.folder.rglob("*")) == before, "validate() or describe() made a file")

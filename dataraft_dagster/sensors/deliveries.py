@@ -9,11 +9,11 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Bundle, ExecutionConfig, Product, SourceError
-from dataraft_core.api.orchestration import ArrivedFile, Inbox, choices, digest_of, file_name, products_in, targets_of
+from dataraft_core.api.orchestration import ArrivedFile, Inbox, choices, digest_of, products_in, targets_of
 from dataraft_dagster import internals
 from dataraft_dagster.sensors.jobs import (
-    has_partition,
     job_of,
+    keys_in,
     latest_materialization,
     leading_spec,
     run_request,
@@ -89,16 +89,21 @@ def delivery_sensor(
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
         inbox, now, runs, passed_over = Inbox(product), dict[str, _Seen](), [], []
+        refused: dict[str, None] = {}
         newest = max((latest_materialization(context.instance, other) for other in referred), default=0)
+        partitions, each, started = keys_in(context, spec, product), parts[product.id].each, []
         for files in inbox.deliveries(marker):
-            day, known = files[0].day, [_seen(file, before.get(file.address)) for file in files]
+            run, known = files[0].slice, [_seen(file, before.get(file.address)) for file in files]
             now |= {file.address: seen for file, seen in zip(files, known, strict=True)}
             if all(seen.settled for seen in known):
                 key = _key_to_try_again(context, product, spec, known[0], newest)
                 # Someone may have published it meanwhile, as with a waiver.
                 if key and inbox.was_published(files, [str(seen.sha256) for seen in known], ever=True):
                     continue
-            elif not has_partition(spec, day):
+            elif each and (problem := each.problem_of(run.value)):
+                refused[problem] = None
+                continue
+            elif not partitions.can_run(run):
                 passed_over.append(files[0].address.rpartition("/")[2])
                 continue
             elif all(is_whole(file, before.get(file.address)) for file in files):
@@ -107,16 +112,22 @@ def delivery_sensor(
                 continue
             if key:
                 known[0].tried = (key, newest) if referred else None
-                tags = {} if product.period or files[0].is_implied else {FILE_TAG: f"{product.id}:{files[0].address}"}
-                runs.append(run_request(spec, day, key, **tags))
+                is_implied = product.period or each or files[0].is_implied
+                tags = {} if is_implied else {FILE_TAG: f"{product.id}:{files[0].address}"}
+                runs.append(run_request(partitions, run, key, **tags))
+                started.append(run)
         reason = "No new file has arrived whole."
         if passed_over:
             reason += (
                 f" These name no partition: {choices(passed_over[-5:])}. A file must be dated by the start of an open "
                 "period, and waits until that period's partition appears."
             )
+        for problem in refused:
+            reason += f" Its files are passed over: {problem}"
+            context.log.warning(f"Its files are passed over: {problem}")
         cursor = json.dumps({address: asdict(seen) for address, seen in now.items()})
-        return dg.SensorResult(runs, cursor=cursor, skip_reason=None if runs else reason)
+        added = partitions.additions(started, context.instance) if each else []
+        return dg.SensorResult(runs, None if runs else reason, cursor, dynamic_partitions_requests=added)
 
     return sensor
 
@@ -140,7 +151,7 @@ def _key_if_new(inbox: Inbox, files: Sequence[ArrivedFile], known: Sequence[_See
         return None
     is_first, key = not any(seen.sha256 for seen in known), None
     if hashes != [seen.sha256 for seen in known] and not inbox.was_published(files, hashes, ever=is_first):
-        key = f"{file_name(files[0].day) if files[0].day else ''}:{digest_of(hashes)}"
+        key = f"{files[0].slice.file_name if any(files[0].slice) else ''}:{digest_of(hashes)}"
         if not is_first:
             # Dagster runs no key twice, but a file may go back to bytes that it had before.
             known[0].changes += 1

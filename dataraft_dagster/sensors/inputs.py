@@ -1,18 +1,27 @@
 """A sensor that runs a product once its inputs have something new, for just the periods that this touches."""
 
+import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from typing import Any
 
 import dagster as dg
 
-from dataraft_core import DefinitionError, Product
-from dataraft_core.api.orchestration import Hosted, as_business_date, due_date, periods_of, sla
+from dataraft_core import DefinitionError, Input, Product
+from dataraft_core.api.orchestration import (
+    Hosted,
+    Slice,
+    Values,
+    due_date,
+    periods_of,
+    shares_values,
+    sla,
+)
 from dataraft_dagster.internals import has_unfinished_run
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.jobs import has_partition, job_of, newest_record, run_request
+from dataraft_dagster.sensors.jobs import as_slice, as_text, job_of, keys_in, newest_record, run_request
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 
@@ -26,7 +35,12 @@ class _State:
     seen: dict[str, int] = field(default_factory=dict)
     """The id of each input's latest materialization that was read."""
     waiting: dict[str, tuple[float, str]] = field(default_factory=dict)
-    """For each business date, or `""`, the time and the run of the latest materialization that calls for it."""
+    """For each slice, as text, the time and the run of the latest materialization that calls for it."""
+
+    def note(self, runs: Iterable[Slice], cause: dg.EventLogRecord) -> None:
+        for text in map(as_text, runs):
+            if cause.timestamp > self.waiting.get(text, (0, ""))[0]:
+                self.waiting[text] = (cause.timestamp, cause.run_id)
 
 
 def inputs_sensor(
@@ -54,43 +68,51 @@ def inputs_sensor(
     @dg.sensor(name=name, target=job_of(product, name, keys), **options)
     def sensor(context: dg.SensorEvaluationContext, dataraft: DataRaftResource) -> dg.SensorResult:
         state, instance = _State(**json.loads(context.cursor or "{}")), context.instance
-        is_behind = False
+        hosted, partitions, is_behind = dataraft.hosted(product), keys_in(context, spec, product), False
+        touching = _Touching(hosted, hosted.values())
         for input_name, key in inputs.items():
             wanted = dg.AssetRecordsFilter(key, after_storage_id=state.seen.get(input_name))
             found = instance.fetch_materializations(wanted, EVENTS_A_TICK, ascending=True)
             is_behind |= found.has_more
             for record in found.records:
                 state.seen[input_name] = record.storage_id
-                for day in _days_touched(dataraft.hosted(product), product.inputs[input_name], record):
-                    if record.timestamp > state.waiting.get(str(day or ""), (0, ""))[0]:
-                        state.waiting[str(day or "")] = (record.timestamp, record.run_id)
-
-        runs = []
+                reading, published = product.readings.get(input_name), Slice()
+                if reading and record.partition_key and (reading.product.period or reading.product.each):
+                    theirs = keys_in(context, keys.spec_of(reading.product), reading.product)
+                    published = theirs.slice(record.partition_key)
+                with dataraft.redacting(product):
+                    touched = touching.slices(reading, published)
+                state.note(touched, record)
+        runs, started = [], []
         # A run that is under way may have read less than the next one would, and yet be published after it.
         if not is_behind and inputs.keys() <= state.seen.keys() and not has_unfinished_run(context, name):
             for text, (cause_time, cause_run) in list(state.waiting.items())[:EVENTS_A_TICK]:
-                day = as_business_date(text) if text else None
+                part = as_slice(text)
                 # That run may yet publish more, or this product itself.
                 is_busy = (run := cause_run and instance.get_run_by_id(cause_run)) and not run.is_finished
                 with dataraft.redacting(product):
-                    lacks = day and dataraft.hosted(product).lacks_inputs(day, dataraft.hosted)
+                    lacks = hosted.lacks_inputs(part, dataraft.hosted)
                 del state.waiting[text]
-                if is_busy or lacks or not has_partition(spec, day):
+                if is_busy or lacks or not partitions.can_run(part):
                     state.waiting[text] = (cause_time, cause_run)
-                elif not _has_read(instance, spec, day, cause_time, cause_run):
-                    runs.append(run_request(spec, day, f"{text}:{cause_time}"))
+                elif (part.period and not partitions.time) or not _has_read(
+                    instance, spec, partitions.key(part), cause_time, cause_run
+                ):
+                    runs.append(run_request(partitions, part, f"{text}:{cause_time}"))
+                    started.append(part)
         reason = "No input has anything new."
         if state.waiting:
             reason = f"It waits for the rest of its inputs, for {len(state.waiting):,} of its runs."
-        return dg.SensorResult(runs, cursor=json.dumps(asdict(state)), skip_reason=None if runs else reason)
+        added, cursor = partitions.additions(started, instance), json.dumps(asdict(state))
+        return dg.SensorResult(runs, None if runs else reason, cursor, dynamic_partitions_requests=added)
 
     return sensor
 
 
-def _has_read(instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None, time: float, run_id: str) -> bool:
+def _has_read(instance: dg.DagsterInstance, spec: dg.AssetSpec, key: str | None, time: float, run_id: str) -> bool:
     """Return whether a product's latest materialization is from the run that published its input, or a later one."""
-    record = newest_record(instance, spec, day)
-    if not record or not record.run_id or (day and not spec.partitions_def):
+    record = newest_record(instance, spec, key)
+    if not record or not record.run_id:
         return False
     if record.run_id == run_id:
         return record.timestamp >= time
@@ -98,14 +120,39 @@ def _has_read(instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None
     return bool(run and run.start_time and run.start_time > time and not run.dagster_run.parent_run_id)
 
 
-def _days_touched(hosted: Hosted, upstream: Any, record: dg.EventLogRecord) -> Iterable[date | None]:
-    """Return the business dates of a product that an input's materialization has something new for."""
-    product, period = hosted.product, periods_of(hosted.product)
-    if not hosted.needs_date:
-        return [None]
-    if isinstance(upstream, Product) and upstream.period and record.partition_key:
-        return period.expected(*period.overlapping(upstream.period, as_business_date(record.partition_key)))
-    if any(isinstance(part, Product) and part.period for part in product.inputs.values()):
-        # The inputs with periods say which ones there are.
-        return []
-    return filter(period.covers, [due_date(product, sla.now())])
+@dataclass(frozen=True)
+class _Touching:
+    """Tells which slices of a product an input's materialization has something new for."""
+
+    hosted: Hosted
+    values: Values
+
+    def slices(self, reading: Input | None, published: Slice) -> list[Slice]:
+        """`reading` is None for a dbt model."""
+        product, upstream = self.hosted.product, reading.product if reading else None
+        own, restated = self._days(reading, published.period)
+
+        def of(day: date | None) -> list[Slice]:
+            if upstream and shares_values(upstream.each, product.each):
+                return [Slice(day, published.value)]
+            return self.values.expected(day)
+
+        # Any other period gets its first run once its own input comes.
+        again = [run for day in restated for run in of(day) if self.hosted.published_release(run)]
+        return [*(run for day in own for run in of(day)), *again]
+
+    def _days(self, reading: Input | None, day: date | None) -> tuple[Sequence[date | None], Sequence[date]]:
+        """Return the business dates that overlap the input's period, and the others that read any of its rows."""
+        product, period = self.hosted.product, periods_of(self.hosted.product)
+        if not self.hosted.needs_date:
+            return [None], []
+        if reading and (theirs := reading.product.period) and day:
+            first, last = period.overlapping(theirs, day)
+            own, earliest = list(period.expected(first, last)), period.overlapping(theirs, theirs.window(day)[0])[0]
+            later = period.expected(period.after(last), period.at(sla.now()))
+            others = [*period.expected(earliest, last), *itertools.islice(later, reading.lookback + period.restated)]
+            return own, [each for each in others if each not in own and product.period]
+        if any(each.product.period for each in product.readings.values()):
+            # The inputs with periods say which ones there are.
+            return [], []
+        return list(filter(period.expects, [due_date(product, sla.now())])), []

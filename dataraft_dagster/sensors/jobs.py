@@ -1,13 +1,12 @@
-"""The job with which a sensor or a schedule runs a product, and the request for one business date."""
+"""The job with which a sensor or a schedule runs a product, and the request for one slice."""
 
-from datetime import date
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import Bundle, Product
-from dataraft_core.api.orchestration import products_in
-from dataraft_dagster.specs.partitions import partition_key
+from dataraft_core.api.orchestration import Slice, products_in
+from dataraft_dagster.specs.keys import PartitionKeys
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
 from dataraft_dagster.step.request import DATE_TAG
 
@@ -27,25 +26,34 @@ def leading_spec(subject: Product | Bundle, keys: DagsterDataRaftTranslator) -> 
     return keys.spec_of(max(products_in([subject]), key=lambda product: product.period is not None))
 
 
-def run_request(spec: dg.AssetSpec, day: date | None, run_key: str | None, **tags: str) -> dg.RunRequest:
-    if day and spec.partitions_def:
-        return dg.RunRequest(run_key, tags=tags, partition_key=partition_key(day))
-    if day:
-        tags[DATE_TAG] = str(day)
-    return dg.RunRequest(run_key, tags=tags)
+def keys_in(context: Any, spec: dg.AssetSpec, subject: Product | Bundle) -> PartitionKeys:
+    """Return an asset's partitions as a sensor or a schedule finds them. Those of an `Each` may be the user's own."""
+    each = subject.each if isinstance(subject, Product) else None
+    if each and context.repository_def and (assets := context.repository_def.assets_defs_by_key.get(spec.key)):
+        return PartitionKeys(assets.partitions_def, each)
+    return PartitionKeys(spec.partitions_def, each)
 
 
-def has_partition(spec: dg.AssetSpec, day: date | None) -> bool:
-    """Return whether Dagster can run the business date yet."""
-    return not (day and spec.partitions_def) or spec.partitions_def.has_partition_key(partition_key(day))
+def run_request(keys: PartitionKeys, run: Slice, run_key: str | None, **tags: str) -> dg.RunRequest:
+    if run.period and not keys.time:
+        tags[DATE_TAG] = str(run.period)
+    return dg.RunRequest(run_key, tags=tags, partition_key=keys.key(run))
 
 
-def newest_record(
-    instance: dg.DagsterInstance, spec: dg.AssetSpec, day: date | None = None
-) -> dg.EventLogRecord | None:
+def as_text(run: Slice) -> str:
+    """Spell a slice for a sensor's cursor or a run's key. `as_slice` reads it back."""
+    return f"{run.period or ''}|{run.value}" if run.value else str(run.period or "")
+
+
+def as_slice(text: str) -> Slice:
+    day, _, value = text.partition("|")
+    return Slice.of([day, value or None])
+
+
+def newest_record(instance: dg.DagsterInstance, spec: dg.AssetSpec, key: str | None = None) -> dg.EventLogRecord | None:
     """Return an asset's newest materialization, or a partition's."""
-    partitions = [partition_key(day)] if day and spec.partitions_def else None
-    return next(iter(instance.fetch_materializations(dg.AssetRecordsFilter(spec.key, partitions), 1).records), None)
+    wanted = dg.AssetRecordsFilter(spec.key, [key] if key else None)
+    return next(iter(instance.fetch_materializations(wanted, 1).records), None)
 
 
 def latest_materialization(instance: dg.DagsterInstance, spec: dg.AssetSpec) -> int:

@@ -7,11 +7,12 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Bundle, BundleRelease, Product, Release
-from dataraft_core.api.orchestration import Hosted, Record, comes_early
+from dataraft_core.api.orchestration import Hosted, comes_early
 from dataraft_dagster.internals import materialization_tags
 from dataraft_dagster.sensors.evaluations import Evaluations
+from dataraft_dagster.sensors.jobs import keys_in
 from dataraft_dagster.specs.checks import check_groups
-from dataraft_dagster.specs.partitions import partition_key
+from dataraft_dagster.specs.keys import period_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.metadata import bundle_metadata, decisions, release_metadata
 from dataraft_dagster.step.outcomes import gate_outcome
@@ -30,13 +31,14 @@ def made_outside(
     """A release comes with its own checks, lest an earlier one's stand for it. Later ports follow as they commit."""
     product = hosted.product
     reported, evaluations = unfinished.pop(product.id, {}), Evaluations(context)
+    partitions = keys_in(context, keys.spec_of(product), product)
     for release in releases:
         record, key = release.record, keys.key_of(product)
         if not record.dagster_run_id:
             reported[release.run_id] = []
-            yield _materialization(key, release_metadata(release), _partition(product, record))
+            yield _materialization(key, release_metadata(release), partitions.key(record.slice))
             for group in check_groups(product):
-                yield evaluations.new(key, _partition(product, record), gate_outcome(group, record.checks))
+                yield evaluations.new(key, partitions.key(record.slice), gate_outcome(group, record.checks))
 
     for run_id, ports in reported.items():
         if not (found := hosted.publication(run_id)):
@@ -47,7 +49,7 @@ def made_outside(
         for port in list(product.outputs)[1:]:
             if port not in ports and found.ports.get(port) == "published":
                 ports.append(port)
-                yield _materialization(keys.key_of(product, port), details, _partition(product, found.record))
+                yield _materialization(keys.key_of(product, port), details, partitions.key(found.record.slice))
 
 
 def bundle_made_outside(
@@ -56,7 +58,8 @@ def bundle_made_outside(
     """Yield the events of the bundle's own asset."""
     record, key = release.record, keys.key_of(bundle.as_product)
     if not record.dagster_run_id:
-        partition, evaluations = _partition(bundle, record), Evaluations(context)
+        partition = period_key(record.business_date) if bundle.period and record.business_date else None
+        evaluations = Evaluations(context)
         yield _materialization(key, bundle_metadata(release), partition)
         for group in check_groups(bundle.as_product):
             yield evaluations.new(key, partition, gate_outcome(group, record.checks))
@@ -66,10 +69,6 @@ def is_early(product: Product, release: Release) -> bool:
     """Return whether a release is of a period that has no partition yet. Dagster would forget its materialization."""
     day = release.record.business_date
     return bool(product.period and day and not comes_early(product) and day == product.period.at(datetime.now(UTC)))
-
-
-def _partition(product: Product | Bundle, record: Record) -> str | None:
-    return partition_key(record.business_date) if product.period and record.business_date else None
 
 
 def _materialization(key: dg.AssetKey, details: dict[str, Any], day: str | None) -> dg.AssetMaterialization:

@@ -12,9 +12,10 @@ from dataraft_core import Bundle, NoReleaseError, Product, Release
 from dataraft_core.api.orchestration import Hosted, HostedBundle, frozen, products_in
 from dataraft_dagster.internals import has_queued_run
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.jobs import keys_in
 from dataraft_dagster.sensors.outside import Unfinished, bundle_made_outside, is_early, made_outside
+from dataraft_dagster.specs.keys import PartitionKeys
 from dataraft_dagster.specs.names import plain_name
-from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.staleness import all_dates_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.ancestry import release_tag
@@ -69,6 +70,8 @@ def release_sensor(
         state = _State(**json.loads(context.cursor or "{}"))
         new: list[Release] = []
         events: list[Any] = []
+        added: list[Any] = []
+        partitions = None if job is None or latest_only else _partitions_of(context, sensor)
         for product in watched:
             with dataraft.redacting(product):
                 hosted = dataraft.hosted(product)
@@ -78,9 +81,16 @@ def release_sensor(
                     state.seen[product.id] = (found[-1].version, found[-1].id)
                 if found and job is None:
                     events += _all_dates_shown(context, keys.key_of(product), found[-1])
-                if job is None or (not latest_only and _is_partitioned(context, sensor)):
+                if job is None or partitions:
                     found = _with_partitions(hosted, found, state)
                 new += found
+                if product.each and found:
+                    own = (
+                        PartitionKeys(partitions, product.each)
+                        if partitions
+                        else keys_in(context, keys.spec_of(product), product)
+                    )
+                    added += own.additions((release.record.slice for release in found), context.instance)
                 if job is None:
                     events += made_outside(context, hosted, found, state.unfinished, keys)
         for bundle in bundles if job is None else ():
@@ -91,13 +101,14 @@ def release_sensor(
                     events += bundle_made_outside(context, bundle, release, keys)
         cursor = json.dumps(asdict(state))
         if job is None:
-            return dg.SensorResult(asset_events=events, cursor=cursor)
+            return dg.SensorResult(asset_events=events, cursor=cursor, dynamic_partitions_requests=_joined(added))
         if not new:
             return dg.SensorResult([], cursor=cursor, skip_reason="No new release.")
         if latest_only:
             return dg.SensorResult([dg.RunRequest(run_key=" ".join(release.id for release in new))], cursor=cursor)
-        hosts, dated = {product.id: dataraft.hosted(product) for product in watched}, _is_partitioned(context, sensor)
-        return dg.SensorResult([_request(hosts[release.product], release, dated) for release in new], cursor=cursor)
+        hosts = {product.id: dataraft.hosted(product) for product in watched}
+        runs = [_request(hosts[release.product], release, partitions) for release in new]
+        return dg.SensorResult(runs, cursor=cursor, dynamic_partitions_requests=_joined(added))
 
     return sensor
 
@@ -129,7 +140,7 @@ def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) ->
     ready, early = [], {}
     for release in [*waiting, *found]:
         if is_early(product, release):
-            early[release.record.business_date] = release.id
+            early[release.record.slice] = release.id
         else:
             ready.append(release)
     if early:
@@ -137,14 +148,22 @@ def _with_partitions(hosted: Hosted, found: Sequence[Release], state: _State) ->
     return ready
 
 
-def _request(hosted: Hosted, release: Release, dated: bool) -> dg.RunRequest:
-    day = release.record.business_date
-    partition = partition_key(day) if day and dated else None
+def _request(hosted: Hosted, release: Release, partitions: Any) -> dg.RunRequest:
+    partition = PartitionKeys(partitions, hosted.product.each).key(release.record.slice)
     tags = {release_tag(product): release_id for product, release_id in hosted.released_with(release).items()}
     return dg.RunRequest(f"{release.product}:{release.id}", tags=tags, partition_key=partition)
 
 
-def _is_partitioned(context: dg.SensorEvaluationContext, sensor: dg.SensorDefinition) -> bool:
+def _joined(requests: Sequence[dg.AddDynamicPartitionsRequest]) -> list[dg.AddDynamicPartitionsRequest]:
+    """Products may share their dynamic partitions, and Dagster refuses to add a key twice."""
+    keys: dict[str, set[str]] = {}
+    for request in requests:
+        keys.setdefault(request.partitions_def_name, set()).update(request.partition_keys)
+    return [dg.AddDynamicPartitionsRequest(name, sorted(new)) for name, new in keys.items()]
+
+
+def _partitions_of(context: dg.SensorEvaluationContext, sensor: dg.SensorDefinition) -> Any:
+    """Return those of the sensor's job, or None."""
     if context.repository_def and sensor.job_name:
-        return context.repository_def.get_job(sensor.job_name).partitions_def is not None
-    return getattr(sensor.job, "partitions_def", None) is not None
+        return context.repository_def.get_job(sensor.job_name).partitions_def
+    return getattr(sensor.job, "partitions_def", None)

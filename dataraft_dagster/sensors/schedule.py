@@ -7,7 +7,7 @@ import dagster as dg
 from dataraft_core import Bundle, DefinitionError, Product
 from dataraft_core.api.orchestration import dating_product, periods_of, products_in, slas_of
 from dataraft_dagster.resource import DataRaftResource
-from dataraft_dagster.sensors.jobs import has_partition, job_of, leading_spec, run_request
+from dataraft_dagster.sensors.jobs import as_text, job_of, keys_in, leading_spec, run_request
 from dataraft_dagster.specs.names import plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.request import FULL_TAG
@@ -53,11 +53,15 @@ def product_schedule(
 
     def evaluate(context: dg.ScheduleEvaluationContext, dataraft: DataRaftResource) -> Any:
         hosted = dataraft.hosted(dated)
-        if not hosted.needs_date:
+        if not (hosted.needs_date or dated.each):
             return dg.RunRequest(tags=tags)
+        partitions = keys_in(context, spec, product)
         with dataraft.redacting(dated):
-            days = hosted.dates_to_run(context.scheduled_execution_time)
-        runs = [run_request(spec, day, str(day), **tags) for day in days if has_partition(spec, day)]
+            due = list(filter(partitions.can_run, hosted.slices_to_run(context.scheduled_execution_time)))
+        # Unlike a sensor, a schedule cannot ask for new partitions.
+        for request in partitions.additions(due, context.instance) if dated.each else ():
+            context.instance.add_dynamic_partitions(request.partitions_def_name, request.partition_keys)
+        runs = [run_request(partitions, run, as_text(run), **tags) for run in due]
         return runs or dg.SkipReason(f"Nothing of {product.id} is due.")
 
     try:

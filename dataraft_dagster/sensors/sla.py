@@ -4,18 +4,17 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import dagster as dg
 
-from dataraft_core import Bundle, Product
-from dataraft_core.api.orchestration import as_business_date, explain, frozen, periods_of, sla
+from dataraft_core import Bundle, Product, SlaVerdict
+from dataraft_core.api.orchestration import Slice, Values, explain, frozen, periods_of, sla
 from dataraft_dagster.resource import DataRaftResource
 from dataraft_dagster.sensors.evaluations import Evaluations
-from dataraft_dagster.sensors.jobs import with_assets
+from dataraft_dagster.sensors.jobs import as_slice, as_text, keys_in, with_assets
 from dataraft_dagster.specs.checks import SLA
-from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.metadata import RUN, STATUS
 from dataraft_dagster.step.outcomes import sla_outcome
@@ -39,6 +38,7 @@ class Alert:
         message: What happened. It holds no cell value.
         port: The port whose SLA was missed.
         run_id: Dagster's, for an alert about a run.
+        partition: The value that it is about, if the product has an `Each`.
     """
 
     kind: Literal["blocked", "partial", "error", "late", "missing"]
@@ -47,6 +47,7 @@ class Alert:
     message: str
     port: str | None = None
     run_id: str | None = None
+    partition: str | None = None
 
 
 OnAlert = Callable[[Alert], object] | Sequence[Callable[[Alert], object]] | None
@@ -60,7 +61,7 @@ class _State:
     """Deadlines up to this time have been judged, or passed before the sensor was first started."""
     started: float
     missing: dict[str, int] = field(default_factory=dict)
-    """For each `<product> <port> <date>`, the id of the latest `sla` result that the sensor has looked at."""
+    """For each `<product> <port> <slice>`, the id of the latest `sla` result that the sensor has looked at."""
     observed: dict[str, int] = field(default_factory=dict)
     alerted: list[str] = field(default_factory=list)
     unsent: list[dict[str, Any]] = field(default_factory=list)
@@ -128,27 +129,33 @@ class _Tick:
             identity = f"{told.get(STATUS)} {told.get(RUN)}"
             if told.get(STATUS) in ("blocked", "partial", "error") and identity not in self.state.alerted:
                 self.state.alerted.append(identity)
-                alert = Alert(
-                    told[STATUS], product.id, told.get("business_date"), seen.description or "", run_id=record.run_id
-                )
+                about = {"run_id": record.run_id, "partition": told.get("partition")}
+                alert = Alert(told[STATUS], product.id, told.get("business_date"), seen.description or "", **about)
                 self.state.unsent.append(asdict(alert))
 
     def watch_deadlines(self, product: Product) -> None:
-        for port, output in product.outputs.items():
-            if output.sla:
-                prefix = f"{product.id} {port} "
-                slots = (slot for slot in self.state.missing if slot.startswith(prefix))
-                followed = [as_business_date(slot.removeprefix(prefix)) for slot in slots]
-                for day in [*followed, *self._newly_due(product, output.sla)]:
-                    self._judge(product, port, day, f"{prefix}{day}")
+        hosted = self.resource.hosted(product)
+        values = None
+        for port in (name for name, output in product.outputs.items() if output.sla):
+            prefix, values = f"{product.id} {port} ", values or hosted.values()
+            followed = [as_slice(slot.removeprefix(prefix)) for slot in self.state.missing if slot.startswith(prefix)]
+            runs = [*followed, *self._newly_due(product, port, values)]
+            for run, verdicts in zip(runs, hosted.standings(runs), strict=False):
+                self._judge(product, port, verdicts[port], prefix + as_text(run))
 
-    def _newly_due(self, product: Product, due: sla.SLA) -> Iterator[date]:
+    def _newly_due(self, product: Product, port: str, values: Values) -> Iterator[Slice]:
         period, judged = periods_of(product), datetime.fromtimestamp(self.state.judged_until, UTC)
-        first, last = period.after(due.latest_due(judged, product.dated_by)), due.latest_due(self.now, product.dated_by)
-        return (day for day in period.expected(first, last) if due.covers(day, product.dated_by))
+        promised: list[Any] = []
+        for value in (None, *(product.each.sla if product.each else ())):
+            if (due := product.sla_of(port, value)) and due not in promised:
+                promised.append(due)
+                first = period.after(due.latest_due(judged, product.dated_by))
+                for day in period.expected(first, due.latest_due(self.now, product.dated_by)):
+                    if due.covers(day, product.dated_by):
+                        yield from (run for run in values.expected(day) if product.sla_of(port, run.value) == due)
 
-    def _judge(self, product: Product, port: str, day: date, slot: str) -> None:
-        verdict = self.resource.hosted(product).standing(day)[port]
+    def _judge(self, product: Product, port: str, verdict: SlaVerdict, slot: str) -> None:
+        run = Slice(verdict.business_date, verdict.partition)
         spec, seen = self.keys.spec_of(product, port), self.state.missing.pop(slot, None)
         missing, outcome = verdict.status == "missing", sla_outcome(product, verdict)
         # A run reports its own date's standing, so a date that is still missing is shown again after it.
@@ -157,12 +164,11 @@ class _Tick:
         if missing and self.now - verdict.deadline < FOLLOWED_FOR:
             self.state.missing[slot] = newest
         if not missing or seen is None or hidden:
-            self.shown.append(
-                self.evaluations.new(spec.key, partition_key(day) if spec.partitions_def else None, outcome)
-            )
+            self.shown.append(self.evaluations.new(spec.key, keys_in(self.context, spec, product).key(run), outcome))
         if verdict.status == "late" or (missing and seen is None):
             message = f"{product.id} at {port}, {outcome['description']}"
-            alert = Alert("missing" if missing else "late", product.id, product.label(day), message, port)
+            day = product.label(verdict.business_date)
+            alert = Alert("missing" if missing else "late", product.id, day, message, port, partition=run.value)
             self.state.unsent.append(asdict(alert))
 
 

@@ -31,7 +31,7 @@ def specs_of(
     labels: Labels,
 ) -> tuple[list[dg.AssetSpec], list[dg.AssetCheckSpec]]:
     """Return an asset for each port, with the `changes` that are not None, and their checks."""
-    translator = translator.prefixing(product, labels.key_prefix)
+    translator = translator.prefixing(product, labels.key_prefix).partitioning(product, changes.get("partitions_def"))
     label = ProductId.of(product, translator.input_keys(product))
     specs: list[dg.AssetSpec] = []
     checks: list[dg.AssetCheckSpec] = []

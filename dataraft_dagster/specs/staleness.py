@@ -46,6 +46,8 @@ def with_staleness(
 
 
 def _has_many_dates(product: Product) -> bool:
+    if product.each:
+        return True
     if not (period := product.period):
         return False
     return not period.end or len(list(islice(period.expected(period.start, period.end), _TOO_MANY))) == _TOO_MANY

@@ -10,8 +10,8 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Context, Product
-from dataraft_core.api.orchestration import Port, column_lineage, graph, targets_of, view_columns
+from dataraft_core import Context, Input, Product
+from dataraft_core.api.orchestration import Port, column_lineage, graph, shares_values, targets_of, view_columns
 from dataraft_dagster.specs.checks import CheckGroup
 from dataraft_dagster.specs.columns import columns_named, declared_columns, table_lineage
 from dataraft_dagster.specs.dbt import model_key
@@ -27,13 +27,14 @@ def ports_of(product: Product) -> list[str]:
 
 
 class DagsterDataRaftTranslator:
-    """Override `get_asset_spec` or `get_check_spec` to change keys, groups, owners and so on. Dependencies follow.
+    """Override a `get_` method to change keys, groups, owners, partitions and so on. Dependencies follow.
 
     Args:
         key_prefix: Goes before the key of every product's asset.
     """
 
     key_prefix: str | Sequence[str] = ()
+    _partitions: Mapping[str, Any] = MappingProxyType({})
     _prefixes: Mapping[str, str | Sequence[str]] = MappingProxyType({})
 
     def __init__(self, key_prefix: str | Sequence[str] = ()) -> None:
@@ -47,6 +48,23 @@ class DagsterDataRaftTranslator:
         vars(other).pop("_specs", None)
         other._prefixes = {product.id: key_prefix}
         return other
+
+    def partitioning(self, product: Product, partitions: Any) -> "DagsterDataRaftTranslator":
+        """Return a translator that gives a product with an `Each` these partitions, and so the inputs that share it."""
+        if partitions is None or not product.each:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("_specs", None)
+        alike = (each for each in product.upstream if shares_values(each.each, product.each))
+        same = [
+            each for each in alike if (each.period and each.period.kind) == (product.period and product.period.kind)
+        ]
+        other._partitions = dict.fromkeys([each.id for each in (product, *same)], partitions)
+        return other
+
+    def get_partitions_def(self, product: Product) -> dg.PartitionsDefinition[Any] | None:
+        """Return the partitions of a product's assets. Its sensors and its consumers' mappings use them too."""
+        return partitions_of(product)
 
     def get_asset_spec(self, product: Product, port: str) -> dg.AssetSpec:
         """Return the asset of one of a product's ports."""
@@ -78,7 +96,7 @@ class DagsterDataRaftTranslator:
             owners=_owners(product),
             kinds={_kind(targets_of(product).get(port))},
             code_version=product.code_version,
-            partitions_def=partitions_of(product),
+            partitions_def=self._partitions_def(product),
             freshness_policy=freshness_of(product, output.sla) if output and output.sla else None,
         )
 
@@ -136,13 +154,26 @@ class DagsterDataRaftTranslator:
         deps = {}
         for part in (reference.to for reference in product.references.values()):
             if key := self._asset_behind(part):
-                whole = isinstance(part, Product) and part.period
+                whole = isinstance(part, Product) and (part.period or part.each)
                 deps[key] = dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping() if whole else None)
-        for part in (*product.rule_inputs.values(), *product.inputs.values()):
-            if key := self._asset_behind(part):
-                mapping = mapping_between(part, product) if isinstance(part, Product) else None
+        others = (part for part in product.inputs.values() if not isinstance(part, Product))
+        readings = sorted(product.readings.values(), key=lambda reading: reading.lookback)
+        for part in (*product.rule_inputs.values(), *others, *readings):
+            reading = Input(part) if isinstance(part, Product) else part
+            if isinstance(reading, Input):
+                partitions = (
+                    map(self._partitions_def, (reading.product, product))
+                    if reading.product.each or product.each
+                    else (None, None)
+                )
+                key, mapping = self.key_of(reading.product), mapping_between(reading, product, *partitions)
                 deps[key] = dg.AssetDep(key, partition_mapping=mapping)
+            elif key_of_model := model_key(part):
+                deps[key_of_model] = dg.AssetDep(key_of_model)
         return list(deps.values())
+
+    def _partitions_def(self, product: Product) -> Any:
+        return self._partitions.get(product.id) or self.get_partitions_def(product)
 
 
 def _code_reference(path: str, line: int) -> dg.CodeReferencesMetadataValue:

@@ -2,12 +2,11 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import date
 
 import dagster as dg
 
 from dataraft_core import ConflictError, Result, UnfitError
-from dataraft_core.api.orchestration import Backfill, waiver_for
+from dataraft_core.api.orchestration import Backfill, Slice, waiver_for
 from dataraft_dagster.step.request import Request, Step
 
 _PERIODS_TOLD = 10
@@ -26,7 +25,7 @@ def advice(request: Request, result: Result) -> list[str]:
     lines = []
     if result.status == "missing":
         for record in (publication.record for publication in step.hosted.unfinished()):
-            if record.business_date == result.business_date and (run := record.dagster_run_id):
+            if record.slice == result.record.slice and (run := record.dagster_run_id):
                 lines.append(
                     f"Run {run[:8]} is unfinished and has kept its rows. Open it, and re-execute from failure."
                 )
@@ -53,23 +52,25 @@ class RangeFailure:
     """The periods of a range that failed, gathered for the one failure of its step."""
 
     step: Step
-    days: dict[date, str] = field(default_factory=dict)
+    slices: dict[Slice, str] = field(default_factory=dict)
     can_retry: bool = False
     """Whether any of them could succeed without new data."""
 
-    def add(self, day: date, description: str, can_retry: bool) -> None:
-        self.days[day] = description
+    def add(self, run: Slice, description: str, can_retry: bool) -> None:
+        self.slices[run] = description
         self.can_retry |= can_retry
 
     def failure(self, backfill: Backfill) -> dg.Failure:
-        label = self.step.product.label
+        def label(run: Slice) -> str:
+            return run.label(self.step.product.dated_by)
+
         lines = [
             "After the repair, re-execute from failure: only the unfinished periods and ports are written.",
             f"{self.step.product.id}: {backfill.summary()}.",
         ]
-        lines += [f"\n{label(day)}: {text}" for day, text in sorted(self.days.items())[:_PERIODS_TOLD]]
-        if len(self.days) > _PERIODS_TOLD:
-            lines.append(f"\nEach of the other {len(self.days) - _PERIODS_TOLD:,} says why under the asset's events.")
-        failed = {label(day): backfill.statuses[day] for day in sorted(self.days)}
+        lines += [f"\n{label(run)}: {text}" for run, text in sorted(self.slices.items())[:_PERIODS_TOLD]]
+        if len(self.slices) > _PERIODS_TOLD:
+            lines.append(f"\nEach of the other {len(self.slices) - _PERIODS_TOLD:,} says why under the asset's events.")
+        failed = {label(run): backfill.statuses[run] for run in sorted(self.slices)}
         failed |= dict.fromkeys(map(label, backfill.not_run), "not run")
         return dg.Failure("\n".join(lines), {"periods": dg.MetadataValue.json(failed)}, allow_retries=self.can_retry)

@@ -2,12 +2,11 @@
 
 import functools
 from dataclasses import dataclass
-from datetime import date
 
 import dagster as dg
 
 from dataraft_core import PublishError, Release
-from dataraft_core.api.orchestration import Hosted, HostedBundle, StoredRun, digest_of, file_name
+from dataraft_core.api.orchestration import Hosted, HostedBundle, Slice, StoredRun, digest_of
 from dataraft_dagster import internals
 from dataraft_dagster.internals import FROM_ASSET_FAILURE
 from dataraft_dagster.step.metadata import RUN
@@ -25,10 +24,10 @@ def ancestry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
     return found
 
 
-def run_id_for(dagster_run_id: str, product: str, day_of_range: date | None = None) -> str:
-    """Any process can work out the id of a product's run from Dagster's. In a range, each period has its own."""
+def run_id_for(dagster_run_id: str, product: str, slice_of_range: Slice | None = None) -> str:
+    """Any process can work out the id of a product's run from Dagster's. In a range, each slice has its own."""
     run_id = f"{dagster_run_id}-{digest_of(product)[:6]}"
-    return f"{run_id}-{file_name(day_of_range)}" if day_of_range else run_id
+    return f"{run_id}-{slice_of_range.file_name}" if slice_of_range else run_id
 
 
 def release_tag(product: str) -> str:
@@ -61,7 +60,9 @@ class EarlierAttempts:
         runs = self.runs if by_ancestors else self.runs[:1]
         return any((key, run_id) in self._materialized[each] for each in runs)
 
-    def run_to_continue(self, hosted: Hosted | HostedBundle, day_of_range: date | None) -> tuple[str, StoredRun | None]:
+    def run_to_continue(
+        self, hosted: Hosted | HostedBundle, slice_of_range: Slice | None
+    ) -> tuple[str, StoredRun | None]:
         """Return the id under which a step publishes, and what it or a run that it resumes has begun to publish.
 
         A blocked delivery leaves nothing to resume. An attempt that never reached its lake may wait on another
@@ -71,9 +72,9 @@ class EarlierAttempts:
             PublishError: An attempt may have written a port, but its journal is not here.
         """
         product = hosted.product.id
-        own_id = run_id_for(self.run.run_id, product, day_of_range)
+        own_id = run_id_for(self.run.run_id, product, slice_of_range)
         for dagster_run_id in self.runs:
-            run_id = run_id_for(dagster_run_id, product, day_of_range)
+            run_id = run_id_for(dagster_run_id, product, slice_of_range)
             if found := hosted.publication(run_id):
                 if found.unfinished or {"published", "superseded"} & set(found.ports.values()):
                     return run_id, found

@@ -5,13 +5,12 @@ import functools
 import graphlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import date
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import BundleResult, DefinitionError, Event
-from dataraft_core.api.orchestration import WAITING, HostedBundle, dating_product, member_run_id
+from dataraft_core.api.orchestration import WAITING, HostedBundle, Slice, dating_product, member_run_id
 from dataraft_dagster import internals
 from dataraft_dagster.step import metadata
 from dataraft_dagster.step.ancestry import claim_resume
@@ -51,12 +50,12 @@ class BundleStep:
                 keys = [key for step in (*self.members.values(), own) for key in step.keys.values()]
                 yield from (internals.silent_output(key) for key in keys if key not in self._unwritten)
             else:
-                yield from run_one(own, self._only_day(), self._publish)
+                yield from run_one(own, self._only_slice(), self._publish)
                 if self.config.members:
                     internals.unplan_checks(own.context)
 
-    def _only_day(self) -> date | None:
-        return self.members.get(dating_product(self.hosted.bundle).id, self.own).only_day()
+    def _only_slice(self) -> Slice:
+        return self.members.get(dating_product(self.hosted.bundle).id, self.own).only_slice()
 
     def _publish(self, report: Reporter) -> Reports:
         """Run one business date. Nothing is reported before its end, since no member is released before all are."""
@@ -75,7 +74,7 @@ class BundleStep:
             return result
         is_overtaken = False
         for id, step in self.members.items():
-            member = Reporter(Request(step, report.request.day))
+            member = Reporter(Request(step, report.request.slice))
             if result.ok and id in result.members and member.is_overtaken(result.members[id]):
                 is_overtaken = True
             own_events = [event for event in events if event.result.product == id]
@@ -94,11 +93,11 @@ class BundleStep:
 
     def _events(self, request: Request) -> Generator[Event]:
         own, config = self.own, self.config
-        options = replace(request.options, earlier_waivers=self.hosted.standing_waivers(request.day))
+        options = replace(request.options, earlier_waivers=self.hosted.standing_waivers(request.slice.period))
         if config.dry_run:
             options = replace(options, write=False)
         else:
-            run_id, begun = own.earlier.run_to_continue(self.hosted, request.day_of_range)
+            run_id, begun = own.earlier.run_to_continue(self.hosted, request.slice_of_range)
             if begun:
                 return self.hosted.resume(replace(options, run_id=run_id))
         return self.hosted.deliver(options, own.published, config.sources, config.members or None)

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import BundleRelease, Receipt, Release, Result
-from dataraft_core.api.orchestration import ChangeCounts, Record, lineage_of, type_name
+from dataraft_core.api.orchestration import ChangeCounts, Record, absent_by_product, lineage_of, type_name
 from dataraft_dagster.specs.columns import columns_named, table_lineage
 
 STATUS, RUN = "dataraft/status", "dataraft/run_id"
@@ -83,7 +83,10 @@ def decisions(record: Record) -> dict[str, Any]:
 
 
 def _inputs(record: Record) -> dict[str, Any]:
-    return {"inputs": dg.MetadataValue.json(dict(record.inputs))} if record.inputs else {}
+    found: dict[str, Any] = {"inputs": dg.MetadataValue.json(dict(record.inputs))} if record.inputs else {}
+    if absent := absent_by_product(record.gaps):
+        found["gaps"] = " ".join(f"{product} had not published {named}." for product, named in absent.items())
+    return found
 
 
 def run_metadata(result: Result) -> dict[str, Any]:
@@ -112,4 +115,6 @@ def outcome_metadata(result: Result, status: str) -> dict[str, Any]:
     found = {STATUS: status, **run_metadata(result), **details}
     if result.business_date:
         found["business_date"] = result.definition.label(result.business_date)
+    if result.partition:
+        found["partition"] = result.partition
     return found

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import Check, Product, Result, SlaVerdict
-from dataraft_core.api.orchestration import standing
+from dataraft_core.api.orchestration import Slice, standing
 from dataraft_dagster.specs.checks import SLA, CheckGroup
 
 _SAMPLE_ROWS = 20
@@ -51,6 +51,9 @@ def sla_outcome(product: Product, verdict: SlaVerdict) -> dict[str, Any]:
         "business_date": product.label(verdict.business_date),
         "deadline": verdict.deadline.isoformat(),
     }
+    if verdict.partition:
+        metadata["partition"] = verdict.partition
+    named = Slice(verdict.business_date, verdict.partition).label(product.dated_by)
     due = f"{verdict.deadline:%Y-%m-%d %H:%M} UTC"
     if verdict.delivered_at:
         metadata["delivered_at"] = verdict.delivered_at.isoformat()
@@ -58,7 +61,7 @@ def sla_outcome(product: Product, verdict: SlaVerdict) -> dict[str, Any]:
         "check_name": SLA,
         "passed": verdict.status in ("met", "not_due"),
         "severity": _ERROR if verdict.status == "missing" else _WARN,
-        "description": f"{metadata['business_date']}: {standing(verdict).plain}. Due at {due}.",
+        "description": f"{named}: {standing(verdict).plain}. Due at {due}.",
         "metadata": {name: dg.MetadataValue.text(value) for name, value in metadata.items()},
     }
 

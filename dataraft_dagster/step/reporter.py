@@ -10,7 +10,6 @@ from dataraft_core import Event, Result, SlaVerdict
 from dataraft_core.api.orchestration import WAITING, choices
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA, check_groups
-from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.step import metadata
 from dataraft_dagster.step.advice import advice
 from dataraft_dagster.step.ancestry import beginning, claim_resume
@@ -23,7 +22,7 @@ Reports = Generator[Any, None, Result | None]
 
 @dataclass
 class Reporter:
-    """Reports on one business date."""
+    """Reports on one slice."""
 
     request: Request
     materialized: set[str] = field(default_factory=set)
@@ -92,8 +91,8 @@ class Reporter:
 
     def standing(self, ports: Collection[str]) -> Iterator[Any]:
         """Report the `sla` check of ports that this run does not write."""
-        if ports and (day := self.request.day):
-            verdicts = self.step.hosted.standing(day)
+        if ports and self.request.slice.period:
+            [verdicts] = self.step.hosted.standings([self.request.slice])
             yield from self._sla({port: verdict for port, verdict in verdicts.items() if port in ports})
 
     def observe(self, result: Result, status: str, more: Mapping[str, Any] | None = None) -> None:
@@ -192,8 +191,7 @@ class Reporter:
                 self.step.reported_on_the_way.add((result.run_id, port))
 
     def _materialization(self, result: Result, port: str, details: Mapping[str, Any]) -> dg.AssetMaterialization:
-        day = result.business_date
-        partition = partition_key(day) if day and self.step.is_partitioned else None
+        partition = self.step.partitions.key(result.record.slice)
         tags = internals.materialization_tags(_version(result), self.step.context.run)
         return dg.AssetMaterialization(self.step.keys[port], None, details, partition, tags)
 

@@ -1,4 +1,4 @@
-"""What a Dagster run asks of one product: which ports, which checks and which business dates."""
+"""What a Dagster run asks of one product: which ports, which checks and which slices."""
 
 import contextlib
 import functools
@@ -10,11 +10,11 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import DefinitionError, Product, Release, Waiver
-from dataraft_core.api.orchestration import Backfill, Hosted, Options, PublishedInput, choices, due_date, sla
+from dataraft_core.api.orchestration import Backfill, Hosted, Options, PublishedInput, Slice, choices, due_date, sla
 from dataraft_dagster import internals
 from dataraft_dagster.specs.checks import SLA
+from dataraft_dagster.specs.keys import PartitionKeys
 from dataraft_dagster.specs.label import PORT, PRODUCT, ProductId
-from dataraft_dagster.specs.partitions import partition_key
 from dataraft_dagster.step.ancestry import EarlierAttempts, bound_release, run_id_for
 from dataraft_dagster.step.config import ProductConfig, StepConfig
 
@@ -27,7 +27,7 @@ FULL_TAG = "dataraft/full"
 
 @dataclass(frozen=True)
 class Step:
-    """What holds for all business dates of a step."""
+    """What holds for all slices of a step."""
 
     context: dg.AssetExecutionContext
     config: StepConfig
@@ -106,27 +106,43 @@ class Step:
         owner, _, path = self.context.run.tags.get(FILE_TAG, "").partition(":")
         return path if owner == self.product.id else None
 
-    def days(self) -> list[date]:
-        """Return the business dates of a range."""
-        return list(map(self.hosted.plan.business_date, self.context.partition_keys))
+    @functools.cached_property
+    def partitions(self) -> PartitionKeys:
+        return PartitionKeys(self._specs[0].partitions_def, self.product.each)
 
-    def only_day(self) -> date | None:
-        """Return the business date of a step that is not for a range."""
-        product, tags, read = self.product, self.context.run.tags, self.hosted.plan.business_date
+    def slices(self) -> list[Slice]:
+        """Return those of a range."""
+        keys = PartitionKeys(self.context.assets_def.partitions_def, self.product.each)
+        return sorted(self._slice_of(keys.slice(key)) for key in self.context.partition_keys)
+
+    def only_slice(self) -> Slice:
+        """Return that of a step that is not for a range."""
+        product = self.product
         if self.has_one_partition:
-            return read(self.context.partition_key)
-        if self.is_partitioned:
-            # The button that executes all checks names no partition.
-            if not self.selected_ports and (latest := self.hosted.latest_date()):
-                return latest
-            if not self.selected_ports:
-                raise DefinitionError(f"Materialize a partition of {product.id} first: it has none to check.")
-            raise DefinitionError(f"Select a partition of {product.id}, or launch a backfill. This run has none.")
+            return self._slice_of(self.partitions.slice(self.context.partition_key))
+        if not self.is_partitioned:
+            return Slice(self._business_date())
+        # The button that executes all checks names no partition.
+        if not self.selected_ports and (latest := self.hosted.latest_slice()):
+            return latest
+        if not self.selected_ports:
+            raise DefinitionError(f"Materialize a partition of {product.id} first: it has none to check.")
+        raise DefinitionError(f"Select a partition of {product.id}, or launch a backfill. This run has none.")
+
+    def _slice_of(self, named: Slice) -> Slice:
+        """Return the run for what a partition's key names."""
+        plan = self.hosted.plan
+        day = plan.business_date(named.period) if named.period else self._business_date()
+        return Slice(day, None if named.value is None else plan.partition(named.value))
+
+    def _business_date(self) -> date | None:
+        """Return that of a run whose partition, if it has one, names none."""
+        product, tags, read = self.product, self.context.run.tags, self.hosted.plan.business_date
         if given := self.config.business_date or tags.get(DATE_TAG):
             return read(given)
         if not self.hosted.needs_date:
             return None
-        if internals.is_range(self.context.run):
+        if internals.is_range(self.context.run) and not self.is_partitioned:
             raise DefinitionError(f"Materialize {product.id} by itself. It takes one date, and this run has a range.")
         # As in Python, a run has one business date, even for those of its products that have no partitions.
         with contextlib.suppress(ValueError):
@@ -152,24 +168,27 @@ class Step:
 
 @dataclass(frozen=True)
 class Request:
-    """A step's work on one business date."""
+    """A step's work on one slice."""
 
     step: Step
-    day: date | None
+    slice: Slice
     backfill: Backfill | None = None
 
     @property
-    def day_of_range(self) -> date | None:
-        return self.day if self.step.is_range else None
+    def slice_of_range(self) -> Slice | None:
+        """What tells it from the other runs of its range, whenever it is tried again."""
+        if not self.step.is_range:
+            return None
+        return self.step.hosted.plan.change.own(self.slice) if self.slice.value else self.slice
 
     @property
     def partition(self) -> str | None:
-        return partition_key(self.day) if self.day and self.step.is_partitioned else None
+        return self.step.partitions.key(self.slice)
 
     @functools.cached_property
     def standing_release(self) -> Release | None:
         """The release that delivered what was published for the date before this step."""
-        return self.step.hosted.published_release(self.day)
+        return self.step.hosted.published_release(self.slice)
 
     @functools.cached_property
     def options(self) -> Options:
@@ -179,8 +198,8 @@ class Request:
         if not set(held) <= set(later):
             raise DefinitionError(f"hold_back takes the ports of {step.product.id} after its first: {choices(later)}.")
         return step.hosted.options(
-            self.day,
-            run_id=run_id_for(run_id, step.product.id, self.day_of_range),
+            self.slice,
+            run_id=run_id_for(run_id, step.product.id, self.slice_of_range),
             held=held,
             full=step.config.full or (step.context.run.tags.get(FULL_TAG) == step.product.id),
             waivers=self._waivers(),

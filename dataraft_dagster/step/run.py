@@ -1,13 +1,12 @@
-"""One product's step: what was selected decides what the executor is asked, for one business date or for each."""
+"""One product's step: what was selected decides what the executor is asked, for one slice or for each."""
 
 import functools
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from datetime import date
 from typing import Any
 
 from dataraft_core import DefinitionError, MissingSourceError, Result
-from dataraft_core.api.orchestration import Backfill
+from dataraft_core.api.orchestration import Backfill, Slice
 from dataraft_dagster import internals
 from dataraft_dagster.step.advice import RangeFailure
 from dataraft_dagster.step.config import ProductConfig
@@ -16,7 +15,7 @@ from dataraft_dagster.step.reporter import Reporter, Reports
 from dataraft_dagster.step.request import Request, Step
 
 Work = Callable[[Reporter], Reports]
-"""Runs one business date, and reports on it."""
+"""Runs one slice, and reports on it."""
 
 
 def run_step(step: Step, data: Any) -> Iterator[Any]:
@@ -31,11 +30,11 @@ def run_step(step: Step, data: Any) -> Iterator[Any]:
             written = yield from run_range(step, work)
             yield from (internals.silent_output(step.keys[port]) for port in written)
         else:
-            yield from run_one(step, step.only_day(), work)
+            yield from run_one(step, step.only_slice(), work)
 
 
-def run_one(step: Step, day: date | None, work: Work) -> Iterator[Any]:
-    report = Reporter(Request(step, day))
+def run_one(step: Step, run: Slice, work: Work) -> Iterator[Any]:
+    report = Reporter(Request(step, run))
     result = yield from work(report)
     if not (result and result.ok) or step.config.dry_run:
         internals.unplan_checks(step.context)
@@ -47,33 +46,33 @@ def run_one(step: Step, day: date | None, work: Work) -> Iterator[Any]:
 
 
 def run_range(step: Step, work: Work) -> Generator[Any, None, list[str]]:
-    """Run each period by itself, and return the ports that all have written.
+    """Run each slice by itself, and return the ports that all have written.
 
     The step fails at the end, and Dagster then shows the unpublished ones in red.
     """
-    backfill, failed = Backfill(step.days()), RangeFailure(step)
+    backfill, failed = Backfill(step.slices()), RangeFailure(step)
     written = set(step.selected_ports)
 
-    def period(day: date) -> Generator[Any]:
-        report = Reporter(Request(step, day, backfill))
+    def one(run: Slice) -> Generator[Any]:
+        report = Reporter(Request(step, run, backfill))
         try:
             result = yield from work(report)
         except MissingSourceError as error:
             # Only checks or later ports were selected, and the period has no release.
-            backfill.statuses[day] = "missing"
-            failed.add(day, str(error), can_retry=True)
+            backfill.statuses[run] = "missing"
+            failed.add(run, str(error), can_retry=True)
         else:
-            backfill.note(day, result)
+            backfill.note(run, result)
             if result and report.fails(result):
                 failure = report.failure(result)
-                failed.add(day, str(failure.description), failure.allow_retries)
+                failed.add(run, str(failure.description), failure.allow_retries)
         written.intersection_update(report.materialized)
-        count = f"{len(backfill.statuses):,} of {len(backfill.days):,}"
-        step.context.log.info(f"{count}, {step.product.label(day)}: {backfill.statuses[day]}")
+        count = f"{len(backfill.statuses):,} of {len(backfill.slices):,}"
+        step.context.log.info(f"{count}, {run.label(step.product.dated_by)}: {backfill.statuses[run]}")
 
-    yield from backfill.run(period)
+    yield from backfill.run(one)
     internals.unplan_checks(step.context)
-    if failed.days:
+    if failed.slices:
         if not failed.can_retry:
             internals.forbid_run_retries(step.context)
         raise failed.failure(backfill)
@@ -97,7 +96,7 @@ def _selected(report: Reporter, data: Any) -> Reports:
         return last.result
 
     if ports:
-        run_id, begun = step.earlier.run_to_continue(hosted, request.day_of_range)
+        run_id, begun = step.earlier.run_to_continue(hosted, request.slice_of_range)
         if begun and set(ports) <= begun.ports.keys():
             return (yield from report.publication(hosted.resume(replace(options, run_id=run_id)), run_id))
         if step.first_port in ports:

@@ -102,7 +102,7 @@ def test_waiting_rows_lose_a_column_that_is_dropped(lake):
 @pytest.mark.parametrize(("again", "table", "waiting"), [((2, 3, 500), [(2, 9, 9)], 1), ((2, 4, 4), [(2, 4, 4)], 0)])
 def test_a_row_that_waits_after_its_source_was_restored_is_not_lost_to_the_stored_order(again, table, waiting):
     source = [(1, 9, 9), (2, 9, 9), (3, 9, 9)]
-    product = orders(rules=LIGHT).replace(source=lambda: feed(*source))
+    product = orders(rules={"light": dr.Rule("kg < 100", "quarantine", 1)}).replace(source=lambda: feed(*source))
     dr.run(product)
     source[1] = (2, 3, 500)
     assert dr.run(product, full=True).changes.set_aside == 1

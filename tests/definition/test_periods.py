@@ -1,5 +1,6 @@
 """Periods tile time with no gap and no overlap, whatever clocks and calendars do."""
 
+import functools
 import pickle
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -13,8 +14,15 @@ from hypothesis import strategies as st
 import dataraft_core as dr
 from dataraft_core.definition.dated_path import DatedPath
 from dataraft_core.definition.period import period_of
+from dataraft_core.definition.slice import Slice
 
-KINDS = st.sampled_from([dr.Hourly, dr.Daily, dr.Weekly, dr.Monthly])
+KINDS = st.sampled_from(
+    [
+        *(dr.Hourly, dr.Daily, dr.Weekly, dr.Monthly, dr.Quarterly, dr.Yearly),
+        functools.partial(dr.Weekly, starts_on="sunday"),
+        functools.partial(dr.Yearly, starts_in=4),
+    ]
+)
 ZONES = ["UTC", "America/New_York", "Europe/Berlin", "America/Sao_Paulo", "America/Havana", "Australia/Lord_Howe"]
 EDGES = ["2024-02-29", "2023-02-28", "2100-02-28", "2026-12-31", "2026-03-08", "2026-03-29", "2026-10-25", "2026-11-01"]
 EDGES += ["2018-11-04", "2018-02-18", "2026-04-05", "2026-10-04", "2020-12-31"]
@@ -42,8 +50,8 @@ def test_each_instant_lies_in_one_period_and_the_next_begins_where_it_ends(perio
 def test_a_period_is_read_back_from_its_label_its_path_and_its_description(period, moment):
     start = period.at(moment)
     assert period.named(period.label(start)) == start
-    path = DatedPath("in/{business_date}.csv", period.unit)
-    assert path.day_of(path.on(start)) == start
+    path = DatedPath("in/{business_date}.csv", period)
+    assert path.slice_of(path.on(Slice(start))) == Slice(start)
     assert period_of(period.describe()) == period
 
 
@@ -137,8 +145,8 @@ class EveryThirteenth:
 def test_a_calendar_closes_its_days_wherever_it_is_stored(calendar, closed):
     period = dr.Daily("day", start="2026-01-01", calendar=calendar)
     for copy in (period, period_of(period.describe()), pickle.loads(pickle.dumps(period))):
-        assert not copy.covers(closed)
-        assert copy.covers(date(2026, 7, 7))
+        assert not copy.expects(closed)
+        assert copy.expects(date(2026, 7, 7))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import NonNegativeFloat, StrictBool
 
@@ -16,11 +16,11 @@ from dataraft_core.adapters.database.names import (
     RUNS_TABLE,
     Location,
     TableName,
+    parameters_of,
     tables_of,
-    uses_date,
     with_cursor,
-    with_date,
     with_nulls,
+    with_parameters,
 )
 from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
@@ -36,6 +36,7 @@ from dataraft_core.adapters.database.write import (
 )
 from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import Capabilities, Context, Holding, LoggedDelivery
+from dataraft_core.definition.sql import literal as text_literal
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import (
     ConflictError,
@@ -104,9 +105,11 @@ class Database(Definition):
         except DefinitionError as error:
             yield from error.problems
 
+    takes_slices: ClassVar = True
+
     @property
     def dated(self) -> bool:
-        return uses_date(self.query or "")
+        return bool(parameters_of(self.query or "") - {"partition"})
 
     @property
     def capabilities(self) -> Capabilities:
@@ -171,7 +174,9 @@ class Database(Definition):
     def _read(self, session: Session, context: Context) -> Delivery:
         scratch = context.scratch or Scratch()
         if self.query:
-            return session.read(self._query(session, context), scratch)
+            query = self._query(session, context)
+            with session.in_zone(context.parameters(parameters_of(self.query)).zone):
+                return session.read(query, scratch)
         table = session.resolve(self._table)
         if not (stored := session.columns(table)):
             raise MissingSourceError(f"{self._title} does not exist.")
@@ -355,11 +360,17 @@ class Database(Definition):
         """As a subquery, so that it can only be one statement that returns rows."""
 
         def literal(name: str) -> str:
+            if name == "partition":
+                if not context.partition:
+                    raise DefinitionError(
+                        "The query uses $partition, so the product needs an Each, and the run a partition."
+                    )
+                return text_literal(context.partition)
             if not context.business_date:
                 raise DefinitionError(f"The query uses ${name}, so the run needs a business_date.")
             return session.date_literal(context.parameters([name])[name])
 
-        query = with_date(str(self.query), literal)
+        query = with_parameters(str(self.query), literal)
         if context.changes:
             query = with_nulls(query, context.changes.cursor_column)
         query = with_cursor(query, functools.partial(cursor_literal, session, context))

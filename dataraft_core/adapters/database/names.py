@@ -24,7 +24,7 @@ _SERVER_URL = re.compile(r"postgres(ql)?://")
 _HOST = r"(?:\[[^\]/]*\]|[^/:@,]*)(?::\d*)?"
 _OPTIONS = re.compile(rf"^(\w+://(?:[^/]*@)?{_HOST}(?:,{_HOST})*/[^?]*)(\?\w+=.*)")
 _QUOTES = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
-_DATE_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|\$(business_date|period_start|period_end)\b", re.DOTALL)
+_PARAMETER_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|\$(business_date|period_start|period_end|partition)\b", re.DOTALL)
 _CURSOR_OUTSIDE_QUOTES = re.compile(rf"{_QUOTES}|<>|(?P<comparison>>=?\s*\(?\s*)?(?P<cursor>\$cursor)\b", re.DOTALL)
 _NAME = r'(?:\w+|"[^"]*")'
 _COLUMN_FROM_CURSOR = re.compile(
@@ -111,9 +111,9 @@ def unique_name() -> str:
     return f"dataraft_{uuid.uuid4().hex}"
 
 
-def with_date(query: str, literal: Callable[[str], str]) -> str:
-    """Put `literal(name)` in place of each `$business_date`, `$period_start` and `$period_end` of a query."""
-    return _DATE_OUTSIDE_QUOTES.sub(lambda match: literal(match[1]) if match[1] else match[0], query)
+def with_parameters(query: str, literal: Callable[[str], str]) -> str:
+    """Put `literal(name)` in place of each `$business_date`, `$period_start`, `$period_end` and `$partition`."""
+    return _PARAMETER_OUTSIDE_QUOTES.sub(lambda match: literal(match[1]) if match[1] else match[0], query)
 
 
 def with_cursor(query: str, literal: Callable[[bool], str]) -> str:
@@ -138,14 +138,17 @@ def with_nulls(query: str, order_by: str) -> str:
     return _COLUMN_FROM_CURSOR.sub(replaced, query)
 
 
-def uses_date(query: str) -> bool:
-    return any(_DATE_OUTSIDE_QUOTES.findall(query))
+def parameters_of(query: str) -> set[str]:
+    """Return the names of those that `with_parameters` replaces."""
+    return set(filter(None, _PARAMETER_OUTSIDE_QUOTES.findall(query)))
 
 
 def tables_of(query: str, dialect: str) -> list[TableName]:
     """List the tables that a query names, as far as its text shows them."""
     try:
-        tree = sqlglot.parse_one(with_cursor(with_date(query, lambda _: "NULL"), lambda _: "NULL"), dialect=dialect)
+        tree = sqlglot.parse_one(
+            with_cursor(with_parameters(query, lambda _: "NULL"), lambda _: "NULL"), dialect=dialect
+        )
     except sqlglot.errors.SqlglotError:
         return []
     for name in tree.find_all(exp.Identifier):

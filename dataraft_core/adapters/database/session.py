@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from dataraft_core.adapters.database.names import Location, TableName, unique_name
-from dataraft_core.definition.sql import quote
+from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import ConflictError
 from dataraft_core.storage.lease import confirm_locks
@@ -108,6 +108,21 @@ class Session(ABC):
         if isinstance(day, datetime):
             return f"TIMESTAMPTZ '{day}'" if day.tzinfo else f"TIMESTAMP '{day}'"
         return f"DATE '{day.isoformat()}'"
+
+    @contextlib.contextmanager
+    def in_zone(self, zone: str) -> Iterator[None]:
+        """Enclose a query in which a date stands for midnight in a time zone."""
+        if zone == "UTC":
+            yield
+            return
+        [(before,)] = self.rows("SELECT current_setting('TimeZone')")
+        self.rows(f"SET TimeZone = {literal(zone)}")
+        try:
+            yield
+        finally:
+            # A transaction that has failed takes no statement, and loses the setting anyway.
+            with contextlib.suppress(Exception):
+                self.rows(f"SET TimeZone = {literal(before)}")
 
     def as_order(self, value: str, column: StoredColumn | None, arrow: pa.DataType) -> str:
         """Spell a column, or with none a literal, so that it compares as values of this type do, and not as text."""

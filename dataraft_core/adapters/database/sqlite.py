@@ -138,6 +138,11 @@ class SqliteSession(Session):
         """Times are compared as text, so this spells them as SQLite's `datetime()` does: in UTC, with no zone."""
         return f"'{str(day).removesuffix('+00:00')}'"
 
+    @contextlib.contextmanager
+    def in_zone(self, zone: str) -> Iterator[None]:
+        """SQLite has no instants, only text."""
+        yield
+
     def as_order(self, value: str, column: StoredColumn | None, arrow: pa.DataType) -> str:
         """Compare times by the second, however they are spelled, and decimals as the numbers that they are."""
         if pa.types.is_temporal(arrow):

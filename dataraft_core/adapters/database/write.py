@@ -4,20 +4,19 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from dataraft_core.adapters.database import shape
-from dataraft_core.adapters.database.change import ALL, Change, stage_for
+from dataraft_core.adapters.database.change import Change
 from dataraft_core.adapters.database.counts import rows_by_partition
 from dataraft_core.adapters.database.names import TableName, unique_name
 from dataraft_core.adapters.database.runs import Runs
+from dataraft_core.adapters.database.scope import partition_scope
 from dataraft_core.adapters.database.session import Session, StoredColumn
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.sql import quote
 from dataraft_core.definition.succession import contract_versions, refuse_suspect
 from dataraft_core.definition.types import storable
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.errors import ConflictError, PublishError
+from dataraft_core.errors import ConflictError
 
 
 def write_table(
@@ -28,7 +27,7 @@ def write_table(
     if is_reset:
         mode = "replace"
     keys = spanning_keys(context, mode)
-    partition = [(context.partition_by,)] if context.partition_by and mode == "replace" else []
+    partition = [context.partition_columns] if context.partition_by and mode == "replace" else []
     update = context.update
     session.require_grants(table, "merge" if update else mode, has_keys=bool(keys))
     stored = session.columns(table)
@@ -94,7 +93,7 @@ def make_way(session: Session, table: TableName, delivery: Delivery, context: Co
     if not stored or mode != "replace" or context.update or not session.has_foreign_key(table):
         return
     if (adopt or Runs.of(session, table, context).owned) and not session.cascades(table):
-        session.rows(f"DELETE FROM {session.sql(table)} WHERE {_partition_scope(session, stored, delivery, context)}")
+        session.rows(f"DELETE FROM {session.sql(table)} WHERE {partition_scope(session, stored, delivery, context)}")
 
 
 def count_orphans(
@@ -136,7 +135,7 @@ def try_table(
         if not stored or mode != "replace":
             return False
         with session.staging():
-            scope = _partition_scope(session, stored, delivery, context)
+            scope = partition_scope(session, stored, delivery, context)
             return bool(session.rows(f"SELECT 1 FROM {session.sql(table)} WHERE {scope} LIMIT 1"))
 
     if stored:
@@ -159,7 +158,7 @@ def rows_held(session: Session, table: TableName, delivery: Delivery, context: C
     if not stored or (context.partitions is not None and column is None):
         return {}
     with session.staging():
-        scope = _partition_scope(session, stored, delivery, context)
+        scope = partition_scope(session, stored, delivery, context)
         name = quote(column.name) if column else ""
         return rows_by_partition(session.rows, f"{session.sql(table)} WHERE {scope}", name, context)
 
@@ -176,41 +175,7 @@ def _scope(
     """The condition for the rows that a delivery replaces. Its column must have been there `before` the write."""
     names = {column.name for column in before}
     stored = [column for column in change.columns.values() if column.name in names]
-    return _partition_scope(session, stored, delivery, context)
-
-
-def _partition_scope(session: Session, stored: Sequence[StoredColumn], delivery: Delivery, context: Context) -> str:
-    name = context.partition_by
-    if not name or context.partitions is None:
-        return ALL
-    values, arrow = pa.array(context.partitions), delivery.schema.field(name).type
-    is_by_value = not context.period or (len(values) > 1 and context.period.is_one_value(arrow))
-    if not is_by_value:
-        values = pa.array(_spans(context, arrow), arrow)
-    named = Delivery.of(pa.table({name: values}))
-    if not (columns := shape.matched(named.schema, stored)):
-        raise PublishError(f"The table has no column {name} yet, so its rows belong to no partition.")
-    column = quote(columns[name].name)
-    if is_by_value:
-        return f"{column} IN (SELECT c0 FROM {stage_for(session, named, columns)} AS s)"
-    spans = []
-    for start in range(0, len(values), 2):
-        staged = f"FROM {stage_for(session, Delivery.of(pa.table({name: values.slice(start, 2)})), columns)} AS s"
-        spans.append(f"({column} >= (SELECT min(c0) {staged}) AND {column} < (SELECT max(c0) {staged}))")
-    return f"({' OR '.join(spans)})"
-
-
-def _spans(context: Context, arrow: pa.DataType) -> list[Any]:
-    """Return the start and the end of each unbroken stretch of the periods that a delivery replaces."""
-    assert context.period
-    bounds: list[Any] = []
-    for start in sorted(context.partitions or ()):
-        first, end = context.period.bounds(start, arrow)
-        if bounds and bounds[-1] == first:
-            bounds[-1] = end
-        else:
-            bounds += [first, end]
-    return bounds
+    return partition_scope(session, stored, delivery, context)
 
 
 def spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
@@ -220,4 +185,4 @@ def spanning_keys(context: Context, mode: str) -> list[tuple[str, ...]]:
         return keys
     if context.partitions is None:
         return []
-    return [key for key in keys if context.partition_by not in key]
+    return [key for key in keys if not set(context.partition_columns) <= set(key)]

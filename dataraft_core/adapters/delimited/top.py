@@ -73,7 +73,7 @@ def best_top(
     for dialect in dialects:
         records, comments = dialect.records(lines, most)
         tops.append(Top(dialect, records, comments, header_in(records)))
-        if tops[-1].fit[0] == expected > 1 and tops[-1].is_even:
+        if tops[-1].fit[0] >= expected > 1 and tops[-1].is_even:
             return tops[-1]
     best = max(tops, key=lambda top: top.fit)
     rivals = [top for top in tops if top.is_even and top.fit[0] == best.fit[0] and top.body]

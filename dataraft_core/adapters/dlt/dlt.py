@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pyarrow as pa
 from pydantic import Field, StrictBool
@@ -69,6 +69,8 @@ class Dlt(Definition):
             yield "The destination is one of dlt.destinations, or its name, such as 'snowflake'."
         else:
             yield from transaction_problems(destination)
+
+    takes_slices: ClassVar = True
 
     @property
     def capabilities(self) -> Capabilities:

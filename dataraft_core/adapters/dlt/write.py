@@ -30,6 +30,8 @@ _STAGED = "_dataraft_staged"
 """Stands for the staged rows. No port's table can have this name, since theirs begin with a letter."""
 _CANCELLED = "concurrent update"
 """What BigQuery says when it cancels one of two transactions that change a table, where others would wait."""
+_SPAN = "dataraft_span"
+"""Numbers the stretches of periods that a write replaces."""
 _ATTEMPTS = 6
 _LEDGER = TableName(None, RUNS_TABLE)
 _LEDGER_COLUMNS = {
@@ -153,14 +155,25 @@ class Write:
             _require_same(sent, warehouse.tables(query), self.context)
 
     def _gone(self, rows: Delivery) -> pa.Table | None:
-        """Return what names the rows to delete: keys, partitions, or a period's bounds."""
+        """Return what names the rows to delete: keys, partitions, or the two bounds of each stretch of periods."""
         context, name = self.context, self.context.partition_by
         if context.update:
             return context.update.deleted
         if self.mode != "replace" or not name or context.partitions is None:
             return None
         arrow = rows.schema.field(name).type
-        return pa.table({name: pa.array(context.bounds(arrow) if context.period else context.partitions, arrow)})
+        if not context.period:
+            return pa.table({name: pa.array(context.partitions, arrow)})
+        found = [
+            (bound, value)
+            for value, starts in context.periods_replaced().items()
+            for span in context.period.spans(starts, arrow)
+            for bound in span
+        ]
+        columns = {name: pa.array([bound for bound, _ in found], arrow)}
+        if context.each:
+            columns[context.each.column] = pa.array([value for _, value in found], pa.string())
+        return pa.table({**columns, _SPAN: pa.array([number // 2 for number in range(len(found))], pa.int64())})
 
     def _commit(self, rows: Delivery, runs: Runs, is_owner: bool) -> dict[str, Any]:
         warehouse, update = self.warehouse, self.context.update
@@ -204,8 +217,16 @@ class Write:
             return []
         if not context.period:
             return [self._is_in("gone", gone.column_names, rows.schema)]
-        column, bounds = self._list(gone.column_names), self.warehouse.sql(self._staged("gone"))
-        return [f"{column} >= (SELECT min({column}) FROM {bounds}) AND {column} < (SELECT max({column}) FROM {bounds})"]
+        column, staged, conditions = self._list([context.period.column]), self.warehouse.sql(self._staged("gone")), []
+        for number in range(gone.num_rows // 2):
+            span = f"FROM {staged} WHERE {self._list([_SPAN])} = {number}"
+            condition = f"{column} >= (SELECT min({column}) {span}) AND {column} < (SELECT max({column}) {span})"
+            if context.each:
+                value = self._list([context.each.column])
+                own = self.warehouse.exact(value, pa.string())
+                condition += f" AND {own} = (SELECT min({own}) {span})"
+            conditions.append(condition)
+        return conditions
 
     def _is_in(self, staged: str, names: Sequence[str], schema: pa.Schema) -> str:
         """Return the condition that a row of the table has, in some columns, the values of a staged row."""

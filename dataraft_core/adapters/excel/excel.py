@@ -49,6 +49,7 @@ class Excel(TabularFile):
             written; `.xlsm`, `.xlsb`, `.xls` and `.ods` are read too.
         storage_options: Settings for an object store.
         allow_repeats: Whether two files of one delivery may have the same bytes. Each then counts.
+        files: Which of the files that a source finds are its delivery: `all`, or the `latest` by name.
         null: Markers of a missing value, besides an empty cell. The first is written in a row of only nulls.
         types: Types of columns that no contract covers.
         decimal: `"."` or `","`, for numbers in text cells. The other mark then separates thousands.

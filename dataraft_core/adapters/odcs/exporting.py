@@ -14,6 +14,7 @@ from dataraft_core.adapters.odcs.types import exported_type
 from dataraft_core.adapters.yamltext import dump_yaml
 from dataraft_core.definition.compatibility import contract_of
 from dataraft_core.definition.contract import Column, Contract
+from dataraft_core.definition.partitioning import partitioning_data
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.types import is_number
@@ -100,10 +101,8 @@ def _table(product: Product, contract: Contract, table: str, standard: str) -> d
             member["partitioned"] = True
         properties.append(member)
     settings = filled(allow_extra=contract.allow_extra or None, allow_empty=contract.allow_empty or None)
-    if product.period:
-        settings["partition_by"] = filled(**product.period.describe())
-    elif product.partition_by:
-        settings["partition_by"] = product.partition_by
+    if product.partition_by:
+        settings["partition_by"] = partitioning_data(product.partition_by)
     return filled(
         name=table,
         logicalType="object",

@@ -15,7 +15,7 @@ from dataraft_core.adapters.odcs.types import column_name
 from dataraft_core.adapters.yamltext import Document, Keys
 from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Contract
-from dataraft_core.definition.period import period_of
+from dataraft_core.definition.partitioning import partitioning_of
 from dataraft_core.definition.product import TABLE_CHECKS, Product
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.errors import DefinitionError, choices, refuse
@@ -139,9 +139,7 @@ class _Importer:
             allow_empty=settings.get("allow_empty", False),
             **prose,
         )
-        partition_by = settings.get("partition_by")
-        if isinstance(partition_by, Mapping):
-            partition_by = period_of(partition_by)
+        partition_by = partitioning_of(settings.get("partition_by"))
         name = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", table["name"])[:128]
         return Product(name, contract=contract, rules=self.rules, partition_by=partition_by, **prose)
 

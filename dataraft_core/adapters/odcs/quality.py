@@ -61,7 +61,7 @@ def exported_rule(rule: Rule) -> dict[str, Any]:
         return {"type": "text", "description": f"Checked against other tables: {rule.summary}", "severity": severity}
     shared = filled(severity=severity, description=rule.description or None)
     exact = filled(check=rule.check, action=rule.action, threshold=rule.threshold, nulls=rule.nulls)
-    needs_dataraft = rule.sql.scope == "window" or rule.sql.tables or rule.sql.dated or rule.action == "quarantine"
+    needs_dataraft = rule.sql.scope == "window" or rule.sql.tables or rule.sql.parameters or rule.action == "quarantine"
     if needs_dataraft or rule.sql.names is None:
         return {"type": "custom", "engine": ENGINE, "implementation": exact, **shared}
     check = sqlglot.parse_one(rule.check, dialect="duckdb").sql("duckdb", comments=False)

@@ -77,8 +77,8 @@ class _Publication:
         return self.progress("ended")
 
     def progress(self, state: State, port: str | None = None) -> Progress:
-        arrivals, day = Arrivals(self.checked.plan), self.checked.record.business_date
-        receipts = {name: arrivals.judged(each.receipt(name), day) for name, each in self.order.journal.ports.items()}
+        arrivals, run = Arrivals(self.checked.plan), self.checked.record.slice
+        receipts = {name: arrivals.judged(each.receipt(name), run) for name, each in self.order.journal.ports.items()}
         return Progress(self.checked, state, receipts, port)
 
     def _hold_back(self) -> None:

@@ -9,26 +9,28 @@ from dataraft_core.commit.journaled.ledger import Ledger
 from dataraft_core.commit.journaled.store import Store
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.encoding import encoded
 from dataraft_core.errors import DefinitionError, MissingSourceError
 from dataraft_core.plan.describe import describe
 from dataraft_core.plan.plan import Plan
-from dataraft_core.prepare.checked import Checked, partitions_of
+from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.window import partitions_of
 
 
 def forward(plan: Plan, current: Release, day: date | None, ports: Collection[str]) -> str:
     """Make later ports owed what a release holds for a date. Returns the run to resume."""
     release = current.origin(day) if plan.product.period and day else current
     if release is None:
-        raise MissingSourceError(f"{plan.title(day)} has not been published, so there is nothing to send.")
+        raise MissingSourceError(f"{plan.title(Slice(day))} has not been published, so there is nothing to send.")
     record = replace(release.record, contract=describe(plan.product.contract))
     checked = recalled(plan, release.run_id, record, release.published_at, None)
     store = Store(plan)
     store.move_home(release.run_id)
     with store.home.locked(release.run_id):
         rows = Delivery.of(release.delivery(checked.context.partitions))
-        context = replace(checked.context, partitions=partitions_of(plan, record.business_date, rows))
+        context = replace(checked.context, partitions=partitions_of(plan, record, rows))
         checked = replace(checked, context=context, delivery=rows)
         journal = _owing(checked, store, read_sequence(record.sequence), ports)
         with store.home.numbering():

@@ -47,7 +47,7 @@ def take_over_twins(store: Store, journal: Journal) -> None:
 
 def close(plan: Plan, journal: Journal) -> None:
     """End a run: targets let go of what they kept for it, and its rows are deleted."""
-    context = plan.context(journal.run_id, journal.record.business_date)
+    context = plan.context(journal.run_id, journal.record.slice)
     for name, port in plan.ports.items():
         if name in journal.ports and journal.ports[name].attempted:
             port.settle(plan.at_port(context, port))

@@ -39,8 +39,8 @@ class PortWriter:
             self._look_for_earlier_write()
             if not state.finished:
                 self._write_in_order()
-        if state.committed_at and (day := self._context.business_date):
-            Arrivals(self.checked.plan).note(self.port, day, datetime.fromisoformat(state.committed_at))
+        if state.committed_at and self._context.business_date:
+            Arrivals(self.checked.plan).note(self.port, self._context.slice, datetime.fromisoformat(state.committed_at))
         # A finished run is closed next. Until then, a target that can confirm its write needs no stored receipt.
         if not (journal.finished and state.status == "published" and self.port.can_confirm):
             journal.save()
@@ -110,8 +110,8 @@ class PortWriter:
             if not own:
                 self._state.supersede(OVERTAKEN)
                 return
-            delivery = only_partitions(delivery, str(context.partition_by), own)
             context = replace(context, partitions=tuple(own))
+            delivery = only_partitions(delivery, context)
         context = replace(context, overtaken=bool(overtaken))
         if port.name not in self.checked.accepted_by and context.contract is None:
             # Only this keeps an empty or foreign delivery out of a port that was down when the run began.

@@ -74,7 +74,7 @@ class Store:
 
     def _goes_here(self, journal: Journal) -> bool:
         """Return whether a run in the workdir is one of this plan's. It may have had `lake=`, or other settings."""
-        context = self.plan.context(business_date=journal.record.business_date)
+        context = self.plan.context(run=journal.record.slice)
         places = {name: port.place(context) for name, port in self.plan.ports.items() if name in journal.ports}
         same = [name for name, place in places.items() if journal.ports[name].place == place.key]
         if any(places[name].address for name in same):

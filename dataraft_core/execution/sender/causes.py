@@ -13,7 +13,7 @@ import pyarrow as pa
 from dataraft_core.definition.changes import MAX_DELETED
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.history import History
-from dataraft_core.definition.product import WITHDRAWN, Product
+from dataraft_core.definition.product import MISSING_FILES, WITHDRAWN, Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.rule import Reference, Rule
@@ -175,10 +175,10 @@ class Causes:
             return "Too many of the table's rows would be deleted", []
         if check.name == WITHDRAWN:
             return "This very delivery has come before, and was taken back", []
+        if check.name == MISSING_FILES:
+            return "A file that came before for this period is no longer there", []
         if check.name == "partition":
-            name, day = str(product.partition_column), self.run.business_date
-            what = f"is not within {product.label(day)}" if product.period and day else "is empty"
-            return f"{self.header(name)} {what}", [name]
+            return self._partition_sentence()
         if kind == "order":
             return check.message.partition("; ")[0].replace(name, self.header(name), 1), [name]
         said = {
@@ -191,6 +191,16 @@ class Causes:
         elif kind == "allowed":
             said = f"must be one of: {', '.join(map(str, (product.columns[name].allowed or ())[:50]))}"
         return f"{self.header(name)} {said or check.message.removeprefix(f'{name} ').partition('; ')[0]}", [name]
+
+    def _partition_sentence(self) -> tuple[str, list[str]]:
+        period, each, day, said = self.product.period, self.product.each, self.run.business_date, {}
+        if period and day:
+            within = f"{period.label(period.window(day)[0])} to " if period.restated else ""
+            said[period.column] = f"is not within {within}{period.label(day)}"
+        if each and self.run.partition:
+            said[each.column] = f"is not {self.run.partition}"
+        said = said or {str(self.product.partition_column): "is empty"}
+        return ", or ".join(f"{self.header(name)} {what}" for name, what in said.items()), list(said)
 
     def _rule_sentence(self, name: str, rule: Rule | Reference) -> tuple[str, list[str]]:
         present = self.findings.read.schema.names if self.findings else []

@@ -4,10 +4,9 @@ A note holds sentences and counts, and no cell value.
 """
 
 from collections.abc import Sequence
-from datetime import date
 from typing import Any
 
-from dataraft_core.definition.dates import file_name
+from dataraft_core.definition.slice import Slice
 from dataraft_core.execution.run_state import RunState
 from dataraft_core.execution.sender.causes import Cause
 from dataraft_core.plan.plan import Plan
@@ -16,9 +15,9 @@ FORMAT = 1
 Note = dict[str, Any]
 
 
-def read_note(plan: Plan, day: date | None) -> Note | None:
+def read_note(plan: Plan, part: Slice) -> Note | None:
     """Return the note on the latest delivery of a date that was blocked, or that followed a blocked one."""
-    return (plan.workdir.folder("problems") / plan.id).read_record(_name(day), FORMAT)
+    return (plan.workdir.folder("problems") / plan.id).read_record(_name(part), FORMAT)
 
 
 def all_notes(plan: Plan) -> list[Note]:
@@ -30,7 +29,7 @@ def all_notes(plan: Plan) -> list[Note]:
 
 def problems_before(run: RunState) -> list[dict[str, Any]] | None:
     """Return what blocked the delivery that a run's own corrects, or None if it corrects none."""
-    note = read_note(run.plan, run.business_date)
+    note = read_note(run.plan, run.record.slice)
     if not note:
         return None
     if note["digest"] == run.digest:
@@ -43,6 +42,7 @@ def remember(run: RunState, causes: Sequence[Cause]) -> None:
     problems = [{"key": c.key, "sentence": c.sentence, "count": c.count} for c in causes if c.must_fix]
     note = {
         "business_date": run.business_date and run.business_date.isoformat(),
+        "partition": run.partition,
         "run_id": run.run_id,
         "at": run.started_at.isoformat(),
         "digest": run.digest,
@@ -50,15 +50,19 @@ def remember(run: RunState, causes: Sequence[Cause]) -> None:
         "problems": problems,
         "before": problems_before(run),
     }
-    (run.plan.workdir.prepared("problems") / run.product).write_record(_name(run.business_date), note, FORMAT)
+    (run.plan.workdir.prepared("problems") / run.product).write_record(_name(run.record.slice), note, FORMAT)
 
 
 def remember_publication(run: RunState) -> None:
     """Note that a date which was blocked is published."""
-    note = read_note(run.plan, run.business_date)
+    note = read_note(run.plan, run.record.slice)
     if note and note["blocked"]:
         remember(run, [])
 
 
-def _name(day: date | None) -> str:
-    return f"{file_name(day) if day else 'undated'}.json"
+def slice_of(note: Note) -> Slice:
+    return Slice.of([note["business_date"], note.get("partition")])
+
+
+def _name(part: Slice) -> str:
+    return f"{part.file_name}.json"

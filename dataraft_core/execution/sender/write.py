@@ -184,7 +184,8 @@ def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
 def _facts(run: RunState, files: Sequence[str]) -> dict[str, str]:
     product, facts = run.definition, {}
     if day := run.business_date:
-        slas = [port.sla for port in run.plan.ports.values() if port.sla and port.sla.covers(day, product.dated_by)]
+        promised = (run.plan.sla_of(port, run.partition) for port in run.plan.ports.values())
+        slas = [sla for sla in promised if sla and sla.covers(day, product.dated_by)]
         if deadlines := [(sla.deadline(day, product.dated_by), sla.timezone) for sla in slas]:
             facts["Deadline"] = clock(*min(deadlines))
     if owner := product.owner or (product.contract and product.contract.owner):
