@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import dataraft_core as dr
-from benchmarks import history, store
+from benchmarks import history, senders, store
 from benchmarks.backfill import one_date, quarter_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
@@ -147,6 +147,8 @@ STUDIES = {
     "Small deliveries of changes": many_deliveries,
     "A bundle of 20 members of 1,000 rows": functools.partial(twenty_members, 1_000),
     "A bundle of 20 members of 100,000 rows": functools.partial(twenty_members, 100_000),
+    "One date of 200 senders": senders.one_date_of_all,
+    "One more delivery after 200 senders and 90 days": senders.one_more_delivery,
     "History's cost on 10 million rows": history.cost,
     "Loading 1,000 products in Dagster": many_products,
     "A Dagster run of the orders product": dagster_run,
