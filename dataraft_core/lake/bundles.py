@@ -71,5 +71,6 @@ def _restore(table: Table) -> None:
     """Try to commit the files and the columns of the current release again."""
     current = table.current()
     released = table.snapshot_at(current.version if current else 0)
-    actions = [{"metaData": released.metadata}, *table.snapshot().changes_to(released.files, milliseconds())]
+    changes, _ = table.snapshot().changes_to(released.files, milliseconds())
+    actions = [{"metaData": released.metadata}, *changes]
     table.commit("RESTORE", {STILL_CURRENT: released.version}, actions)

@@ -23,7 +23,6 @@ _UNREADABLE = (FileNotFoundError, NotADirectoryError, ValueError, KeyError, Type
 class Cached(NamedTuple):
     snapshot: Snapshot
     key_ranges: Mapping[str, Any]
-    id: str | None = None
 
 
 @dataclass
@@ -41,7 +40,7 @@ class Latest:
                 return version, None
             if stored["base"]:
                 self.base = _read_base(_BaseFile(self.folder.address, stored["base"], self.folder))
-            if self.base.id != stored["base"]:
+            if self.base.snapshot.base != stored["base"]:
                 # A racing writer has replaced it. The log leads on from this one as well.
                 return version, self.base
             snapshot = self.base.snapshot.with_difference(stored["snapshot"])
@@ -50,23 +49,25 @@ class Latest:
 
     def note(self, snapshot: Snapshot, key_ranges: Mapping[str, Any]) -> None:
         """Store a snapshot, if that can be done."""
-        difference = snapshot.difference_from(self.base.snapshot)
-        follows_base = self.base.snapshot.index.keys() <= snapshot.index.keys()
+        base = self.base.snapshot
+        difference = snapshot.difference_from(base)
+        follows_base = snapshot.base == base.base or base.index.keys() <= snapshot.index.keys()
         if not follows_base or sum(len(difference[part]) for part in ("files", "removed", "index")) > MOST_DIFFERENCES:
-            self.base = Cached(snapshot, _of_files(key_ranges, snapshot.files), uuid.uuid4().hex)
+            snapshot.as_base(uuid.uuid4().hex)
+            self.base = Cached(snapshot, _of_files(key_ranges, snapshot.files))
             whole = snapshot.difference_from(Snapshot())
-            self.folder.write_hint(_BASE, _stored(whole, self.base.key_ranges, id=self.base.id))
+            self.folder.write_hint(_BASE, _stored(whole, self.base.key_ranges, id=self.base.snapshot.base))
             difference = snapshot.difference_from(snapshot)
-        unstored = (key_ranges.keys() - self.base.key_ranges.keys()) | difference["files"].keys()
-        ranges = _of_files(key_ranges, unstored & snapshot.files.keys())
-        self.folder.write_hint(_LATEST, _stored(difference, ranges, base=self.base.id))
+        unstored = [name for name in key_ranges if name not in self.base.key_ranges and name in snapshot.files]
+        ranges = _of_files(key_ranges, [*unstored, *difference["files"]])
+        self.folder.write_hint(_LATEST, _stored(difference, ranges, base=self.base.snapshot.base))
 
     def forget_old_ranges(self, snapshot: Snapshot, key_ranges: Mapping[str, Any]) -> None:
         """Leave no range of a file that a snapshot lacks. Raises if that cannot be done."""
         if key_ranges.keys() - snapshot.files.keys():
             whole, self.base = snapshot.difference_from(Snapshot()), Cached(Snapshot(), {})
             self.folder.write(_LATEST, _stored(whole, _of_files(key_ranges, snapshot.files), base=None))
-        if not self.base.id:
+        if not self.base.snapshot.base:
             self.folder.delete(_BASE)
 
 
@@ -80,7 +81,9 @@ class _BaseFile:
 @functools.lru_cache(maxsize=4)
 def _read_base(file: _BaseFile) -> Cached:
     stored = json.loads(file.folder.read(_BASE))
-    return Cached(Snapshot().with_difference(stored["snapshot"]), stored["key_ranges"], stored["id"])
+    snapshot = Snapshot().with_difference(stored["snapshot"])
+    snapshot.as_base(stored["id"])
+    return Cached(snapshot, stored["key_ranges"])
 
 
 def _of_files(key_ranges: Mapping[str, Any], files: Iterable[str]) -> dict[str, Any]:

@@ -59,6 +59,10 @@ class Snapshot:
     rows: int = 0
     partitions: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     """The files of each partition."""
+    base: str | None = None
+    """The id of the stored snapshot that it was made from, if any."""
+    touched: set[str] = field(default_factory=set)
+    """The names in `files` and `index` that have come, gone or changed since that one."""
 
     @property
     def contents(self) -> tuple[Any, ...]:
@@ -69,19 +73,28 @@ class Snapshot:
 
     def copy(self) -> "Snapshot":
         files, index, sources = dict(self.files), dict(self.index), dict(self.sources)
-        return replace(self, files=files, index=index, sources=sources, partitions=dict(self.partitions))
+        partitions, touched = dict(self.partitions), set(self.touched)
+        return replace(self, files=files, index=index, sources=sources, partitions=partitions, touched=touched)
+
+    def as_base(self, base: str) -> None:
+        """Note that it is stored under an id, so that its copies know what has changed since."""
+        self.base, self.touched = base, set()
 
     def difference_from(self, earlier: "Snapshot") -> dict[str, Any]:
         """Return as JSON-ready data what makes it from another one."""
         whole = {name: getattr(self, name) for name in _SMALL_FIELDS}
-        files = {path: file for path, file in self.files.items() if earlier.files.get(path) is not file}
-        removed = list(earlier.files.keys() - self.files.keys())
-        return {**whole, "files": files, "removed": removed, "index": dict(self.index.items() - earlier.index.items())}
+        names = self.touched
+        if earlier.base is None or earlier.base != self.base:
+            names = {*self.files, *self.index, *earlier.files}
+        files, index = _differing(self.files, earlier.files, names), _differing(self.index, earlier.index, names)
+        removed = [name for name in names if name in earlier.files and name not in self.files]
+        return {**whole, "files": files, "removed": removed, "index": index}
 
     def with_difference(self, difference: Mapping[str, Any]) -> "Snapshot":
         """Return the snapshot of which `difference_from` this one gave the data."""
         later = replace(self.copy(), **{name: difference[name] for name in _SMALL_FIELDS})
         later.index |= difference["index"]
+        later.touched.update(difference["index"])
         later._exchange(difference["removed"], {path: DataFile(*file) for path, file in difference["files"].items()})
         return later
 
@@ -96,6 +109,7 @@ class Snapshot:
                 removed.append(action["remove"]["path"])
             elif "txn" in action:
                 self.index[action["txn"]["appId"]] = action["txn"]["version"]
+                self.touched.add(action["txn"]["appId"])
             elif "metaData" in action:
                 self.metadata = action["metaData"]
             elif "protocol" in action:
@@ -104,12 +118,13 @@ class Snapshot:
                 self.info = action["commitInfo"]
         self._exchange(removed, added)
 
-    def changes_to(self, files: Mapping[str, DataFile], at: int) -> Iterator[Action]:
-        """Yield the actions that leave it with these files."""
-        for path in self.files.keys() - files.keys():
-            yield self.files[path].removal(path, at)
-        for path in sorted(files.keys() - self.files.keys()):
-            yield files[path].addition(path)
+    def changes_to(self, files: Mapping[str, DataFile], at: int) -> tuple[list[Action], int]:
+        """Return the actions that leave it with these files, and how many rows it has then."""
+        removed = [path for path in self.files if path not in files]
+        added = sorted(path for path in files if path not in self.files)
+        rows = self.rows - sum(self.files[path].rows for path in removed) + sum(files[path].rows for path in added)
+        removals = [self.files[path].removal(path, at) for path in removed]
+        return [*removals, *(files[path].addition(path) for path in added)], rows
 
     def actions(self) -> Iterator[Action]:
         """Yield the actions that make it from nothing."""
@@ -124,6 +139,7 @@ class Snapshot:
         """Take files out and put others in."""
         leaving = {path: self.files.pop(path) for path in {*removed, *added} if path in self.files}
         self.files |= added
+        self.touched.update(leaving, added)
         self.rows += sum(file.rows for file in added.values()) - sum(file.rows for file in leaving.values())
         for key in self._by_partition(leaving):
             if staying := tuple(path for path in self.partitions.pop(key, ()) if path not in leaving):
@@ -146,3 +162,7 @@ class Snapshot:
 def indexed(name: str, version: int) -> Action:
     """Return the action that enters a version in the index."""
     return {"txn": {"appId": name, "version": version}}
+
+
+def _differing(later: Mapping[str, Any], earlier: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: later[name] for name in names if name in later and later[name] != earlier.get(name)}

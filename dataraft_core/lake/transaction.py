@@ -60,6 +60,7 @@ class Attempt:
         """
         table, context = self.table, self.context
         version = table.snapshot().version + 1
+        changes, rows = table.snapshot().changes_to(files, milliseconds())
         delivered = ReleaseRecord.of(context.provenance)
         record = replace(
             delivered,
@@ -69,7 +70,7 @@ class Attempt:
             run_id=context.run_id,
             uri=table.folder.address,
             published_at=sla.now(),
-            table_rows=sum(file.rows for file in files.values()),
+            table_rows=rows,
             columns=columns,
             contracts=self.contracts,
             partition_column=context.partition_by,
@@ -79,8 +80,7 @@ class Attempt:
             **contents,
         )
         text = json.dumps(record.stored(), default=str)
-        actions = [*self._reshaping(columns), *table.snapshot().changes_to(files, milliseconds())]
-        if not table.commit("WRITE", {RELEASE: text}, [*actions, *self._indexing(version)]):
+        if not table.commit("WRITE", {RELEASE: text}, [*self._reshaping(columns), *changes, *self._indexing(version)]):
             return None
         if context.transaction:
             context.transaction.written[table.product] = record.id

@@ -4,7 +4,7 @@ The ranges are cell values, so they are not in the log, which is kept for good. 
 files of the current table. A file's name says what it holds, so an entry can be absent but never out of date.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -45,20 +45,34 @@ def refuse_clashes(
     table: Table, kept: Sequence[str], delivery: Delivery, keys: Sequence[Sequence[str]], new: Collection[Ranges]
 ) -> None:
     """Raise if the files that stay hold a key of the delivery, whose files have the ranges `new`."""
-    columns, cached = {name for key in keys for name in key}, table.key_ranges
-
-    schema = delivery.select(list(columns)).schema
-    unknown = [file for file in kept if not columns.issubset(cached.get(file, ()))]
-    cached.update(in_parallel(lambda file: (file, key_ranges(read_parquet([table.blob(file)], schema), keys)), unknown))
     for key in keys:
         suspects = kept
         for name in key:
-            if span := _union([ranges[name] for ranges in new]):
-                least, greatest = span
-                found = ((file, cached[file][name]) for file in suspects)
-                suspects = [file for file, own in found if not own or (own[0] <= greatest and least <= own[1])]
+            span = _union([ranges[name] for ranges in new])
+            try:
+                suspects = _overlapping(suspects, table.key_ranges, name, span)
+            except KeyError:
+                _learn_ranges(table, kept, delivery, keys)
+                suspects = _overlapping(suspects, table.key_ranges, name, span)
         if suspects:
             _refuse_shared(table, suspects, delivery.select(key))
+
+
+def _overlapping(files: Sequence[str], known: Mapping[str, Ranges], name: str, span: list[Any] | None) -> Sequence[str]:
+    """Return the files whose range of a column may meet a span. Raises KeyError if a range is not known."""
+    if not span:
+        return files
+    least, greatest = span
+    return [file for file in files if not (own := known[file][name]) or (least <= own[1] and own[0] <= greatest)]
+
+
+def _learn_ranges(table: Table, files: Sequence[str], delivery: Delivery, keys: Sequence[Sequence[str]]) -> None:
+    """Read the ranges that the cache lacks."""
+    columns = {name for key in keys for name in key}
+    schema = delivery.select(list(columns)).schema
+    unknown = [file for file in files if not columns.issubset(table.key_ranges.get(file, ()))]
+    found = in_parallel(lambda file: key_ranges(read_parquet([table.blob(file)], schema), keys), unknown)
+    table.key_ranges.update(zip(unknown, found, strict=True))
 
 
 def _refuse_shared(table: Table, files: Sequence[str], new: Delivery) -> None:
