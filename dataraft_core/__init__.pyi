@@ -16,6 +16,9 @@ from .api.backtest import Backtest as Backtest
 from .api.backtest import backtest as backtest
 from .api.clean import clean as clean
 from .api.impact import affected as affected
+from .api.log import LogEntry as LogEntry
+from .api.log import log as log
+from .api.port_check import verify_ports as verify_ports
 from .api.records import inspect as inspect
 from .api.records import list_runs as list_runs
 from .api.records import read_run as read_run
@@ -31,6 +34,9 @@ from .api.run import last_failure as last_failure
 from .api.run import publish as publish
 from .api.run import run as run
 from .api.run import validate as validate
+from .api.state.problem import Problem as Problem
+from .api.state.problem import State as State
+from .api.state.status import status as status
 from .api.sync import sync as sync
 from .commit.receipts import Receipt as Receipt
 from .config.project import load_project as load_project

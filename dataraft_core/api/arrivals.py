@@ -7,6 +7,8 @@ from typing import Any
 
 from dataraft_core.api.hosted import Hosted
 from dataraft_core.api.inbox_files import ArrivedFile, FilePlace, is_file
+from dataraft_core.api.state.failures import open_attempts
+from dataraft_core.api.state.survey import Survey
 from dataraft_core.definition.bundle import Bundle, products_in
 from dataraft_core.definition.dated_path import DATE_MARK, DatedPath
 from dataraft_core.definition.each import Each
@@ -15,6 +17,8 @@ from dataraft_core.definition.release import Release
 from dataraft_core.definition.slice import Slice
 from dataraft_core.delivery.digest import delivery_digest, files_digest
 from dataraft_core.errors import DefinitionError
+from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.timeline import Timeline, slice_of
 from dataraft_core.plan.plan import Plan
 from dataraft_core.storage.remote import is_web
 
@@ -26,6 +30,7 @@ class Inbox:
         def place(product: Product, source: Any) -> FilePlace:
             return FilePlace(product, source, subject.period)
 
+        self._subject = subject
         readers = [*subject.members, subject.as_product] if isinstance(subject, Bundle) else [subject]
         sources = [place(each, each.source) for each in products_in([subject]) if is_file(each.source)]
         self._is_one_by_file = isinstance(subject, Product) and not (subject.period or subject.each)
@@ -75,6 +80,14 @@ class Inbox:
                 return False
         return True
 
+    def ends_failure(self, files: Sequence[ArrivedFile]) -> bool:
+        """Return whether their slice's last run failed, and delivering published files again would do no harm."""
+        looks = list(Survey(self._subject).asked_for())
+        if not looks or any(port.mode != "replace" for look in looks for port in look.plan.ports.values()):
+            return False
+        own = files[0].slice
+        return any(attempt.slice == own or not any(own) for attempt in open_attempts(looks[0]))
+
 
 def _require_values(product: str, each: Each, path: DatedPath) -> None:
     if not path.has_value:
@@ -98,11 +111,11 @@ class _Published:
         if product.period or product.each or len(files) > 1:
             address = source.address(replace(self.place.context, business_date=own.period, partition=own.value))
         inputs = {"input": files_digest(sha256s, source.selection(address, [file.address for file in files]))}
-        runs = [own]
+        runs, known = [own], self._digests(self._releases_of(own))
         if not own.period:
-            runs = [run for run in self._digests if run.value == own.value][0 if ever else -1 :]
+            runs = [run for run in known if run.value == own.value][0 if ever else -1 :]
         for run in runs:
-            digests = self._digests.get(run, [])
+            digests = known.get(run, [])
             if delivery_digest(product.id, run, inputs) in (digests if ever else digests[-1:]):
                 return True
         return False
@@ -120,10 +133,31 @@ class _Published:
         return self._plan.first_port.current_release() if self._plan.ports else None
 
     @functools.cached_property
-    def _digests(self) -> dict[Slice, list[str]]:
+    def _all_releases(self) -> Sequence[Release]:
+        return Hosted(self.place.product).releases()
+
+    @functools.cached_property
+    def _versions(self) -> dict[Slice, list[int]] | None:
+        """Those of each slice's kept releases, if they are in a lake."""
+        if not isinstance(self._current, LakeRelease):
+            return None
+        found, removed = dict[Slice, list[int]](), self._current.table.removed()
+        for each in Timeline(self._current.table).summaries.values():
+            if each.version not in removed:
+                found.setdefault(slice_of((each.day, each.value)), []).append(each.version)
+        return found
+
+    def _releases_of(self, run: Slice) -> Sequence[Release]:
+        """Return the releases that may be of a slice, oldest first. A long log is not read for one date."""
+        if not (run.period and self._versions and isinstance(self._current, LakeRelease)):
+            return self._all_releases
+        table = self._current.table
+        return [LakeRelease.of(table, record) for record in map(table.record, self._versions.get(run, ())) if record]
+
+    def _digests(self, releases: Sequence[Release]) -> dict[Slice, list[str]]:
         """The digests of the releases of each slice. The latest slice and digest come last."""
         found: dict[Slice, list[str]] = {}
-        for release in Hosted(self.place.product).releases():
+        for release in releases:
             run = release.record.slice
             found[run] = found.pop(run, [])
             digest = str(release.record.digest)

@@ -35,6 +35,7 @@ from dataraft_core.execution.executor import execute
 from dataraft_core.execution.publishing import retry, send
 from dataraft_core.execution.result import Event, Result
 from dataraft_core.execution.upstream import describe_first_port
+from dataraft_core.lake.release import releases_of
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.inputs import DerivedInput, PlannedInput, PublishedInput
 from dataraft_core.plan.overrides import replaced_inputs
@@ -138,8 +139,22 @@ class Hosted:
         # A first port that keeps the journals is never written before it has the run's.
         return not Store(self.plan).is_shared or self.plan.first_port.committed(self.plan.context(run_id)) is not None
 
-    def releases(self, after: int = 0) -> Sequence[Release]:
-        return self.plan.first_port.releases(after) if self.plan.ports else ()
+    def releases(self, after: int = 0, most: int | None = None) -> Sequence[Release]:
+        """Return the releases of a later version, oldest first: all, or the first so many."""
+        if self.plan.follows_log:
+            return releases_of(self.plan.first_port.raw.table(self.product.id), after, most)
+        return self.plan.first_port.releases(after)[:most] if self.plan.ports else ()
+
+    def log_stamp(self, version: int) -> str | None:
+        """Return text that changes with its lake's log from a version on, with one request. None without a lake."""
+        if not self.plan.follows_log:
+            return None
+        return digest_of(self.plan.first_port.raw.table(self.product.id).log.folder.files_after(f"{version:020}"))[:16]
+
+    def is_being_released(self) -> bool:
+        """Return whether its log ends with a commit that its bundle has yet to release."""
+        table = self.plan.first_port.raw.table(self.product.id)
+        return table.unreleased(table.snapshot().version) is not None
 
     def published_release(self, run: Slice) -> Release | None:
         """Return the release that delivered what is published for a run, if there is one and it can be looked up."""

@@ -67,10 +67,10 @@ class HostedBundle:
         """Return False: no port is written before the lake has the run."""
         return False
 
-    def releases(self, after: int = 0) -> list[BundleRelease]:
+    def releases(self, after: int = 0, most: int | None = None) -> list[BundleRelease]:
         """Return its releases with a later version, oldest first."""
         manifests = self.plan.home.log.manifests(after)
-        return [self.plan.home.release_of(each) for each in manifests if each["members"]][::-1]
+        return [self.plan.home.release_of(each) for each in manifests if each["members"]][::-1][:most]
 
     def standing_waivers(self, day: date | None) -> tuple[Mapping[str, Any], ...]:
         """Return the waivers under which what is published for a date was let through."""

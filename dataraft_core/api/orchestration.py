@@ -16,6 +16,11 @@ from dataraft_core.api.hosted import (
 )
 from dataraft_core.api.hosted_bundle import HostedBundle, bundle_hosting_problems, dating_product
 from dataraft_core.api.inbox_files import ArrivedFile
+from dataraft_core.api.state.problem import Finding
+from dataraft_core.api.state.rebuild import Rebuilding
+from dataraft_core.api.state.status import state_of
+from dataraft_core.api.state.survey import REQUESTS_AT_ONCE, Survey
+from dataraft_core.api.sync import sync_ports
 from dataraft_core.api.values import Values
 from dataraft_core.commit.stored_runs import StoredRun
 from dataraft_core.dbt.binding import check_names
@@ -30,11 +35,13 @@ from dataraft_core.definition.bundle import products_in, sharing_problems
 from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.lineage import Lineage, column_lineage
+from dataraft_core.definition.made_from import gaps_of
 from dataraft_core.definition.product import safe_name
 from dataraft_core.definition.record import Record
 from dataraft_core.definition.slice import Slice, absent_by_product
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.digest import digest_of
+from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.display.text import standing
 from dataraft_core.errors import choices, explain, refuse, require
 from dataraft_core.execution.evidence import lineage_of

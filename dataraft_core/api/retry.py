@@ -1,12 +1,14 @@
 """Finding, resuming and giving up unfinished publications."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from dataraft_core.api.bundles import bundle_plan
-from dataraft_core.api.planning import Path, evidence_folder, options_for, plan_for
+from dataraft_core.api.planning import Path, config_of, evidence_folder, options_for, plan_for
 from dataraft_core.api.run import finish
+from dataraft_core.commit.attempts import Attempts
 from dataraft_core.commit.journaled import resume
 from dataraft_core.commit.shared import Shared
 from dataraft_core.commit.stored_runs import (
@@ -72,6 +74,8 @@ def retry_ports(
 def abandon(product: Product | Bundle, run: Result | str, *, execution: ExecutionConfig | None = None) -> None:
     """Give up an unfinished publication. Ports that have the delivery keep it, and the others will not get it.
 
+    A run that was blocked or failed can be given up too, so that `status` no longer waits for its correction.
+
     Args:
         product: The product.
         run: The run's result or id.
@@ -80,6 +84,8 @@ def abandon(product: Product | Bundle, run: Result | str, *, execution: Executio
     Raises:
         DefinitionError: There is no such run.
     """
+    if _abandon_attempt(product, run.run_id if isinstance(run, Result) else run, execution):
+        return
     if isinstance(product, Bundle):
         abandon_bundle(*_bundle_of_run(product, run, execution))
         return
@@ -111,6 +117,30 @@ def unfinished_runs(product: Product | Bundle, *, execution: ExecutionConfig | N
         | ({"partition": run.record.partition} if run.record.partition else {})
         for run in runs
     ]
+
+
+def has_failed_attempt(product: Product | Bundle, run_id: str) -> bool:
+    """Return whether a run is the last of its slice, and was blocked or failed before its first port."""
+    with contextlib.suppress(OSError):
+        attempts = _attempts(product, None)
+        return attempts is not None and attempts.find(run_id) is not None
+    return False
+
+
+def _abandon_attempt(product: Product | Bundle, run_id: str, execution: ExecutionConfig | None) -> bool:
+    with contextlib.suppress(OSError):
+        attempts = _attempts(product, execution)
+        return attempts is not None and attempts.abandon(run_id)
+    return False
+
+
+def _attempts(product: Product | Bundle, execution: ExecutionConfig | None) -> Attempts | None:
+    if isinstance(product, Bundle):
+        config = config_of(product.as_product, execution)
+        plan = plan_for(product.lead, config)
+    else:
+        plan = plan_for(product, execution)
+    return Attempts.of(plan, product.id) if plan.ports else None
 
 
 def has_run(product: Product | Bundle, run_id: str) -> bool:

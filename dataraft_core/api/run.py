@@ -45,6 +45,8 @@ def run(
     execution: ExecutionConfig | None = None,
     notify: Callable[[Result], object] | None = None,
     waiver: Waiver | Sequence[Waiver] | None = None,
+    by: str | None = None,
+    reason: str | None = None,
     progress: Callable[[Event], object] | None = None,
 ) -> Result:
     """Read, transform and check a product, then commit it to its ports in order.
@@ -68,6 +70,7 @@ def run(
         execution: Takes the place of the product's own.
         notify: Called once with the result. If it raises, that only warns.
         waiver: Lets named checks fail for the one delivery whose digest it names.
+        by, reason: Who runs it and why, for the lake's log.
         progress: Called with an `Event` at each stage.
 
     Returns:
@@ -86,6 +89,8 @@ def run(
         "cache": cache,
         "full": full,
         "upstream": upstream,
+        "by": by,
+        "reason": reason,
     }
     events = begin(product, business_date, data, sources, members, lake, execution, evidence, waiver, **options)
     return finish(events, stop_on_failure, notify if write else None, progress)
@@ -107,6 +112,8 @@ def begin(
     plan, waivers = _plan(product, execution, data, sources, members, lake), one_or_many(waiver)
     if not all(isinstance(item, Waiver) for item in waivers):
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
+    if not all(isinstance(options.get(name), str | None) for name in ("by", "reason")):
+        raise DefinitionError("by= and reason= take text.")
     if isinstance(plan, BundlePlan):
         return execute_bundle(plan, options_for(plan.own, business_date, evidence, waivers=waivers, **options))
     return execute((plan, options_for(plan, business_date, evidence, waivers=waivers, **options)))

@@ -1,5 +1,6 @@
-"""Bringing ports up to their lakes, and asking for what a port is not owed."""
+"""Bringing ports up to their lakes, and derived products up to their inputs."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from datetime import date
@@ -7,6 +8,8 @@ from datetime import date
 from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
+from dataraft_core.api.state.rebuild import Rebuilding
+from dataraft_core.api.state.survey import Survey
 from dataraft_core.commit import unfinished as runs
 from dataraft_core.commit.bundle import BundleRunRecord
 from dataraft_core.commit.part import Part
@@ -38,28 +41,52 @@ def sync(
     execution: ExecutionConfig | None = None,
     progress: Callable[[Event], object] | None = None,
 ) -> list[Result]:
-    """Send ports what they are owed: what they missed while down, and what they have lost. No source is read.
+    """Send ports what they have missed or lost, and rebuild the stale slices, each through its gate.
+
+    What only a person may rebuild is left, with a warning that names the command.
 
     Args:
-        products: Products or bundles. One whose first port is no lake is passed over.
-        port: The only port to write.
+        products: Products or bundles. Stale ones upstream of them are rebuilt too.
+        port: The only port to write. Nothing is rebuilt then.
         business_date: With `port`, also sends it this date as the lake has it, even if the port is not owed it.
         partition: The same for one value of an `Each`.
         reset: With `port`, loads it anew from the current release, in place of all that it has.
         evidence, stop_on_failure, execution, progress: As for `run`.
 
     Returns:
-        A result for each product or bundle that had a port behind. With nothing to do, nothing is written.
+        A result for each product or bundle that had a port behind, and for each slice that was rebuilt. With nothing
+        to do, nothing is written.
 
     Raises:
         DefinitionError: There is no such port after a lake.
-        PublishError: A port could not be written.
+        PublishError: A port could not be written. This, or a rebuild's error, is raised after all else is done.
     """
+    results = list(sync_ports(products, port, business_date, partition, reset, evidence, execution, progress))
+    if not port:
+        rebuilding = Rebuilding(Survey(products, execution), evidence, progress or (lambda _: None))
+        results += rebuilding.results()
+        for finding in rebuilding.left_over():
+            warnings.warn(f"{finding.sentence} Run: {finding.action}", stacklevel=2)
+    for result in results if stop_on_failure else ():
+        result.raise_for_status()
+    return results
+
+
+def sync_ports(
+    products: Product | Bundle | Sequence[Product | Bundle],
+    port: str | None = None,
+    business_date: date | str | None = None,
+    partition: str | None = None,
+    reset: bool = False,
+    evidence: Path | None = None,
+    execution: ExecutionConfig | None = None,
+    progress: Callable[[Event], object] | None = None,
+) -> Iterator[Result]:
+    """Yield a result for each product or bundle that has a port behind, once that has had its turn."""
     if (business_date or partition or reset) and not port:
         raise DefinitionError("A date, or a reset, is asked for one port. Name it.")
     if (business_date or partition) and reset:
         raise DefinitionError("A reset loads every date. Give it no business date.")
-    results = []
     for subject in one_or_many(products):
         plan = bundle_plan(subject, execution) if isinstance(subject, Bundle) else plan_for(subject, execution)
         own, members = (plan.own, list(plan.members.values())) if isinstance(plan, BundlePlan) else (plan, [plan])
@@ -75,8 +102,7 @@ def sync(
         else:
             events = _of_product(plan, options, port, reset)
         if events:
-            results.append(finish(events, stop_on_failure, progress=progress))
-    return results
+            yield finish(events, stop_on_failure=False, progress=progress)
 
 
 def _of_product(plan: Plan, options: Options, port: str | None, reset: bool) -> Iterator[Event] | None:

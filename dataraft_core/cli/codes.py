@@ -16,10 +16,18 @@ class Exit(IntEnum):
     MISSING = 5
     MISMATCH = 6
     """A verification failed, or a contract change is breaking."""
+    STALE = 7
 
 
 LEGEND = "Exit codes: " + ", ".join(f"{code.value} {code.name.lower()}" for code in Exit) + "."
-_GRAVEST_FIRST = (Exit.PARTIAL, Exit.ERROR, Exit.USAGE, Exit.MISMATCH, Exit.BLOCKED, Exit.MISSING, Exit.OK)
+_GRAVEST_FIRST = (Exit.PARTIAL, Exit.ERROR, Exit.USAGE, Exit.MISMATCH, Exit.BLOCKED, Exit.MISSING, Exit.STALE, Exit.OK)
+OF_PROBLEMS = {
+    "behind": Exit.PARTIAL,
+    "error": Exit.ERROR,
+    "blocked": Exit.BLOCKED,
+    "missing": Exit.MISSING,
+    "stale": Exit.STALE,
+}
 
 
 def gravest(codes: Iterable[Exit]) -> Exit:

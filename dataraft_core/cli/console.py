@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,14 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 import dataraft_core as dr
-from dataraft_core.cli.codes import Exit, code_of_error
+from dataraft_core.cli.codes import OF_PROBLEMS, Exit, code_of_error, gravest
 from dataraft_core.cli.options import DEFAULT_FILE
 from dataraft_core.display.text import grid, line, plain
 from dataraft_core.errors import DataRaftError, DefinitionError, choices, explain
 from dataraft_core.interrupts import interruptible
 
 if TYPE_CHECKING:
+    from dataraft_core.api.state.problem import Finding
     from dataraft_core.config.project import Project
 
 _AS_OPTIONS = {
@@ -33,6 +34,7 @@ _AS_OPTIONS = {
     r"abandon\((?:product|bundle), '(\S+)'\)": r"`dataraft retry \1 --abandon`",
     r"Set (encoding|sheet)=(?: on the source)?": r"Set the source's option `\1`",
     r"pass allow_gaps=True": "give --allow-gaps",
+    r"read it as Input\((\S+), lookup=True\)": r"read it with `lookup: true`, or as Input(\1, lookup=True)",
     r"cache=True": "--cache",
     r"pass adopt=True": "set the port's option `adopt`",
     r"name the partitions to roll back": r"\g<0>, with --date or --partition",
@@ -121,11 +123,28 @@ class Shell:
 
     def suggest(self, purpose: str, *words: object) -> None:
         """Show a command for this project that can be pasted into a shell."""
-        if self.file not in (DEFAULT_FILE, os.environ.get("DATARAFT_FILE")):
-            words += option("-f", self.file)
-        command = line("  " + shlex.join(["dataraft", *map(str, words)]))
+        command = line("  " + self.command(*words))
         command.stylize("cyan")
         self.show("", purpose, command)
+
+    def command(self, *words: object) -> str:
+        if self.file not in (DEFAULT_FILE, os.environ.get("DATARAFT_FILE")):
+            words += option("-f", self.file)
+        return shlex.join(["dataraft", *map(str, words)])
+
+    def tell_of(self, findings: Iterable["Finding"]) -> None:
+        """Show a line for each, and let them count for the exit code."""
+        for finding in findings:
+            self.show(finding.line(self.reword(finding.sentence), self.command(*finding.command)))
+            self.code = gravest([self.code, OF_PROBLEMS[finding.kind]])
+
+    def problems_in(self, findings: Iterable["Finding"]) -> list[dict[str, Any]]:
+        """Return their problems as JSON-ready data."""
+        return [
+            {**vars(problem), "reason": self.reword(problem.reason), "action": self.command(*finding.command)}
+            for finding in findings
+            for problem in finding.problems()
+        ]
 
     def complain(self, label: str, style: str, message: object) -> None:
         self.err.print(Text.assemble((f"{label}: ", style), plain(self.reword(str(message)))), soft_wrap=True)

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from dataraft_core.definition.slice import Slice
 
 
-def run_all(shell: Shell, dates: Sequence[str]) -> None:
+def run_all(shell: Shell, dates: Sequence[str], by: str | None, reason: str | None) -> None:
     """Run the project. A product reads the others as they are published, so none of them runs twice."""
     from dataraft_core.api.hosted import hosting_problems
     from dataraft_core.plan.graph import graph
 
-    declared, whole = shell.project.products, _WholeProject(shell, dates)
+    declared, whole = shell.project.products, _WholeProject(shell, dates, by, reason)
     refuse(problem for product in declared.values() for problem in hosting_problems(product))
     order = graph(*map(whole.node_of, declared.values()), needs=whole.needs)
     days = {id: whole.days_of(id) for id in order}
@@ -44,6 +44,8 @@ def run_all(shell: Shell, dates: Sequence[str]) -> None:
 class _WholeProject:
     shell: Shell
     dates: Sequence[str]
+    by: str | None
+    reason: str | None
     records: list[dict[str, Any]] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)
     """The products that were left out, since one that they need had failed."""
@@ -146,7 +148,7 @@ class _WholeProject:
         from dataraft_core.definition.product import WITHDRAWN
         from dataraft_core.plan.releases import CurrentReleases
 
-        releases, options = CurrentReleases(), hosted.options(run, shared=shared)
+        releases, options = CurrentReleases(), hosted.options(run, shared=shared, by=self.by, reason=self.reason)
         for event in hosted.deliver(options, lambda other: self._hosted(other.id).as_published(releases), None):
             yield event
         # After a rollback the release is right, and those that read it must follow.

@@ -23,8 +23,8 @@ from dataraft_core.cli.finding import (
 )
 from dataraft_core.cli.options import AnyProductId, File, Json, LakePath, Layer, ProductId
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import SHOWN_ROWS, cell, clock, counted, status_text
-from dataraft_core.errors import NoReleaseError, choices
+from dataraft_core.display.text import SHOWN_ROWS, cell, clock, counted, status_text, waiver_line
+from dataraft_core.errors import DefinitionError, NoReleaseError, choices
 
 if TYPE_CHECKING:
     from dataraft_core.definition.record import Record
@@ -51,7 +51,11 @@ def releases(
         rows = [_release_row(release) for release in shown]
         shell.table(["release", "published", "date", "rows", "validation", "remarks"], rows, right=["rows"])
         _say_if_cut(shell, len(shown), len(kept))
-        shell.answer({"product": id, "total": len(kept), "releases": list(map(_release_record, shown))})
+        waivers, listed = kept[-1].waivers, [waiver["digest"] for each in shown for waiver in each.record.waivers]
+        shell.show(*(waiver_line(each) for each in waivers if each["digest"] not in listed))
+        shell.answer(
+            {"product": id, "total": len(kept), "releases": list(map(_release_record, shown)), "waivers": waivers}
+        )
 
 
 def dissolve(
@@ -102,6 +106,7 @@ def diff(
 
 def verify(
     product: AnyProductId = None,
+    ports: Annotated[bool, Option("--ports", help="Also compare the rows of each port that can be read.")] = False,
     lake: LakePath = None,
     layer: Layer = "products",
     file: File = None,
@@ -109,16 +114,23 @@ def verify(
 ) -> None:
     """Check every file of every kept release against its recorded digest."""
     with shell_for(file, as_json) as shell:
+        if ports and lake:
+            raise DefinitionError("--ports needs the project, so it takes no --lake.")
         with working(shell, "verifying"):
             outcomes = [home.verify(id) for home, id in tables_of(shell, product, lake, layer)]
+            at_ports = dr.verify_ports(list(_whole_subjects(shell, product)) if ports else [])
         findings = [finding for outcome in outcomes for finding in outcome.findings]
+        findings += map(shell.redact, at_ports.findings)
         checked = {part: sum(getattr(outcome, part) for outcome in outcomes) for part in ("releases", "files")}
         verdict = "passed"
         if findings:
             shell.code, verdict = Exit.MISMATCH, "failed"
-        shell.answer({"ok": not findings, **checked, "findings": findings})
+        more = {"compared": at_ports.compared, "skipped": at_ports.skipped} if ports else {}
+        shell.answer({"ok": not findings, **checked, **more, "findings": findings})
         scope = f"{counted(checked['releases'], 'release')} in {counted(checked['files'], 'file')}"
-        shell.show(Text.assemble(f"{scope}: ", status_text(verdict)), *findings)
+        if ports:
+            scope += f", and {at_ports.compared:,} of the ports' tables and files"
+        shell.show(Text.assemble(f"{scope}: ", status_text(verdict)), *findings, *at_ports.skipped)
 
 
 def clean(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dataraft_core.cli import contracts, init, lakes, reports, retry, runs, status
+from dataraft_core.cli import contracts, init, lakes, log, reports, retry, runs, status
 from dataraft_core.cli.codes import LEGEND
 
 app = typer.Typer(
@@ -20,7 +20,8 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Deliveries": [init.init, runs.check, runs.run, retry.retry, retry.sync, status.status, status.backtest],
+    "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.backtest],
+    "State": [status.status, retry.sync, log.log],
     "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.rewrite, lakes.dissolve],
     "Metrics": [reports.measure],
 }

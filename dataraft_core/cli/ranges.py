@@ -9,7 +9,7 @@ from dataraft_core.cli.console import Shell, option
 from dataraft_core.cli.given import Given
 from dataraft_core.cli.outcome import Outcome, tell
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import counted, status_text
+from dataraft_core.display.text import status_text
 
 if TYPE_CHECKING:
     from dataraft_core.definition.slice import Slice
@@ -70,6 +70,8 @@ def _rows(outcome: Outcome) -> str:
 
 
 def _remarks(shell: Shell, outcome: Outcome) -> str:
+    from dataraft_core.definition.slice import Slice, labels
+
     checks = list(outcome.record["checks"])
     for id, member in outcome.record.get("members", {}).items():
         checks += [{**check, "name": f"{id}/{check['name']}"} for check in member["checks"]]
@@ -82,8 +84,9 @@ def _remarks(shell: Shell, outcome: Outcome) -> str:
     named = ", ".join(map(_remark, checks[:3]))
     if len(checks) > 3:
         named += f" and {len(checks) - 3} more"
-    if gaps := sum(len(read.get("gaps", ())) for read in outcome.record["inputs"].values()):
-        named = ", ".join(filter(None, [named, f"without {counted(gaps, 'slice')} of its input"]))
+    gaps = [Slice.of(gap) for read in outcome.record["inputs"].values() for gap in read.get("gaps", ())]
+    if gaps:
+        named = ", ".join(filter(None, [named, f"without {labels(gaps, None, most=3)}"]))
     return named
 
 

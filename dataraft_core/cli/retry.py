@@ -1,5 +1,6 @@
 """`retry` and `sync`: finishing or giving up what runs have left undone."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,11 +9,15 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
+from dataraft_core.cli.given import Given
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, Partitions
-from dataraft_core.cli.outcome import Outcome, conclude, tell
+from dataraft_core.cli.outcome import Outcome, conclude, offer_waiver, tell
 from dataraft_core.cli.progress import working
 from dataraft_core.cli.slices import named_slices
+from dataraft_core.display.text import counted
 from dataraft_core.errors import BackendError, DefinitionError, PublishError
+
+_NOTHING_TO_DO = "No port is behind its lake, and nothing is stale."
 
 
 def retry(
@@ -52,24 +57,71 @@ def sync(
     reset: Annotated[
         bool, Option("--reset", help="Load the port anew from the current release, in place of all that it has.")
     ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what it would do.")] = False,
     file: File = None,
     as_json: Json = False,
 ) -> None:
-    """Send each port after a lake what it has missed or lost. With --port, --date sends it a date in any case."""
+    """Send each port what it has missed or lost, and rebuild what is stale.
+
+    With --port, nothing is rebuilt, and --date sends the port a date in any case.
+    """
     with shell_for(file, as_json) as shell:
-        outcomes = []
-        for subject in [shell.subject(product)] if product or port else shell.subjects():
-            for day, value in named_slices(subject, days_of(dates, subject, any_date=True), partition):
-                with working(shell, subject.id) as progress:
-                    options: dict[str, Any] = {"port": port, "business_date": day, "partition": value, "reset": reset}
-                    results = dr.sync(subject, progress=progress, **options, **shell.run_options)
-                for result in results:
-                    tell(shell, result)
-                    outcomes.append(Outcome.of(shell, result))
+        subjects = [shell.subject(product)] if product or port else list(shell.subjects())
+        if dry_run:
+            if port or dates or partition or reset:
+                raise DefinitionError("--dry-run takes no --port, --date, --partition or --reset.")
+            _preview(shell, subjects)
+            return
+        outcomes = _sync_ports(shell, subjects, port, dates, partition, reset)
+        left = [] if port else _rebuild(shell, subjects, outcomes)
         shell.code = gravest(outcome.code for outcome in outcomes)
-        shell.answer({"runs": [outcome.record for outcome in outcomes]})
-        if not outcomes:
-            shell.show("No port is behind its lake.")
+        shell.tell_of(left)
+        shell.answer({"runs": [outcome.record for outcome in outcomes], "problems": shell.problems_in(left)})
+        if not (outcomes or left):
+            shell.show("No port is behind its lake." if port else _NOTHING_TO_DO)
+
+
+def _preview(shell: Shell, subjects: Sequence[Any]) -> None:
+    findings = [each for each in dr.status(subjects).findings if each.kind in ("behind", "stale")]
+    for finding in (each for each in findings if each.is_for_sync):
+        shell.show(f"Would {'rebuild' if finding.kind == 'stale' else 'send'} {finding.sentence}")
+    shell.tell_of(each for each in findings if not each.is_for_sync)
+    shell.code = Exit.OK
+    shell.answer({"runs": [], "problems": shell.problems_in(findings)})
+    if not findings:
+        shell.show(_NOTHING_TO_DO)
+
+
+def _sync_ports(
+    shell: Shell, subjects: Sequence[Any], port: str | None, dates: Dates, values: Partitions, reset: bool
+) -> list[Outcome]:
+    from dataraft_core.api.sync import sync_ports
+
+    outcomes = []
+    for subject in subjects:
+        for day, value in named_slices(subject, days_of(dates, subject, any_date=True), values):
+            with working(shell, subject.id) as progress:
+                results = list(sync_ports(subject, port, day, value, reset, shell.project.evidence, None, progress))
+            for result in results:
+                tell(shell, result)
+                outcomes.append(Outcome.of(shell, result))
+    return outcomes
+
+
+def _rebuild(shell: Shell, subjects: Sequence[Any], outcomes: list[Outcome]) -> list[Any]:
+    """Add the outcome of each rebuild, and return the findings that need a person."""
+    from dataraft_core.api.state.rebuild import Rebuilding
+    from dataraft_core.api.state.survey import Survey
+
+    rebuilding = Rebuilding(Survey(subjects), shell.project.evidence)
+    for result in rebuilding.results():
+        outcomes.append(Outcome.of(shell, result))
+        if result.ok:
+            shell.show(f"{result.title}: rebuilt, {counted(result.rows, 'row')}")
+        else:
+            tell(shell, result)
+            offer_waiver(shell, result, Given(upstream=False))
+    return rebuilding.left_over()
 
 
 def _owner(shell: Shell, run_id: str) -> "dr.Product | dr.Bundle":
@@ -92,8 +144,13 @@ def _owner(shell: Shell, run_id: str) -> "dr.Product | dr.Bundle":
 
 
 def _abandon(shell: Shell, run_id: str) -> None:
-    from dataraft_core.api.retry import is_over
+    from dataraft_core.api.retry import has_failed_attempt, is_over
 
+    if failed := next((each for each in shell.subjects() if has_failed_attempt(each, run_id)), None):
+        dr.abandon(failed, run_id)
+        shell.answer({"product": failed.id, "run_id": run_id, "status": "abandoned"})
+        shell.show(f"Run {run_id} of {failed.id} is abandoned, so `status` no longer waits for its correction.")
+        return
     product = _owner(shell, run_id)
     if is_over(product, run_id):
         raise DefinitionError(f"Run {run_id} of {product.id} is over, so there is nothing to abandon.")

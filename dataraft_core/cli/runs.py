@@ -71,8 +71,8 @@ def run(
     digest: Annotated[
         str | None, Option(help="The delivery's digest, which a blocked run shows.", rich_help_panel=_WAIVER)
     ] = None,
-    by: Annotated[str | None, Option(help="Who waives it.", rich_help_panel=_WAIVER)] = None,
-    reason: Annotated[str | None, Option(help="Why.", rich_help_panel=_WAIVER)] = None,
+    by: Annotated[str | None, Option(help="Who runs it, for the log. A waiver needs it.")] = None,
+    reason: Annotated[str | None, Option(help="Why, for the log. A waiver needs it.")] = None,
     new_normal: Annotated[
         bool, Option("--new-normal", help="Start the history again from this delivery.", rich_help_panel=_WAIVER)
     ] = False,
@@ -87,14 +87,14 @@ def run(
         instead = Given(data, member, source, not no_upstream)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if any([product, partition, instead, no_upstream, report, cache, full, new_normal, *given.values()]):
+            if any([product, partition, instead, no_upstream, report, cache, full, new_normal, waive, digest]):
                 raise DefinitionError(
                     "--all takes no product, --partition, --data, --member, --source, --report, --cache, --full, "
                     "--no-upstream or waiver."
                 )
-            run_all(shell, dates or [])
+            run_all(shell, dates or [], by, reason)
             return
-        if (new_normal or any(given.values())) and (absent := [name for name, value in given.items() if not value]):
+        if (new_normal or waive or digest) and (absent := [name for name, value in given.items() if not value]):
             raise DefinitionError(f"A waiver also needs {choices(absent)}. A blocked run shows the whole command.")
         if by == "WHO" or reason == "WHY":
             raise DefinitionError("Put your name in place of WHO, and the reason in place of WHY.")
@@ -110,6 +110,8 @@ def run(
             waiver=waiver,
             cache=cache,
             full=full,
+            by=by,
+            reason=reason,
         )
 
 

@@ -1,5 +1,6 @@
-"""Where each product stands: its release, its unfinished runs, its SLAs and its history."""
+"""What needs action, and where each product stands."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import date
@@ -9,40 +10,49 @@ from rich.text import Text
 from typer import Option
 
 import dataraft_core as dr
-from dataraft_core.cli.codes import Exit, gravest
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, ProductId
 from dataraft_core.cli.progress import working
-from dataraft_core.display.text import clock, counted, standing, status_text
+from dataraft_core.display.text import SHOWN_ROWS, clock, counted, standing, status_text
+from dataraft_core.errors import LakeError
 
-RECENT_PERIODS = 7
 Page = Annotated[str | None, Option("--html", metavar="PATH", help="Also write a page for the product's owner.")]
 
 
 def status(
     product: AnyProductId = None,
     dates: Dates = None,
+    owner: Annotated[str | None, Option(metavar="NAME", help="Look only at this owner's products.")] = None,
     html: Page = None,
     file: File = None,
     as_json: Json = False,
 ) -> None:
-    """Show current releases, unfinished runs, and how recent or given dates stand against their SLAs.
+    """Show what is blocked, in error, missing, behind or stale, each with the command that puts it right.
 
-    It exits with 4 if a run is unfinished, else with 5 if a date is missing.
+    It exits with 0 only if all is well. With --date, only those dates can be missing.
     """
     with shell_for(file, as_json) as shell:
-        records: list[dict[str, Any]] = []
-        for chosen in shell.products(product):
-            if records:
-                shell.show("")
-            records.append(_describe(shell, chosen, _asked(chosen, dates, alone=bool(product))))
-        oldest = {record["unfinished"][0]["run_id"]: record["product"] for record in records if record["unfinished"]}
-        for run_id, owner in oldest.items():
-            shell.suggest(f"To finish the oldest unfinished run of {owner}:", "retry", run_id)
-        shell.answer({"products": records})
+        from dataraft_core.api.state.status import owned_by, state_of
+        from dataraft_core.api.state.survey import Survey
+
+        def asked(each: "dr.Product") -> list[date]:
+            return _asked(each, dates, alone=bool(product))
+
+        survey = Survey(owned_by([shell.subject(product)] if product else list(shell.subjects()), owner))
+        with working(shell, "looking"):
+            state = state_of(survey, asked)
+        shell.tell_of(state.findings)
+        shell.show(state.summary)
+        records = []
+        # For all of a project, the details would bury what needs action.
+        if as_json or product or dates or len(survey.subjects) == 1:
+            for look in survey.asked_for():
+                with contextlib.suppress(OSError, LakeError):
+                    records.append(_describe(shell, shell.project.product(look.id), asked(look.product)))
+        shell.answer({"ok": state.ok, "problems": shell.problems_in(state.findings), "products": records})
         if html:
-            shell.show("", f"Wrote {_write_page(_overviews(shell, product, dates), html)}")
+            shell.show("", f"Wrote {_write_page(shell, survey, state, asked, html)}")
 
 
 def backtest(
@@ -56,8 +66,8 @@ def backtest(
 ) -> None:
     """Show what a history rule would have said of the deliveries in the lake, and which faults it would catch."""
     with shell_for(file, as_json) as shell:
-        from dataraft_core.api.overview import overview
-        from dataraft_core.api.planning import plan_for
+        from dataraft_core.api.state.status import state_of
+        from dataraft_core.api.state.survey import Survey
 
         chosen = shell.project.product(product)
         with working(shell, "replaying"):
@@ -65,24 +75,21 @@ def backtest(
         shell.answer(outcome.describe())
         shell.show(outcome)
         if html:
-            shell.show("", f"Wrote {_write_page([overview(plan_for(chosen), [], outcome.alarms)], html)}")
+            survey = Survey(chosen)
+            shell.show("", f"Wrote {_write_page(shell, survey, state_of(survey), lambda _: [], html, outcome.alarms)}")
 
 
-def _overviews(shell: Shell, id: str | None, dates: Sequence[str] | None) -> list[Any]:
-    from dataraft_core.api.overview import overview
-    from dataraft_core.api.planning import plan_for
-
-    return [overview(plan_for(each), _asked(each, dates, alone=bool(id))) for each in shell.products(id)]
-
-
-def _write_page(products: Sequence[Any], path: str) -> str:
+def _write_page(shell: Shell, survey: Any, state: "dr.State", dates: Any, path: str, alarms: Any = None) -> str:
+    from dataraft_core.api.overview import overviews
     from dataraft_core.definition import sla
     from dataraft_core.definition.address import canonical
     from dataraft_core.display.pages import render
     from dataraft_core.storage.folder import split
 
+    values = {"state": state, "products": overviews(survey, state, dates, alarms), "now": clock(sla.now())}
+    page = render("status.html", **values, reword=shell.reword, command=shell.command)
     folder, name = split(canonical(path))
-    folder.write(name, render("status.html", products=products, now=clock(sla.now())).encode(errors="replace"))
+    folder.write(name, page.encode(errors="replace"))
     return folder.uri(name)
 
 
@@ -99,16 +106,13 @@ def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict
         for port, verdict in standings.items()
         if days or verdict.status != "not_due"
     ]
-    shell.show(Text.assemble((product.id, "bold"), ": ", _headline(product, release)))
+    shell.show("", Text.assemble((product.id, "bold"), ": ", _headline(product, release)))
     if product.each:
         shell.table(["date", "port", product.each.column, "SLA", "deadline"], _rows_of_values(product, verdicts))
     else:
         shell.table(["date", "port", "SLA", "deadline", "delivered"], [_sla_row(product, *each) for each in verdicts])
-    if any(verdict.status == "missing" for _, verdict in verdicts):
-        shell.code = gravest([shell.code, Exit.MISSING])
     if unfinished:
-        shell.code = Exit.PARTIAL
-        rows = [[run["run_id"], _period(product, run), _ports(run["ports"])] for run in unfinished]
+        rows = [[run["run_id"], _period(product, run), _ports(run["ports"])] for run in unfinished[:SHOWN_ROWS]]
         shell.table(["unfinished run", "date", "ports"], rows)
     return {
         "product": product.id,
@@ -134,6 +138,7 @@ def _asked(product: "dr.Product", dates: Sequence[str] | None, alone: bool) -> l
 def _recent(product: "dr.Product") -> list[date]:
     """Return the latest periods of a product with an SLA, up to the current one."""
     from dataraft_core.api.due import periods_of, recent_periods, slas_of
+    from dataraft_core.api.state.missing import RECENT_PERIODS
     from dataraft_core.definition import sla
 
     if not slas_of(product):

@@ -28,6 +28,8 @@ class Follower:
     """What `look` found, less what has been settled since."""
     settled: dict[str, tuple[Due, Receipt]] = field(default_factory=dict)
     """What it has been found to hold, or has been sent, since its mark was saved."""
+    was_emptied: bool = False
+    """It appends, and `look` found none of the deliveries that it had. They are not sent again unasked."""
     _unmarked: tuple[Any, dict[str, Due]] = (None, {})
     _seen: int = 0
     """The log's head when `look` last found what is owed."""
@@ -181,8 +183,7 @@ class Follower:
             # It takes deliveries in order, so only those after its last can have been lost to a restore.
             lost = [run_id for run_id in lost if not confirmed or positions[run_id] > positions[confirmed[-1]]]
         if self.port.repeats and not confirmed:
-            # Someone has emptied it.
-            lost = []
+            self.was_emptied, lost = mark.witness is not None, []
         dues = [due for due in dues_at(log, name, map(positions.__getitem__, lost)).values() if due.is_wanted]
         self.owed = in_order([*dues, *earlier_dues(log, name, mark, lost), *self.owed.values()])
         mark.witness = confirmed[-1] if confirmed else mark.witness

@@ -14,6 +14,8 @@ from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.lock import LOCK_TIMEOUT, LockedError, lock_file, locked
 from dataraft_core.storage.workdir import Workdir
 
+_FLAG = ".failed"
+
 
 @dataclass(frozen=True)
 class Journals:
@@ -30,6 +32,19 @@ class Journals:
 
     def unfinished_ids(self) -> list[str]:
         return (self.workdir.folder("unfinished") / self.product).names()
+
+    def is_empty(self) -> bool:
+        """Return whether it has neither an unfinished run nor the flag of a failed pull."""
+        entries = (self.workdir.folder("unfinished") / self.product).entries(recursive=True)
+        return not any(entry.name.endswith(("/run.json", _FLAG)) for entry in entries)
+
+    def flag_failure(self, has_failed: bool) -> None:
+        """Note whether the last pull failed, where each run looks anyway. So one that finds nothing asks no more."""
+        folder = self.workdir.folder("unfinished") / self.product
+        if has_failed:
+            folder.write(_FLAG, b"")
+        else:
+            folder.delete(_FLAG)
 
     def unfinished(self) -> list[Journal]:
         """Return the journals whose rows are still kept, in the order of their deliveries."""

@@ -69,7 +69,7 @@ def prepare(part: Part) -> Basis | None:
         part.checked = on_current_release(part.checked)
         if part.checked.record.blocked:
             raise UnfitError("its changes fail a check on the table as another run has left it.")
-        if not part.checked.context.merge.makes_release:
+        if not part.checked.context.merge.makes_release and not _has_other_inputs(part):
             part.release, part.is_unchanged = part.log.current_release(), True
             return None
     basis = Basis.of(part)
@@ -81,6 +81,12 @@ def prepare(part: Part) -> Basis | None:
         part.supersede()
         return None
     return basis
+
+
+def _has_other_inputs(part: Part) -> bool:
+    """Return whether derived changes were made from other rows than last time. Only a release can record that."""
+    current = part.log.current_release() if part.plan.is_derived else None
+    return current is not None and current.record.digest != part.checked.record.digest
 
 
 def commit_alone(part: Part) -> None:

@@ -35,6 +35,9 @@ class Retained:
         """Return a run's journal, open or closed."""
         return self.in_workdir.load(run_id) or self.in_lake.load(run_id)
 
+    def is_empty(self) -> bool:
+        return self.in_lake.is_empty() and self.in_workdir.is_empty()
+
     def listed(self) -> list[Journal]:
         return [*self.in_lake.unfinished(), *self.in_workdir.unfinished()]
 

@@ -24,7 +24,7 @@ class Shared:
     """The ports that have had a turn since the last release, each with that turn and its error if it failed."""
     answers: dict[Any, Any] = field(default_factory=dict)
     has_none_retained: set[str] = field(default_factory=set)
-    """The products whose lake is in a store, and had no run waiting for it when the latest run began."""
+    """The products whose lake is in a store, and had no run waiting and no pull failed when the latest run began."""
     upstream: dict[tuple[str, Slice], Any] = field(default_factory=dict)
     """The results of the upstream products that have run for the latest date, which all of its values read."""
     _logs: dict[str, ReleaseLog] = field(default_factory=dict)
@@ -41,8 +41,8 @@ class Shared:
         # The log is asked first, since an answer shows that the bucket exists.
         log.current_release()
         marks = [functools.partial(getattr, follower, "mark") for follower in self.followers(plan)]
-        bundle, retained, *_ = at_once(log.private, log.bundle_id, Retained(plan, log).listed, *marks)
-        if not retained and not log.private.local:
+        bundle, is_empty, *_ = at_once(log.private, log.bundle_id, Retained(plan, log).is_empty, *marks)
+        if is_empty and not log.private.local:
             self.has_none_retained.add(plan.id)
         return bundle
 

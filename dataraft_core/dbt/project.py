@@ -1,7 +1,7 @@
 """`DbtProject`, and its models as sources."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -169,6 +169,28 @@ class DbtModel(Definition):
                 raise DbtError(f"The model {self.name} cannot be released: {reason}. Build it again.")
         about = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
         return replace(rows, origin=Origin(about=about | {"warnings": held.warnings}))
+
+    def rebuild(self, current: Callable[[Mapping[str, Any]], Any]) -> None:
+        """Build the project again with the same sources bound, if any of them has a later release.
+
+        Args:
+            current: Gives the current release for the `product`, `release` and `uri` that a source was bound to.
+
+        Raises:
+            DbtError: The build failed.
+        """
+        from dataraft_core.dbt.sites.opening import for_reading
+
+        with for_reading(self.project.place, self.project.vars) as site:
+            state = site.load()
+        bindings = list(state.bindings.values())
+        sources = {bound["source"]: current(bound) for bound in bindings}
+        made_from = [*bindings, *(bound for held in state.models.values() for bound in held.built_from)]
+        is_behind = any(
+            bound["source"] in sources and bound["release"] != sources[bound["source"]].id for bound in made_from
+        )
+        if is_behind or any(held.refusal for held in state.models.values() if held.name == self.name):
+            self.project.build(sources)
 
     def describe(self) -> dict[str, Any]:
         """Return the project's paths and the model's name as JSON-ready data."""

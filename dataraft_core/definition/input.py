@@ -25,6 +25,7 @@ class Input(Definition):
         partial: Whether to take the slices that have come, and record the others as gaps. Otherwise a run waits.
         lookback: How many of the consumer's periods before its own it gets too. Closed ones do not count.
         as_of: With `period_end`, a product with no partitions is read as it was published when the period ended.
+        lookup: Whether its later releases leave what was made from it current. A rebuild then reads the same one.
 
     Raises:
         DefinitionError: An argument is wrong.
@@ -35,8 +36,13 @@ class Input(Definition):
     partial: StrictBool = False
     lookback: Annotated[int, Field(ge=0, le=10_000, strict=True)] = 0
     as_of: Literal["period_end"] | None = None
+    lookup: StrictBool = False
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.lookup or self.as_of is not None
 
     @property
     def options(self) -> dict[str, Any]:
         """Those that are set."""
-        return {name: getattr(self, name) for name in ("partial", "lookback", "as_of") if getattr(self, name)}
+        return {name: getattr(self, name) for name in ("partial", "lookback", "as_of", "lookup") if getattr(self, name)}

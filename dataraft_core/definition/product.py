@@ -236,6 +236,11 @@ class Product(Definition):
         return [part for part in self.everything_read if isinstance(part, Product)]
 
     @property
+    def answers_to(self) -> str | None:
+        """Its owner or, if it names none, its contract's."""
+        return self.owner or (self.contract.owner if self.contract else None)
+
+    @property
     def primary(self) -> Any:
         """The first port's target, or None."""
         return next((output.target for output in self.outputs.values()), None)

@@ -12,7 +12,7 @@ from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.decision import Publishing
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.period import Period, partitioning, stored_period
-from dataraft_core.definition.slice import WHOLE, Gap, ReplacesSlices, Slice
+from dataraft_core.definition.slice import WHOLE, ReplacesSlices, Slice
 
 Validation = Literal["passed", "warning", "failed", "unvalidated"]
 
@@ -21,7 +21,7 @@ FORMAT = 3
 _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read", "rows", "inputs")
 _NOTES = (
     *("workdir", "cache_key", "bypassed", "dagster_run_id", "rows_replaced", "parts", "withdrawn", "is_correction"),
-    *("each", "partition", "file_names"),
+    *("each", "partition", "file_names", "contents", "is_dated", "by", "reason", "account"),
 )
 _OF_A_RELEASE = ("id", "version", "run_id", "uri", "table_rows", "columns", "contracts", "partition_column", "files")
 _OF_SOME_RELEASES = (
@@ -147,6 +147,15 @@ class Record:
     """The value that was delivered."""
     file_names: Mapping[str, str] | None = None
     """The part of each file that a pattern matched, by its name."""
+    contents: str | None = None
+    """A hash of the rows in any order, if a transform made them and they are few."""
+    is_dated: bool | None = None
+    """Whether what it reads depends on the business date."""
+    by: str | None = None
+    reason: str | None = None
+    """Who the caller says ran it, and why."""
+    account: str | None = None
+    """The user of the process."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> Self:
@@ -222,19 +231,6 @@ class Record:
     def division(self) -> ReplacesSlices:
         """How the table is divided."""
         return ReplacesSlices(self.period, self.each_column if self.period else partitioning(self.partition_by)[0])
-
-    @property
-    def has_partial_input(self) -> bool:
-        return any("gaps" in described for described in self.inputs.values())
-
-    @property
-    def gaps(self) -> list[Gap]:
-        """The expected slices that its partial inputs lacked."""
-        return [
-            Gap(described["product"], *Slice.of(gap))
-            for described in self.inputs.values()
-            for gap in described.get("gaps", ())
-        ]
 
     @property
     def input_slices(self) -> dict[str, tuple[Slice, ...]]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.cursor import Cursor
+from dataraft_core.definition.made_from import gaps_of, waivers_of
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.protocols import Context, Rows
 from dataraft_core.definition.record import Record, ReleaseRecord
@@ -106,8 +107,21 @@ class Release(ABC):
 
     @property
     def gaps(self) -> list[Gap]:
-        """The slices of partial inputs that were missing when its rows were made."""
-        return list(dict.fromkeys(gap for origin in self.origins() for gap in origin.record.gaps))
+        """The expected slices of other products that were missing when its rows were made."""
+        return gaps_of(self.product, self.record)
+
+    @property
+    def waivers(self) -> list[dict[str, Any]]:
+        """The waivers behind its rows, each with the `product` and the `business_date` of its delivery."""
+        return [waiver for origin in self.origins() for waiver in waivers_of(self.product, origin.record)]
+
+    def of_date(self, business_date: date) -> "Release":
+        """Return this release or, if each business date replaces its table, the last one of that date, if any."""
+        return self
+
+    def unless_withdrawn(self) -> "Release":
+        """Return this release or, if a rollback has withdrawn it, the release that the rollback made."""
+        return self
 
     def as_of(self, instant: datetime) -> "Release":
         """Return the release that was current at an instant: this one, or an earlier one."""

@@ -52,13 +52,12 @@ class Slice(NamedTuple):
 
 
 WHOLE = Slice()
-_NAMED = 10
 
 
-def labels(slices: Sequence[Slice], period: Period | None) -> str:
+def labels(slices: Sequence[Slice], period: Period | None, most: int = 10) -> str:
     """Name the first of some slices, for a message."""
-    named = ", ".join(part.label(period) for part in slices[:_NAMED])
-    return f"{named} and {len(slices) - _NAMED:,} more" if len(slices) > _NAMED else named
+    named = ", ".join(part.label(period) for part in slices[:most])
+    return f"{named} and {len(slices) - most:,} more" if len(slices) > most else named
 
 
 class SliceSet:

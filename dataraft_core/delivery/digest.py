@@ -17,6 +17,8 @@ from dataraft_core.delivery.pieces import as_mask, plain_array
 from dataraft_core.delivery.text import text_bytes
 from dataraft_core.delivery.usual_text import usual_text
 
+MOST_SORTED = 50_000
+
 
 def digest_of(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
@@ -53,6 +55,17 @@ def content_digest(delivery: Delivery) -> str:
         list(in_parallel(lambda pair: hashes[pair[0]].update(pair[1]), zip(names, table.columns, strict=True)))
     columns = {field.name: [str(storable(field.type)), *hashes[field.name].finish()] for field in delivery.schema}
     return digest_of(columns)
+
+
+def unordered_digest(delivery: Delivery) -> str | None:
+    """Return a short hash of a few rows that does not depend on their order. None if they are many, or nested."""
+    if delivery.rows > MOST_SORTED or any(pa.types.is_nested(field.type) for field in delivery.schema):
+        return None
+    try:
+        rows = delivery.collect().sort_by([(pc.field(name), "ascending") for name in delivery.schema.names])
+    except pa.ArrowException:
+        return None
+    return content_digest(Delivery.of(rows))[:12]
 
 
 class _ColumnHash:

@@ -1,6 +1,6 @@
 """The pieces of every report: statuses in colour, plain tables, times and cell values."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -15,8 +15,20 @@ if TYPE_CHECKING:
 SHOWN_ROWS = 10
 _STYLES = {
     "green": ("passed", "published", "completed", "cached", "met", "compatible", "added"),
-    "yellow": ("warning", "waived", "skipped", "pending", "superseded", "late", "unvalidated", "changed"),
-    "red": ("failed", "error", "blocked", "missing", "unknown", "partial", "breaking", "removed"),
+    "yellow": (
+        "warning",
+        "waived",
+        "skipped",
+        "pending",
+        "superseded",
+        "late",
+        "unvalidated",
+        "changed",
+        "stale",
+        "waiver",
+        "rollback",
+    ),
+    "red": ("failed", "error", "blocked", "missing", "unknown", "partial", "breaking", "removed", "behind"),
 }
 
 
@@ -74,3 +86,9 @@ def counted(number: int, noun: str) -> str:
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun}s"
+
+
+def waiver_line(waiver: Mapping[str, Any]) -> str:
+    """Tell of a waiver that names its delivery."""
+    delivery = " ".join(filter(None, map(waiver.get, ("product", "business_date", "partition"))))
+    return f"Waived in {delivery} by {waiver['by']}: {', '.join(waiver['checks'])} ({waiver['reason']})"

@@ -42,6 +42,7 @@ def end_as_released(run: Run, release: Release, origin: Release, why: str = "") 
     receipt = Receipt(
         port, "published", origin.published_at, address=release.uri, details={"release": origin.id}, message=why
     )
+    run.is_stand_in = bool(why)
     run.update(
         status="cached",
         record=replace(origin.record, business_date=run.checked.record.business_date),

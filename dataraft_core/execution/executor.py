@@ -6,16 +6,20 @@ import importlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
+from dataraft_core.commit.attempts import account
 from dataraft_core.commit.preflight import preflight
 from dataraft_core.commit.shared import Shared
 from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.record import Record
+from dataraft_core.definition.release import Release
 from dataraft_core.definition.slice import Slice
+from dataraft_core.delivery.digest import unordered_digest
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import (
     DataRaftError,
     DefinitionError,
     LakeError,
+    MissingSourceError,
     PublishError,
     UnfitError,
     member_alone,
@@ -37,8 +41,9 @@ from dataraft_core.execution.upstream import (
 from dataraft_core.plan import validation
 from dataraft_core.plan.describe import describe, describe_partitioning
 from dataraft_core.plan.graph import walk
-from dataraft_core.plan.inputs import PlannedInput, PublishedInput, ResultInput
+from dataraft_core.plan.inputs import PlannedInput, PublishedInput, ReleaseInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput
+from dataraft_core.plan.reading import Reading
 from dataraft_core.plan.release_log import ReleaseLog
 from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.prepare.basis import after_reading, basis_of, with_cursor
@@ -148,13 +153,18 @@ class Graph:
             dagster_run_id=options.dagster_run_id,
             each=product.each.describe() if product.each else None,
             partition=options.partition,
+            is_dated=any(validation.date_users(plan, write=False)) if options.business_date else None,
+            by=options.by,
+            reason=options.reason,
+            account=account(),
         )
         context = plan.context(options.run_id, options.slice, scratch=self.scratch)
         if not plan.follows_log:
             return Checked(plan, context, record, held=options.held)
         shared = self.shared_by(options)
         context = replace(context, log=shared.log(plan), answers=shared.answers if shared.is_range else None)
-        return Checked(plan, context, record, held=options.held, log_position=self._position(context.log))
+        checked = Checked(plan, context, record, held=options.held, log_position=self._position(context.log))
+        return replace(checked, may_end_failure=not (plan.pulls and plan.id in shared.has_none_retained))
 
     def prepare(self, run: Run, repeats: int = MOST_REPEATS) -> Generator[Event | Job]:
         """Take a run as far as its first port. One that has nothing to write gets its final status."""
@@ -189,11 +199,17 @@ class Graph:
             if ready.record.blocked:
                 run.accept(ready)
             run.take(ready)
+            had = options.rebuild.values.get(plan.id, ()) if options.rebuild else ()
+            if set(had) - set(plan.change.slices(ready.context.partitions)):
+                raise _not_rebuilt(f"A {plan.product.value_column} no longer occurs, and a run would keep its old rows")
         yield run.enter("checked")
 
         if not publishing:
             run.update(status="completed")
             return
+        if plan.transform and plan.follows_log and run.checked.delivery and not basis:
+            contents = unordered_digest(run.checked.delivery)
+            run.take(replace(run.checked, record=replace(run.checked.record, contents=contents)))
         if basis and repeats:
             run.take(replace(run.checked, again=functools.partial(self._prepare_again, plan, options, repeats - 1)))
         assert run.checked.delivery
@@ -220,10 +236,17 @@ class Graph:
     def read(self, run: Run) -> Generator[Job, None, Reader]:
         """Read all that a run needs, and note in its record what that is."""
         plan = run.checked.plan
-        reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots)
+        options, rebuild = run.options, run.options.rebuild
+        feeds_derived = options.write and (plan.is_derived or (options.is_upstream and not plan.ports))
+        reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots, feeds_derived)
         run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
         for name, source in plan.inputs.items():
+            label = f"{plan.id}/{name}"
+            if rebuild and label in rebuild.releases:
+                source = _as_recorded(plan, name, rebuild.releases[label])
             reader.read_input(name, (yield from self.resolved(run, source)))
+            if rebuild and reader.described[name].get("digest") != rebuild.digests.get(label):
+                raise _not_rebuilt(f"Its input {name} has changed since it was read")
         for name, source in plan.rule_inputs.items():
             reader.read_rule_input(name, (yield from self.resolved(run, source)))
         for name, source in plan.references.items():
@@ -277,3 +300,14 @@ def _engine(name: str) -> LocalEngine:
     if name == "spark":
         return importlib.import_module("dataraft_core.engines.spark").SparkEngine()
     return LocalEngine()
+
+
+def _not_rebuilt(why: str) -> RunStoppedError:
+    return RunStoppedError(MissingSourceError(why), None, "missing")
+
+
+def _as_recorded(plan: Plan, name: str, release: Release) -> PlannedInput:
+    """Return an input that reads one release in place of the current one."""
+    return ReleaseInput(
+        release, reading=Reading(plan.product.period is not None, plan.product.readings[name], is_pinned=True)
+    )

@@ -10,6 +10,7 @@ import pyarrow as pa
 from dataraft_core.changes.findings import ChangeFindings
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.frozen import FrozenDict
+from dataraft_core.definition.made_from import passed_through
 from dataraft_core.definition.protocols import EarlierRun
 from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.display.printed import Printed
@@ -110,6 +111,10 @@ class Result(RunState, Printed, EarlierRun):
             described["slices"] = [part.describe() for part in self.plan.change.slices(partitions)]
         if self.release:
             return described | self.release.describe()
+        if self.record.bundle:
+            return described | {"uri": self.plan.first_port.place(self.plan.context()).shown}
+        if through := passed_through(self.product, self.record):
+            described["through"] = through
         return described | {"address": next((receipt.address for receipt in self.ports.values()), None)}
 
     def _rejects(self) -> Findings | StoredRejects:

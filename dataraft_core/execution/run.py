@@ -25,6 +25,7 @@ from dataraft_core.errors import (
     explain,
     wrap,
 )
+from dataraft_core.execution.attempts import note_attempt
 from dataraft_core.execution.catalogs import tell_catalogs
 from dataraft_core.execution.evidence import write_evidence
 from dataraft_core.execution.rejects import write_rejects
@@ -45,6 +46,8 @@ class Run:
         self.options = options
         self.followers: list[str] = []
         """The titles of the runs that are committed after this one, and only if it succeeds."""
+        self.is_stand_in = False
+        """It has ended with its release, since its source could not be used."""
         self.result = kind(checked.plan, checked.context.run_id, checked.record, checked.started_at)
         self.take(checked)
 
@@ -57,6 +60,11 @@ class Run:
         self.update(
             record=checked.record, findings=checked.findings, delivery=checked.delivery, reject_file=checked.reject_file
         )
+
+    @property
+    def has_read(self) -> bool:
+        """Whether it began with its source, and so is no retry."""
+        return any(state == "reading" for state, _ in self.result.lifecycle)
 
     def enter(self, state: State, port: str | None = None) -> Event:
         raise_if_interrupted()
@@ -134,6 +142,8 @@ class Run:
             if self.result.status in ("published", "cached") and self.checked.is_new:
                 self._only_warn(lambda: remember_publication(self.result))
             self._only_warn(self._keep_profile)
+            if self.has_read and not self.is_stand_in:
+                note_attempt(self.result, self.checked)
             # Catalogs would take a trial for the product's own run.
             if not (self.checked.plan.bypassed and self.checked.plan.product.outputs):
                 self._only_warn(lambda: tell_catalogs(self.result))

@@ -9,6 +9,7 @@ from dataraft_core.commit.receipts import Receipt
 from dataraft_core.definition.changes import ChangeCounts
 from dataraft_core.definition.check import Check
 from dataraft_core.definition.frozen import FrozenDict
+from dataraft_core.definition.made_from import gaps_of
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.record import Record, Validation
 from dataraft_core.definition.release import BundleRelease, Release
@@ -75,7 +76,7 @@ class RunState:
     @property
     def gaps(self) -> list[Gap]:
         """The expected slices that its partial inputs lacked."""
-        return self.record.gaps
+        return gaps_of(self.product, self.record)
 
     @property
     def engine(self) -> str:

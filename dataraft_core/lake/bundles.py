@@ -8,6 +8,7 @@ from typing import Any
 from dataraft_core.definition import sla
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import ConflictError, DataRaftError
+from dataraft_core.lake.summary import voiding
 from dataraft_core.lake.table import STILL_CURRENT, Table, milliseconds
 from dataraft_core.storage.bundle_log import BundleLog, Manifest
 
@@ -72,5 +73,5 @@ def _restore(table: Table) -> None:
     current = table.current()
     released = table.snapshot_at(current.version if current else 0)
     changes, _ = table.snapshot().changes_to(released.files, milliseconds())
-    actions = [{"metaData": released.metadata}, *changes]
+    actions = [{"metaData": released.metadata}, *changes, voiding(table.snapshot().version)]
     table.commit("RESTORE", {STILL_CURRENT: released.version}, actions)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from dataraft_core.commit.owed import owed_releases
 from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.definition import sla
+from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, writers
@@ -43,7 +44,7 @@ def clean(
         cutoff = sla.now() - older_than
         expired = _expired(history, keep, cutoff, pinned, outcome)
         kept = history.records.keys() - expired
-        needed = history.files_of({*kept, history.head})
+        needed = history.files_of({*kept, history.head}) | pins.pinned_files(table)
         if outcome.applied and expired:
             table.mark_removed(expired)
         confirm_locks()
@@ -117,10 +118,19 @@ def _expired(
             outcome.pinned[label] = pinned[record.run_id]
         elif bundled.get(record.id, version in newest):
             continue
+        elif _has_live_waiver(history, record):
+            outcome.pinned[label] = ["its waiver"]
         elif record.published_at <= cutoff:
             expired.add(version)
             outcome.releases.append(label)
     return expired
+
+
+def _has_live_waiver(history: History, record: ReleaseRecord) -> bool:
+    """Return whether a release has a waiver, and no file but current ones. Keeping it then keeps no old row."""
+    return bool(record.waivers and not record.merge) and history.files_of([record.version]) <= history.files_of(
+        [history.head]
+    )
 
 
 def _kept_by_bundle(table: Table, keep: int, cutoff: datetime) -> dict[str, bool]:

@@ -104,7 +104,7 @@ class Lake(Definition):
             record, wanted = table.record_with_id(id), f"release {id!r}"
         if record is None:
             raise NoReleaseError(f"{table.folder.address} holds no {wanted} of {product_id}.")
-        if id is not None and record.version in table.removed():
+        if id is not None and record.version in table.removed() and not pins.pinned_files(table, record.run_id):
             raise NoReleaseError(f"Release {id} of {product_id} has been removed by clean.")
         return LakeRelease.of(table, record)
 

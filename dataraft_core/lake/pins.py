@@ -1,7 +1,7 @@
 """Pins keep releases from being cleaned. They are stored in the lake, so they hold for everyone who uses it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dataraft_core.definition.product import safe_name
@@ -9,12 +9,24 @@ from dataraft_core.lake.table import Table
 from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import LockedError, lock_file, locked
 
-FORMAT = 1
+FORMAT = 2
+"""A pin on a whole release is stored as format 1."""
 
 
 def pin(table: Table, name: str, run_id: str, held: bool = False) -> None:
     """Keep a run's release. Many runs may have a pin of the same name."""
-    _folder(table).write_record(_file(name, run_id), {"run_id": run_id, "held": held}, FORMAT)
+    _folder(table).write_record(_file(name, run_id), {"run_id": run_id, "held": held}, 1)
+
+
+def pin_files(table: Table, name: str, run_id: str, files: Iterable[str]) -> None:
+    """Keep some files of a run's release, which may itself be cleaned."""
+    _folder(table).write_record(_file(name, run_id), {"run_id": run_id, "held": False, "files": sorted(files)}, FORMAT)
+
+
+def pinned_files(table: Table, run_id: str | None = None) -> set[str]:
+    """Return the files that are pinned by themselves: all, or those of one run's release."""
+    records = (record for _, _, record in _stored(table) if run_id in (None, record["run_id"]))
+    return {file for record in records for file in record.get("files", ())}
 
 
 def unpin(table: Table, name: str, run_id: str) -> None:
@@ -41,7 +53,7 @@ def pinned_runs(table: Table) -> dict[str, list[str]]:
     """The names of the pins on each run."""
     found: dict[str, list[str]] = {}
     for name, _, record in _stored(table):
-        if not _has_lapsed(table, name, record):
+        if "files" not in record and not _has_lapsed(table, name, record):
             found.setdefault(record["run_id"], []).append(name)
     return found
 

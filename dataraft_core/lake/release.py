@@ -7,13 +7,15 @@ import operator
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
 
+from dataraft_core.definition.dates import file_name
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Gap
 from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.parallel import in_parallel
@@ -23,10 +25,13 @@ from dataraft_core.lake import pins
 from dataraft_core.lake.delta_log import entry_name
 from dataraft_core.lake.evolution import schema_of
 from dataraft_core.lake.file_names import run_of
+from dataraft_core.lake.inherited import Inherited
+from dataraft_core.lake.lineage import Lineage
 from dataraft_core.lake.manifest import read_manifest
 from dataraft_core.lake.partitions import Layout
 from dataraft_core.lake.snapshot import DataFile, Key, Snapshot
 from dataraft_core.lake.table import Table
+from dataraft_core.lake.timeline import Timeline
 from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
@@ -91,8 +96,11 @@ class LakeRelease(Release):
             DefinitionError: The product has no partitions, or these are not of its column's type.
             NoReleaseError: The release has been cleaned away.
         """
-        self._require_kept()
-        return self._names(partitions)
+        if self.version not in self.table.removed():
+            return self._names(partitions)
+        if (pinned := pins.pinned_files(self.table, self.run_id)) and pinned.issuperset(self._names(partitions)):
+            return self._names(partitions)
+        raise self._cleaned()
 
     def _names(self, partitions: Sequence[Any] | None) -> list[str]:
         if self.record.merge and partitions is None:
@@ -121,10 +129,10 @@ class LakeRelease(Release):
 
     def verified(self, partitions: Sequence[Any] | None = None) -> Delivery:
         """Return the same rows as `delivery`. Raises `LakeError` if a file differs from its digest."""
-        names = self.files(partitions)
-        if damage := self.damage({name: self._record_of(run_of(name)).files[name] for name in names}):
+        digests = self.digests(partitions)
+        if damage := self.damage(digests):
             raise LakeError(f"{damage[0]} It is not what passed the gate.")
-        return self.read_files(names)
+        return self.read_files(list(digests))
 
     def read_files(self, names: Sequence[str]) -> Delivery:
         """Return the rows of some of the `files`. Raises `LakeError` if one is missing or damaged."""
@@ -171,13 +179,48 @@ class LakeRelease(Release):
             raise NoReleaseError(f"{self.product} had no release yet at {instant:%Y-%m-%d %H:%M} UTC.")
         return LakeRelease.of(self.table, record)
 
+    def of_date(self, business_date: date) -> "LakeRelease":
+        """Return this release or, if each business date replaces its table, the last one of that date, if any."""
+        record = self.record
+        if not record.is_dated or record.partition_column or record.merge or record.business_date == business_date:
+            return self
+        version = Timeline(self.table).last_of_date.get(file_name(business_date), self.version)
+        found = self.table.record(version) if version < self.version else None
+        return LakeRelease.of(self.table, found).unless_withdrawn() if found else self
+
+    def unless_withdrawn(self) -> "LakeRelease":
+        """Return this release or, if a rollback has withdrawn any of its rows, the release that the rollback made."""
+        timeline = Timeline(self.table)
+        origins = ((part, timeline.origin(part, self.version)) for part in timeline.parts)
+        rollbacks = [found.version for part, old in origins if old and (found := timeline.withdrawal(part, old))]
+        record = self.table.record(max(rollbacks)) if rollbacks else None
+        return LakeRelease.of(self.table, record).unless_withdrawn() if record else self
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The expected slices that were missing when its rows were made, of any product upstream."""
+        return self.inherited().gaps()
+
+    @property
+    def waivers(self) -> list[dict[str, Any]]:
+        """The waivers behind its rows, also those upstream, each with its `product` and `business_date`."""
+        return self.inherited().waivers()
+
+    def inherited(self, partitions: Sequence[Any] | None = None) -> Inherited:
+        """Return what is behind its rows, or those of some partitions."""
+        lineage, parts = Lineage(), None
+        partitions = self.selected if partitions is None else partitions
+        if partitions is not None and (self.period or self.record.each):
+            parts = [key if self.period else (None, key[0]) for key in self._keys(partitions)]
+        return Inherited.of(lineage, lineage.timeline(self.table), self.version, parts)
+
     def later(self) -> list["LakeRelease"]:
         """Return the product's kept releases after this one, oldest first."""
         return releases_of(Table(self.product, self.table.folder), self.version)
 
-    def digests(self) -> dict[str, str]:
-        """Return the SHA-256 that each file had when it was published, by its name."""
-        return {name: self._record_of(run_of(name)).files[name] for name in self.files()}
+    def digests(self, partitions: Sequence[Any] | None = None) -> dict[str, str]:
+        """Return the SHA-256 that each file, or each of some partitions, had when it was published, by its name."""
+        return {name: self._record_of(run_of(name)).files[name] for name in self.files(partitions)}
 
     def damage(self, digests: Mapping[str, str] | None = None) -> list[str]:
         """Check the files against their digests.
@@ -205,6 +248,15 @@ class LakeRelease(Release):
         with pins.no_cleaning(self.table):
             self._require_kept()
             pins.pin(self.table, name, self.run_id, held)
+
+    def pin_files(self, name: str, partitions: Sequence[Any] | None) -> None:
+        """Keep the files of some partitions, or of all, as far as they are still there. Those stay readable."""
+        with pins.no_cleaning(self.table):
+            files = set(self._names(partitions))
+            if self.version not in self.table.removed() and files == self._files.keys():
+                pins.pin(self.table, name, self.run_id)
+            else:
+                pins.pin_files(self.table, name, self.run_id, files)
 
     def unpin(self, name: str) -> None:
         """Remove this release's pin of that name. Other releases keep theirs."""
@@ -281,7 +333,10 @@ class LakeRelease(Release):
 
     def _require_kept(self) -> None:
         if self.version in self.table.removed():
-            raise NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
+            raise self._cleaned()
+
+    def _cleaned(self) -> NoReleaseError:
+        return NoReleaseError(f"Release {self.id} of {self.product} has been removed by clean.")
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -291,16 +346,21 @@ class LakeRelease(Release):
         }
 
 
-def releases_of(table: Table, after: int) -> list[LakeRelease]:
-    """Return the kept releases of a later version, oldest first."""
+def releases_of(table: Table, after: int, most: int | None = None) -> list[LakeRelease]:
+    """Return the kept releases of a later version, oldest first: all, or the first so many."""
     current = table.current()
     if current is None or current.version <= after:
         return []
     removed, entries = table.removed(), table.log.listing(after)
     versions = range(after + 1, current.version + 1)
     kept = [version for version in versions if version not in removed and entry_name(version) in entries]
-    table.read_ahead(kept)
-    return [LakeRelease.of(table, record) for record in map(table.record, kept) if record]
+    found: list[LakeRelease] = []
+    while kept and len(found) != most:
+        count = len(kept) if most is None else most - len(found)
+        batch, kept = kept[:count], kept[count:]
+        table.read_ahead(batch)
+        found += [LakeRelease.of(table, record) for record in map(table.record, batch) if record]
+    return found
 
 
 def file_damage(folder: Folder, digests: Mapping[str, str]) -> list[str]:

@@ -141,13 +141,14 @@ class Snapshot:
         self.files |= added
         self.touched.update(leaving, added)
         self.rows += sum(file.rows for file in added.values()) - sum(file.rows for file in leaving.values())
-        for key in self._by_partition(leaving):
+        for key in self.by_partition(leaving):
             if staying := tuple(path for path in self.partitions.pop(key, ()) if path not in leaving):
                 self.partitions[key] = staying
-        for key, paths in self._by_partition(added).items():
+        for key, paths in self.by_partition(added).items():
             self.partitions[key] = (*self.partitions.get(key, ()), *paths)
 
-    def _by_partition(self, files: Mapping[str, DataFile]) -> dict[Key, list[str]]:
+    def by_partition(self, files: Mapping[str, DataFile]) -> dict[Key, list[str]]:
+        """Group the names of some files."""
         columns = self.metadata.get("partitionColumns", ())
         found: dict[Key, list[str]] = {}
         for path, file in files.items():

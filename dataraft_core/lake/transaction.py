@@ -1,5 +1,6 @@
 """The Delta transaction that makes a release, whatever its files are."""
 
+import contextlib
 import json
 import re
 import uuid
@@ -20,7 +21,9 @@ from dataraft_core.lake import evolution, index
 from dataraft_core.lake.bundles import take_back
 from dataraft_core.lake.foreign import SETTINGS, foreign_change
 from dataraft_core.lake.snapshot import Action, DataFile, indexed
+from dataraft_core.lake.summary import COMPLETE, Summary, summaries_in
 from dataraft_core.lake.table import CREATION, RELEASE, Table, milliseconds
+from dataraft_core.lake.timeline import earlier_summaries
 
 ATTEMPTS = 200
 _NO_ZONE = "timestampNtz"
@@ -80,13 +83,16 @@ class Attempt:
             **contents,
         )
         text = json.dumps(record.stored(), default=str)
-        if not table.commit("WRITE", {RELEASE: text}, [*self._reshaping(columns), *changes, *self._indexing(version)]):
+        record = ReleaseRecord.of(json.loads(text))
+        if not table.commit(
+            "WRITE", {RELEASE: text}, [*self._reshaping(columns), *changes, *self._indexing(record, files)]
+        ):
             return None
         if context.transaction:
             context.transaction.written[table.product] = record.id
         else:
             table.note_latest()
-        return ReleaseRecord.of(json.loads(text))
+        return record
 
     def _reshaping(self, columns: Mapping[str, str]) -> Iterator[Action]:
         """Yield the actions that give the table other columns, and the feature without which some cannot be read."""
@@ -97,9 +103,16 @@ class Attempt:
         if (protocol := _protocol_for(columns, snapshot.protocol)) != snapshot.protocol:
             yield {"protocol": protocol}
 
-    def _indexing(self, version: int) -> Iterator[Action]:
-        entries, run = self.table.snapshot().index, self.context.slice
+    def _indexing(self, record: ReleaseRecord, files: Mapping[str, DataFile]) -> Iterator[Action]:
+        snapshot, run, version = self.table.snapshot(), self.context.slice, record.version
+        entries = snapshot.index
         yield indexed(self.context.run_id, version)
+        added = snapshot.by_partition({name: files[name] for name in record.files if name in files})
+        yield Summary.of(self.table.product, record, added).action()
+        if COMPLETE not in entries:
+            with contextlib.suppress(LakeError):
+                yield from (summary.action() for summary in earlier_summaries(self.table, summaries_in(entries)))
+                yield indexed(COMPLETE, version)
         if not self.publishing:
             return
         yield from index.naming(entries, self.publishing.ports, version)

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from dataraft_core.definition.each import Each
 from dataraft_core.definition.period import Period, plain_days
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.slice import Gap, Slice
+from dataraft_core.definition.slice import Slice
 from dataraft_core.metrics.metric import Metric
 from dataraft_core.metrics.selection import Selection
 
@@ -53,18 +53,6 @@ def absent_values(release: Release, metric: Metric, selection: Selection) -> lis
         values = each.expected(since, day or release.published_at.date(), period)
         absent += [Slice(day, value) for value in values if chosen is None or value in chosen]
     return [part for part in absent if part not in held]
-
-
-def partial_inputs(release: Release, metric: Metric, selection: Selection) -> list[Gap]:
-    """Return what the inputs of a release's chosen periods lacked, if the product takes them as they come."""
-    if not release.record.has_partial_input:
-        return []
-    chosen = None
-    if period := release.period:
-        first, last = _periods_asked(period, metric, selection)
-        slices = release.record.division.slices(release.partitions())
-        chosen = [part.partition for part in slices if part.period and first <= part.period <= last]
-    return list(dict.fromkeys(gap for origin in release.origins(chosen) for gap in origin.record.gaps))
 
 
 def _periods_asked(period: Period, metric: Metric, selection: Selection) -> Span:

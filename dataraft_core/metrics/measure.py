@@ -11,13 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataraft_core.definition import sql
+from dataraft_core.definition.made_from import Read
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.release import Release
+from dataraft_core.definition.slice import Gap
 from dataraft_core.definition.types import is_number, type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.sql import diagnose, fetch
 from dataraft_core.errors import MetricError, explain
 from dataraft_core.execution.result import Result
+from dataraft_core.lake.inherited import holes
+from dataraft_core.lake.lineage import Link
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics.gaps import missing_spans, periods_touched
 from dataraft_core.metrics.measurement import Measurement
@@ -69,7 +73,15 @@ def measure_selection(metric: Metric, source: Release | Result, selection: Selec
     if not (count := pc.sum(counts).as_py()):
         raise MetricError(f"{metric.name}: no row of {source.product} matches, so there is no figure.")
     table = pa.table([*keys, _figures(metric, values)], names=[*selection.by, VALUE])
-    return Measurement(metric, selection, release, count, table, missing_spans(release, metric, selection))
+    missing, inherited = missing_spans(release, metric, selection), []
+    if isinstance(release, LakeRelease):
+        behind = release.inherited(partitions_read(metric, release, selection))
+        inherited = behind.gaps(selection.span)
+        if release.period and not (selection.span or release.selected or release.period.column in selection.where):
+            values = selection.where.get(str(release.record.each_column))
+            absent = holes(Link(Read("", release.uri, release.id), behind.timeline, release.version))
+            inherited += [Gap(release.product, *part) for part in absent if values is None or part.value in values]
+    return Measurement(metric, selection, release, count, table, missing, tuple(inherited))
 
 
 def latest_date(metric: Metric, release: Release) -> date:

@@ -12,13 +12,13 @@ from rich.console import Group, RenderableType
 from dataraft_core.definition.contract import Column
 from dataraft_core.definition.dates import as_business_date
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.slice import absent_by_product, labels
+from dataraft_core.definition.slice import Gap, Slice, absent_by_product, labels
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery import frames
 from dataraft_core.display.printed import Printed
 from dataraft_core.display.text import SHOWN_ROWS, counted, grid, plain
 from dataraft_core.errors import MetricError, choices
-from dataraft_core.metrics.gaps import Span, absent_values, each_missing, missing_spans, partial_inputs
+from dataraft_core.metrics.gaps import Span, absent_values, each_missing, missing_spans
 from dataraft_core.metrics.metric import VALUE, Metric
 from dataraft_core.metrics.selection import Selection, spelled
 
@@ -38,6 +38,7 @@ class Measurement(Printed):
         rows: How many rows the figures cover.
         table: The `by` columns and `value`.
         missing: The expected periods in `between` for which the release has no delivery, as `(first, last)` pairs.
+        inherited: The slices that products upstream lacked and, with no dates asked for, the holes in its own.
     """
 
     metric: Metric
@@ -46,6 +47,7 @@ class Measurement(Printed):
     rows: int
     table: pa.Table
     missing: tuple[Span, ...] = ()
+    inherited: tuple[Gap, ...] = ()
 
     @property
     def value(self) -> Any:
@@ -79,8 +81,9 @@ class Measurement(Printed):
         if absent:
             lacks.append(labels(absent, release.period))
         reasons = [f"{release.product} has no rows for {', nor for '.join(lacks)}"] if lacks else []
-        for product, named in absent_by_product(partial_inputs(release, self.metric, self.selection)).items():
-            reasons.append(f"{release.product} was made when {product} had no rows for {named}")
+        for product, named in absent_by_product(self.inherited).items():
+            when = "has" if product == release.product else f"was made when {product} had"
+            reasons.append(f"{release.product} {when} no rows for {named}")
         return f"{self.title} is incomplete: {', and '.join(reasons)}." if reasons else None
 
     def collect(self) -> pa.Table:
@@ -100,6 +103,11 @@ class Measurement(Printed):
             "release": self.release and self.release.id,
             "rows": self.rows,
             "missing": [list(map(spelled, span)) for span in self.missing],
+            **(
+                {"inherited": [[gap.product, *Slice(*gap[1:]).describe()] for gap in self.inherited]}
+                if self.inherited
+                else {}
+            ),
             "columns": {field.name: type_name(field.type) for field in self.table.schema},
             "values": [{name: spelled(cell) for name, cell in row.items()} for row in self.table.to_pylist()],
         }
@@ -118,7 +126,8 @@ class Measurement(Printed):
             missing = tuple((as_business_date(first), as_business_date(last)) for first, last in described["missing"])
         else:
             missing = missing_spans(release, metric, selection)
-        return cls(metric, selection, release, described["rows"], pa.table(columns), missing)
+        inherited = tuple(Gap(product, *Slice.of(part)) for product, *part in described.get("inherited", ()))
+        return cls(metric, selection, release, described["rows"], pa.table(columns), missing, inherited)
 
     def agrees_with(self, other: "Measurement") -> bool:
         """Return whether both have the same groups, figures and gaps. Floats may differ by `TOLERANCE`."""

@@ -13,7 +13,8 @@ from dataraft_core.metrics.measure import partitions_read
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.storage.folder import Folder
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 lists all files of each release, and no waiver from upstream."""
 _OF_A_DELIVERY = ("business_date", "digest", "validation", "checks", "waivers", "inputs")
 
 
@@ -70,17 +71,26 @@ def place_of(entry: Mapping[str, Any]) -> tuple[str, str, str]:
     return entry["layer"], entry["product"], entry["release"]
 
 
-def account(release: LakeRelease, measurements: Iterable[Measurement]) -> dict[str, Any]:
-    """A release's files, and what the gate found in each delivery behind the figures that were measured on it."""
-    origins = set()
+def partitions_behind(release: LakeRelease, measurements: Iterable[Measurement]) -> list[Any] | None:
+    """Return the partitions that some figures read, or None for all."""
+    found: dict[Any, None] = {}
     for each in measurements:
-        origins.update(release.origins(partitions_read(each.metric, release, each.selection)))
+        if (own := partitions_read(each.metric, release, each.selection)) is None:
+            return None
+        found |= dict.fromkeys(own)
+    return list(found)
+
+
+def account(release: LakeRelease, measurements: Iterable[Measurement], version: int = FORMAT) -> dict[str, Any]:
+    """The files that some figures read of a release, and what the gate found in each delivery behind them."""
+    partitions = partitions_behind(release, measurements)
+    origins = release.origins(partitions)
     return {
         "layer": layer_of(release),
         "product": release.product,
         "release": release.id,
         "published_at": release.published_at.isoformat(),
-        "files": release.digests(),
+        "files": release.digests(partitions if version > 1 else None),
         "deliveries": [_delivery(origin) for origin in sorted(origins, key=lambda origin: origin.version)],
     }
 

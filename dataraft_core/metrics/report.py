@@ -11,10 +11,13 @@ from rich.text import Text
 
 from dataraft_core.definition import sla
 from dataraft_core.display.printed import Printed
-from dataraft_core.display.text import grid, plain
+from dataraft_core.display.text import grid, plain, waiver_line
 from dataraft_core.errors import ConflictError, LakeError, MetricError, MissingSourceError, NoReleaseError, wrap
+from dataraft_core.lake.inherited import Inherited
 from dataraft_core.lake.lake import Lake
+from dataraft_core.lake.lineage import Link, since
 from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.timeline import slice_of
 from dataraft_core.metrics import record
 from dataraft_core.metrics.measure import measure_selection
 from dataraft_core.metrics.measurement import Measurement
@@ -36,6 +39,7 @@ class Report(Printed):
         measurements: The figures.
         releases: For each release, its `files` with their digests, and the `deliveries` behind the figures with
             their checks.
+        inherited_waivers: Those of the products upstream, and of bundles.
     """
 
     name: str
@@ -43,17 +47,19 @@ class Report(Printed):
     frozen_at: datetime
     measurements: Sequence[Measurement]
     releases: Sequence[Mapping[str, Any]]
+    inherited_waivers: Sequence[Mapping[str, Any]] = ()
 
     @property
     def waivers(self) -> list[dict[str, Any]]:
         """Every waiver behind a figure, with its `product` and `business_date`."""
-        return [
+        own = [
             {"product": entry["product"], "business_date": delivery["business_date"], **waiver}
             | ({"partition": delivery["partition"]} if "partition" in delivery else {})
             for entry in self.releases
             for delivery in entry["deliveries"]
             for waiver in delivery["waivers"] or ()
         ]
+        return [*own, *map(dict, self.inherited_waivers)]
 
     @property
     def gaps(self) -> list[str]:
@@ -66,10 +72,7 @@ class Report(Printed):
             for each in self.measurements
             if each.release
         ]
-        notes = self.gaps
-        for waiver in self.waivers:
-            delivery = " ".join(filter(None, map(waiver.get, ("product", "business_date", "partition"))))
-            notes.append(f"Waived in {delivery} by {waiver['by']}: {', '.join(waiver['checks'])} ({waiver['reason']})")
+        notes = [*self.gaps, *map(waiver_line, self.waivers)]
         title = Text.assemble((f"Report {self.name}", "bold"), f": frozen {self.frozen_at:%Y-%m-%d %H:%M} UTC")
         return Group(title, grid(["figure", "value", "release", "approved by"], rows), *map(plain, notes))
 
@@ -77,20 +80,20 @@ class Report(Printed):
 def freeze_report(
     lake: Lake, name: str, measurements: Measurement | Iterable[Measurement], *, allow_gaps: bool = False
 ) -> Report:
-    """Store figures for good, and pin their releases. The files are checked and the figures measured again first.
+    """Store figures for good, and pin the files behind them. Those are checked, and the figures measured again.
 
     Args:
         lake: The lake that holds the releases.
         name: The report's name.
         measurements: What `measure` returned for approved metrics.
-        allow_gaps: Whether an expected delivery may be missing. The report then records that.
+        allow_gaps: Whether an expected delivery may be missing, here or upstream. The report then records that.
 
     Returns:
         The stored report. Freezing the same figures again returns it too.
 
     Raises:
-        MetricError: A metric is not approved, a release is damaged or not in this lake, or dates are missing. It is
-            also a `ConflictError` if the name is taken by other figures.
+        MetricError: A metric is not approved, a release is damaged, stale or not in this lake, or dates are missing.
+            It is also a `ConflictError` if the name is taken by other figures.
     """
     folder, file = record.folder_of(lake), record.file_of(name)
     given = list(measurements) if isinstance(measurements, Iterable) else [measurements]
@@ -105,10 +108,20 @@ def freeze_report(
         if not folder.file(file):
             if not allow_gaps:
                 _refuse_gaps(name, given)
+            read = {release: record.partitions_behind(release, each) for release, each in by_release.items()}
+            behind = {release: release.inherited(partitions) for release, partitions in read.items()}
+            for release, inherited in behind.items():
+                _refuse_stale(name, release, inherited)
             releases = [_vouched_for(release, measured) for release, measured in by_release.items()]
-            for release in by_release:
-                release.pin(f"report-{name[:90]}-{release.id}")
-            record.store(lake, name, frozen_at=sla.now().isoformat(), measurements=figures, releases=releases)
+            waivers = [
+                waiver
+                for release, inherited in behind.items()
+                for waiver in inherited.waivers()
+                if waiver["product"] != release.product
+            ]
+            _pin(name, read, [link for inherited in behind.values() for link in inherited.links()])
+            content = {"measurements": figures, "releases": releases, "inherited_waivers": waivers}
+            record.store(lake, name, frozen_at=sla.now().isoformat(), **content)
         elif _questions(record.load(lake, name)["measurements"]) != _questions(figures):
             clash = ConflictError("it is already frozen with other figures, definitions or releases. Use a new name.")
             raise wrap(MetricError, f"The report {name} cannot change", clash)
@@ -130,7 +143,8 @@ def read_report(lake: Lake, name: str) -> Report:
     if stored.get("sha256") != record.seal(stored):
         raise MetricError(f"{uri} has been edited since it was frozen. verify_report says what differs.")
     measurements = [Measurement.restore(each, record.release_of(lake, each)) for each in stored["measurements"]]
-    return Report(name, uri, datetime.fromisoformat(stored["frozen_at"]), measurements, stored["releases"])
+    frozen_at = datetime.fromisoformat(stored["frozen_at"])
+    return Report(name, uri, frozen_at, measurements, stored["releases"], stored.get("inherited_waivers", ()))
 
 
 def _freezable(lake: Lake, measurement: Measurement) -> LakeRelease:
@@ -154,9 +168,35 @@ def _refuse_gaps(name: str, measurements: Sequence[Measurement]) -> None:
         raise wrap(MetricError, f"The report {name} is not frozen", MissingSourceError(f"{gaps[0]} {advice}"))
 
 
+def _refuse_stale(name: str, release: LakeRelease, inherited: Inherited) -> None:
+    if causes := inherited.causes():
+        stale = f"release {release.id} of {release.product} is stale, since {since(causes, inherited.lineage)}."
+        raise MetricError(f"The report {name} is not frozen: {stale} Rebuild it with sync, and measure again.")
+
+
+def _pin(name: str, read: Mapping[LakeRelease, list[Any] | None], upstream: Iterable[Link]) -> None:
+    """Keep the files that the figures read, and those from which these were made."""
+    wanted = dict(read)
+    for link in upstream:
+        table = link.timeline.table
+        found = table.record(link.version)
+        assert found
+        release = LakeRelease.of(table, found)
+        earlier = wanted.get(release, [])
+        if earlier is None or not (found.period or found.each):
+            wanted[release] = None
+        else:
+            wanted[release] = [*earlier, *(slice_of(part).partition for part in link.timeline.parts_read(link.read))]
+    for release, partitions in wanted.items():
+        release.pin_files(f"report-{name[:90]}-{release.id}", partitions)
+        if release in read:
+            # It may have been cleaned since it was checked.
+            release.files(partitions)
+
+
 def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[str, Any]:
     """Check a release's files and figures, and return its entry. A report that would not verify is not stored."""
-    if damage := release.damage():
+    if damage := release.damage(release.digests(record.partitions_behind(release, measurements))):
         raise wrap(MetricError, f"Release {release.id} of {release.product} is damaged", LakeError(damage[0]))
     for each in measurements:
         stored = Measurement.restore(each.describe(), release)
@@ -170,5 +210,8 @@ def _questions(figures: Iterable[Mapping[str, Any]]) -> set[str]:
 
     The order of the figures and a metric's prose make no other report, and `missing` follows from the rest.
     """
-    bare = ({**each, "metric": {**each["metric"], "description": None}, "missing": None} for each in figures)
+    bare = (
+        {**each, "metric": {**each["metric"], "description": None}, "missing": None, "inherited": None}
+        for each in figures
+    )
     return {json.dumps(each, sort_keys=True) for each in bare}

@@ -96,7 +96,7 @@ def verify_report(lake: Lake, name: str) -> ReportVerification:
         for entry in stored["releases"]:
             figures = [each for each in stored["measurements"] if record.place_of(each) == record.place_of(entry)]
             with _noting(outcome, f"Release {entry['release']} of {entry['product']} cannot be checked"):
-                _verify_release(lake, entry, figures, outcome)
+                _verify_release(lake, entry, figures, stored["format"], outcome)
         covered = set(map(record.place_of, stored["releases"]))
         if not covered.issuperset(map(record.place_of, stored["measurements"])):
             outcome.findings.append("The report has a figure whose release it does not list.")
@@ -104,13 +104,13 @@ def verify_report(lake: Lake, name: str) -> ReportVerification:
 
 
 def _verify_release(
-    lake: Lake, entry: Mapping[str, Any], figures: list[Mapping[str, Any]], outcome: ReportVerification
+    lake: Lake, entry: Mapping[str, Any], figures: list[Mapping[str, Any]], version: int, outcome: ReportVerification
 ) -> None:
     release = record.release_of(lake, entry)
     outcome.files += len(entry["files"])
     outcome.findings += release.damage(entry["files"])
     measurements = [Measurement.restore(figure, release) for figure in figures]
-    if record.account(release, measurements) != entry:
+    if record.account(release, measurements, version) != entry:
         outcome.findings.append(
             f"The lake's log gives release {release.id} of {release.product} other files, checks or waivers."
         )

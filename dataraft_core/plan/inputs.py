@@ -122,13 +122,15 @@ class ReleaseInput(PlannedInput):
     reading: Reading = AS_IT_IS
     columns: Collection[str] | None = None
     gaps: Sequence[Slice] = ()
+    scope: Sequence[str | None] = (None, None, None)
 
     def resolved(self, context: Context) -> "ReleaseInput":
         if self.partitions is not None:
             return self
         release, options = self.reading.release_for(self.release, context), self.reading.options
-        partitions, gaps = self.reading.chosen(Held.of(release, options.product if options else None), context)
-        return replace(self, release=release, partitions=partitions, gaps=gaps)
+        held = Held.of(release, options.product if options else None)
+        partitions, gaps = self.reading.chosen(held, context)
+        return replace(self, release=release, partitions=partitions, gaps=gaps, scope=self.reading.scope(held, context))
 
     def read(self, context: Context) -> Delivery:
         rows = self.reading.inside(Delivery.of(self.release.delivery(self.partitions)), self.release.period, context)
@@ -141,7 +143,7 @@ class ReleaseInput(PlannedInput):
         if division.period and not division.column and names:
             names = list(map(division.period.named, names))
         slices = [part.describe() for part in division.slices(names)]
-        described = {"kind": "release", **self.release.describe(), "slices": slices}
+        described = {"kind": "release", **self.release.describe(), "slices": slices, "scope": list(self.scope)}
         if not (division.period and division.column):
             described["partitions"] = self.partitions
         if self.reading.is_partial:

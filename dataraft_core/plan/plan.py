@@ -107,6 +107,18 @@ class Plan:
         return all(isinstance(each, SourceInput) and not each.has_files for each in self.inputs.values())
 
     @property
+    def keeps_each_date(self) -> bool:
+        """Whether a later date's delivery does not stand for an earlier one's, in the table or at any port."""
+        if self.product.period or self.product.value_column or self.merges:
+            return True
+        return any(port.dated or port.mode != "replace" for port in self.ports.values())
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether it reads a product or a dbt model, and so can go stale."""
+        return bool(self.product.readings) or any(source.has("rebuild") for source in self.sources)
+
+    @property
     def later_ports(self) -> list[Port]:
         return list(self.ports.values())[1:]
 
@@ -207,6 +219,18 @@ def new_run_id() -> str:
 
 
 @dataclass(frozen=True)
+class Rebuild:
+    """What a run that makes a stale slice again must read as the first one did. Inputs are `<consumer>/<input>`."""
+
+    releases: Mapping[str, Release]
+    """Those of its lookups."""
+    digests: Mapping[str, str]
+    """Those of the sources that are no products."""
+    values: Mapping[str, Collection[Slice]]
+    """For a product that a plain column divides, those that it had. A run replaces only the values that it brings."""
+
+
+@dataclass(frozen=True)
 class Options:
     business_date: date | None = None
     partition: str | None = None
@@ -238,6 +262,9 @@ class Options:
     rollback: Rollback | None = None
     bundle: BundleRunName | None = None
     dagster_run_id: str | None = None
+    by: str | None = None
+    reason: str | None = None
+    rebuild: Rebuild | None = None
     shared: Any = None
     """For a period of a range: what it shares with the others, so that later ports catch up once for many."""
 

@@ -1,4 +1,4 @@
-"""Making the plans of a product and of all that it needs. No product is copied, and nothing is read."""
+"""Making the plans of a product and of all that it needs. No product is copied, and no row is read."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.view import View
-from dataraft_core.errors import DefinitionError, refuse
+from dataraft_core.errors import DataRaftError, DefinitionError, refuse
 from dataraft_core.plan.adapter import Port
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.inputs import PlannedInput, PublishedInput, input_of
@@ -90,7 +90,7 @@ class Planner:
         engine = self.execution.engine or "local"
         if not is_root and product.execution and product.execution.engine:
             engine = product.execution.engine
-        ports = self.ports(product, product.outputs)
+        ports = self.ports(product, product.outputs) or ({} if is_root else self._home_of(product))
         plan = Plan(product, inputs, references, product.transform, ports, engine, Workdir(self.execution.workdir))
         replaced = (name for name in product.inputs if (product.id, name) in self.replaced)
         overridden = {name: self._own_source(product.inputs[name]) for name in replaced}
@@ -120,6 +120,19 @@ class Planner:
         except DefinitionError as error:
             self._problems += error.problems
             return PlannedInput()
+
+    def _home_of(self, upstream: Product) -> dict[str, Port]:
+        """Return the default lake as the port of an upstream product that has none, if it has been published there.
+
+        Run in memory, it would bypass its corrections and rollbacks.
+        """
+        if self.execution.lake is None:
+            return {}
+        ports = self.ports(upstream, {"primary": self.shorthands.as_lake(self.execution.lake, self.execution.layer)})
+        with contextlib.suppress(OSError, DataRaftError):
+            if ports and ports["primary"].is_lake and ports["primary"].current_release():
+                return ports
+        return {}
 
     def _has_lake(self, product: Product) -> bool:
         """An orchestrator publishes a product with no ports to a lake of its own."""

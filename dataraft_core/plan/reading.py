@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from dataraft_core.definition.dates import file_name
 from dataraft_core.definition.each import Each
 from dataraft_core.definition.input import Input
 from dataraft_core.definition.period import Period
@@ -62,6 +63,8 @@ class Reading:
     """Of one with periods, only those that overlap the run's own are read."""
     options: Input | None = None
     """None for a bare release, and for what a reference points to."""
+    is_pinned: bool = False
+    """The release that it is given is the one to read, whatever the run's date."""
 
     @property
     def lookback(self) -> int:
@@ -73,9 +76,11 @@ class Reading:
 
     def release_for(self, current: Release, context: Context) -> Release:
         """Return the release that a run reads, given the current one."""
-        if not (self.options and self.options.as_of and context.period and context.business_date):
+        if self.is_pinned or not (self.options and context.period and context.business_date):
             return current
-        return current.as_of(context.period.instants(context.business_date)[1])
+        if not self.options.as_of:
+            return current.of_date(context.business_date)
+        return current.as_of(context.period.instants(context.business_date)[1]).unless_withdrawn()
 
     def chosen(self, held: Held, context: Context) -> tuple[list[Any] | None, list[Slice]]:
         """Return the partitions that a run reads, or None for all, and the expected slices that are absent.
@@ -103,6 +108,14 @@ class Reading:
         if not held.holds(own):
             raise NoReleaseError(f"{held.product} has not published {value}.")
         return [own], gaps
+
+    def scope(self, held: Held, context: Context) -> list[str | None]:
+        """Return the first and the last period, and the value, that a run reads whether they have come or not."""
+        value = context.partition if self.options and shares_values(held.each, context.each) else None
+        if not (self.by_date and held.period and context.period and context.business_date):
+            return [None, None, value]
+        starts = [file_name(start) for start, _ in self._periods(held, context) if start]
+        return [starts[0], starts[-1], value]
 
     def inside(self, rows: Delivery, own: Period | None, context: Context) -> Delivery:
         """Leave out the rows of an hour, a week and so on that reach beyond a consumer's periods of another kind."""

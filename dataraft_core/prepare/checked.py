@@ -40,6 +40,8 @@ class Checked:
     """Takes such a run through its gate once more, against the release that is current by then."""
     log_position: int | None = None
     """Where the log of its lake ended when the run began, if that could be read."""
+    may_end_failure: bool = True
+    """False if it is known that the run before it did not fail."""
     profile: Profile | None = None
     """That of the rows that passed, if the product has a history rule."""
 

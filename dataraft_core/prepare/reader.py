@@ -22,7 +22,7 @@ from dataraft_core.delivery.partitions import with_value
 from dataraft_core.delivery.records import with_records_read
 from dataraft_core.engines.local import LocalEngine
 from dataraft_core.errors import MissingSourceError, SourceError, wrap
-from dataraft_core.plan.inputs import PlannedInput, SourceInput
+from dataraft_core.plan.inputs import PlannedInput, ResultInput, SourceInput
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.stop import RunStoppedError
 from dataraft_core.prepare.withdrawal import MOST_PARTS, file_parts
@@ -37,6 +37,8 @@ class Reader:
     context: Context
     engine: LocalEngine
     snapshots: Snapshots
+    feeds_derived: bool = False
+    """What it reads goes into a release that may have to be rebuilt, so each source's digest is recorded."""
     inputs: dict[str, Delivery] = field(default_factory=dict)
     rule_inputs: dict[str, Delivery] = field(default_factory=dict)
     references: dict[str, Delivery] = field(default_factory=dict)
@@ -57,12 +59,17 @@ class Reader:
         self.inputs[name] = self._read(name, source, context)
         if each and context.partition:
             self.inputs[name] = with_value(self.inputs[name], each.column, context.partition)
-        if self.plan.rule_inputs and self.inputs[name].origin.blobs:
-            # The delivery's digest covers the rules' inputs too, so it does not tell whether a file was published.
+        if (reading := self.plan.product.readings.get(name)) and reading.is_lookup:
+            self.described[name]["lookup"] = True
+        # The delivery's digest covers all inputs, so it does not tell whether this one has changed.
+        is_one_of_several = self.plan.rule_inputs and self.inputs[name].origin.blobs
+        if is_one_of_several or (self.feeds_derived and not self.described[name].keys() & {"product", "built_from"}):
             self.described[name]["digest"] = content_digest(self.inputs[name])
 
     def read_rule_input(self, name: str, source: PlannedInput) -> None:
         self.rule_inputs[name] = self._read(name, source, self._for_other_table)
+        if self.described[name].keys() & {"product", "built_from"}:
+            self.described[name]["lookup"] = True
 
     def read_reference(self, name: str, source: PlannedInput) -> None:
         self.references[name] = self._read(f"reference:{name}", source, self._for_other_table)
@@ -118,6 +125,8 @@ class Reader:
         with self.reading(label):
             source = source.resolved(context)
             self.described[label] = scrub(source.describe(context))
+            if self.feeds_derived and isinstance(source, ResultInput) and "uri" not in self.described[label]:
+                self.described[label]["delivery"] = str(getattr(source.result, "digest", ""))[:12]
             delivery = self._snapshot(source, context)
         self.described[label] |= {**delivery.origin.about, "rows": delivery.rows}
         if not (context.contract and delivery.origin.notation):

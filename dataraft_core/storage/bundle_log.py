@@ -26,6 +26,10 @@ class BundleLog:
     def in_layer(cls, layer: Folder, bundle: str) -> "BundleLog":
         return cls(bundle, layer / "_bundles" / bundle)
 
+    @staticmethod
+    def names_in(layer: Folder) -> list[str]:
+        return (layer / "_bundles").names()
+
     def locked(self, timeout: float = LOCK_TIMEOUT) -> contextlib.AbstractContextManager[None]:
         """Hold the lock under which a run writes the members' tables."""
         return locked(self.folder, "commit", timeout)

@@ -52,6 +52,11 @@ class Answer:
         [command] = [line for line in self.out.splitlines() if line.startswith("  dataraft ")]
         return command.removeprefix("  dataraft ")
 
+    @property
+    def actions(self):
+        """The arguments of the command that ends each line of a problem."""
+        return [line.rpartition(" Run: dataraft ")[2] for line in self.out.splitlines() if " Run: dataraft " in line]
+
 
 @pytest.fixture
 def dataraft(capsys, monkeypatch):

@@ -95,7 +95,7 @@ def test_retry_finishes_a_port(dataraft):
     arrive(1, 5)
     file("out/lines_202601.csv/in-the-way", "")
     failed = dataraft("run close -d 2026-01")
-    assert (failed.code, dataraft("status").suggested) == (4, failed.suggested)
+    assert (failed.code, dataraft("status close").actions) == (4, ["sync close"])
     Path("out/lines_202601.csv").rename("gone")
     assert (dataraft(failed.suggested).code, Path("out/lines_202601.csv").is_file()) == (0, True)
 

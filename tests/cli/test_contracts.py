@@ -93,4 +93,4 @@ def test_a_run_that_no_retry_can_finish_suggests_none(dataraft, deliver):
     edit(("min: 0", "min: 1"))
     answer = dataraft("run -d 2026-05-01")
     assert (answer.code, "new version" in answer.words, "retry" in answer.words) == (1, True, False)
-    assert "retry" not in dataraft("status").words
+    assert dataraft("status -d 2026-05-01").actions == ["run sales --date 2026-05-01"]

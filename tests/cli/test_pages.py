@@ -40,7 +40,7 @@ def test_the_owners_page_shows_each_state(dataraft, clock):
         clock(f"2026-05-0{day}T{hour:02}:00Z")
         dataraft(f"run stock -d 2026-05-0{day}")
     clock("2026-05-04T12:00Z")
-    assert dataraft("status --html s.html").code == 5
+    assert dataraft("status --html s.html").code == 3
     page = Path("s.html").read_text()
     for day, state in enumerate(["on time", "blocked", "late", "missing"], 1):
         assert f"2026-05-0{day}: {state}" in page

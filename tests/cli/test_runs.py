@@ -65,7 +65,7 @@ def test_a_failed_port_stops_a_range_and_retry_finds_the_product(dataraft, deliv
     answer = dataraft("run -d 2026-05-01..2026-05-02")
     assert (answer.code, "1 partial, 1 not run" in answer.out, "retry_ports" in answer.out) == (4, True, False)
     status = dataraft("status -d 2026-05-01")
-    assert (status.code, status.suggested) == (4, answer.suggested)
+    assert (status.code, status.actions) == (4, ["sync sales"])
     assert dataraft(answer.suggested).code == 4
     assert dataraft(f"{answer.suggested} --assume partner=published").code == 2
     Path("outbox").unlink(), Path(source).unlink()
@@ -83,10 +83,11 @@ def test_an_unknown_outcome_is_settled_with_assume(dataraft):
         "p = dr.Product('p', pa.table({'x': [1]}), outputs={'lake': 'lake', 'queue': Cut()})",
     )
     assert dataraft("run -f cut.py").code == 130
-    retry = dataraft("status -f cut.py").suggested
+    [action] = dataraft("status -f cut.py").actions
+    retry = action.replace(" --assume queue=published", "")
     answer = dataraft(retry)
     assert (answer.code, "--assume queue=published or --assume queue=failed" in answer.out) == (4, True)
-    assert dataraft(f"{retry} --assume queue=published").code == 0
+    assert dataraft(action).code == 0
 
 
 def test_abandon(dataraft, deliver):

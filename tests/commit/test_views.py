@@ -135,7 +135,7 @@ def test_a_view_that_fails_on_the_rows_stops_the_run_before_any_port():
     with pytest.raises(dr.UnfitError, match="its view cannot be applied") as raised:
         dr.run(product_with("p.csv", "SELECT email::INTEGER AS n FROM input"), people((1, 1, "DE")))
     assert "secret" not in str(raised.value)
-    assert not Path("lake").exists()
+    assert [(entry.kind, "secret" in entry.detail) for entry in dr.log(dr.Lake("lake"))] == [("error", False)]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+import state_support as state
 from support import file, files_here, table
 
 import dataraft_core as dr
@@ -201,3 +202,20 @@ def test_mistakes_in_a_project():
     with pytest.raises(dr.DbtError, match="could not parse") as caught:
         dr.DbtProject("p", "p.duckdb").build()
     assert "Syntax error" in Path(caught.value.log).read_text()
+
+
+@pytest.mark.slow
+def test_gaps_waivers_and_staleness_pass_through_dbt_and_sync_builds_it_again():
+    file("small/dbt_project.yml", "{name: small, profile: small}")
+    file("small/models/sources.yml", "sources: [{name: raw, tables: [{name: sales}]}]")
+    file("small/models/by_day.sql", "select day, sum(kg)::bigint as kg from {{ source('raw', 'sales') }} group by 1")
+    project, sales, lake = dr.DbtProject("small", database="small.duckdb"), state.sales_with(), dr.Lake("lake")
+    mart = dr.Product("mart", project.model("by_day"), outputs=lake)
+    state.waive(sales, 1, -1), state.deliver(sales, 2, -2), state.deliver(sales, 3, 3)
+    project.build({"raw.sales": lake.release("sales")})
+    release = dr.run(mart).release
+    assert (release.gaps, [each["by"] for each in release.waivers]) == ([("sales", state.may(2), None)], ["team:ops"])
+    state.deliver(sales, 2, 2)
+    assert state.problems(sales, mart) == [("stale", "mart", None)]
+    dr.sync([mart, sales])
+    assert (state.weights(mart), dr.status([sales, mart]).ok) == ({1: -1, 2: 2, 3: 3}, True)

@@ -106,3 +106,15 @@ def test_an_upsert_that_format_1_let_a_later_one_pass_does_not_undo_it(stored):
     head.write_text('{"format": 1, "sequence": 1798902420461910999}')
     assert dr.retry_ports(parcels(port), stored.release("parcels").run_id).ports["copy"].status == "superseded"
     assert dr.check(dr.Product("p", port)).collect()["kg"].to_pylist() == [7]
+
+
+def test_its_state_is_known_before_and_after_the_next_commit(stored):
+    mart = dr.Product("mart", parcels(), transform="SELECT sum(kg)::BIGINT AS kg FROM input", outputs=stored)
+    dr.run(mart, upstream=False)
+    [problem] = dr.status(parcels(), business_date="2026-05-05").problems
+    assert (problem.kind, problem.port) == ("behind", "copy")
+    assert [each.kind for each in dr.log(stored, "parcels")][:3] == ["delivery", "delivery", "waiver"]
+    dr.run(parcels(), table(day=["2026-05-04"], id=[1], kg=[6]), business_date="2026-05-04")
+    assert [each.kind for each in dr.status(mart).problems] == ["stale"]
+    [rebuilt] = dr.sync(mart)
+    assert (rebuilt.collect()["kg"].to_pylist(), rebuilt.release.waivers[0]["reason"]) == ([76], "A piano")

@@ -120,7 +120,7 @@ def test_one_changed_byte_fails_it(lake, report, release, figures, position):
         (lambda stored: stored["measurements"][2]["values"][0].update(value=0.2000001), True, "frozen as 0.2000001"),
         (lambda stored: stored["releases"][0]["deliveries"][2].update(waivers=[]), True, "waivers"),
         (lambda stored: stored.update(releases=[]), True, "does not list"),
-        (lambda stored: stored.update(format=2), False, "Upgrade"),
+        (lambda stored: stored.update(format=3), False, "Upgrade"),
     ],
 )
 def test_an_edited_report_fails(lake, report, edit, reseal, finding):

@@ -53,10 +53,20 @@ def test_a_pull_that_finds_nothing_makes_at_most_8_requests_and_no_write(lake, s
     product = orders(duck("source"), outputs={"lake": lake, "db": sqlite()})
     dr.run(product)
     seen = requests_of(s3, lambda: dr.run(product))
-    assert len(seen) <= 8, seen
+    assert len(seen) <= 8, "\n".join(map(str, seen))
     assert {method for method, _ in seen} == {"GET"}
 
 
+def test_a_pull_that_finds_nothing_ends_the_failure_of_the_one_before(lake, duck):
+    dr.run(dr.Product("source", feed((1, 1, 1)), outputs=duck("source")))
+    product = orders(duck("source"), outputs=lake)
+    dr.run(product)
+    dr.run(product.replace(source=lambda: 1 / 0), stop_on_failure=False)
+    assert [problem.kind for problem in dr.status(product).problems] == ["error"]
+    assert (dr.run(product).status, dr.status(product).ok) == ("cached", True)
+
+
+@pytest.mark.slow
 def test_runs_pass_where_an_object_takes_one_write_a_second(lake, s3, bucket, sqlite):
     written = {}
 

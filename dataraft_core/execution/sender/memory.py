@@ -20,13 +20,6 @@ def read_note(plan: Plan, part: Slice) -> Note | None:
     return (plan.workdir.folder("problems") / plan.id).read_record(_name(part), FORMAT)
 
 
-def all_notes(plan: Plan) -> list[Note]:
-    """Return the notes of all dates, the newest first."""
-    folder = plan.workdir.folder("problems") / plan.id
-    notes = (folder.read_record(name, FORMAT) for name in folder.names() if name.endswith(".json"))
-    return sorted(filter(None, notes), key=lambda note: note["at"], reverse=True)
-
-
 def problems_before(run: RunState) -> list[dict[str, Any]] | None:
     """Return what blocked the delivery that a run's own corrects, or None if it corrects none."""
     note = read_note(run.plan, run.record.slice)
@@ -58,10 +51,6 @@ def remember_publication(run: RunState) -> None:
     note = read_note(run.plan, run.record.slice)
     if note and note["blocked"]:
         remember(run, [])
-
-
-def slice_of(note: Note) -> Slice:
-    return Slice.of([note["business_date"], note.get("partition")])
 
 
 def _name(part: Slice) -> str:

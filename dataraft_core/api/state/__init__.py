@@ -1,0 +1,1 @@
+"""The state of all products: what is wrong, and what would put it right."""
