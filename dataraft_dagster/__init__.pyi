@@ -9,12 +9,14 @@ from .definitions import build_definitions as build_definitions
 from .metrics import build_metric_assets as build_metric_assets
 from .metrics import build_report_assets as build_report_assets
 from .resource import DataRaftResource as DataRaftResource
+from .sensors.alerts import Alert as Alert
 from .sensors.deliveries import delivery_sensor as delivery_sensor
 from .sensors.inputs import inputs_sensor as inputs_sensor
 from .sensors.releases import release_sensor as release_sensor
 from .sensors.schedule import product_schedule as product_schedule
-from .sensors.sla import Alert as Alert
 from .sensors.sla import sla_sensor as sla_sensor
+from .sensors.status import status_sensor as status_sensor
+from .sensors.sync import sync_sensor as sync_sensor
 from .specs.dbt import DbtBinding as DbtBinding
 from .specs.translator import DagsterDataRaftTranslator as DagsterDataRaftTranslator
 from .step.config import BundleConfig as BundleConfig

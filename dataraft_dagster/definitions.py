@@ -20,8 +20,12 @@ from dataraft_dagster.bundle import build_bundle_assets
 from dataraft_dagster.dbt import build_dbt_assets
 from dataraft_dagster.metrics import build_metric_assets
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.alerts import OnAlert
 from dataraft_dagster.sensors.releases import release_sensor
-from dataraft_dagster.sensors.sla import OnAlert, sla_sensor
+from dataraft_dagster.sensors.sla import sla_sensor
+from dataraft_dagster.sensors.status import status_sensor
+from dataraft_dagster.sensors.sync import sync_sensor
+from dataraft_dagster.specs.assets import Labels, specs_of
 from dataraft_dagster.specs.dbt import DbtBinding, model_key, unbound_seed_problems
 from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name
 from dataraft_dagster.specs.staleness import with_staleness
@@ -37,6 +41,7 @@ def build_definitions(
     products: Product | Bundle | Sequence[Product | Bundle],
     *,
     name: str | None = None,
+    external: Product | Bundle | Sequence[Product | Bundle] = (),
     dbt: DbtBinding | None = None,
     metrics: Sequence[Metric] = (),
     resource: DataRaftResource | None = None,
@@ -50,7 +55,7 @@ def build_definitions(
     resources: Mapping[str, Any] | None = None,
     executor: Any = None,
 ) -> dg.Definitions:
-    """Assets for the products and for all that they need, with sensors for SLAs and for releases made outside Dagster.
+    """Assets for the products and for all that they need, with the sensors that keep Dagster true to the lake.
 
     dbt, the products made from it, and metrics form the job `analytics`, which a sensor starts after new releases. In
     a run of their own, they build on the published dates even when another date is blocked.
@@ -58,6 +63,7 @@ def build_definitions(
     Args:
         products: One product or bundle, or several. Their upstream products are included.
         name: Goes before the names of that job and of the sensors, so that the result can be merged with another.
+        external: Products that another code location runs. They are only read here, and so is all upstream of them.
         dbt: A dbt project, and the products that its sources read.
         metrics: Each becomes an asset.
         resource: Says where the products run. The default publishes those with no ports to `./lake`.
@@ -91,8 +97,10 @@ def build_definitions(
     job_name = f"{prefix}analytics" if dbt or metrics else None
     refuse(_conflicts(every | {bundle.id: bundle.as_product for bundle in bundles}, job_name, translator))
     policies: dict[str, Any] = {"retry_policy": retry_policy, "backfill_policy": backfill_policy}
+    theirs = graph(*products_in(frozen.one_or_many(external)))
+    bundles = [bundle for bundle in bundles if theirs.keys().isdisjoint(bundle.products)]
     bundled = {member.id for member in products_in(bundles)}
-    alone = [product for id, product in every.items() if id not in bundled]
+    alone = [product for id, product in every.items() if id not in bundled and id not in theirs]
     built = {product.id: build_product_assets(product, translator=translator, **policies) for product in alone}
     built |= {bundle.id: build_bundle_assets(bundle, translator=translator, **policies) for bundle in bundles}
     subjects: list[Product | Bundle] = [*alone, *bundles]
@@ -103,9 +111,11 @@ def build_definitions(
 
     running: dict[str, Any] = {"translator": translator, "default_status": dg.DefaultSensorStatus.RUNNING}
     watchers = []
-    if every:
+    if subjects:
         watchers.append(release_sensor(subjects, name=f"{prefix}dataraft_releases", **running))
-    if on_alert or any(output.sla for product in every.values() for output in product.outputs.values()):
+        watchers.append(status_sensor(subjects, on_alert, name=f"{prefix}dataraft_status", **running))
+        watchers.append(sync_sensor(subjects, name=f"{prefix}dataraft_sync"))
+    if on_alert or any(output.sla for product in products_in(subjects) for output in product.outputs.values()):
         watchers.append(sla_sensor(subjects, on_alert, name=f"{prefix}dataraft_sla", **running))
     jobs = []
     if job_name:
@@ -120,8 +130,9 @@ def build_definitions(
             watchers.append(
                 release_sensor(feeding, jobs[0], latest_only=True, name=f"{job_name}_on_release", **running)
             )
+    read_only = [specs_of(product, translator, (), {}, Labels())[0][0] for product in theirs.values()]
     return dg.Definitions(
-        assets=[*with_staleness([*built.values(), *analytics], every.values(), translator), *assets],
+        assets=[*with_staleness([*built.values(), *analytics], every.values(), translator), *read_only, *assets],
         jobs=jobs,
         sensors=[*watchers, *sensors],
         schedules=list(schedules),

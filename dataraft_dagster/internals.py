@@ -5,6 +5,10 @@ Nothing is looked up on import. What only makes the UI nicer is a `_nicety`, and
 
 import contextlib
 import functools
+import logging
+import sys
+import time
+import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar, get_args
@@ -14,6 +18,7 @@ import sqlalchemy
 
 FROM_ASSET_FAILURE = "dagster/is_asset_resume_retry"
 """The tag of a re-execution "from asset failure". Later re-executions inherit it."""
+UNFINISHED = "dataraft_unfinished"
 _RESUME_TAGS = ("dagster/is_resume_retry", "dagster/retry_number")
 _CHANGED = (AttributeError, LookupError, NameError, NotImplementedError, TypeError, sqlalchemy.exc.SQLAlchemyError)
 """What the use of a name, an argument or a table that Dagster no longer has raises."""
@@ -192,3 +197,80 @@ def materialization_tags(version: str, run: dg.DagsterRun | None = None) -> dict
     if run and "dagster/backfill" in run.tags:
         tags["dagster/backfill"] = run.tags["dagster/backfill"]
     return tags
+
+
+@_nicety
+def plan_materialization(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str | None
+) -> None:
+    """Say that a run is to materialize an asset that it did not select. If the run fails without, that turns red."""
+    planned = sys.modules[dg.DagsterEvent.__module__].AssetMaterializationPlannedData(key, partition)
+    event = dg.DagsterEvent.build_asset_materialization_planned_event(run.job_name, key.to_python_identifier(), planned)
+    instance.report_dagster_event(event, run.run_id, logging.DEBUG)
+
+
+@_nicety
+def unplan_materialization(context: dg.AssetExecutionContext, key: dg.AssetKey, partition: str | None) -> None:
+    """Take back a materialization that a failed step had no need of, so that the asset keeps its colour."""
+    own = {"run": context.run.run_id, "asset": key.to_string(), "partition": partition or ""}
+    latest = context.instance.get_latest_materialization_event(key)
+    storage: Any = context.instance.event_log_storage
+    with storage.index_connection() as connection:
+        planned = (
+            "DELETE FROM event_logs WHERE run_id = :run AND asset_key = :asset "
+            "AND dagster_event_type = 'ASSET_MATERIALIZATION_PLANNED' "
+            "AND coalesce(event_logs.partition, '') = :partition"
+        )
+        connection.execute(sqlalchemy.text(planned), own)
+        banner = "UPDATE asset_keys SET last_run_id = :last WHERE asset_key = :asset AND last_run_id = :run"
+        connection.execute(sqlalchemy.text(banner), own | {"last": latest.run_id if latest else None})
+
+
+@_nicety
+def mark_unfinished(context: dg.AssetExecutionContext, key: dg.AssetKey) -> None:
+    """Make "from asset failure" run a step again whose asset has a materialization, but which has more to do.
+
+    Dagster does that only for an asset with a failed blocking check. No asset declares this one, so it shows nowhere
+    but in the run's log.
+    """
+    description = "The step has more to write."
+    evaluation = dg.AssetCheckEvaluation(key, UNFINISHED, False, description=description, blocking=True)
+    event = dg.DagsterEvent(
+        "ASSET_CHECK_EVALUATION", context.job_name, event_specific_data=evaluation, message=description
+    )
+    storage: Any = context.instance.event_log_storage
+    storage.store_event(dg.EventLogEntry(None, logging.DEBUG, "", context.run.run_id, time.time(), dagster_event=event))
+
+
+@_nicety
+def show_as_failed(
+    instance: dg.DagsterInstance, job: str, assets: Collection[tuple[dg.AssetKey, str | None]], why: Collection[str]
+) -> None:
+    """Turn assets, or partitions of them, red. Only a failed run can do that, so this stores one that has no steps."""
+    tags = {"dagster/sensor_name": job, "dagster/max_retries": "0", "dagster/retry_on_asset_or_op_failure": "false"}
+    run = instance.add_run(dg.DagsterRun(job, str(uuid.uuid4()), tags=tags, status=dg.DagsterRunStatus.STARTED))
+    try:
+        for key, partition in assets:
+            plan_materialization(instance, run, key, partition)
+    finally:
+        instance.report_run_failed(run, "\n".join(why))
+
+
+def colour_of(
+    instance: dg.DagsterInstance, key: dg.AssetKey, partitions: Any, names: Collection[Any]
+) -> dict[Any, str]:
+    """Return `FAILED`, `IN_PROGRESS` or another word for some partitions, or under None for an asset with none."""
+    if partitions:
+        found = instance.get_status_by_partition(key, list(names), partitions) or {}
+        return {name: status.value if (status := found.get(name)) else "" for name in names}
+    entry = next((record.asset_entry for record in instance.get_asset_records([key])), None)
+    run = instance.get_run_by_id(entry.last_run_id) if entry and entry.last_run_id else None
+    if not (entry and run) or (entry.last_materialization and entry.last_materialization.run_id == run.run_id):
+        return {None: ""}
+    return {None: "FAILED" if run.is_failure else "" if run.is_finished else "IN_PROGRESS"}
+
+
+@_nicety
+def newest_event(instance: dg.DagsterInstance) -> int | None:
+    """Return a number that grows with each event of any asset."""
+    return instance.event_log_storage.get_maximum_record_id()

@@ -77,7 +77,7 @@ def test_that_week_in_dagster():
         location.tick("totals_inputs")
         runs = location.run_requested("tx_deliveries") + location.run_requested("tx_deliveries")
         assert (len(runs), [key for key, is_green in runs if not is_green]) == (170, ["2026-05-07|shop12"])
-        assert len(location.run_requested("totals_inputs")) == 7
+        assert len(location.run_requested("totals_inputs") + location.run_requested("totals_inputs")) == 7
         assert dr.Lake("lake").release("totals").collect()["shops"].to_pylist() == [24, 24, 23, 23, 25, 25, 25]
 
         shell("python send.py rest")

@@ -11,6 +11,7 @@ import dagster as dg
 from dataraft_core import Bundle, ExecutionConfig, Product, SourceError
 from dataraft_core.api.orchestration import ArrivedFile, Inbox, choices, digest_of, products_in, targets_of
 from dataraft_dagster import internals
+from dataraft_dagster.sensors.budget import Budget
 from dataraft_dagster.sensors.jobs import (
     job_of,
     keys_in,
@@ -24,6 +25,7 @@ from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.failures import redacting
 from dataraft_dagster.step.request import FILE_TAG
 
+RUNS_A_TICK = 200
 WAITS_FOR_REFERENCES = 7 * 24 * 3600
 """For so many seconds after it arrived, a file that only references blocked is tried again when they have more."""
 
@@ -88,13 +90,15 @@ def delivery_sensor(
     @redacting(product.id, (parts[product.id].execution or ExecutionConfig()).workdir, show_values=False)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         before = {address: _Seen(**seen) for address, seen in json.loads(context.cursor or "{}").items()}
-        inbox, now, runs, passed_over = Inbox(product), dict[str, _Seen](), [], []
-        refused: dict[str, None] = {}
+        inbox, now, runs, passed_over = Inbox(product), dict[str, _Seen](), list[dg.RunRequest](), []
+        refused, budget, has_read = dict[str, None](), Budget(), False
         newest = max((latest_materialization(context.instance, other) for other in referred), default=0)
         partitions, each, started = keys_in(context, spec, product), parts[product.id].each, []
         for files in inbox.deliveries(marker):
             run, known = files[0].slice, [_seen(file, before.get(file.address)) for file in files]
             now |= {file.address: seen for file, seen in zip(files, known, strict=True)}
+            if len(runs) >= RUNS_A_TICK or (has_read and budget.is_spent):
+                continue
             if all(seen.settled for seen in known):
                 key = _key_to_try_again(context, product, spec, known[0], newest)
                 # Someone may have published it meanwhile, as with a waiver.
@@ -107,7 +111,7 @@ def delivery_sensor(
                 passed_over.append(files[0].address.rpartition("/")[2])
                 continue
             elif all(is_whole(file, before.get(file.address)) for file in files):
-                key = _key_if_new(inbox, files, known)
+                key, has_read = _key_if_new(inbox, files, known), True
             else:
                 continue
             if key:
@@ -150,7 +154,10 @@ def _key_if_new(inbox: Inbox, files: Sequence[ArrivedFile], known: Sequence[_See
     except SourceError:
         return None
     is_first, key = not any(seen.sha256 for seen in known), None
-    if hashes != [seen.sha256 for seen in known] and not inbox.was_published(files, hashes, ever=is_first):
+    is_other = hashes != [seen.sha256 for seen in known]
+    if is_other and (
+        not inbox.was_published(files, hashes, ever=is_first) or (not is_first and inbox.ends_failure(files))
+    ):
         key = f"{files[0].slice.file_name if any(files[0].slice) else ''}:{digest_of(hashes)}"
         if not is_first:
             # Dagster runs no key twice, but a file may go back to bytes that it had before.

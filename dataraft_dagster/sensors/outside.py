@@ -15,7 +15,7 @@ from dataraft_dagster.specs.checks import check_groups
 from dataraft_dagster.specs.keys import period_key
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.metadata import bundle_metadata, decisions, release_metadata
-from dataraft_dagster.step.outcomes import gate_outcome
+from dataraft_dagster.step.outcomes import gate_outcome, is_too_early
 
 Unfinished = dict[str, dict[str, list[str]]]
 """By product and run id, the ports already reported of a publication that has more to write."""
@@ -38,7 +38,8 @@ def made_outside(
             reported[release.run_id] = []
             yield _materialization(key, release_metadata(release), partitions.key(record.slice))
             for group in check_groups(product):
-                yield evaluations.new(key, partitions.key(record.slice), gate_outcome(group, record.checks))
+                if not is_too_early(product, group, record.checks):
+                    yield evaluations.new(key, partitions.key(record.slice), gate_outcome(group, record.checks))
 
     for run_id, ports in reported.items():
         if not (found := hosted.publication(run_id)):

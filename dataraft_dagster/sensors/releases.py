@@ -2,16 +2,17 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import dagster as dg
 
 from dataraft_core import Bundle, NoReleaseError, Product, Release
-from dataraft_core.api.orchestration import Hosted, HostedBundle, frozen, products_in
+from dataraft_core.api.orchestration import REQUESTS_AT_ONCE, Hosted, HostedBundle, frozen, in_parallel, products_in
 from dataraft_dagster.internals import has_queued_run
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.budget import Budget
 from dataraft_dagster.sensors.jobs import keys_in
 from dataraft_dagster.sensors.outside import Unfinished, bundle_made_outside, is_early, made_outside
 from dataraft_dagster.specs.keys import PartitionKeys
@@ -32,6 +33,8 @@ class _State:
     unfinished: Unfinished = field(default_factory=dict)
     early: dict[str, list[str]] = field(default_factory=dict)
     """The ids of each product's releases that wait for their partition to appear."""
+    quiet: dict[str, str] = field(default_factory=dict)
+    """For each product that had nothing new, the stamp of its log then."""
 
 
 def release_sensor(
@@ -72,13 +75,24 @@ def release_sensor(
         events: list[Any] = []
         added: list[Any] = []
         partitions = None if job is None or latest_only else _partitions_of(context, sensor)
-        for product in watched:
+        budget, hosts = Budget(), {product.id: dataraft.hosted(product) for product in watched}
+        with dataraft.redacting():
+            stamps = _moved(hosts, state)
+        has_moved = False
+        for product in (product for product in watched if product.id in stamps):
+            if (len(new) >= RELEASES_A_TICK and not latest_only) or (has_moved and budget.is_spent):
+                break
             with dataraft.redacting(product):
-                hosted = dataraft.hosted(product)
-                found = _releases_after(hosted, state.seen.get(product.id))
-                found = found[-1:] if latest_only else found[: max(RELEASES_A_TICK - len(new), 0)]
+                hosted, seen, has_moved = hosts[product.id], state.seen.get(product.id), True
+                found = (
+                    _latest_after(hosted, seen)
+                    if latest_only
+                    else _releases_after(hosted, seen, RELEASES_A_TICK - len(new))
+                )
                 if found:
                     state.seen[product.id] = (found[-1].version, found[-1].id)
+                elif (stamp := stamps[product.id]) and not hosted.is_being_released():
+                    state.quiet[product.id] = stamp
                 if found and job is None:
                     events += _all_dates_shown(context, keys.key_of(product), found[-1])
                 if job is None or partitions:
@@ -93,9 +107,12 @@ def release_sensor(
                     added += own.additions((release.record.slice for release in found), context.instance)
                 if job is None:
                     events += made_outside(context, hosted, found, state.unfinished, keys)
-        for bundle in bundles if job is None else ():
+        for bundle in (bundle for bundle in bundles if job is None and not stamps.keys().isdisjoint(bundle.products)):
             with dataraft.redacting(bundle.as_product):
-                made = _releases_after(dataraft.hosted_bundle(bundle), state.seen.get(bundle.id))[:RELEASES_A_TICK]
+                made = _releases_after(dataraft.hosted_bundle(bundle), state.seen.get(bundle.id), RELEASES_A_TICK)
+                if made:
+                    # It may have more.
+                    state.quiet.pop(bundle.lead.id, None)
                 for release in made:
                     state.seen[bundle.id] = (release.version, release.id)
                     events += bundle_made_outside(context, bundle, release, keys)
@@ -106,21 +123,36 @@ def release_sensor(
             return dg.SensorResult([], cursor=cursor, skip_reason="No new release.")
         if latest_only:
             return dg.SensorResult([dg.RunRequest(run_key=" ".join(release.id for release in new))], cursor=cursor)
-        hosts = {product.id: dataraft.hosted(product) for product in watched}
         runs = [_request(hosts[release.product], release, partitions) for release in new]
         return dg.SensorResult(runs, cursor=cursor, dynamic_partitions_requests=_joined(added))
 
     return sensor
 
 
-def _releases_after(hosted: Hosted | HostedBundle, seen: tuple[int, str] | None) -> Sequence[Any]:
+def _moved(hosts: Mapping[str, Hosted], state: _State) -> dict[str, str | None]:
+    """Return the stamp of each product that may have anything to report. All logs are asked at once."""
+
+    def stamp_of(id: str) -> str | None:
+        return hosts[id].log_stamp(state.seen.get(id, (0, ""))[0])
+
+    stamps = dict(zip(hosts, in_parallel(stamp_of, hosts, spare=REQUESTS_AT_ONCE), strict=True))
+    waiting = {*state.unfinished, *state.early}
+    return {id: stamp for id, stamp in stamps.items() if not stamp or stamp != state.quiet.get(id) or id in waiting}
+
+
+def _releases_after(hosted: Hosted | HostedBundle, seen: tuple[int, str] | None, most: int) -> Sequence[Any]:
     if seen:
         version, release_id = seen
-        found = hosted.releases(after=version - 1)
+        found = hosted.releases(version - 1, most + 1)
         # Otherwise the table was made anew, and its versions have started again.
         if found and (found[0].version > version or found[0].id == release_id):
-            return [release for release in found if release.version > version]
-    return hosted.releases()
+            return [release for release in found if release.version > version][:most]
+    return hosted.releases(0, most)
+
+
+def _latest_after(hosted: Hosted, seen: tuple[int, str] | None) -> list[Release]:
+    current = hosted.plan.first_port.current_release() if hosted.plan.ports else None
+    return [current] if current and not (seen and seen[1] == current.id) else []
 
 
 def _all_dates_shown(context: dg.SensorEvaluationContext, product: dg.AssetKey, release: Release) -> list[Any]:

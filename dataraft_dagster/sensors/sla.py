@@ -1,17 +1,18 @@
 """A sensor that notices what no run can: a business date that never arrived. It also raises every alert, once."""
 
 import json
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any
 
 import dagster as dg
 
 from dataraft_core import Bundle, Product, SlaVerdict
-from dataraft_core.api.orchestration import Slice, Values, explain, frozen, periods_of, sla
+from dataraft_core.api.orchestration import Hosted, Slice, Values, frozen, periods_of, sla
 from dataraft_dagster.resource import DataRaftResource
+from dataraft_dagster.sensors.alerts import Alert, OnAlert, send
+from dataraft_dagster.sensors.budget import Budget
 from dataraft_dagster.sensors.evaluations import Evaluations
 from dataraft_dagster.sensors.jobs import as_slice, as_text, keys_in, with_assets
 from dataraft_dagster.specs.checks import SLA
@@ -22,35 +23,6 @@ from dataraft_dagster.step.outcomes import sla_outcome
 FOLLOWED_FOR = timedelta(days=90)
 """How long a missing date is watched for a late arrival."""
 _REMEMBERED = 200
-_MOST_UNSENT = 1000
-_SENDING_SECONDS = 30
-"""Dagster ends a tick after 60 seconds, and all of its alerts would then be sent again."""
-
-
-@dataclass(frozen=True)
-class Alert:
-    """What `on_alert` is called with.
-
-    Attributes:
-        kind: `blocked`, `partial` or `error` for a run, and `late` or `missing` for a business date.
-        product: The product's id.
-        business_date: The date, if there is one.
-        message: What happened. It holds no cell value.
-        port: The port whose SLA was missed.
-        run_id: Dagster's, for an alert about a run.
-        partition: The value that it is about, if the product has an `Each`.
-    """
-
-    kind: Literal["blocked", "partial", "error", "late", "missing"]
-    product: str
-    business_date: str | None
-    message: str
-    port: str | None = None
-    run_id: str | None = None
-    partition: str | None = None
-
-
-OnAlert = Callable[[Alert], object] | Sequence[Callable[[Alert], object]] | None
 
 
 @dataclass
@@ -62,6 +34,8 @@ class _State:
     started: float
     missing: dict[str, int] = field(default_factory=dict)
     """For each `<product> <port> <slice>`, the id of the latest `sla` result that the sensor has looked at."""
+    behind: dict[str, float] = field(default_factory=dict)
+    """The same as `judged_until`, for each product that a tick had no time left for."""
     observed: dict[str, int] = field(default_factory=dict)
     alerted: list[str] = field(default_factory=list)
     unsent: list[dict[str, Any]] = field(default_factory=list)
@@ -93,13 +67,14 @@ def sla_sensor(
         now = sla.now()
         state = _State(**json.loads(context.cursor)) if context.cursor else _State(now.timestamp(), now.timestamp())
         tick = _Tick(context, dataraft, keys, state, now, Evaluations(context))
-        for product in (each for subject in frozen.one_or_many(products) for each in with_assets(subject)):
+        watched = [each for subject in frozen.one_or_many(products) for each in with_assets(subject)]
+        for product in sorted(watched, key=lambda each: state.behind.get(each.id, state.judged_until)):
             if on_alert:
                 tick.watch_runs(product)
             with dataraft.redacting(product):
                 tick.watch_deadlines(product)
         state.judged_until, state.alerted = now.timestamp(), state.alerted[-_REMEMBERED:]
-        state.unsent = _send(state.unsent, frozen.one_or_many(on_alert), context)
+        state.unsent = send(state.unsent, frozen.one_or_many(on_alert), context)
         return dg.SensorResult(asset_events=list(tick.shown), cursor=json.dumps(asdict(state)))
 
     return sensor
@@ -113,6 +88,8 @@ class _Tick:
     state: _State
     now: datetime
     evaluations: Evaluations
+    budget: Budget = field(default_factory=Budget)
+    has_judged: bool = False
     shown: list[dg.AssetCheckEvaluation] = field(default_factory=list)
 
     def watch_runs(self, product: Product) -> None:
@@ -134,23 +111,41 @@ class _Tick:
                 self.state.unsent.append(asdict(alert))
 
     def watch_deadlines(self, product: Product) -> None:
-        hosted = self.resource.hosted(product)
-        values = None
-        for port in (name for name, output in product.outputs.items() if output.sla):
-            prefix, values = f"{product.id} {port} ", values or hosted.values()
-            followed = [as_slice(slot.removeprefix(prefix)) for slot in self.state.missing if slot.startswith(prefix)]
-            runs = [*followed, *self._newly_due(product, port, values)]
-            for run, verdicts in zip(runs, hosted.standings(runs), strict=False):
-                self._judge(product, port, verdicts[port], prefix + as_text(run))
+        """Look whether missing dates have come, and judge the deadlines that have passed, a day at a time."""
+        ports = [name for name, output in product.outputs.items() if output.sla]
+        if not ports:
+            return
+        hosted, followed = self.resource.hosted(product), list(self.state.missing)
+        judged = datetime.fromtimestamp(self.state.behind.pop(product.id, self.state.judged_until), UTC)
+        values = hosted.values()
+        for port in ports:
+            prefix = f"{product.id} {port} "
+            runs = [as_slice(slot.removeprefix(prefix)) for slot in followed if slot.startswith(prefix)]
+            self._judge_all(hosted, port, runs, may_stop=True)
+        while judged < self.now and not (self.has_judged and self.budget.is_spent):
+            until, self.has_judged = min(judged + timedelta(days=1), self.now), True
+            for port in ports:
+                self._judge_all(hosted, port, list(self._newly_due(product, port, values, judged, until)))
+            judged = until
+        if judged < self.now:
+            self.state.behind[product.id] = judged.timestamp()
 
-    def _newly_due(self, product: Product, port: str, values: Values) -> Iterator[Slice]:
-        period, judged = periods_of(product), datetime.fromtimestamp(self.state.judged_until, UTC)
+    def _judge_all(self, hosted: Hosted, port: str, runs: Sequence[Slice], may_stop: bool = False) -> None:
+        for run, verdicts in zip(runs, hosted.standings(runs), strict=False):
+            self._judge(hosted.product, port, verdicts[port], f"{hosted.product.id} {port} {as_text(run)}")
+            if may_stop and self.budget.is_spent:
+                return
+
+    def _newly_due(
+        self, product: Product, port: str, values: Values, judged: datetime, until: datetime
+    ) -> Iterator[Slice]:
+        period = periods_of(product)
         promised: list[Any] = []
         for value in (None, *(product.each.sla if product.each else ())):
             if (due := product.sla_of(port, value)) and due not in promised:
                 promised.append(due)
                 first = period.after(due.latest_due(judged, product.dated_by))
-                for day in period.expected(first, due.latest_due(self.now, product.dated_by)):
+                for day in period.expected(first, due.latest_due(until, product.dated_by)):
                     if due.covers(day, product.dated_by):
                         yield from (run for run in values.expected(day) if product.sla_of(port, run.value) == due)
 
@@ -170,23 +165,3 @@ class _Tick:
             day = product.label(verdict.business_date)
             alert = Alert("missing" if missing else "late", product.id, day, message, port, partition=run.value)
             self.state.unsent.append(asdict(alert))
-
-
-def _send(
-    unsent: list[dict[str, Any]], receivers: Sequence[Callable[[Alert], object]], context: dg.SensorEvaluationContext
-) -> list[dict[str, Any]]:
-    """Give each receiver the alerts that it lacks. Returns those that one still lacks, with who has them."""
-    give_up, left = time.monotonic() + _SENDING_SECONDS, []
-    for entry in unsent:
-        received = set(entry.pop("received", ()))
-        for number, receiver in enumerate(receivers):
-            if number in received or time.monotonic() > give_up:
-                continue
-            try:
-                receiver(Alert(**entry))
-                received.add(number)
-            except Exception as error:
-                context.log.warning(f"on_alert failed, and gets the alert again at the next tick: {explain(error)}")
-        if not received >= set(range(len(receivers))):
-            left.append({**entry, "received": sorted(received)})
-    return left[-_MOST_UNSENT:]

@@ -91,7 +91,7 @@ class DagsterDataRaftTranslator:
             key,
             deps=deps,
             description=description,
-            group_name="products",
+            group_name=_group(product),
             metadata=metadata,
             owners=_owners(product),
             kinds={_kind(targets_of(product).get(port))},
@@ -194,8 +194,13 @@ def _port_with_rows_of(product: Product, port: str) -> str:
     return [name for name in ports[: ports.index(port)] if not product.outputs[name].view][-1]
 
 
+def _group(product: Product) -> str:
+    owner = (product.answers_to or "").removeprefix("team:")
+    return re.sub(r"[^A-Za-z0-9]+", "_", owner).strip("_") or "products"
+
+
 def _owners(product: Product) -> list[str] | None:
-    owner = product.owner or (product.contract and product.contract.owner)
+    owner = product.answers_to
     if not owner:
         return None
     return [owner if re.search("^team:|@", owner) else "team:" + re.sub(r"\W", "_", owner)]

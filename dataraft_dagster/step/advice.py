@@ -1,4 +1,4 @@
-"""What an operator can do about a failed step. It comes first in the failure, before the cause."""
+"""What an operator can do about a failed step. It follows the cause."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ def advice(request: Request, result: Result) -> list[str]:
     step = request.step
     if result.unfinished:
         if isinstance(result.error, UnfitError | ConflictError):
-            return ["Re-executing will not help until what is described below is settled."]
+            return ["Re-executing will not help until what is described above is settled."]
         return ["After the repair, re-execute from failure: only the unfinished ports are written."]
     if result.ports:
         return ["Materialize it again after the repair."]
@@ -64,13 +64,11 @@ class RangeFailure:
         def label(run: Slice) -> str:
             return run.label(self.step.product.dated_by)
 
-        lines = [
-            "After the repair, re-execute from failure: only the unfinished periods and ports are written.",
-            f"{self.step.product.id}: {backfill.summary()}.",
-        ]
+        lines = [f"{self.step.product.id}: {backfill.summary()}."]
         lines += [f"\n{label(run)}: {text}" for run, text in sorted(self.slices.items())[:_PERIODS_TOLD]]
         if len(self.slices) > _PERIODS_TOLD:
             lines.append(f"\nEach of the other {len(self.slices) - _PERIODS_TOLD:,} says why under the asset's events.")
+        lines.append("\nAfter the repair, re-execute from failure: only the unfinished periods and ports are written.")
         failed = {label(run): backfill.statuses[run] for run in sorted(self.slices)}
         failed |= dict.fromkeys(map(label, backfill.not_run), "not run")
         return dg.Failure("\n".join(lines), {"periods": dg.MetadataValue.json(failed)}, allow_retries=self.can_retry)

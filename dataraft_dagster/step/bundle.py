@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import BundleResult, DefinitionError, Event
-from dataraft_core.api.orchestration import WAITING, HostedBundle, Slice, dating_product, member_run_id
+from dataraft_core.api.orchestration import WAITING, HostedBundle, dating_product, member_run_id
 from dataraft_dagster import internals
 from dataraft_dagster.step import metadata
 from dataraft_dagster.step.ancestry import claim_resume
@@ -50,12 +50,13 @@ class BundleStep:
                 keys = [key for step in (*self.members.values(), own) for key in step.keys.values()]
                 yield from (internals.silent_output(key) for key in keys if key not in self._unwritten)
             else:
-                yield from run_one(own, self._only_slice(), self._publish)
+                yield from run_one(own, self._dating.only_slice(), self._publish)
                 if self.config.members:
                     internals.unplan_checks(own.context)
 
-    def _only_slice(self) -> Slice:
-        return self.members.get(dating_product(self.hosted.bundle).id, self.own).only_slice()
+    @property
+    def _dating(self) -> Step:
+        return self.members.get(dating_product(self.hosted.bundle).id, self.own)
 
     def _publish(self, report: Reporter) -> Reports:
         """Run one business date. Nothing is reported before its end, since no member is released before all are."""
@@ -72,7 +73,9 @@ class BundleStep:
             report.observe(result, f"dry run: {result.status}")
             self._unwritten |= self.own.context.selected_asset_keys
             return result
-        is_overtaken = False
+        is_overtaken, day = False, report.request.slice
+        if not result.ok and not result.unfinished and Request(self._dating, day).standing_release:
+            report.stands = "What was published before stands, and consumers still get those rows."
         for id, step in self.members.items():
             member = Reporter(Request(step, report.request.slice))
             if result.ok and id in result.members and member.is_overtaken(result.members[id]):
@@ -82,8 +85,10 @@ class BundleStep:
                 yield from member.publication((event for event in own_events), member_run_id(result.run_id, id))
             if id in result.members and not result.members[id].ok:
                 member.observe_unfinished(result.members[id])
-            elif id in result.members and result.status == "blocked":
-                member.observe_held_back(result.members[id], result.product)
+            if id in result.members and not result.ok and not result.members[id].ports:
+                member.observe_in_failed_bundle(result.members[id], result)
+                member.colour_later_ports(result.members[id])
+            report.has_unreported_checks |= member.has_unreported_checks
             self._unwritten |= {key for port, key in step.keys.items() if port not in member.materialized}
         if is_overtaken:
             self._unwritten |= set(self.own.keys.values())

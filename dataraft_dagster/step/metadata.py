@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from dataraft_core import BundleRelease, Receipt, Release, Result
-from dataraft_core.api.orchestration import ChangeCounts, Record, absent_by_product, lineage_of, type_name
+from dataraft_core.api.orchestration import ChangeCounts, Record, absent_by_product, gaps_of, lineage_of, type_name
 from dataraft_dagster.specs.columns import columns_named, table_lineage
 
 STATUS, RUN = "dataraft/status", "dataraft/run_id"
@@ -84,7 +84,7 @@ def decisions(record: Record) -> dict[str, Any]:
 
 def _inputs(record: Record) -> dict[str, Any]:
     found: dict[str, Any] = {"inputs": dg.MetadataValue.json(dict(record.inputs))} if record.inputs else {}
-    if absent := absent_by_product(record.gaps):
+    if absent := absent_by_product(gaps_of("", record)):
         found["gaps"] = " ".join(f"{product} had not published {named}." for product, named in absent.items())
     return found
 
@@ -95,7 +95,8 @@ def run_metadata(result: Result) -> dict[str, Any]:
         found |= {"validation": result.validation, "digest": result.digest, "rows_read": result.rows_read}
     if result.rows_set_aside > 0:
         found["rows_set_aside"] = result.rows_set_aside
-    found |= _change_counts(result.changes)
+    if result.ok or result.release:
+        found |= _change_counts(result.changes)
     if result.reject_file:
         found["reject_file"] = dg.MetadataValue.path(result.reject_file)
     if result.report_file:

@@ -45,6 +45,12 @@ def gate_outcome(
     }
 
 
+def is_too_early(product: Product, group: CheckGroup, verdicts: Mapping[str, Check]) -> bool:
+    """Return whether it is a history rule that had too little to compare with. That is neither green nor amber."""
+    check = verdicts.get(group.members[0]) if group.members and group.members[0] in product.history_rules else None
+    return check is not None and check.status == "skipped" and "earlier deliveries" in check.message
+
+
 def sla_outcome(product: Product, verdict: SlaVerdict) -> dict[str, Any]:
     metadata = {
         "status": verdict.status,

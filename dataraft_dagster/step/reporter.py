@@ -1,5 +1,6 @@
 """The executor's events and results as Dagster's materializations, check results, observations and failures."""
 
+import re
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +15,12 @@ from dataraft_dagster.step import metadata
 from dataraft_dagster.step.advice import advice
 from dataraft_dagster.step.ancestry import beginning, claim_resume
 from dataraft_dagster.step.failures import tracebacks
-from dataraft_dagster.step.outcomes import gate_outcome, sla_outcome
+from dataraft_dagster.step.outcomes import gate_outcome, is_too_early, sla_outcome
 from dataraft_dagster.step.request import Request, Step
 
 Reports = Generator[Any, None, Result | None]
+_RETRY_PORTS = re.compile(r"\nAfter the repair, call retry_ports.*")
+"""In Dagster, a re-execution does that."""
 
 
 @dataclass
@@ -27,6 +30,9 @@ class Reporter:
     request: Request
     materialized: set[str] = field(default_factory=set)
     """The selected ports that have a materialization in this run."""
+    has_unreported_checks: bool = False
+    stands: str = ""
+    """For a bundle that has failed, that its earlier release is still there."""
     _checked: set[tuple[str, str]] = field(default_factory=set)
     _targets: dict[str, Any] = field(default_factory=dict)
 
@@ -85,7 +91,9 @@ class Reporter:
     def gate(self, result: Result) -> Iterator[Any]:
         step = self.step
         for group in check_groups(step.product):
-            if step.wants_check(step.first_port, group.name):
+            if is_too_early(step.product, group, result.checks):
+                self.has_unreported_checks = True
+            elif step.wants_check(step.first_port, group.name):
                 outcome = gate_outcome(group, result.checks, result, step.show_values)
                 yield from self._check(step.first_port, outcome, group.blocking)
 
@@ -104,11 +112,14 @@ class Reporter:
             details["next_step"] = "\n".join(advice(self.request, result))
         step.context.log_event(dg.AssetObservation(key, description, details, self.request.partition))
 
-    def observe_held_back(self, result: Result, bundle: str) -> None:
-        """Say why a member that passed its gate has no materialization."""
-        description = f"It passed its own checks, but was not released, since the bundle {bundle} is blocked."
-        key = self.step.keys[self.step.first_port]
+    def observe_in_failed_bundle(self, result: Result, bundle: Result) -> None:
+        """Say why a member has no materialization. The bundle's own event is the one that raises an alert."""
+        why = f"the bundle {bundle.product} {'is blocked' if bundle.status == 'blocked' else 'has failed'}"
+        description = f"It passed its own checks, but was not released, since {why}."
         details = {metadata.RUN: result.run_id}
+        if result.failure:
+            description, details = str(result.failure), metadata.run_metadata(result)
+        key = self.step.keys[self.step.first_port]
         self.step.context.log_event(dg.AssetObservation(key, description, details, self.request.partition))
 
     def fails(self, result: Result) -> bool:
@@ -128,7 +139,10 @@ class Reporter:
         if step.selected_ports and not step.config.dry_run:
             self.observe(result, status, hidden)
             self.observe_unfinished(result)
-        description = "\n".join([*advice(self.request, result), str(result.failure)])
+            self.colour_later_ports(result)
+        description = "\n".join(
+            [_RETRY_PORTS.sub("", str(result.failure)), *advice(self.request, result), self.stands]
+        ).rstrip()
         # Bad data stays bad.
         can_retry = result.status != "blocked"
         return dg.Failure(description, metadata.outcome_metadata(result, status) | hidden, allow_retries=can_retry)
@@ -143,6 +157,21 @@ class Reporter:
                 step.context.log_event(
                     dg.AssetObservation(step.keys[port], description, details, self.request.partition)
                 )
+
+    def colour_later_ports(self, result: Result) -> None:
+        """After a failure, see to it that each later port is red if it lacks the rows, and only then."""
+        step, partition = self.step, self.request.partition
+        standing = None if result.ports else self.request.standing_release
+        stored = step.hosted.publication(standing.run_id) if standing else None
+        for port in (port for port in list(step.keys)[1:] if port not in self.materialized):
+            if port in result.ports:
+                has_rows = result.ports[port].finished
+            else:
+                has_rows = standing is not None and (not stored or stored.ports.get(port) in ("published", None))
+            if has_rows and port in step.selected_ports:
+                internals.unplan_materialization(step.context, step.keys[port], partition)
+            elif not has_rows and port not in step.selected_ports and step.first_port in step.selected_ports:
+                internals.plan_materialization(step.context.instance, step.context.run, step.keys[port], partition)
 
     def _selected_port(self, result: Result, port: str, is_new: bool) -> Iterator[Any]:
         step, receipt, key = self.step, result.ports[port], self.step.keys[port]
@@ -186,7 +215,11 @@ class Reporter:
         receipt = result.ports[port]
         if receipt.status == "published":
             details = metadata.port_metadata(result, receipt, self.step.label.input_keys)
-            self.step.context.log_event(self._materialization(result, port, details))
+            event, context = self._materialization(result, port, details), self.step.context
+            if port not in self.step.selected_ports:
+                # Otherwise an earlier run that failed stays the asset's latest.
+                internals.plan_materialization(context.instance, context.run, event.asset_key, event.partition)
+            context.log_event(event)
             if self.step.is_range:
                 self.step.reported_on_the_way.add((result.run_id, port))
 

@@ -9,6 +9,7 @@ from dataraft_core import DefinitionError, MissingSourceError, Result
 from dataraft_core.api.orchestration import Backfill, Slice
 from dataraft_dagster import internals
 from dataraft_dagster.step.advice import RangeFailure
+from dataraft_dagster.step.ancestry import claim_resume
 from dataraft_dagster.step.config import ProductConfig
 from dataraft_dagster.step.failures import redacting, refuse_unsafe_executor
 from dataraft_dagster.step.reporter import Reporter, Reports
@@ -35,11 +36,16 @@ def run_step(step: Step, data: Any) -> Iterator[Any]:
 
 def run_one(step: Step, run: Slice, work: Work) -> Iterator[Any]:
     report = Reporter(Request(step, run))
-    result = yield from work(report)
-    if not (result and result.ok) or step.config.dry_run:
-        internals.unplan_checks(step.context)
+    result = None
+    try:
+        result = yield from work(report)
+    finally:
+        if not (result and result.ok) or step.config.dry_run or report.has_unreported_checks:
+            internals.unplan_checks(step.context)
     if result and report.fails(result):
         failure = report.failure(result)
+        if step.selected_ports and report.materialized.issuperset(step.selected_ports):
+            _mark_unfinished(step)
         if not failure.allow_retries:
             internals.forbid_run_retries(step.context)
         raise failure
@@ -70,14 +76,24 @@ def run_range(step: Step, work: Work) -> Generator[Any, None, list[str]]:
         count = f"{len(backfill.statuses):,} of {len(backfill.slices):,}"
         step.context.log.info(f"{count}, {run.label(step.product.dated_by)}: {backfill.statuses[run]}")
 
-    yield from backfill.run(one)
-    internals.unplan_checks(step.context)
+    try:
+        yield from backfill.run(one)
+    finally:
+        # Also if the run is terminated.
+        internals.unplan_checks(step.context)
     if failed.slices:
+        if step.selected_ports:
+            _mark_unfinished(step)
         if not failed.can_retry:
             internals.forbid_run_retries(step.context)
         raise failed.failure(backfill)
     step.context.log.info(backfill.summary())
     return [port for port in step.selected_ports if port in written]
+
+
+def _mark_unfinished(step: Step) -> None:
+    claim_resume(step.context.run, step.context.instance)
+    internals.mark_unfinished(step.context, step.keys[step.selected_ports[0]])
 
 
 def _given_file(step: Step) -> str | None:

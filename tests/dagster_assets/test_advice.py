@@ -14,7 +14,7 @@ def test_a_blocked_run_gives_the_config_of_its_waiver_and_names_the_release_that
     location = Location([dr.Product("p", file("in.csv", "kg", "1"), rules={"light": "kg < 50"})])
     location.run()
     release = dr.Lake("lake").release("p")
-    _, waiver, stands, *_ = failure(
+    *_, waiver, stands = failure(
         location.run(config={"p": {"data": file("piano.csv", "kg", "70")}})
     ).description.splitlines()
     assert stands.startswith(f"Release {release.id} stands")
@@ -31,7 +31,7 @@ def test_no_waiver_is_offered_where_none_could_help():
     assert "run config" not in failure(Location([product]).run()).description
 
 
-def test_a_failed_port_says_what_to_press_before_the_cause_and_names_an_http_status():
+def test_a_failed_port_says_what_to_press_after_the_cause_and_names_an_http_status():
     class Busy:
         def write(self, delivery, context):
             raise urllib.error.HTTPError("http://127.0.0.1/?token=secret", 429, "secret", {}, None)
@@ -39,8 +39,8 @@ def test_a_failed_port_says_what_to_press_before_the_cause_and_names_an_http_sta
     text = failure(
         Location([dr.Product("p", table(kg=[1]), outputs={"lake": "lake", "api": Busy()})]).run()
     ).description
-    assert text.startswith("After the repair, re-execute from failure")
-    assert "HTTP status 429" in text
+    cause, remedy = text.splitlines()
+    assert ("HTTP status 429" in cause, remedy.startswith("After the repair, re-execute from failure")) == (True, True)
     assert "secret" not in text
 
 

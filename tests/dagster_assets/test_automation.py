@@ -84,7 +84,8 @@ def arrive(location, product, day, id=1):
 
 
 def test_everything_is_switched_on(location):
-    assert {sensor.default_status for sensor in location.defs.sensors} == {dg.DefaultSensorStatus.RUNNING}
+    stopped = [each.name for each in location.defs.sensors if each.default_status != dg.DefaultSensorStatus.RUNNING]
+    assert stopped == ["dataraft_sync"]
     assert [schedule.default_status for schedule in location.defs.schedules] == [dg.DefaultScheduleStatus.RUNNING]
 
 

@@ -59,7 +59,7 @@ def test_a_blocked_period_is_red_and_the_others_go_on():
     assert verdicts(run, "light") == {DAYS[0]: True, DAYS[1]: False, DAYS[2]: True}
     assert list(verdicts(run, "sla")) == DAYS
     told = failure(run).description
-    assert told.startswith("After the repair, re-execute from failure")
+    assert told.splitlines()[-1].startswith("After the repair, re-execute from failure")
     assert "2 published (2 rows), 1 blocked" in told
     partitions = location.defs.resolve_asset_graph().get(dg.AssetKey("p")).partitions_def
     assert location.instance.get_status_by_partition(dg.AssetKey("p"), DAYS, partitions)[DAYS[1]].value == "FAILED"
@@ -150,7 +150,7 @@ def test_only_the_sla_speaks_of_an_absent_file(tmp_path):
     location.run(day=DAYS[0])
     for day in DAYS[:2]:
         (tmp_path / f"in/{day}.csv").unlink()
-        assert failure(location.run(day=day)).description.startswith("Materialize it again once its data has arrived")
+        assert "\nMaterialize it again once its data has arrived" in failure(location.run(day=day)).description
     assert standing(location, "light") == {DAYS[0]: "SUCCEEDED"}
     assert standing(location, "sla")[DAYS[1]] == "FAILED"
 
