@@ -23,6 +23,7 @@ def test_a_pair_gives_a_lake_a_database_and_a_file_the_same_rows(features, duck)
 
 
 @AS_MANY_AS_GO_TOGETHER
+@pytest.mark.slow
 def test_all_at_once_with_every_other_kind_of_port(features, sqlite, postgres):
     databases = {db.name: dr.Database(db.url, "parcels") for db in (sqlite, postgres)}
     rds = {} if "periods" in features else {"rds": dr.Rds("rds")}

@@ -93,15 +93,6 @@ class Attempts:
         names = (name.removesuffix(".json").split("@") for name in self.folder.names())
         return sorted(Listed(name[0], int(name[1]), int(name[2]), name[3]) for name in names if len(name) == 4)
 
-    def periods_failed(self, version: int) -> Iterator[date]:
-        """Yield the business dates of those of the `last_failed` that began no later than a version."""
-        for each in last_failed(self.listed()):
-            if each.after <= version:
-                with contextlib.suppress(DefinitionError):
-                    # A name has a hash after its date if it has a value.
-                    day, _, ending = each.slice_name.rpartition("-")
-                    yield as_business_date(day if len(ending) == 12 else each.slice_name)
-
     def read(self, listed: list[Listed]) -> list[Attempt]:
         records = in_parallel(lambda each: self.folder.read_record(each.file, FORMAT) or {}, listed, spare=8)
         return [Attempt(**{name: said for name, said in record.items() if name != "format"}) for record in records]
@@ -139,6 +130,16 @@ def last_failed(listed: list[Listed]) -> list[Listed]:
     """Return the last attempt of each slice, unless a record has ended it."""
     last = {each.slice_name: each for each in listed}
     return [each for each in last.values() if each.status in FAILED]
+
+
+def periods_failed(failed: list[Listed], version: int) -> Iterator[date]:
+    """Yield the business dates of those of some attempts that began no later than a version."""
+    for each in failed:
+        if each.after <= version:
+            with contextlib.suppress(DefinitionError):
+                # A name has a hash after its date if it has a value.
+                day, _, ending = each.slice_name.rpartition("-")
+                yield as_business_date(day if len(ending) == 12 else each.slice_name)
 
 
 def account() -> str | None:

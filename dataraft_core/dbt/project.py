@@ -170,14 +170,15 @@ class DbtModel(Definition):
         about = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
         return replace(rows, origin=Origin(about=about | {"warnings": held.warnings}))
 
-    def rebuild(self, current: Callable[[Mapping[str, Any]], Any]) -> None:
+    def rebuild(self, current: Callable[[Mapping[str, Any]], Any], only_adds: bool) -> None:
         """Build the project again with the same sources bound, if any of them has a later release.
 
         Args:
             current: Gives the current release for the `product`, `release` and `uri` that a source was bound to.
+            only_adds: Whether the sources have only gained slices. Otherwise an incremental model would keep old rows.
 
         Raises:
-            DbtError: The build failed.
+            DbtError: The build failed, or such a model needs a full refresh.
         """
         from dataraft_core.dbt.sites.opening import for_reading
 
@@ -189,6 +190,9 @@ class DbtModel(Definition):
         is_behind = any(
             bound["source"] in sources and bound["release"] != sources[bound["source"]].id for bound in made_from
         )
+        kept = [held.name for held in state.models.values() if held.materialized == "incremental" and held.built_from]
+        if is_behind and kept and not only_adds:
+            raise DbtError(f"The incremental model {kept[0]} would keep the old rows. Give it a full refresh first.")
         if is_behind or any(held.refusal for held in state.models.values() if held.name == self.name):
             self.project.build(sources)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from dataraft_core.commit.attempts import Attempts
+from dataraft_core.commit.attempts import periods_failed
 from dataraft_core.definition.each import Each
 from dataraft_core.definition.made_from import gaps_of, waivers_of
 from dataraft_core.definition.period import Period, plain_days
@@ -108,5 +108,5 @@ def _periods_begun(link: Link, period: Period) -> list[date]:
     timeline = link.timeline
     held = [slice_of(part).period for part in timeline.parts if timeline.origin(part, link.version)]
     starts = set(period.expected(min(filter(None, held)), max(filter(None, held))))
-    failed = Attempts.beside(timeline.table.folder).periods_failed(link.version)
+    failed = periods_failed(timeline.failed_attempts, link.version)
     return sorted(starts.union(filter(period.expects, failed)))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
+from dataraft_core.commit.attempts import Attempts, Listed, last_failed
 from dataraft_core.definition.dates import as_business_date, file_name
 from dataraft_core.definition.each import Each
 from dataraft_core.definition.made_from import Read
@@ -97,6 +98,11 @@ class Timeline:
 
     def reads(self, version: int) -> Iterator[Read]:
         return (Read(*fields) for fields in self.summaries[version].reads)
+
+    @functools.cached_property
+    def failed_attempts(self) -> list[Listed]:
+        """The last of each slice, even if a release has ended it."""
+        return last_failed(Attempts.beside(self.table.folder).listed())
 
     @functools.cached_property
     def first_periods(self) -> dict[str, date | None]:

@@ -84,11 +84,10 @@ def release_sensor(
                 break
             with dataraft.redacting(product):
                 hosted, seen, has_moved = hosts[product.id], state.seen.get(product.id), True
-                found = (
-                    _latest_after(hosted, seen)
-                    if latest_only
-                    else _releases_after(hosted, seen, RELEASES_A_TICK - len(new))
-                )
+                if latest_only:
+                    found: Sequence[Release] = _latest_after(hosted, seen)
+                else:
+                    found = _releases_after(hosted, seen, RELEASES_A_TICK - len(new))
                 if found:
                     state.seen[product.id] = (found[-1].version, found[-1].id)
                 elif (stamp := stamps[product.id]) and not hosted.is_being_released():

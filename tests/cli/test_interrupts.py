@@ -15,6 +15,7 @@ SLOW = "(SELECT count(*) FROM range(100000000000) WHERE hash(range) = kg)"
 @pytest.mark.parametrize(
     "option", [f'transform: "SELECT * FROM input WHERE {SLOW} >= 0"', f'rules: {{slow: "{SLOW} >= 0"}}']
 )
+@pytest.mark.slow
 def test_ctrl_c_inside_duckdb_ends_a_range_of_dates_with_code_130(option):
     for day in (1, 2):
         file(f"in/2026-05-0{day}.csv", "day,kg", f"2026-05-0{day},1")

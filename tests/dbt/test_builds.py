@@ -219,3 +219,12 @@ def test_gaps_waivers_and_staleness_pass_through_dbt_and_sync_builds_it_again():
     assert state.problems(sales, mart) == [("stale", "mart", None)]
     dr.sync([mart, sales])
     assert (state.weights(mart), dr.status([sales, mart]).ok) == ({1: -1, 2: 2, 3: 3}, True)
+
+    file(
+        "small/models/by_day.sql",
+        "{{ config(materialized='incremental') }} select day, kg from {{ source('raw', 'sales') }}",
+    )
+    project.build({"raw.sales": lake.release("sales")}, full_refresh=True)
+    state.deliver(sales, 2, 20)
+    with pytest.warns(UserWarning, match="incremental model by_day would keep the old rows"):
+        assert dr.sync([mart, sales]) == []

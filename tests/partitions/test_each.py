@@ -217,6 +217,7 @@ def test_a_sender_that_the_lake_refused_is_retried_though_another_has_come_since
     assert in_lake() == [("a", 3, 9), ("a", 4, 1), ("b", 4, 2)]
 
 
+@pytest.mark.slow
 def test_twenty_senders_of_one_date_run_at_once(sqlite):
     shops = [f"s{number}" for number in range(20)]
     product, results = tx(shops, outputs={"lake": "lake", "db": sqlite(), "log": sqlite("log", mode="append")}), []

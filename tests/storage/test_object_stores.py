@@ -22,6 +22,7 @@ PLACES = ((dr.Lake, "lake"), (dr.Csv, "drop/p.csv"))
 
 
 @pytest.mark.parametrize(("status", "code"), [(503, "SlowDown"), (403, "QuotaExceeded")])
+@pytest.mark.slow
 def test_a_refused_upload_is_an_error_that_a_retry_finishes(s3, bucket, status, code):
     def refuse_rows(request):
         if request.method == "PUT" and request.path.endswith(".parquet"):

@@ -30,25 +30,20 @@ def failures(look: Look, attempts: list[Attempt]) -> Iterator[Finding]:
     for found in alike.values():
         last, slices = max(found, key=lambda attempt: attempt.at), [attempt.slice for attempt in found]
         kind: Kind = "blocked" if last.status == "blocked" else "error"
-        reason = (
-            f"{'it' if len(found) == 1 else 'the latest'} {last.message if kind == 'blocked' else _cause(look, last)}"
-        )
-        reason = reason.rstrip(".") + "."
-        if _stands(look, last):
+        cause, stands = last.message if kind == "blocked" else _cause(look, last), _stands(look, last)
+        reason = f"{'it' if len(found) == 1 else 'the latest'} {cause.rstrip('.')}."
+        if stands:
             reason += f" The earlier delivery stands (to keep it: dataraft retry {last.run_id} --abandon)."
         reason += " Correct it first." if kind == "blocked" else " Repair that first."
         command = look.run_command(slices, last.is_given)
-        yield look.finding(
-            kind, slices, reason, command, dagster_run_id=last.dagster_run_id, stands=_stands(look, last)
-        )
+        yield look.finding(kind, slices, reason, command, dagster_run_id=last.dagster_run_id, stands=stands)
 
 
 def _cause(look: Look, attempt: Attempt) -> str:
-    title = f"{look.run_as} for {attempt.slice.label(look.product.dated_by)}" if any(attempt.slice) else look.run_as
-    cause = (
-        attempt.message.rpartition(f"{title} ")[2] if f"{title} " in attempt.message else f"failed: {attempt.message}"
-    )
-    return cause.partition("\n")[0]
+    """Return the first line of an error, without the name of its run."""
+    label = attempt.slice.label(look.product.dated_by)
+    _, title, cause = attempt.message.partition(f"{look.run_as} for {label} " if label else f"{look.run_as} ")
+    return (cause if title else f"failed: {attempt.message}").partition("\n")[0]
 
 
 def _stands(look: Look, attempt: Attempt) -> bool:

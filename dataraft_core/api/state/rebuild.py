@@ -74,7 +74,7 @@ class Rebuilding:
         ready: dict[Slice, Rebuild] = {}
         obstacles: dict[str, list[Stale]] = {}
         try:
-            self._build_dbt({each.look for found in runs.values() for each in found})
+            self._build_dbt([each for found in runs.values() for each in found])
         except (DbtError, MissingSourceError) as error:
             obstacles[explain(error).partition("\n")[0]] = [each for found in runs.values() for each in found]
         for run, found in () if obstacles else runs.items():
@@ -154,10 +154,11 @@ class Rebuilding:
                     releases[link.read.name] = release
         return Rebuild(releases, digests, values)
 
-    def _build_dbt(self, looks: set[Look]) -> None:
-        for look in looks:
+    def _build_dbt(self, slices: Sequence[Stale]) -> None:
+        only_adds = all(cause.how == "has arrived" for each in slices for cause in each.causes)
+        for look in {each.look for each in slices}:
             for source in (source for source in look.plan.sources if source.has("rebuild")):
-                source.raw.rebuild(functools.partial(self._bound_now, look))
+                source.raw.rebuild(functools.partial(self._bound_now, look), only_adds)
 
     def _bound_now(self, look: Look, bound: Mapping[str, Any]) -> LakeRelease:
         """Return the current release of what was bound to one of dbt's sources."""

@@ -7,6 +7,7 @@ from datetime import date
 
 from dataraft_core.api.due import periods_of
 from dataraft_core.api.state.failures import failures, open_attempts
+from dataraft_core.api.state.inputs import Inputs
 from dataraft_core.api.state.missing import Missing
 from dataraft_core.api.state.ports import behind
 from dataraft_core.api.state.problem import Concerned, Finding, State
@@ -76,7 +77,8 @@ def state_of(survey: Survey, dates: Dates = lambda _: ()) -> State:
             own = [*failures(look, open_attempts(look)), *behind(look)]
             findings += own
             told = {part for finding in own for each in finding.concerned for part in each.slices}
-            findings += Missing(survey, look, dates(look.product), sla.now(), told).findings()
+            inputs = Inputs(look, survey.lineage.known)
+            findings += Missing(look, inputs, dates(look.product), sla.now(), told).findings()
             found = list(stale_slices(survey, look))
             stale += found
             findings += made_with_gaps(survey, look, {each.part for each in found})
