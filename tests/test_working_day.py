@@ -106,7 +106,7 @@ def test_a_working_day(dataraft, at, monkeypatch):
 
     at(8, "08:00")
     dataraft("run flights --date 2013-06-06")
-    assert "2013-06-07 lake missing" in dataraft("status flights --date 2013-06-07", code=5)
+    assert "2013-06-07 lake missing" in dataraft("status flights --date 2013-06-07", code=3)
 
     at(8, "08:40")
     deliver(inbox, "2013-06-07", "2013-06-07")
