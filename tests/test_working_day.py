@@ -206,6 +206,6 @@ def test_a_working_day(dataraft, at, monkeypatch):
     dataraft("clean --keep 1")
     assert len(lake.releases("flights")) == kept
     dataraft("clean --keep 1 --apply")
-    assert lake.releases("flights") == [before, lake.release("flights")]
+    assert lake.releases("flights") == [lake.release("flights")]
     dataraft("report verify 2013-q1")
     dataraft("verify")
