@@ -1,4 +1,4 @@
-"""A dbt project as assets in the group `dbt`, downstream of the products that are bound to its sources."""
+"""A dbt project as assets, downstream of the products that are bound to its sources."""
 
 from typing import Any
 
@@ -16,10 +16,11 @@ def build_dbt_assets(
 
     Args:
         binding: The project, and the products that its sources read.
-        translator: That of those products.
-        **options: Those of `dagster_dbt.dbt_assets`, such as `retry_policy` and `pool`.
+        translator: That of those products. Its `dbt` is the default for `dagster_dbt_translator`.
+        **options: Those of `dagster_dbt.dbt_assets`, such as `select`, `exclude` and `partitions_def`.
 
     Raises:
+        DefinitionError: An option cannot work with a bound project.
         DependencyError: The extra `dbt` is not installed.
     """
     require("dagster_dbt", "A dbt project in Dagster", "dbt")

@@ -1,128 +1,73 @@
-"""dagster-dbt's specs for a bound project, and the step that builds them through the core."""
+"""dagster-dbt's assets for a bound project."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dagster as dg
-from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, dbt_assets
+from dagster_dbt import DagsterDbtTranslator, dbt_assets
 
-from dataraft_core import DataRaftError, NoReleaseError, Release
-from dataraft_core.api.orchestration import DbtBuild, DbtGraph, build_dbt, check_names
-from dataraft_dagster import internals
-from dataraft_dagster.specs.dbt import DbtBinding, model_key
+from dataraft_core.api.orchestration import DbtGraph, check_names, choices, refuse
+from dataraft_dagster.specs.dbt import DbtBinding
 from dataraft_dagster.specs.dbt_tests import with_tests_on_assets
+from dataraft_dagster.specs.dbt_translators import BoundTranslator, DefaultTranslator
 from dataraft_dagster.specs.names import RESOURCE_KEY, plain_name
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator
 from dataraft_dagster.step.config import DbtConfig
+from dataraft_dagster.step.dbt import DbtStep
 
-_ID = "dagster_dbt/unique_id"
-_WAITS_FOR_PORTS = 600
-"""A sensor starts the build when the lake has a release, which may be seconds or minutes before the warehouse does."""
+_OPTIONS = (
+    *("select", "exclude", "selector", "name", "io_manager_key", "partitions_def", "dagster_dbt_translator"),
+    *("backfill_policy", "op_tags", "required_resource_keys", "retry_policy", "pool"),
+)
+_UNFIT_SETTINGS = ("enable_code_references", "enable_dbt_views_as_virtual_assets")
 
 
 def project_assets(
     binding: DbtBinding, translator: DagsterDataRaftTranslator | None, options: Mapping[str, Any]
 ) -> dg.AssetsDefinition:
-    graph = DbtGraph(binding.project.manifest())
+    options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(translator, DagsterDbtTranslator):
+        translator = DagsterDataRaftTranslator(dbt=translator)
+    translator = translator or DagsterDataRaftTranslator()
+    project, graph = binding.project, DbtGraph(binding.project.manifest())
     check_names(graph, binding.sources)
-    bound = {graph.sources[name]["unique_id"] for name in binding.sources}
+    bound = {id: translator.key_of(each) for name, each in binding.sources.items() for id in graph.at_place_of(name)}
+    theirs = options.pop("dagster_dbt_translator", translator.dbt) or DefaultTranslator(project, graph)
     # A bound seed is the product's asset.
-    if excluded := [graph.selector(id) for id in sorted(bound) if id in graph.tables]:
-        options = {**options, "exclude": " ".join([options.get("exclude") or "", *excluded]).strip()}
+    seeds = [graph.selector(id) for id in sorted(bound) if id in graph.tables]
+    refuse(_problems(options, theirs, has_bound_seeds=bool(seeds)))
+
+    if "selector" in options:
+        selectors = [f"--selector={options['selector']}"]
+    else:
+        select, exclude = options.get("select") or project.select, options.get("exclude")
+        selectors = list(project.request([select] if select else [], [exclude] if exclude else []).selectors)
+        options["select"] = select or "fqn:*"
+        options["exclude"] = " ".join(filter(None, [project.exclude, exclude, *seeds]))
+    options["required_resource_keys"] = {RESOURCE_KEY, *options.get("required_resource_keys", ())}
+    options.setdefault("name", f"dbt_{plain_name(project.place.project.name)}")
 
     @dbt_assets(
-        manifest=with_tests_on_assets(graph, bound),
-        dagster_dbt_translator=_Translator(binding, graph, translator or DagsterDataRaftTranslator()),
-        required_resource_keys={RESOURCE_KEY},
-        **{"name": f"dbt_{plain_name(binding.project.place.project.name)}", **options},
+        manifest=with_tests_on_assets(graph, bound), dagster_dbt_translator=BoundTranslator(theirs, bound), **options
     )
     def assets(context: dg.AssetExecutionContext, config: DbtConfig) -> Iterator[Any]:
         with context.resources.dataraft.redacting(next(iter(binding.sources.values()), None)):
-            outcome = _build(context, binding, graph, config)
-            yield from _events(context, outcome)
-            if failure := _failure(context, outcome):
-                raise failure
+            yield from DbtStep(context, config, binding, graph, selectors).events()
 
+    kinds = {type(spec.partitions_def) for spec in assets.specs if spec.partitions_def}
+    refuse(
+        f"dbt is told a partition's window of time, which a {kind.__name__} does not have."
+        for kind in kinds
+        if not issubclass(kind, dg.TimeWindowPartitionsDefinition)
+    )
     return assets
 
 
-class _Translator(DagsterDbtTranslator):
-    def __init__(self, binding: DbtBinding, graph: DbtGraph, products: DagsterDataRaftTranslator) -> None:
-        settings = DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True, enable_source_metadata=False)
-        super().__init__(settings)
-        self._keys = {id: model_key(binding.project.model(graph.label(id))) for id in graph.tables} | {
-            graph.sources[name]["unique_id"]: products.key_of(product) for name, product in binding.sources.items()
-        }
-
-    def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
-        return self._keys.get(dbt_resource_props["unique_id"]) or super().get_asset_key(dbt_resource_props)
-
-    def get_group_name(self, dbt_resource_props: Mapping[str, Any]) -> str:
-        return "dbt"
-
-
-def _build(context: dg.AssetExecutionContext, binding: DbtBinding, graph: DbtGraph, config: DbtConfig) -> DbtBuild:
-    """A selected model's tests run even if their checks are not selected. Checks alone test what was last built."""
-    models = {id for id, key in _model_keys(context).items() if key in context.selected_asset_keys}
-    arguments = ["--full-refresh"] if config.full_refresh else []
-    if internals.is_subset(context):
-        read = {node for id in models for node in graph.reads(id, ["ephemeral"])} - _model_keys(context).keys()
-        tests = {test for id in (*models, *read) for test in graph.tests.get(id, ())} | set(_check_keys(context))
-        arguments += ["--indirect-selection=empty", *(f"--select={graph.selector(id)}" for id in (*models, *tests))]
-    sources = dict(_releases(context, binding, graph, models)) if models else None
-    return build_dbt(binding.project.place, sources, arguments, binding.project.vars, _WAITS_FOR_PORTS)
-
-
-def _releases(
-    context: dg.AssetExecutionContext, binding: DbtBinding, graph: DbtGraph, models: set[str]
-) -> Iterator[tuple[str, Release]]:
-    """A product with no release yet stops only the models that read it."""
-    needed = {node for id in models for node in graph.reads(id)}
-    for name, product in binding.sources.items():
-        try:
-            yield name, context.resources.dataraft.release(context, product)
-        except NoReleaseError:
-            if graph.sources[name]["unique_id"] in needed:
-                raise
-
-
-def _events(context: dg.AssetExecutionContext, outcome: DbtBuild) -> Iterator[Any]:
-    """As with a blocked product, a failed build gives its checks and no materialization."""
-    models, checks = _model_keys(context), _check_keys(context)
-    for node in outcome.nodes.values():
-        if outcome.ok and node.status == "success" and models.get(node.id) in context.selected_asset_keys:
-            details = {"built_from": dg.MetadataValue.json(outcome.built_from[node.id]), "seconds": node.seconds}
-            yield dg.MaterializeResult(asset_key=models[node.id], metadata=_about(outcome) | details)
-    for node in outcome.nodes.values():
-        if node.id in checks and node.status != "skipped":
-            yield dg.AssetCheckResult(
-                passed=node.status == "pass",
-                asset_key=checks[node.id].asset_key,
-                check_name=checks[node.id].name,
-                severity=dg.AssetCheckSeverity.WARN if node.status == "warn" else dg.AssetCheckSeverity.ERROR,
-                metadata={"status": node.status, "failures": node.failures, "log": dg.MetadataValue.path(outcome.log)},
-            )
-
-
-def _failure(context: dg.AssetExecutionContext, outcome: DbtBuild) -> dg.Failure | None:
-    try:
-        outcome.raise_for_status()
-    except DataRaftError as error:
-        if bad_data := any(node.status == "fail" for node in outcome.nodes.values()):
-            internals.forbid_run_retries(context)
-        return dg.Failure(str(error), _about(outcome), allow_retries=not bad_data)
-    return None
-
-
-def _about(outcome: DbtBuild) -> dict[str, Any]:
-    bindings = {name: f"{bound['product']} {bound['release']}" for name, bound in outcome.sources.items()}
-    return {"bindings": dg.MetadataValue.json(bindings), "build": outcome.id, "log": dg.MetadataValue.path(outcome.log)}
-
-
-def _model_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetKey]:
-    return {spec.metadata[_ID]: spec.key for spec in context.assets_def.specs}
-
-
-def _check_keys(context: dg.AssetExecutionContext) -> dict[str, dg.AssetCheckKey]:
-    selected = context.selected_asset_check_keys
-    return {spec.metadata[_ID]: spec.key for spec in context.assets_def.check_specs if spec.key in selected}
+def _problems(options: Mapping[str, Any], translator: DagsterDbtTranslator, has_bound_seeds: bool) -> Iterator[str]:
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        yield f"build_dbt_assets cannot take {choices(unknown)}. Of dbt_assets, it takes: {choices(_OPTIONS)}."
+    if "selector" in options and (has_bound_seeds or options.keys() & {"select", "exclude"}):
+        yield "selector= cannot go with select=, exclude= or a bound seed. Use select= and exclude=."
+    for setting in _UNFIT_SETTINGS:
+        if getattr(translator.settings, setting):
+            yield f"The translator's setting {setting} cannot be used with a bound project. Turn it off."

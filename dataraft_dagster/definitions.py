@@ -7,6 +7,7 @@ import dagster as dg
 
 from dataraft_core import Bundle, DefinitionError, Metric, Product
 from dataraft_core.api.orchestration import (
+    DbtModel,
     choices,
     frozen,
     graph,
@@ -26,10 +27,11 @@ from dataraft_dagster.sensors.sla import sla_sensor
 from dataraft_dagster.sensors.status import status_sensor
 from dataraft_dagster.sensors.sync import sync_sensor
 from dataraft_dagster.specs.assets import Labels, specs_of
-from dataraft_dagster.specs.dbt import DbtBinding, model_key, unbound_seed_problems
+from dataraft_dagster.specs.dbt import DbtBinding, unbound_seed_problems
 from dataraft_dagster.specs.names import RESOURCE_KEY, clashes, op_name
 from dataraft_dagster.specs.staleness import with_staleness
 from dataraft_dagster.specs.translator import DagsterDataRaftTranslator, ports_of
+from dataraft_dagster.step.dbt import CHANGED_ONLY
 from dataraft_dagster.step.failures import refuse_unsafe_executor
 
 _ANALYTICS = "Builds dbt, the products made from it, and the metrics on the current releases."
@@ -106,6 +108,10 @@ def build_definitions(
     subjects: list[Product | Bundle] = [*alone, *bundles]
     if dbt:
         analytics.append(build_dbt_assets(dbt, translator=translator))
+        if analytics[0].partitions_def:
+            raise DefinitionError(
+                "The job analytics has no partitions. Define partitioned models with build_dbt_assets."
+            )
         refuse(unbound_seed_problems(dbt, every.values()))
     analytics += [build_metric_assets(metric, translator=translator) for metric in metrics]
 
@@ -124,7 +130,10 @@ def build_definitions(
             if not bundle.period and derived & bundle.products.keys():
                 derived |= {bundle.id, *bundle.products}
         members = [*analytics, *(asset for id, asset in built.items() if id in derived)]
-        jobs.append(dg.define_asset_job(job_name, dg.AssetSelection.assets(*members), description=_ANALYTICS))
+        tags = {CHANGED_ONLY: "true"}
+        jobs.append(
+            dg.define_asset_job(job_name, dg.AssetSelection.assets(*members), description=_ANALYTICS, tags=tags)
+        )
         ids = dict.fromkeys(getattr(part, "id", part) for part in bound)
         if feeding := [every[product] for product in ids if product not in derived]:
             watchers.append(
@@ -161,7 +170,7 @@ def _made_from_dbt(products: Iterable[Product]) -> set[str]:
     for product in products:
         for source in product.inputs.values():
             if not (product.period or product.each) and (
-                model_key(source) or (isinstance(source, Product) and source.id in derived)
+                isinstance(source, DbtModel) or (isinstance(source, Product) and source.id in derived)
             ):
                 derived.add(product.id)
     return derived

@@ -109,7 +109,7 @@ def check_target(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str 
 
 
 @_nicety
-def unplan_checks(context: dg.AssetExecutionContext) -> None:
+def unplan_checks(context: dg.AssetExecutionContext, only: Collection[dg.AssetCheckKey] | None = None) -> None:
     """Take back those of a step's checks that it did not run, so that their earlier results stand.
 
     Dagster shows each as failed, and for a partition that never gets its data it does so for good. It has no call for
@@ -121,9 +121,17 @@ def unplan_checks(context: dg.AssetExecutionContext) -> None:
     )
     storage: Any = context.instance.event_log_storage
     with storage.index_connection() as connection:
-        for check in context.selected_asset_check_keys:
+        for check in context.selected_asset_check_keys if only is None else only:
             own = {"run": context.run.run_id, "asset": check.asset_key.to_string(), "name": check.name}
             connection.execute(statement, own)
+
+
+@_nicety
+def consumed_in_run(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
+    """Return the assets that other steps of the run wait for."""
+    layer = context.job_def.asset_layer
+    others = layer.executable_asset_keys - context.assets_def.keys
+    return {parent for key in others for parent in layer.get(key).parent_keys}
 
 
 def run_of_input(context: dg.InputContext) -> tuple[dg.DagsterRun, dg.DagsterInstance]:

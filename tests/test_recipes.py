@@ -117,3 +117,19 @@ def test_a_second_pod_finishes_what_the_first_began(s3, bucket, postgres):
     assert in_new_pod("second", command) == 0
     assert in_new_pod("third", "dataraft status") == 0
     assert postgres.rows("article", "prices") == [("tea",)]
+
+
+def test_moving_from_dagster_dbt_keeps_the_keys_and_their_history(tmp_path):
+    follow("from-dagster-dbt.md", only_files=True)
+    home = Path(file("home/dagster.yaml", "telemetry: {enabled: false}")).parent.absolute()
+    in_warehouse("CREATE SCHEMA raw; CREATE TABLE raw.orders AS SELECT 'west' AS shop, 1::BIGINT AS kg; SELECT 1")
+    assert shell("dbt parse", "shop").returncode == 0
+    assert shell("dagster asset materialize -f before.py --select warehouse/totals", DAGSTER_HOME=home).returncode == 0
+
+    follow("from-dagster-dbt.md", DAGSTER_HOME=home)
+    key = dg.AssetKey(["warehouse", "totals"])
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        assert len(instance.fetch_materializations(key, limit=9).records) == 2
+        check = dg.AssetCheckKey(key, "unique_totals_shop")
+        assert len(instance.event_log_storage.get_asset_check_execution_history(check, limit=9)) == 2
+    assert in_warehouse("FROM totals ORDER BY 1") == [("north", 5), ("south", 7)]

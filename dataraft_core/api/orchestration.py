@@ -29,6 +29,9 @@ from dataraft_core.dbt.graph import Graph as DbtGraph
 from dataraft_core.dbt.graph import is_seed
 from dataraft_core.dbt.outcome import Build as DbtBuild
 from dataraft_core.dbt.project import DbtModel
+from dataraft_core.dbt.request import Request as DbtRequest
+from dataraft_core.dbt.state import Held as DbtHeld
+from dataraft_core.dbt.window import Window as DbtWindow
 from dataraft_core.definition import frozen, sla
 from dataraft_core.definition.automation import Trigger
 from dataraft_core.definition.bundle import products_in, sharing_problems

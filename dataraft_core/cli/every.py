@@ -22,15 +22,16 @@ from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, 
 if TYPE_CHECKING:
     from dataraft_core.api.hosted import Hosted
     from dataraft_core.api.hosted_bundle import HostedBundle
+    from dataraft_core.dbt.outcome import Build
     from dataraft_core.definition.slice import Slice
 
 
-def run_all(shell: Shell, dates: Sequence[str], by: str | None, reason: str | None) -> None:
+def run_all(shell: Shell, dates: Sequence[str], by: str | None, reason: str | None, full_refresh: bool) -> None:
     """Run the project. A product reads the others as they are published, so none of them runs twice."""
     from dataraft_core.api.hosted import hosting_problems
     from dataraft_core.plan.graph import graph
 
-    declared, whole = shell.project.products, _WholeProject(shell, dates, by, reason)
+    declared, whole = shell.project.products, _WholeProject(shell, dates, by, reason, full_refresh)
     refuse(problem for product in declared.values() for problem in hosting_problems(product))
     order = graph(*map(whole.node_of, declared.values()), needs=whole.needs)
     days = {id: whole.days_of(id) for id in order}
@@ -46,6 +47,7 @@ class _WholeProject:
     dates: Sequence[str]
     by: str | None
     reason: str | None
+    full_refresh: bool
     records: list[dict[str, Any]] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)
     """The products that were left out, since one that they need had failed."""
@@ -59,7 +61,7 @@ class _WholeProject:
 
     def needs(self, product: "dr.Product") -> list["dr.Product"]:
         upstream = [other for part in self._parts(product) for other in part.upstream]
-        if self._reads_dbt(product):
+        if self._models_of(product):
             upstream += self.shell.project.dbt_sources.values()
         is_bundle = product.id in self.shell.project.bundles
         return [node for node in map(self.node_of, upstream) if not (is_bundle and node is product)]
@@ -85,7 +87,7 @@ class _WholeProject:
             return
         wanted = [run for run in runs if not self._failed_before(product, run)]
         self.failed[product.id] = set(runs) - set(wanted)
-        if len(wanted) < len(runs) or (self._reads_dbt(product) and not self._dbt_is_built):
+        if len(wanted) < len(runs) or not all(map(self._is_built, self._models_of(product))):
             causes = [other.id for other in self.needs(product) if self.failed.get(other.id)] or ["dbt"]
             which = "not run"
             if wanted and len(wanted) < len(runs):
@@ -174,22 +176,27 @@ class _WholeProject:
         product = self.shell.project.product(id)
         return Hosted(product, product.execution or dr.ExecutionConfig(), self.shell.project.evidence)
 
-    def _reads_dbt(self, product: "dr.Product") -> bool:
+    def _models_of(self, product: "dr.Product") -> list[str]:
+        """Return the names of those models of the project's dbt that a product reads."""
         from dataraft_core.dbt.project import DbtModel
 
         inputs = (source for part in self._parts(product) for source in part.inputs.values())
-        models = (source for source in inputs if isinstance(source, DbtModel))
-        return any(model.project == self.shell.project.dbt for model in models)
+        return [each.name for each in inputs if isinstance(each, DbtModel) and each.project == self.shell.project.dbt]
+
+    def _is_built(self, model: str) -> bool:
+        build = self._dbt_build
+        return build is not None and (build.ok or build.has(model))
 
     @functools.cached_property
-    def _dbt_is_built(self) -> bool:
+    def _dbt_build(self) -> "Build | None":
         """Build dbt, once."""
+        build = None
         try:
             with working(self.shell, "dbt build"):
-                build = self.shell.project.build_dbt()
+                build = self.shell.project.try_dbt(changed_only=True, full_refresh=self.full_refresh)
+            build.raise_for_status()
+            self.shell.show(repr(build), "")
         except (DbtError, MissingSourceError) as error:
             self.shell.complain("Error", "bold red", explain(error))
             self.shell.code = gravest([self.shell.code, code_of_error(error)])
-            return False
-        self.shell.show(repr(build), "")
-        return True
+        return build

@@ -56,7 +56,7 @@ def init(
         list[str],
         Argument(
             metavar="SOURCE...",
-            help="CSV, Parquet, Excel, JSON or zip files of one table, their folder, or a database's address.",
+            help="CSV, Parquet, Excel, JSON or zip files of one table, their folder, a database, or a dbt project.",
         ),
     ],
     table: Annotated[str | None, Option(help="The table, if the source is a database.", metavar="NAME")] = None,
@@ -78,7 +78,7 @@ def init(
 ) -> None:
     """Draft a product from your own files or table. A date in the files' names makes each of them a period.
 
-    A folder of folders with such files makes each of those a sender.
+    A folder of folders with such files makes each of those a sender. A dbt project gets a product for each seed.
 
     It writes dataraft.yaml, definitions.py and workspace.yaml here, or adds to the dataraft.yaml that is here.
     """
@@ -97,6 +97,11 @@ def init(
         given = {name: _option(name, value) for name, value in typed.items() if value is not None}
         if null:
             given["null"] = null
+        if Path(paths[0], "dbt_project.yml").is_file():
+            if len(paths) > 1 or table or id or given:
+                raise DefinitionError("For a dbt project, give its folder and nothing else.")
+            _init_dbt(shell, paths[0])
+            return
         source, files, named = _source(paths, table, given)
         try:
             with working(shell, "reading"):
@@ -106,6 +111,24 @@ def init(
             shell.show("", "No contract can be drafted from the file as it is. Repair it, and try again.")
             return
         _present(shell, drafted, _write(drafted), files)
+
+
+def _init_dbt(shell: Shell, folder: str) -> None:
+    from dataraft_core.adapters.yamltext import dump_yaml
+    from dataraft_core.config.dbt_draft import draft_dbt
+    from dataraft_core.config.environment import escaped
+
+    if Path(DEFAULT_FILE).is_file():
+        raise DefinitionError(f"init drafts a dbt project into a new {DEFAULT_FILE}, and this folder has one.")
+    with working(shell, "dbt parse"):
+        drafted = draft_dbt(folder)
+    sections = {"version": 1, "products": drafted.products, "dbt": drafted.dbt}
+    written = _write_new(dump_yaml(escaped(sections), flow=True))
+    shell.answer({"products": list(drafted.products), "files": written, "notes": drafted.notes})
+    shell.show(f"Drafted {counted(len(drafted.products), 'product')}, each bound in the place of its seed.")
+    shell.show(*drafted.notes, "", f"Wrote {choices(written)}.")
+    shell.show("To release a model, add a product with `source: {dbt_model: NAME}`.")
+    shell.suggest(f"Look over {DEFAULT_FILE}, then publish to ./lake:", "run", "--all")
 
 
 def _source(paths: list[str], table: str | None, given: dict[str, Any]) -> tuple[Any, "FileSet | None", str]:
@@ -142,7 +165,11 @@ def _write(drafted: "Draft") -> list[str]:
     if Path(DEFAULT_FILE).is_file():
         _add_to_project(product.id, text)
         return [DEFAULT_FILE]
-    files = {DEFAULT_FILE: _PREAMBLE + textwrap.indent(text, "  ")}
+    return _write_new(_PREAMBLE + textwrap.indent(text, "  "))
+
+
+def _write_new(project: str) -> list[str]:
+    files = {DEFAULT_FILE: project}
     files |= {name: text for name, text in _FOR_DAGSTER.items() if not os.path.lexists(name)}
     for name, text in files.items():
         with Path(name).open("x", encoding="utf-8") as file:

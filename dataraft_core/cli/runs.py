@@ -63,6 +63,7 @@ def run(
     report: Report = None,
     full: Full = False,
     no_upstream: NoUpstream = False,
+    full_refresh: Annotated[bool, Option("--full-refresh", help="Build dbt's incremental models anew.")] = False,
     every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
     cache: Annotated[bool, Option("--cache", help="Skip a delivery that the current release already holds.")] = False,
     waive: Annotated[
@@ -92,7 +93,7 @@ def run(
                     "--all takes no product, --partition, --data, --member, --source, --report, --cache, --full, "
                     "--no-upstream or waiver."
                 )
-            run_all(shell, dates or [], by, reason)
+            run_all(shell, dates or [], by, reason, full_refresh)
             return
         if (new_normal or waive or digest) and (absent := [name for name, value in given.items() if not value]):
             raise DefinitionError(f"A waiver also needs {choices(absent)}. A blocked run shows the whole command.")
@@ -106,6 +107,7 @@ def run(
             partition,
             instead,
             report,
+            full_refresh,
             write=True,
             waiver=waiver,
             cache=cache,
@@ -171,6 +173,7 @@ def _deliver(
     values: Partitions,
     given: Given,
     report: str | None,
+    full_refresh: bool = False,
     **options: Any,
 ) -> None:
     days = days_of(dates, product)
@@ -184,8 +187,8 @@ def _deliver(
             raise DefinitionError(
                 "--report is about one delivery. Each blocked date or partition of a run gets its own anyway."
             )
-    if options["write"] and given.upstream and not given.data:
-        _build_dbt(shell, product)
+    if options["write"] and (given.upstream or full_refresh) and not given.data:
+        _build_dbt(shell, product, full_refresh)
     options |= given.arguments()
     if is_for_all and isinstance(product, dr.Product):
         runs = _all_values(shell, product, days, options["write"])
@@ -219,15 +222,19 @@ def _all_values(shell: Shell, product: "dr.Product", days: Sequence[date], write
     return every_value(shell, Values(plan), days or [None])
 
 
-def _build_dbt(shell: Shell, subject: "dr.Product | dr.Bundle") -> None:
+def _build_dbt(shell: Shell, subject: "dr.Product | dr.Bundle", full_refresh: bool) -> None:
+    """Build dbt. A failure stops the run only if it concerns a model that the run reads."""
     from dataraft_core.config.project import dbt_models
     from dataraft_core.definition.bundle import products_in
 
     models = [model for product in products_in([subject]) for model in dbt_models(product)]
-    if unbound := [model.name for model in models if model.project != shell.project.dbt]:
+    bound = [model.name for model in models if model.project == shell.project.dbt]
+    if unbound := [model.name for model in models if model.name not in bound]:
         advice = "To build it first, use a project with its DbtBinding."
         shell.complain("Warning", "yellow", f"{choices(unbound)} is read as dbt last built it. {advice}")
-    if len(unbound) < len(models):
+    if bound:
         with working(shell, "dbt build"):
-            build = shell.project.build_dbt()
+            build = shell.project.try_dbt(changed_only=True, full_refresh=full_refresh)
+        if not all(map(build.has, bound)):
+            build.raise_for_status()
         shell.show(repr(build), "")

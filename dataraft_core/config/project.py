@@ -14,6 +14,7 @@ from dataraft_core.api.planning import plan_for
 from dataraft_core.config.environment import Environment
 from dataraft_core.config.python import names_in_file, names_in_module
 from dataraft_core.config.reader import Reader
+from dataraft_core.dbt.outcome import Build
 from dataraft_core.dbt.project import DbtModel, DbtProject
 from dataraft_core.definition.address import canonical
 from dataraft_core.definition.automation import Trigger
@@ -98,8 +99,11 @@ class Project:
         """Return the bundle, as declared, of which a product is a member."""
         return next((bundle for bundle in self.bundles.values() if product in bundle.products), None)
 
-    def build_dbt(self) -> Any:
+    def build_dbt(self, full_refresh: bool = False) -> Build:
         """Build the dbt project on the current release of each product that it binds.
+
+        Args:
+            full_refresh: Whether to rebuild incremental models.
 
         Returns:
             What the build did.
@@ -109,12 +113,21 @@ class Project:
             NoReleaseError: A bound product has no release yet.
             DbtError: The build failed.
         """
+        outcome = self.try_dbt(full_refresh=full_refresh)
+        outcome.raise_for_status()
+        return outcome
+
+    def try_dbt(self, **options: Any) -> Build:
+        """Build the dbt project like `build_dbt`, but return the outcome of a failed build too."""
+        from dataraft_core.dbt.build import build
+
         if self.dbt is None:
             raise DefinitionError("The project declares no dbt project.")
         bound = {name: self.product(product.id) for name, product in self.dbt_sources.items()}
         refuse(needs_releases(product.id, "dbt") for product in bound.values() if not product.keeps_releases)
         releases = CurrentReleases()
-        return self.dbt.build(sources={name: releases.of(plan_for(each).first_port) for name, each in bound.items()})
+        sources = {name: releases.of(plan_for(each).first_port) for name, each in bound.items()}
+        return build(self.dbt.place, sources, self.dbt.request(**options))
 
     def affected(self, id: str, diff: ContractDiff) -> list[Affected]:
         """Return whom a change of contract reaches. Every dbt model is taken to read all that dbt is bound to.

@@ -1,14 +1,19 @@
 """What can be bound to a project's sources and seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dataraft_core.dbt.graph import Graph, relation
+import pyarrow as pa
+
+from dataraft_core.dbt import seeds
+from dataraft_core.dbt.graph import Graph, meta_of, relation
 from dataraft_core.dbt.place import refusal
 from dataraft_core.definition.release import Release
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError, choices
 from dataraft_core.execution.result import Result
+from dataraft_core.lake.release import LakeRelease
 
 Bindable = Release | Result
 
@@ -34,21 +39,54 @@ def identity(bound: Bindable) -> dict[str, Any]:
     return {"product": bound.product, "release": bound.id, "uri": bound.describe()["uri"]}
 
 
+def by_id(graph: Graph, bound: Mapping[str, Bindable]) -> dict[str, dict[str, Any]]:
+    """Return the record of each binding, for every source and seed that is its table."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, release in bound.items():
+        for id in graph.at_place_of(name):
+            found[id] = {"source": name, **identity(release)}
+            settings = meta_of(graph.nodes[id]).get("dataraft")
+            if isinstance(settings, Mapping) and settings.get("lookup"):
+                found[id]["lookup"] = True
+    return found
+
+
+def places(graph: Graph, names: Iterable[str]) -> dict[str, str]:
+    """Return, by id, what differs once a bound source moves or its seed declares other types."""
+    found: dict[str, str] = {}
+    for name in names:
+        seed = graph.seed_at(name)
+        place = digest_of(relation(graph.sources[name]), seed and seeds.declared_types(seed, graph.adapter))
+        found |= dict.fromkeys(graph.at_place_of(name), place)
+    return found
+
+
 def check_names(graph: Graph, names: Mapping[str, Any]) -> None:
     """Raise unless each name is a source of the project that can be bound."""
     problems = []
-    places: dict[str, str] = {}
+    taken: dict[str, str] = {}
     for name in names:
         if name not in graph.sources:
             problems.append(f"The project has no source or seed {name!r}. It has: {choices(graph.sources)}.")
             continue
         problems += graph.unbindable(name)
-        first = places.setdefault(relation(graph.sources[name]).casefold(), name)
+        first = taken.setdefault(relation(graph.sources[name]).casefold(), name)
         if first != name:
             problems.append(f"The sources {first} and {name} are one table, so only one of them can be bound.")
     if problems:
         raise refusal(DefinitionError(*problems))
 
 
-def rows_of(bound: Bindable) -> Delivery:
+def schema_of(graph: Graph, name: str, bound: Bindable) -> pa.Schema:
+    """Return the columns that dbt sees. In a seed's place, they have the types that the seed declares."""
+    own = bound.schema if isinstance(bound, LakeRelease) else _own_rows(bound).schema
+    return seeds.with_declared_types(own, graph.seed_at(name), graph.adapter)
+
+
+def rows_of(graph: Graph, name: str, bound: Bindable) -> Delivery:
+    rows, schema = _own_rows(bound), schema_of(graph, name, bound)
+    return rows if schema == rows.schema else seeds.converted(name, rows, schema)
+
+
+def _own_rows(bound: Bindable) -> Delivery:
     return bound.as_input() if isinstance(bound, Result) else Delivery.of(bound.delivery())

@@ -1,41 +1,34 @@
 """One build: check and pin the bindings, take the lock, bind, run dbt, and record what the database now holds."""
 
 import contextlib
+import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from dataraft_core.dbt import binding
+from dataraft_core.dbt.code import Code
 from dataraft_core.dbt.command import FAILED, SUCCEEDED, Dbt
 from dataraft_core.dbt.graph import Graph
+from dataraft_core.dbt.incremental import sources_of
 from dataraft_core.dbt.manifest import parse
 from dataraft_core.dbt.outcome import Build, node_results
 from dataraft_core.dbt.place import Place, refusal
+from dataraft_core.dbt.recording import Recording
+from dataraft_core.dbt.request import Request
+from dataraft_core.dbt.selection import arguments_for, chosen_nodes
 from dataraft_core.dbt.sites.opening import for_building
 from dataraft_core.dbt.sites.site import Site
 from dataraft_core.dbt.state import State
 from dataraft_core.errors import ConflictError, LakeError, choices
 from dataraft_core.lake.release import LakeRelease
 
-_SELECTING = ("--select=", "--exclude=", "--indirect-selection=")
 
+def build(place: Place, sources: Mapping[str, Any] | None, request: Request) -> Build:
+    """Run `dbt build`, and return its outcome even if dbt fails.
 
-def build(
-    place: Place,
-    sources: Mapping[str, Any] | None,
-    arguments: Sequence[str],
-    variables: Mapping[str, Any],
-    wait: float = 0,
-) -> Build:
-    """Run `dbt build` with these arguments, and return its outcome even if dbt fails.
-
-    Args:
-        place: The project and its database.
-        sources: What to bind. With None the last bindings stay, for running tests alone.
-        arguments: dbt's own.
-        variables: dbt's variables.
-        wait: Seconds to wait for a source's table whose port has yet to be written.
+    With None for `sources` the last bindings stay, for running tests alone.
     """
     bound = binding.accepted(sources or {})
     with contextlib.ExitStack() as stack:
@@ -45,62 +38,85 @@ def build(
                     stack.enter_context(release.pinned("dbt"))
             except (LakeError, OSError) as error:
                 raise refusal(error, f"{name} cannot be bound") from error
-        manifest, partial_parse = parse(place, variables)
-        graph = Graph(manifest)
-        binding.check_names(graph, bound)
+        parsed = parse(place, request.parsing_variables)
+        code = parsed.code(request.all_variables)
+        binding.check_names(code.graph, bound)
 
-        site, dbt = stack.enter_context(for_building(place, variables, partial_parse))
+        site, dbt = stack.enter_context(for_building(place, request.all_variables, parsed.partial_parse))
         state = site.load()
         if sources is not None:
-            state = _bind(site, graph, bound, state, wait)
-        site.save(state.interrupted(dbt.home.name))
+            state = _bind(site, code.graph, bound, state, request)
         dbt.databases = state.databases
-        status = dbt.run("build", "--no-fail-fast", *_without_bound_seeds(dbt, graph, state, arguments))
+        ids, unchanged = chosen_nodes(request, code, state, functools.partial(parsed.matching, dbt))
+        outcome = Build(dbt.home.name, True, {}, {each["source"]: each for each in state.bindings.values()}, None)
+        if ids is not None and not ids:
+            return _with_models(outcome, state, code.graph, unchanged)
+
+        site.save(state.interrupted(outcome.id))
+        selecting = request.selectors if ids is None else arguments_for(code.graph, ids)
+        status = dbt.run("build", *request.options(), *selecting)
         if place.is_file:
             dbt.close()
-        return _conclude(site, dbt, status, state)
+        outcome = replace(outcome, ok=False, log=dbt.log)
+        if not (recording := _recording(dbt, state, request, code, bound)):
+            return outcome
+        outcome = _with_results(outcome, recording, status)
+        if status not in (SUCCEEDED, FAILED):
+            return outcome
+        _require_undisturbed(
+            site, state, outcome.id, wrote=any(id in recording.graph.tables for id in recording.results)
+        )
+        state = recording.state()
+        site.finish(recording.graph, state)
+        site.save(state)
+        return _with_models(outcome, state, recording.graph, unchanged)
 
 
-def _bind(site: Site, graph: Graph, bound: Mapping[str, binding.Bindable], state: State, wait: float) -> State:
-    watched, nodes = site.bind(graph, bound, state, wait), {name: graph.sources[name] for name in bound}
-    bindings = {node["unique_id"]: {"source": name, **binding.identity(bound[name])} for name, node in nodes.items()}
-    return state.rebound(bindings, sorted({node["database"] for node in nodes.values()}), watched)
+def _bind(site: Site, graph: Graph, bound: Mapping[str, binding.Bindable], state: State, request: Request) -> State:
+    bindings = binding.by_id(graph, bound)
+    places = binding.places(graph, bound)
+    if request.changed_only and (bindings, places) == (state.bindings, state.places):
+        is_whole = not any(held.refusal for held in state.models.values())
+        if is_whole and not site.changed([table for id, table in state.watched.items() if id in bindings]):
+            return state
+    watched = site.bind(graph, bound, state, request.wait)
+    databases = sorted({graph.sources[name]["database"] for name in bound})
+    state = replace(state.rebound(bindings, databases, watched), places=places)
+    site.save(state)
+    return state
 
 
-def _without_bound_seeds(dbt: Dbt, graph: Graph, state: State, arguments: Sequence[str]) -> Sequence[str]:
-    """Keep dbt from loading those seeds from their files. Excluding one in the usual way would exclude its tests."""
-    if not (seeds := [id for id in state.bindings if id in graph.tables]):
-        return arguments
-    selecting = [argument for argument in arguments if argument.startswith(_SELECTING)]
-    others = [argument for argument in arguments if argument not in selecting]
-    if selecting and (ids := [id for id in dbt.selected(*selecting) if id in graph.nodes]):
-        selecting = [f"--select={graph.selector(id)}" for id in ids]
-    return [*others, *selecting, "--indirect-selection=empty", *(f"--exclude={graph.selector(id)}" for id in seeds)]
-
-
-def _conclude(site: Site, dbt: Dbt, status: int, state: State) -> Build:
-    sources, home = {bound["source"]: bound for bound in state.bindings.values()}, dbt.home
-    outcome = Build(home.name, False, {}, sources, dbt.log)
+def _recording(
+    dbt: Dbt, state: State, request: Request, code: Code, bound: Mapping[str, binding.Bindable]
+) -> Recording | None:
+    """Return None if dbt has left no results."""
     try:
-        graph = Graph(json.loads((home / "manifest.json").read_bytes()))
-        nodes = node_results(json.loads((home / "run_results.json").read_bytes())["results"], graph)
+        graph = Graph(json.loads((dbt.home / "manifest.json").read_bytes()))
+        results = json.loads((dbt.home / "run_results.json").read_bytes())["results"]
     except (FileNotFoundError, ValueError):
-        return outcome
-    statuses = {node.id: node.status for node in nodes.values() if node.id in graph.nodes}
+        return None
+    if not graph.nodes.keys() <= code.graph.nodes.keys():
+        code = Code(graph, code.folder, code.variables, code.defaults)
+    by_id = {result["unique_id"]: result for result in results}
+    return Recording(state, dbt.home.name, request, graph, code, sources_of(bound.values()), by_id)
+
+
+def _with_results(outcome: Build, recording: Recording, status: int) -> Build:
+    graph, state = recording.graph, recording.before
+    statuses = {id: result["status"] for id, result in recording.results.items() if id in graph.nodes}
     broken = {read for id, said in statuses.items() if said == "error" for read in graph.reads(id)}
     unbound = {id for id in broken if id.startswith("source.") and id not in state.bindings}
     stale = {
         read for id in statuses if id in graph.tables for read in graph.reads(id) if state.is_stale(read, statuses)
     }
+    nodes = node_results(recording.results.values(), graph)
     labels = tuple(sorted(map(graph.label, unbound | stale)))
-    outcome = replace(outcome, ok=status == SUCCEEDED and not stale, nodes=nodes, unbound=labels)
-    if status in (SUCCEEDED, FAILED):
-        _require_undisturbed(site, state, home.name, wrote=any(id in graph.tables for id in statuses))
-        state = state.after(outcome, graph)
-        site.finish(graph, state)
-        site.save(state)
-    built_from = {id: held.built_from for id, held in state.models.items() if held.build == home.name}
-    return replace(outcome, built_from=built_from)
+    return replace(outcome, ok=status == SUCCEEDED and not stale, nodes=nodes, unbound=labels)
+
+
+def _with_models(outcome: Build, state: State, graph: Graph, unchanged: Collection[str]) -> Build:
+    names = tuple(graph.label(id) for id in graph.in_order(unchanged))
+    return replace(outcome, models=state.models, unchanged=names)
 
 
 def _require_undisturbed(site: Site, state: State, build: str, wrote: bool) -> None:

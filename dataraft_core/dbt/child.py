@@ -7,10 +7,14 @@ import json
 import os
 import pickle
 import queue
+import re
 import sys
 import threading
 import traceback
 from typing import Any
+from urllib.parse import quote, urlencode
+
+_BATCH_ROWS = 1 << 17
 
 
 def run(arguments: list[str]) -> int:
@@ -56,17 +60,63 @@ def rows(statement: str) -> list[tuple[Any, ...]]:
     return [tuple(row) for row in answer.rows]
 
 
-def table(query: str) -> Any:
-    """Return a query's rows as Arrow. They come straight from the driver, since dbt would guess their types."""
+def postgres_address() -> str | None:
+    """Return the target's address, if it is PostgreSQL."""
+    given = _adapter().config.credentials
+    if given.type != "postgres":
+        return None
+    options = {name: getattr(given, name) for name in ("host", "port", "sslmode", "sslcert", "sslkey", "sslrootcert")}
+    if given.role:
+        options["options"] = "-c role=" + given.role.replace(" ", r"\ ")
+    query = urlencode({name: value for name, value in options.items() if value}, quote_via=quote)
+    user, password, database = (quote(part, safe="") for part in (given.user, given.password, given.database))
+    return f"postgresql://{user}:{password}@/{database}?{query}"
+
+
+def save_rows(relation: str, path: str) -> list[str]:
+    """Write a relation's rows to a file of Arrow batches. They come straight from the driver, since dbt would guess.
+
+    Returns the columns' declared types, unless the driver gives Arrow itself.
+    """
     import pyarrow as pa
 
     # pyspark.pandas sets this in a process that imports it, and pyarrow then drops the offsets of times.
     os.environ.pop("PYARROW_IGNORE_TIMEZONE", None)
-    adapter = _adapter()
+    adapter, declared = _adapter(), []
     with adapter.connection_named("dataraft"):
-        _, cursor = adapter.connections.add_query(query, auto_begin=False)
-        names, found = [column[0] for column in cursor.description], cursor.fetchall()
-    return pa.table([pa.array([row[number] for row in found]) for number in range(len(names))], names=names)
+        _, cursor = adapter.connections.add_query(f"SELECT * FROM {relation}", auto_begin=False)
+        if adapter.type() == "duckdb":
+            reader = cursor.to_arrow_reader(_BATCH_ROWS)
+        else:
+            names, found = [column[0] for column in cursor.description], cursor.fetchall()
+            columns = [pa.array([row[number] for row in found]) for number in range(len(names))]
+            reader = pa.table(columns, names=names).to_reader()
+            declared = [column.data_type for column in adapter.get_columns_in_relation(_relation(relation))]
+        with pa.ipc.new_stream(path, reader.schema) as file:
+            for batch in reader:
+                file.write_batch(batch)
+    return declared
+
+
+def seed_types(path: str, delimiter: str, declared: list[str]) -> dict[str, str]:
+    """Return the kind of value that dbt takes each column of a seed for."""
+    import agate
+    from dbt_common.clients.agate_helper import from_csv
+
+    table = from_csv(path, text_columns=declared, delimiter=delimiter)
+    kinds = {name: type(kind).__name__ for name, kind in zip(table.column_names, table.column_types, strict=True)}
+    for name, kind in kinds.items():
+        if kind == "Number" and not table.aggregate(agate.MaxPrecision(name)):
+            kinds[name] = "Integer"
+    return kinds
+
+
+def _relation(rendered: str) -> Any:
+    adapter = _adapter()
+    mark = adapter.quote("")[0]
+    names = [quoted or plain for quoted, plain in re.findall(f"{mark}([^{mark}]*){mark}|([^.]+)", rendered)]
+    database, schema, name = [None, *names][-3:]
+    return adapter.Relation.create(database, schema, name, quote_policy=adapter.config.quoting)
 
 
 def _invoke(arguments: list[str]) -> Any:

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from dataraft_core.dbt import profile
-from dataraft_core.dbt.place import Place
+from dataraft_core.dbt.place import Place, prune
 from dataraft_core.errors import DbtError
 
 LOG = "output.log"
+PARTIAL_PARSE = "partial_parse.msgpack"
 SUCCEEDED, FAILED, CUT_SHORT = 0, 1, 2
 """When dbt was cut short, its results do not tell all that it wrote."""
 _CHILD = Path(__file__).with_name("child.py")
@@ -30,6 +31,7 @@ class Dbt(contextlib.AbstractContextManager["Dbt"]):
     place: Place
     home: Path
     variables: Mapping[str, Any]
+    partial_parse: bytes = b""
     databases: Sequence[str] = ()
     """Those that are attached to a DuckDB file."""
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False)
@@ -91,6 +93,10 @@ class Dbt(contextlib.AbstractContextManager["Dbt"]):
         return [*command, "--no-send-anonymous-usage-stats", "--no-use-colors", "--write-json"]
 
     def _started(self) -> subprocess.Popen[bytes]:
+        if not self.home.exists():
+            self.home.mkdir()
+            prune(self.home.parent)
+            (self.home / PARTIAL_PARSE).write_bytes(self.partial_parse)
         unsafe = {prefix + name for prefix in ("DBT_", "DBT_ENGINE_") for name in _UNSAFE}
         environment = {name: value for name, value in os.environ.items() if name not in unsafe} | {"DO_NOT_TRACK": "1"}
         if not self.place.profiles:

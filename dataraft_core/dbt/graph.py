@@ -1,6 +1,7 @@
 """What DataRaft needs to know of a manifest: names, relations, parents and tests."""
 
 import functools
+import graphlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -19,7 +20,8 @@ class Graph:
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
-        return {**self.manifest["sources"], **self.manifest["nodes"], **self.manifest.get("unit_tests", {})}
+        parts = ("sources", "nodes", "unit_tests", "functions")
+        return {id: node for part in parts for id, node in self.manifest.get(part, {}).items()}
 
     @functools.cached_property
     def sources(self) -> dict[str, Node]:
@@ -37,13 +39,51 @@ class Graph:
         """The tests of each node: those declared on it, and the singular and unit tests that read it."""
         found = defaultdict(list)
         for id, node in self.nodes.items():
-            if node["resource_type"] not in ("test", "unit_test"):
+            if not self.is_test(id):
                 continue
             if node.get("attached_node"):
                 found[node["attached_node"]].append(id)
             else:
                 for owner in self.parents(id):
                     found[owner].append(id)
+        return found
+
+    def tests_for(self, models: Collection[str]) -> list[str]:
+        """Return the tests that run with some models: their own, and those of what they read but do not build."""
+        read = {each for id in models for each in self.reads(id, ["ephemeral"])}
+        unbuilt = {id for id in read if id not in self.tables or self.is_inlined(id) or is_seed(self.nodes[id])}
+        return sorted({test for id in {*models, *unbuilt} for test in self.tests.get(id, ())})
+
+    @property
+    def adapter(self) -> str:
+        return self.manifest["metadata"]["adapter_type"]
+
+    def is_test(self, id: str) -> bool:
+        return id.startswith(("test.", "unit_test."))
+
+    def is_inlined(self, id: str) -> bool:
+        """Return whether a node has no rows of its own, and is only code that others use."""
+        return self.materialized(id) == "ephemeral" or id.startswith("function.")
+
+    def in_order(self, ids: Collection[str]) -> list[str]:
+        """Return some nodes, each after those that it reads."""
+        order = graphlib.TopologicalSorter({id: self.parents(id) for id in self.tables})
+        wanted = set(ids)
+        return [id for id in order.static_order() if id in wanted]
+
+    def at_place_of(self, name: str) -> list[str]:
+        """Return the ids of a source, and of the other sources and the seeds that are the same table."""
+        return self._by_place[relation(self.sources[name]).casefold()]
+
+    def seed_at(self, name: str) -> Node | None:
+        return next(filter(is_seed, (self.nodes[id] for id in self.at_place_of(name))), None)
+
+    @functools.cached_property
+    def _by_place(self) -> Mapping[str, list[str]]:
+        found = defaultdict(list)
+        for id, node in self.nodes.items():
+            if node["resource_type"] in ("source", "seed"):
+                found[relation(node).casefold()].append(id)
         return found
 
     def parents(self, id: str) -> list[str]:
@@ -98,17 +138,21 @@ class Graph:
         source = self.sources[name]
         if is_seed(source):
             return
-        options = {*source["source_meta"], *source["meta"], *source["config"], *(source["config"].get("meta") or ())}
+        options = {*meta_of(source), *source["config"]}
         for option in ("external_location", "plugin"):
             if option in options:
                 yield f"The source {name} has {option}, so dbt would read that and not the release. Remove it."
         for node in self.tables.values():
-            if relation(node).casefold() == relation(source).casefold():
+            if not is_seed(node) and relation(node).casefold() == relation(source).casefold():
                 yield f"The source {name} is the table that the {node['resource_type']} {node['name']} writes."
 
 
 def is_seed(node: Node) -> bool:
     return node["resource_type"] == "seed"
+
+
+def meta_of(node: Node) -> dict[str, Any]:
+    return {**node.get("source_meta", {}), **node.get("meta", {}), **(node["config"].get("meta") or {})}
 
 
 def parts(node: Node) -> tuple[str, str, str]:

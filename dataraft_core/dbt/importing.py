@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from dataraft_core.adapters.odcs.importing import Imported
-from dataraft_core.adapters.odcs.types import physical_type
 from dataraft_core.adapters.yamltext import read_yaml
 from dataraft_core.dbt.conditions import condition_of
+from dataraft_core.dbt.seeds import contract_type
 from dataraft_core.definition import sql
 from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.product import Product
@@ -34,7 +34,6 @@ _HARMLESS = (
 )
 _COUNTING = ("error_if", "warn_if", "limit", "fail_calc")
 _CONFIG = ("severity", "where", "enabled", *_COUNTING)
-_TEXT = re.compile(r"(text|string|n?varchar2?|character varying)(\s*\(\w+\))?")
 
 
 def import_dbt(
@@ -89,8 +88,11 @@ class _Importer:
 
     def read(self) -> None:
         members = self.table.get("columns") or []
+        loaded_as = (self.table.get("config") or {}).get("column_types") or {}
+        members = [*members, *({"name": name} for name in loaded_as if name not in {c["name"] for c in members})]
         for column in members:
-            if declared := _contract_type(str(column.get("data_type") or "")):
+            exact = contract_type(str(loaded_as.get(column["name"], "")))
+            if declared := exact or _wide_type(str(column.get("data_type") or "")):
                 self.columns[column["name"]] = Column(declared, False, description=column.get("description") or None)
         for owner in (*members, self.table):
             column = None if owner is self.table else owner["name"]
@@ -196,7 +198,7 @@ def _constraints(owner: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, A
             yield f"the constraint {kind}", {}
 
 
-def _contract_type(declared: str) -> str | None:
+def _wide_type(declared: str) -> str | None:
     """Numbers are wide, since warehouses differ in what `int` and `real` hold."""
-    found = "string" if _TEXT.fullmatch(declared.lower()) else physical_type(declared.lower())
+    found = contract_type(declared)
     return re.sub(r"^(int|float)\d+$", r"\g<1>64", found) if found else None

@@ -6,26 +6,57 @@ import importlib.metadata
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from dataraft_core.dbt.command import SUCCEEDED, Dbt
+from dataraft_core.dbt.code import Code
+from dataraft_core.dbt.command import PARTIAL_PARSE, SUCCEEDED, Dbt
+from dataraft_core.dbt.graph import Graph
 from dataraft_core.dbt.place import Place, prune, refusal
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DbtError, DefinitionError, DependencyError
+from dataraft_core.storage.folder import Folder
 from dataraft_core.storage.lock import locked
 
-PARTIAL_PARSE = "partial_parse.msgpack"
 _FOLDERS = ("models", "seeds", "tests", "analyses", "macros", "snapshots", "functions")
 _SUFFIXES = (".sql", ".yml", ".yaml", ".csv", ".py", ".md")
 _VARIABLE = re.compile(rb"""env_var\s*\(\s*\\?['"]+(\w+)""")
 
 
-def parse(place: Place, variables: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
-    """Return the manifest, and the content of the file that spares a build from parsing again."""
+@dataclass(frozen=True)
+class Parsed:
+    project: Path
+    home: Path
+    manifest: dict[str, Any]
+    partial_parse: bytes
+    """The content of the file that spares a build from parsing again."""
+
+    def code(self, variables: Mapping[str, Any]) -> Code:
+        defaults: dict[str, list[Any]] = {}
+        for root in (self.project, *_packages(self.project)):
+            given = _settings(root).get("vars") or {}
+            # A package's name may stand between `vars` and its variables.
+            for scope in (given, *(value for value in given.values() if isinstance(value, dict))):
+                for name, value in scope.items():
+                    defaults.setdefault(str(name), []).append(value)
+        return Code(Graph(self.manifest), self.project, variables, defaults)
+
+    def matching(self, dbt: Dbt, selectors: Sequence[str]) -> list[str]:
+        """Return the ids of the nodes that some selectors match. dbt is asked once for each state of the project."""
+        folder, name = Folder(self.home), f"selected-{digest_of(list(selectors))[:16]}.json"
+        if record := folder.read_record(name, 1):
+            return record["ids"]
+        ids = dbt.selected(*selectors)
+        if not re.search(r"--selector=|\b(state|result|source_status):", " ".join(selectors)):
+            folder.write_record(name, {"ids": ids}, 1)
+        return ids
+
+
+def parse(place: Place, variables: Mapping[str, Any]) -> Parsed:
     if not (place.project / "dbt_project.yml").is_file():
         raise refusal(DefinitionError(f"{place.project} is not a dbt project: it has no dbt_project.yml."))
     contents = [*_contents(place.project), *_own_profile(place)]
@@ -41,7 +72,8 @@ def parse(place: Place, variables: Mapping[str, Any]) -> tuple[dict[str, Any], b
             (home / "parsed").touch()
             prune(area)
         home.touch()
-        return json.loads((home / "manifest.json").read_bytes()), (home / PARTIAL_PARSE).read_bytes()
+        manifest = json.loads((home / "manifest.json").read_bytes())
+        return Parsed(place.project, home, manifest, (home / PARTIAL_PARSE).read_bytes())
 
 
 def _versions(place: Place) -> list[str]:
@@ -81,8 +113,12 @@ def _contents(root: Path, packages: bool = True) -> Iterator[Any]:
         files.update(file for file in (root / str(folder)).rglob("*") if file.suffix in _SUFFIXES)
     yield from map(_state_of, sorted(filter(Path.is_file, files)))
     if packages:
-        for package in sorted((root / settings.get("packages-install-path", "dbt_packages")).glob("*")):
+        for package in _packages(root):
             yield from _contents(package, packages=False)
+
+
+def _packages(root: Path) -> list[Path]:
+    return sorted((root / _settings(root).get("packages-install-path", "dbt_packages")).glob("*"))
 
 
 def _settings(root: Path) -> dict[str, Any]:

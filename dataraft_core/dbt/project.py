@@ -3,18 +3,21 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, field, replace
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from dataraft_core.dbt.outcome import Build
 from dataraft_core.dbt.place import Place, refusal
 from dataraft_core.dbt.profile import address_problems
+from dataraft_core.dbt.request import Request
+from dataraft_core.dbt.window import Window
 from dataraft_core.definition.address import Address, canonical, is_url, redact
 from dataraft_core.definition.frozen import Definition, Frozen, FrozenDict, Text, definition, one_or_many
 from dataraft_core.definition.product import Name
 from dataraft_core.definition.protocols import Capabilities, Context
-from dataraft_core.delivery.delivery import Delivery, Origin
-from dataraft_core.errors import DbtError, DefinitionError, MissingSourceError, choices
+from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.errors import DbtError, DefinitionError, choices
 
 _RESERVED = ("main", "system", "temp")
 
@@ -30,6 +33,9 @@ class DbtProject(Definition):
         target: One of that profile's targets. With a generated one, what the project sees as `target.name`: `prod`.
         schema: The schema of a generated profile. The default is `main` in DuckDB, and `public` in PostgreSQL.
         vars: dbt's variables, for every build.
+        select: dbt's selectors of the nodes that are built, unless a build has selectors of its own.
+        exclude: dbt's selectors of the nodes that every build leaves out.
+        window_vars: The names of the variables in which a build gives dbt the start and the end of its window.
     """
 
     path: Address
@@ -39,6 +45,9 @@ class DbtProject(Definition):
     target: Name | None = None
     schema: Name | None = None
     vars: Annotated[Mapping[Text, Any], Frozen] = field(default=FrozenDict(), repr=False)
+    select: Text | None = None
+    exclude: Text | None = None
+    window_vars: tuple[Text, Text] = ("min_date", "max_date")
 
     @property
     def place(self) -> Place:
@@ -47,6 +56,12 @@ class DbtProject(Definition):
         if self.profiles_dir:
             return Place(project, database, self.target, None, Path(canonical(self.profiles_dir)))
         return Place(project, database, self.target or "prod", self.schema)
+
+    def request(self, select: Sequence[str] = (), exclude: Sequence[str] = (), **more: Any) -> Request:
+        """Return what a build with these selectors is asked to do."""
+        selectors = [f"--select={selector}" for selector in select or one_or_many(self.select)]
+        selectors += [f"--exclude={selector}" for selector in (*one_or_many(self.exclude), *exclude)]
+        return Request(self.vars, self.window_vars, selectors, **more)
 
     def problems(self) -> Iterator[str]:
         """Yield the mistakes in the paths and the address."""
@@ -75,6 +90,8 @@ class DbtProject(Definition):
         exclude: str | Sequence[str] | None = None,
         full_refresh: bool = False,
         vars: Mapping[str, Any] | None = None,
+        window: Sequence[date | str] | None = None,
+        changed_only: bool = False,
     ) -> Build:
         """Run `dbt build` on exact releases. Builds of one database wait for each other.
 
@@ -84,6 +101,8 @@ class DbtProject(Definition):
             exclude: dbt's selectors of the nodes to leave out.
             full_refresh: Whether to rebuild incremental models.
             vars: Variables that add to the project's, or replace them.
+            window: A start, and an end that is not part of it. dbt gets them as `window_vars` and as event times.
+            changed_only: Whether to leave a model whose releases, SQL, macros, variables and parents are the same.
 
         Returns:
             What the build did.
@@ -96,13 +115,17 @@ class DbtProject(Definition):
 
         if not isinstance(sources or {}, Mapping):
             raise refusal(DefinitionError("sources= maps names to releases, as in {'raw.flights': release}."))
-        arguments = [f"--select={selector}" for selector in one_or_many(select)]
-        arguments += [f"--exclude={selector}" for selector in one_or_many(exclude)]
-        if full_refresh:
-            arguments.append("--full-refresh")
-        outcome = build(self.place, sources or {}, arguments, {**self.vars, **(vars or {})})
+        request = self.request(
+            one_or_many(select),
+            one_or_many(exclude),
+            more_variables=vars or {},
+            window=None if window is None else Window.of(window),
+            changed_only=changed_only,
+            full_refresh=full_refresh,
+        )
+        outcome = build(self.place, sources or {}, request)
         outcome.raise_for_status()
-        if all(node.kind == "operation" for node in outcome.nodes.values()):
+        if not outcome.unchanged and all(node.kind == "operation" for node in outcome.nodes.values()):
             raise DbtError("The selection matches nothing in the project, so nothing was built.", log=outcome.log)
         return outcome
 
@@ -114,7 +137,7 @@ class DbtProject(Definition):
         """
         from dataraft_core.dbt.manifest import parse
 
-        return parse(self.place, self.vars)[0]
+        return parse(self.place, self.vars).manifest
 
     def model(self, name: str) -> "DbtModel":
         """Return a source that reads what was last built. It starts no build.
@@ -155,9 +178,7 @@ class DbtModel(Definition):
 
         with for_reading(self.project.place, self.project.vars) as site:
             state = site.load()
-            built = {name: held for held in state.models.values() for name in (*held.aliases, held.name)}
-            if not (held := built.get(self.name)):
-                raise refusal(MissingSourceError(f"No build has made the model {self.name}. Built: {choices(built)}."))
+            held = state.model(self.name)
             if reason := held.refusal:
                 raise DbtError(f"The model {self.name} cannot be released: {reason}. Build it again.")
             rows = site.read(held, state, context.scratch)
@@ -167,34 +188,24 @@ class DbtModel(Definition):
                 reason = "a build began while it was read"
             if reason:
                 raise DbtError(f"The model {self.name} cannot be released: {reason}. Build it again.")
-        about = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
-        return replace(rows, origin=Origin(about=about | {"warnings": held.warnings}))
+        about: dict[str, Any] = {"build": held.build, "materialized": held.materialized, "built_from": held.built_from}
+        about |= {"tests": held.tests, "warnings": held.warnings, "vars": held.vars, "sql": held.sql or None}
+        if held.earlier_sql:
+            about["earlier_sql"] = held.earlier_sql
+        return replace(rows, origin=replace(rows.origin, about=about))
 
-    def rebuild(self, current: Callable[[Mapping[str, Any]], Any], only_adds: bool) -> None:
-        """Build the project again with the same sources bound, if any of them has a later release.
+    def rebuild(self, current: Callable[[Mapping[str, Any]], Any]) -> None:
+        """Bring the database up to the current release of each source that was bound, if this model is behind.
 
         Args:
             current: Gives the current release for the `product`, `release` and `uri` that a source was bound to.
-            only_adds: Whether the sources have only gained slices. Otherwise an incremental model would keep old rows.
 
         Raises:
-            DbtError: The build failed, or such a model needs a full refresh.
+            DbtError: The model's build failed, or only a person may give an incremental model its full refresh.
         """
-        from dataraft_core.dbt.sites.opening import for_reading
+        from dataraft_core.dbt.catch_up import catch_up
 
-        with for_reading(self.project.place, self.project.vars) as site:
-            state = site.load()
-        bindings = list(state.bindings.values())
-        sources = {bound["source"]: current(bound) for bound in bindings}
-        made_from = [*bindings, *(bound for held in state.models.values() for bound in held.built_from)]
-        is_behind = any(
-            bound["source"] in sources and bound["release"] != sources[bound["source"]].id for bound in made_from
-        )
-        kept = [held.name for held in state.models.values() if held.materialized == "incremental" and held.built_from]
-        if is_behind and kept and not only_adds:
-            raise DbtError(f"The incremental model {kept[0]} would keep the old rows. Give it a full refresh first.")
-        if is_behind or any(held.refusal for held in state.models.values() if held.name == self.name):
-            self.project.build(sources)
+        catch_up(self.project.place, self.project.request(), self.name, current)
 
     def describe(self) -> dict[str, Any]:
         """Return the project's paths and the model's name as JSON-ready data."""

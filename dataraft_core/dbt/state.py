@@ -1,17 +1,15 @@
 """What the database holds: for each model, the build and the releases that it came from, and whether it may be read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dataraft_core.dbt.graph import Graph, relation
 from dataraft_core.dbt.holding import Watched
-from dataraft_core.dbt.outcome import Build
+from dataraft_core.dbt.incremental import Bound
+from dataraft_core.dbt.place import refusal
+from dataraft_core.errors import MissingSourceError, choices
 
-FORMAT = 2
-
-Bound = Mapping[str, Any]
-"""A source's name, with the product and the release that were bound to it."""
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,22 @@ class Held:
     """For a model's latest version, `<name>.v<n>`."""
     rendered: str | None = None
     """Its relation as dbt spells it for the database."""
+    tests: list[str] = field(default_factory=list)
+    """Those that passed."""
+    sql: str = ""
+    """A hash of its code, and of that of every model before it."""
+    earlier_sql: list[str] = field(default_factory=list)
+    """Those of other code, from which an incremental model may have kept rows."""
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    """The given variables that it and those models used, without secrets."""
+    made_of: str = ""
+    """It needs no build while this stays the same."""
+    reads_undeclared: bool = False
+
+    @property
+    def kept(self) -> list[Bound]:
+        """The earlier releases of which it may have corrected rows, or which lacked some that it should have."""
+        return [bound for bound in self.built_from if "kept" in bound]
 
 
 @dataclass(frozen=True)
@@ -46,79 +60,53 @@ class State:
     """By id, the sources that are tables on a server and have ever been bound, with what they then held."""
     running: str | None = None
     """The build that has begun, and has not ended."""
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    """What the last build was given beyond the project's own variables, without secrets."""
+    places: Mapping[str, str] = field(default_factory=dict)
+    """By id, a hash of where each binding is, and of the types that it was given."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "State":
         models = {id: Held(**held) for id, held in record["models"].items()}
         watched = {id: Watched(**table) for id, table in record.get("watched", {}).items()}
-        return cls(record["bindings"], record["databases"], models, watched, record.get("running"))
+        others = {name: record[name] for name in ("running", "vars", "places") if name in record}
+        return cls(record["bindings"], record["databases"], models, watched, **others)
+
+    def model(self, name: str) -> Held:
+        """Return a model by its name. Raises an error that is a `MissingSourceError` if no build has made it."""
+        built = {known: held for held in self.models.values() for known in (*held.aliases, held.name)}
+        if name not in built:
+            raise refusal(MissingSourceError(f"No build has made the model {name}. Built: {choices(built)}."))
+        return built[name]
 
     def interrupted(self, build: str | None = None) -> "State":
         """What is true from the moment that a build starts until its results are known."""
         why = "a later build did not finish, and may have changed it"
-        models = {id: replace(held, sound=False, refusal=why) for id, held in self.models.items()}
+        models = {}
+        for id, held in self.models.items():
+            models[id] = replace(held, sound=False, refusal=why)
+            if held.materialized == "incremental":
+                read = {bound["source"] for bound in held.built_from}
+                may_have = [bound for bound in self.bindings.values() if bound["source"] in read]
+                models[id] = replace(models[id], built_from=distinct([*held.built_from, *may_have]))
         return replace(self, models=models, running=build)
 
     def rebound(self, bindings: Mapping[str, Bound], databases: list[str], watched: Mapping[str, Watched]) -> "State":
         changed = {id for id in {*bindings, *self.bindings} if bindings.get(id) != self.bindings.get(id)}
         models = {id: held for id, held in self.models.items() if id not in bindings}
-        return State(bindings, databases, _outdating(models, changed), {**self.watched, **watched})
-
-    def after(self, build: Build, graph: Graph) -> "State":
-        """Return the state after a build.
-
-        Results come in the order in which they finished, so parents are settled before their children.
-        """
-        statuses = {node.id: node.status for node in build.nodes.values()}
-        written = [id for id, status in statuses.items() if id in graph.tables and status not in ("skipped", "no-op")]
-        # A model that has been removed or renamed leaves a table that another may since have taken.
-        places = {id: relation(node) for id, node in graph.tables.items()}
-        standing = {id: held for id, held in self.models.items() if places.get(id) == held.relation}
-        models = _outdating(standing, set(written))
-        for id in written:
-            models[id] = self._written(id, build.id, graph, statuses, models)
-        for id, held in models.items():
-            tests = graph.tests.get(id, ())
-            if failed := [graph.label(test) for test in tests if statuses.get(test) in ("fail", "error")]:
-                held = replace(held, sound=False, refusal=f"its test {failed[0]} failed")
-            elif not build.ok and id in statuses and (held.sound or not held.refusal):
-                held = replace(held, refusal="its last build failed")
-            node = graph.nodes[id]
-            aliases = [] if node.get("version") is None else [f"{node['name']}.v{node['version']}"]
-            models[id] = replace(held, name=graph.label(id), aliases=aliases)
-        watched = {id: table for id, table in self.watched.items() if id not in written}
-        return replace(self, models=models, watched=watched, running=None)
+        watched = {**self.watched, **watched}
+        return State(bindings, databases, outdating(models, changed), watched, None, self.vars, self.places)
 
     def is_stale(self, source: str, written: Collection[str]) -> bool:
         """Return whether a source is a table that still holds whichever release it once had, since none is bound."""
         return source in self.watched and source not in self.bindings and source not in written
 
-    def _written(
-        self, id: str, build: str, graph: Graph, statuses: Mapping[str, str], models: Mapping[str, Held]
-    ) -> Held:
-        reads, kind = sorted(graph.reads(id)), graph.materialized(id)
-        held = Held(graph.label(id), relation(graph.nodes[id]), build, kind, rendered=graph.nodes[id]["relation_name"])
-        if kind == "view":
-            held = replace(held, live=reads)
-        if statuses[id] != "success":
-            return replace(held, refusal="dbt could not build it")
-        if unbound := [source for source in reads if self.is_stale(source, statuses)]:
-            return replace(held, refusal=f"it was built on {graph.label(unbound[0])}, to which no release was bound")
-        tables = [parent for parent in reads if parent in graph.tables and parent not in self.bindings]
-        parents = [parent for parent in tables if graph.materialized(parent) != "ephemeral"]
-        if unsound := [parent for parent in parents if parent not in models or not models[parent].sound]:
-            return replace(held, refusal=f"it was built on {graph.label(unsound[0])}, whose last build did not succeed")
-        origins = [self.bindings[source] for source in reads if source in self.bindings]
-        origins += [bound for parent in parents if not models[parent].live for bound in models[parent].built_from]
-        tests = [(graph.label(test), statuses.get(test)) for test in graph.tests.get(id, ())]
-        if unchecked := [test for test, status in tests if status not in ("pass", "warn")]:
-            held = replace(held, refusal=f"its test {unchecked[0]} did not run")
-        distinct = {repr(sorted(bound.items())): bound for bound in origins}
-        warnings = [test for test, status in tests if status == "warn"]
-        return replace(held, built_from=list(distinct.values()), warnings=warnings, sound=True)
+
+def distinct(bindings: Iterable[Bound]) -> list[Bound]:
+    return list({repr(sorted(bound.items())): bound for bound in bindings}.values())
 
 
-def _outdating(models: Mapping[str, Held], changed: set[str]) -> dict[str, Held]:
+def outdating(models: Mapping[str, Held], changed: set[str]) -> dict[str, Held]:
     """Return the models, with a refusal for each view that reads one of the changed nodes."""
     why = "it is a view, and what it reads has changed since it was tested"
     outdated = [id for id, held in models.items() if changed.intersection(held.live) and not held.refusal]

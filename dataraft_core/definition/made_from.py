@@ -10,6 +10,8 @@ from dataraft_core.definition.slice import Gap, Slice
 REFERENCE = "reference:"
 IN_MEMORY = "@"
 """Before the digest of a product's run that made no release. The project may publish that product too."""
+NOTHING = "none"
+"""Stands for the release of which an incremental model has built no row yet."""
 _PASSED_THROUGH = (
     *("product", "release", "run_id", "uri", "kind", "scope", "slices", "gaps", "lookup"),
     *("built_from", "digest", "delivery", "waivers"),
@@ -85,7 +87,9 @@ def reads_of(product: str, record: ReleaseRecord) -> Iterator[Read]:
             yield Read(name, table, IN_MEMORY + described["delivery"], *_scope(described, record), is_lookup)
         for bound in described.get("built_from", ()):
             if bound.get("release") and bound.get("uri"):
-                yield Read(name, bound["uri"], bound["release"], last=_end_of_own_period(record), is_lookup=is_lookup)
+                first, last = bound.get("kept", (None, None))
+                last = min(filter(None, (last, _end_of_own_period(record))), default=None)
+                yield Read(name, bound["uri"], bound["release"], first, last, None, is_lookup or "lookup" in bound)
 
 
 def _scope(described: Mapping[str, Any], record: Record) -> tuple[str | None, str | None, str | None]:

@@ -188,6 +188,11 @@ class Record:
         return any(check.blocks for check in self.checks.values())
 
     @property
+    def tested_input(self) -> Mapping[str, Any]:
+        """The dbt model whose very rows were delivered, if that has tests."""
+        return next((described for described in self.inputs.values() if described.get("as_tested")), {})
+
+    @property
     def validation(self) -> Validation:
         if self.blocked:
             return "failed"
@@ -196,7 +201,9 @@ class Record:
             if any(check.status != "passed" for check in self.checks.values()):
                 verdicts.append("warning")
             return min(verdicts, key=_WORST_FIRST.index)
-        if not self.checks or not self.contract:
+        if self.tested_input.get("warnings") and not self.contract:
+            return "warning"
+        if not self.tested_input and not (self.checks and self.contract):
             return "warning" if self.waivers else "unvalidated"
         if all(check.status == "passed" for check in self.checks.values()):
             return "passed"

@@ -104,6 +104,9 @@ def _headline(run: RunState) -> Iterator[str]:
             yield "no contract"
         if run.status == "completed" and run.plan.ports:
             yield "nothing written"
+    elif run.delivery and (tested := run.record.tested_input):
+        yield counted(run.rows, "row")
+        yield f"{len(tested['tests'])} of {len(tested['tests']) + len(tested['warnings'])} dbt tests passed"
     elif run.delivery:
         yield f"{counted(run.rows, 'row')}, unvalidated"
 

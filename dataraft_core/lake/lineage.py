@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dataraft_core.definition.made_from import IN_MEMORY, Read
+from dataraft_core.definition.made_from import IN_MEMORY, NOTHING, Read
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.slice import Slice, labels
 from dataraft_core.lake.table import Table
@@ -103,6 +103,9 @@ class Lineage:
             upstream = self.upstream(consumer, read)
             if read.release.startswith(IN_MEMORY):
                 yield from _published_since(consumer.summaries[version].at, read, upstream)
+                continue
+            if read.release == NOTHING:
+                yield from (Cause(read.product, part, "has arrived") for part in upstream.parts_read(read))
                 continue
             if not (then := upstream.version_of(read.release)):
                 if upstream.current:

@@ -61,6 +61,8 @@ class Reader:
             self.inputs[name] = with_value(self.inputs[name], each.column, context.partition)
         if (reading := self.plan.product.readings.get(name)) and reading.is_lookup:
             self.described[name]["lookup"] = True
+        if not self.plan.transform and (self.described[name].get("tests") or self.described[name].get("warnings")):
+            self.described[name]["as_tested"] = True
         # The delivery's digest covers all inputs, so it does not tell whether this one has changed.
         is_one_of_several = self.plan.rule_inputs and self.inputs[name].origin.blobs
         if is_one_of_several or (self.feeds_derived and not self.described[name].keys() & {"product", "built_from"}):

@@ -39,15 +39,32 @@ def unbound_seed_problems(binding: DbtBinding, products: Iterable[Product]) -> I
     for product in products:
         path = getattr(product.source, "path", product.source)
         name = seeds.get(Path(path).absolute()) if isinstance(path, str | Path) else None
-        if name and name not in binding.sources:
+        if name and not any(graph.sources[name]["unique_id"] in graph.at_place_of(each) for each in binding.sources):
             yield f"dbt would load the file of {product.id} unchecked, as the seed {name}. Bind that to the product."
 
 
-def model_key(source: Any) -> dg.AssetKey | None:
-    """Return the asset of a `project.model(name)`, or None for any other source.
+def model_key(model: DbtModel, graph: DbtGraph | None, translator: Any) -> dg.AssetKey:
+    """Return the asset of a `project.model(name)`.
 
-    It starts with the name of the project's folder, so a product can be named like the model that it releases.
+    Args:
+        model: The source.
+        graph: Its project, if that can be parsed here.
+        translator: The team's own `DagsterDbtTranslator`, if it has one.
     """
-    if not isinstance(source, DbtModel):
-        return None
-    return dg.AssetKey([plain_name(source.project.place.project.name), plain_name(source.name)])
+    for id, node in graph.tables.items() if graph else ():
+        if graph and model.name in (graph.label(id), f"{node['name']}.v{node.get('version')}"):
+            if translator:
+                return translator.get_asset_spec(graph.manifest, id, None).key
+            return default_key(model.replace(name=graph.label(id)), node)
+    return default_key(model, {})
+
+
+def default_key(model: DbtModel, node: Mapping[str, Any]) -> dg.AssetKey:
+    """It starts with the name of the project's folder, so a product can be named like the model that it releases."""
+    if own := dagster_meta(node).get("asset_key"):
+        return dg.AssetKey(own)
+    return dg.AssetKey([plain_name(model.project.place.project.name), plain_name(model.name)])
+
+
+def dagster_meta(node: Mapping[str, Any]) -> Mapping[str, Any]:
+    return (node.get("config", {}).get("meta") or node.get("meta") or {}).get("dagster") or {}

@@ -10,8 +10,17 @@ from typing import Any
 
 import dagster as dg
 
-from dataraft_core import Context, Input, Product
-from dataraft_core.api.orchestration import Port, column_lineage, graph, shares_values, targets_of, view_columns
+from dataraft_core import Context, DbtProject, Input, Product
+from dataraft_core.api.orchestration import (
+    DbtGraph,
+    DbtModel,
+    Port,
+    column_lineage,
+    graph,
+    shares_values,
+    targets_of,
+    view_columns,
+)
 from dataraft_dagster.specs.checks import CheckGroup
 from dataraft_dagster.specs.columns import columns_named, declared_columns, table_lineage
 from dataraft_dagster.specs.dbt import model_key
@@ -31,14 +40,17 @@ class DagsterDataRaftTranslator:
 
     Args:
         key_prefix: Goes before the key of every product's asset.
+        dbt: Your own `DagsterDbtTranslator`, which then gives dbt's models their keys, groups and the like.
     """
 
     key_prefix: str | Sequence[str] = ()
+    dbt: Any = None
     _partitions: Mapping[str, Any] = MappingProxyType({})
     _prefixes: Mapping[str, str | Sequence[str]] = MappingProxyType({})
 
-    def __init__(self, key_prefix: str | Sequence[str] = ()) -> None:
+    def __init__(self, key_prefix: str | Sequence[str] = (), dbt: Any = None) -> None:
         self.key_prefix = key_prefix
+        self.dbt = dbt
 
     def prefixing(self, product: Product, key_prefix: str | Sequence[str] | None) -> "DagsterDataRaftTranslator":
         """Return a translator that gives one product's assets a prefix of their own."""
@@ -148,7 +160,20 @@ class DagsterDataRaftTranslator:
         return {}
 
     def _asset_behind(self, part: Any) -> dg.AssetKey | None:
-        return self.key_of(part) if isinstance(part, Product) else model_key(part)
+        if isinstance(part, Product):
+            return self.key_of(part)
+        return model_key(part, self._graph_of(part.project), self.dbt) if isinstance(part, DbtModel) else None
+
+    @functools.cached_property
+    def _graphs(self) -> dict[DbtProject, DbtGraph | None]:
+        return {}
+
+    def _graph_of(self, project: DbtProject) -> DbtGraph | None:
+        """Return None where the project's files are absent, as in a code location that only releases a model."""
+        if project not in self._graphs:
+            is_here = (project.place.project / "dbt_project.yml").is_file()
+            self._graphs[project] = DbtGraph(project.manifest()) if is_here else None
+        return self._graphs[project]
 
     def _upstream(self, product: Product) -> list[dg.AssetDep]:
         deps = {}
@@ -168,7 +193,7 @@ class DagsterDataRaftTranslator:
                 )
                 key, mapping = self.key_of(reading.product), mapping_between(reading, product, *partitions)
                 deps[key] = dg.AssetDep(key, partition_mapping=mapping)
-            elif key_of_model := model_key(part):
+            elif key_of_model := self._asset_behind(part):
                 deps[key_of_model] = dg.AssetDep(key_of_model)
         return list(deps.values())
 

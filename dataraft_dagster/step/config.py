@@ -45,3 +45,6 @@ class DbtConfig(dg.Config):
     """The run config of a dbt project's step."""
 
     full_refresh: bool = Field(default=False, description="Rebuild incremental models from scratch.")
+    changed_only: bool | None = Field(
+        default=None, description="Leave the models that have not changed. The job analytics does so by default."
+    )

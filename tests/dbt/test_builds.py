@@ -96,7 +96,7 @@ def test_a_model_is_available_only_while_it_is_what_a_good_build_tested(shop):
     # A selection leaves other tables as they were, but the view now shows rows that were never tested.
     second = shop.publish(2, 20, first_id=3)
     shop.build(second, select=["history", "totals"], exclude="positive")
-    assert (shop.column("history", "id"), shop.releases_behind("history")) == ([1, 2, 3, 4], [second.id])
+    assert (shop.column("history", "id"), shop.releases_behind("history")) == ([1, 2, 3, 4], [second.id, first.id])
     assert shop.column("rates", "rate") == [2, 3]
     assert "it is a view, and what it reads has changed" in str(shop.read("staged").failure)
     with pytest.raises(dr.DbtError, match="its test positive did not run"):
@@ -109,12 +109,9 @@ def test_a_model_is_available_only_while_it_is_what_a_good_build_tested(shop):
     assert statuses == {"totals": "success", "positive": "fail", "history": "error", "shops": "error"}
     assert "test positive: fail (1 found)" in str(error) and "No release is bound to: crm.shops" in str(error)
     assert "MARKER" in Path(error.log).read_text() and "MARKER" not in f"{error} {error.nodes}"
-    for model, why in {
-        "totals": "positive failed",
-        "history": "could not build",
-        "staged": "last build failed",
-    }.items():
-        assert why in str(shop.read(model).failure)
+    assert "positive failed" in str(shop.read("totals").failure)
+    assert "could not build" in str(shop.read("history").failure)
+    assert shop.column("staged", "kg") == [-1, 1] and "The other models can" in str(error)
     assert shop.lake.releases("totals") == []
 
     shop.build(first, full_refresh=True, vars={"factor": 10})
@@ -135,7 +132,7 @@ def test_builds_wait_their_turn_keep_their_releases_and_may_be_killed(shop, monk
         finally:
             pause.unlink()
         assert running.result().ok and waiting.result().ok and reading.result() == [2, 30]
-    assert (shop.releases_behind("totals"), shop.releases_behind("history")) == ([first.id], [second.id])
+    assert (shop.releases_behind("totals"), shop.releases_behind("history")) == ([first.id], [second.id, first.id])
 
     pause.touch()
     try:
@@ -219,12 +216,3 @@ def test_gaps_waivers_and_staleness_pass_through_dbt_and_sync_builds_it_again():
     assert state.problems(sales, mart) == [("stale", "mart", None)]
     dr.sync([mart, sales])
     assert (state.weights(mart), dr.status([sales, mart]).ok) == ({1: -1, 2: 2, 3: 3}, True)
-
-    file(
-        "small/models/by_day.sql",
-        "{{ config(materialized='incremental') }} select day, kg from {{ source('raw', 'sales') }}",
-    )
-    project.build({"raw.sales": lake.release("sales")}, full_refresh=True)
-    state.deliver(sales, 2, 20)
-    with pytest.warns(UserWarning, match="incremental model by_day would keep the old rows"):
-        assert dr.sync([mart, sales]) == []

@@ -47,7 +47,8 @@ def test_from_product_to_model_to_product_to_metric(shop):
     # A failing test releases nothing.
     shop.publish(-1, 10)
     run = defs.resolve_job_def("analytics").execute_in_process(raise_on_error=False)
-    assert (run.success, materialized(run), checks(run)["positive"]) == (False, {}, False)
+    assert (run.success, checks(run)["positive"]) == (False, False)
+    assert set(materialized(run)) == {f"analytics/{name}" for name in ("staged", "history", "pause", "rates", "shops")}
     assert shop.lake.release("totals") == released
 
     # A subset runs its models' tests, whether or not their checks are selected.

@@ -111,6 +111,20 @@ def test_an_own_profile_builds_only_while_the_ports_table_holds_the_release(post
     assert isinstance(read(project, "totals").failure, dr.DbtError)
 
 
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_model_has_the_types_that_postgres_declares(postgres, is_own):
+    project = own_postgres(postgres) if is_own else dr.DbtProject("analytics", postgres.url)
+    file("analytics/models/kinds.sql", "select 1.5::numeric(12,2) a, null::bigint b, interval '1 month' c")
+    file("analytics/models/endless.sql", "select 'infinity'::date as day")
+    file("analytics/models/huge.sql", f"select {'9' * 45}::numeric as n")
+    project.build(select="kinds endless huge")
+    rows = read(project, "kinds").collect()
+    assert [str(kind) for kind in rows.schema.types] == ["decimal128(12, 2)", "int64", "string"]
+    assert rows["c"][0].as_py() == "1 mon"
+    assert "infinite" in str(read(project, "endless").failure)
+    assert read(project, "huge").checks["type:n"].blocks
+
+
 @pytest.mark.parametrize("dlt_port", ["duckdb"], indirect=True)
 def test_in_dagster_an_own_profile_reads_the_changes_that_dlt_has_written(dlt_port, lake, tmp_path):
     project = own_profile({"type": "duckdb", "path": str(tmp_path / "warehouse.duckdb")})

@@ -155,10 +155,9 @@ class Rebuilding:
         return Rebuild(releases, digests, values)
 
     def _build_dbt(self, slices: Sequence[Stale]) -> None:
-        only_adds = all(cause.how == "has arrived" for each in slices for cause in each.causes)
         for look in {each.look for each in slices}:
             for source in (source for source in look.plan.sources if source.has("rebuild")):
-                source.raw.rebuild(functools.partial(self._bound_now, look), only_adds)
+                source.raw.rebuild(functools.partial(self._bound_now, look))
 
     def _bound_now(self, look: Look, bound: Mapping[str, Any]) -> LakeRelease:
         """Return the current release of what was bound to one of dbt's sources."""

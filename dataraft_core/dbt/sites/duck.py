@@ -21,7 +21,7 @@ from dataraft_core.dbt.state import FORMAT, Held, State
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.pieces import PIECE_ROWS
-from dataraft_core.errors import BackendError
+from dataraft_core.errors import BackendError, DefinitionError
 from dataraft_core.storage.scratch import Scratch
 
 _STATE = "models.json"
@@ -42,7 +42,9 @@ class DuckSite:
 
     def bind(self, graph: Graph, bound: Mapping[str, Bindable], state: State, wait: float) -> dict[str, Watched]:
         try:
-            staged = {name: views.stage(self.place, graph.sources[name], rows) for name, rows in bound.items()}
+            staged = {name: views.stage(self.place, graph, name, rows) for name, rows in bound.items()}
+        except DefinitionError as error:
+            raise refusal(error) from error
         except OSError as error:
             raise refusal(error, "The files of a binding could not be staged") from error
         with self._connected([view.source["database"] for view in staged.values()], writing=True) as connection:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dataraft_core.dbt.command import Dbt
-from dataraft_core.dbt.manifest import PARTIAL_PARSE, parse
-from dataraft_core.dbt.place import Place, prune
+from dataraft_core.dbt.manifest import parse
+from dataraft_core.dbt.place import Place
 from dataraft_core.dbt.sites.duck import DuckSite
 from dataraft_core.dbt.sites.own import OwnSite
 from dataraft_core.dbt.sites.postgres import PostgresSite
@@ -20,7 +20,7 @@ from dataraft_core.storage.lock import locked
 @contextlib.contextmanager
 def for_building(place: Place, variables: Mapping[str, Any], partial_parse: bytes) -> Iterator[tuple[Site, Dbt]]:
     """Yield the site, and dbt in a new folder. Builds and reads of one database wait for each other."""
-    with _lock(place), Dbt(place, _new_home(place, "builds", partial_parse), variables) as dbt:
+    with _lock(place), Dbt(place, _new_home(place, "builds"), variables, partial_parse) as dbt:
         if place.profiles:
             yield OwnSite.of(dbt), dbt
         else:
@@ -31,8 +31,8 @@ def for_building(place: Place, variables: Mapping[str, Any], partial_parse: byte
 @contextlib.contextmanager
 def for_reading(place: Place, variables: Mapping[str, Any]) -> Iterator[Site]:
     if place.profiles:
-        partial_parse = parse(place, variables)[1]
-        with _lock(place), Dbt(place, _new_home(place, "reads", partial_parse), variables) as dbt:
+        partial_parse = parse(place, variables).partial_parse
+        with _lock(place), Dbt(place, _new_home(place, "reads"), variables, partial_parse) as dbt:
             yield OwnSite.of(dbt)
     else:
         with _lock(place), _without_dbt(place) as site:
@@ -48,9 +48,5 @@ def _lock(place: Place) -> contextlib.AbstractContextManager[None]:
     return locked(place.private.root, "turn") if place.private.root.exists() else contextlib.nullcontext()
 
 
-def _new_home(place: Place, area: str, partial_parse: bytes) -> Path:
-    home = place.area(area) / f"{sla.now():%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
-    home.mkdir()
-    prune(home.parent)
-    (home / PARTIAL_PARSE).write_bytes(partial_parse)
-    return home
+def _new_home(place: Place, area: str) -> Path:
+    return place.area(area) / f"{sla.now():%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"

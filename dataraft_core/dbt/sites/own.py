@@ -5,11 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from dataraft_core.adapters.database.connect import opened
+from dataraft_core.adapters.database.failures import explained
+from dataraft_core.adapters.database.fetch import streamed, typed
 from dataraft_core.dbt.command import SUCCEEDED, Dbt
-from dataraft_core.dbt.place import refusal
+from dataraft_core.dbt.place import LOCK_TIMEOUT, refusal
 from dataraft_core.dbt.profile import postgres_settings
+from dataraft_core.dbt.seeds import contract_type
+from dataraft_core.dbt.sites.reading import read_model
 from dataraft_core.dbt.sites.server import RECORD, ServerSite
 from dataraft_core.dbt.state import Held, State
+from dataraft_core.definition.types import arrow_type
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.errors import DbtError, DefinitionError
 from dataraft_core.storage.scratch import Scratch
@@ -41,4 +49,17 @@ class OwnSite(ServerSite):
         self.dbt.ask("create_schema")
 
     def read(self, model: Held, state: State, scratch: Scratch | None) -> Delivery:
-        return Delivery.of(self.dbt.ask("table", f"SELECT * FROM {model.rendered}"))
+        scratch = scratch or Scratch()
+        if address := self.dbt.ask("postgres_address"):
+            explaining = explained(DbtError, "dbt's database could not be reached")
+            with explaining, opened(address, False, LOCK_TIMEOUT) as session:
+                return read_model(session, model, scratch)
+        folder, name = scratch.new_file(".arrows")
+        try:
+            declared = self.dbt.ask("save_rows", str(model.rendered), folder.uri(name))
+            with pa.OSFile(folder.uri(name)) as file:
+                rows = streamed(pa.ipc.open_stream(file), scratch)
+        finally:
+            folder.delete(name)
+        kinds = {place: contract_type(kind) for place, kind in enumerate(declared)}
+        return typed(rows, {place: arrow_type(kind) for place, kind in kinds.items() if kind}, scratch)

@@ -15,10 +15,11 @@ from dataraft_core.adapters.database.runs import Runs
 from dataraft_core.adapters.database.session import Session
 from dataraft_core.adapters.database.write import write_table
 from dataraft_core.dbt.binding import Bindable, identity, rows_of
-from dataraft_core.dbt.graph import Graph, Node, is_seed, parts, relation
+from dataraft_core.dbt.graph import Graph, Node, parts, relation
 from dataraft_core.dbt.holding import Watched
 from dataraft_core.dbt.place import LOCK_TIMEOUT, Place, refusal
 from dataraft_core.dbt.profile import postgres_settings
+from dataraft_core.dbt.sites.reading import read_model
 from dataraft_core.dbt.sites.server import ServerSite
 from dataraft_core.dbt.state import Held, State
 from dataraft_core.definition.protocols import Context, Update
@@ -63,12 +64,12 @@ class PostgresSite(ServerSite):
         nodes = {name: graph.sources[name] for name in bound}
         if elsewhere := [name for name, node in nodes.items() if node["database"] != self.database]:
             raise refusal(DefinitionError(f"The source {elsewhere[0]} is not in the database {self.database}."))
-        loaded = [name for name in bound if self._is_ours(nodes[name])]
+        loaded = [name for name in bound if self._is_ours(nodes[name], bool(graph.seed_at(name)))]
         watched = super().bind(graph, {name: bound[name] for name in bound if name not in loaded}, state, wait)
         self.save(state.interrupted())
         for name in loaded:
             try:
-                self._load(graph, nodes[name], bound[name])
+                self._load(graph, name, bound[name])
             except DataRaftError as error:
                 self.save(state.rebound({}, [], {}))
                 raise refusal(error, f"{name} could not be bound") from error
@@ -77,35 +78,36 @@ class PostgresSite(ServerSite):
         return watched
 
     def read(self, model: Held, state: State, scratch: Scratch | None) -> Delivery:
-        with explained(DbtError, f"The model {model.name} could not be read"), self.session.reading():
-            return self.session.read(f"SELECT * FROM {model.relation}", scratch or Scratch())
+        return read_model(self.session, model, scratch)
 
-    def _is_ours(self, node: Node) -> bool:
+    def _is_ours(self, node: Node, is_seed: bool) -> bool:
         """Return whether a source's table may be written: it is absent, a binding, or what dbt has made of a seed."""
         session, table = self.session, TableName(*parts(node)[1:])
         with explained(DbtError, f"The table {table.name} could not be looked at"), session.reading():
             if not session.columns(table):
                 return True
             runs = Runs.of(session, table, Context("", _OWNER))
-            return runs.owned or (is_seed(node) and not runs.mark and not runs.has_owner)
+            return runs.owned or (is_seed and not runs.mark and not runs.has_owner)
 
-    def _load(self, graph: Graph, node: Node, bound: Bindable) -> None:
-        session, table, rows = self.session, TableName(*parts(node)[1:]), rows_of(bound)
+    def _load(self, graph: Graph, source: str, bound: Bindable) -> None:
+        node, rows = graph.sources[source], rows_of(graph, source, bound)
+        session, table = self.session, TableName(*parts(node)[1:])
         context, name = Context(uuid.uuid4().hex, _OWNER), digest_of(identity(bound))
         with explained(DbtError, f"the table {table.name} could not be written"), session.writing([table]):
             if stored := session.columns(table):
                 # dbt may have filled a seed's table from its file since.
-                if not is_seed(node) and Runs.of(session, table, context).held_release(table) == name:
+                if not graph.seed_at(source) and Runs.of(session, table, context).held_release(table) == name:
                     return
                 wanted = [shape.new_column(session, field) for field in rows.schema]
                 is_alike = [(c.name, c.declared) for c in stored] == [(c.name, c.declared) for c in wanted]
                 if not (is_alike and Runs.of(session, table, context).owned):
-                    self._drop(graph, node)
+                    self._drop(graph, source)
             write_table(session, table, rows, replace(context, update=Update(name)), "replace", adopt=False)
 
-    def _drop(self, graph: Graph, node: Node) -> None:
+    def _drop(self, graph: Graph, source: str) -> None:
         """Drop a table with the project's views of it. Anyone else's view keeps it there."""
-        views = [id for id in graph.tables if graph.materialized(id) == "view" and node["unique_id"] in graph.reads(id)]
+        same = graph.at_place_of(source)
+        views = [id for id in graph.tables if graph.materialized(id) == "view" and graph.reads(id).intersection(same)]
         if views:
             self.session.rows(f"DROP VIEW IF EXISTS {', '.join(relation(graph.nodes[id]) for id in views)}")
-        self.session.rows(f"DROP TABLE {relation(node)}")
+        self.session.rows(f"DROP TABLE {relation(graph.sources[source])}")

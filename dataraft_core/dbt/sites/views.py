@@ -8,8 +8,8 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from dataraft_core.dbt.binding import Bindable, identity, rows_of
-from dataraft_core.dbt.graph import Node, is_seed, parts, relation
+from dataraft_core.dbt.binding import Bindable, identity, rows_of, schema_of
+from dataraft_core.dbt.graph import Graph, Node, parts, relation
 from dataraft_core.dbt.place import Place, refusal
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.digest import digest_of
@@ -29,11 +29,13 @@ _RELATIONS = """
 @dataclass(frozen=True)
 class View:
     source: Node
+    is_seed: bool
+    """Whether the project has a seed in its place."""
     schema: pa.Schema
     files: list[Path]
 
 
-def stage(place: Place, source: Node, bound: Bindable) -> View:
+def stage(place: Place, graph: Graph, source: str, bound: Bindable) -> View:
     """Link the files into the private folder, or copy them if they are far away.
 
     A view model reads them long after the build, when the lake may have been cleaned. Files that an earlier build
@@ -41,23 +43,23 @@ def stage(place: Place, source: Node, bound: Bindable) -> View:
     """
     origin = bound.uri if isinstance(bound, LakeRelease) else identity(bound)
     folder = Folder(place.area("bound") / digest_of(origin)[:16])
-    if isinstance(bound, LakeRelease) and (names := bound.files()):
-        schema = bound.schema
+    schema = schema_of(graph, source, bound)
+    if isinstance(bound, LakeRelease) and schema == bound.schema and (names := bound.files()):
         for name in set(names) - set(folder.names()):
             folder.adopt(name, bound.table.folder, name)
     else:
-        rows = rows_of(bound)
+        rows = rows_of(graph, source, bound)
         blobs = {f"{blob.sha256}-{number}.parquet": blob for number, blob in enumerate(encoded(rows, Scratch()).files)}
-        schema, names = rows.schema, list(blobs)
+        names = list(blobs)
         for name, blob in blobs.items():
             blob.store(folder, name)
-    return View(source, schema, [Path(folder.uri(name)) for name in names])
+    return View(graph.sources[source], bool(graph.seed_at(source)), schema, [Path(folder.uri(name)) for name in names])
 
 
 def check_room(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View]) -> None:
     """Raise if a binding would destroy a table or a view that is someone else's."""
     taken = {name.casefold() for name, ours in _relations(connection) if not ours}
-    sources = {name: view.source for name, view in views.items() if not is_seed(view.source)}
+    sources = {name: view.source for name, view in views.items() if not view.is_seed}
     if clashes := [name for name, source in sources.items() if relation(source).casefold() in taken]:
         problem = f"The database has a table or view of its own for {choices(clashes)}. Drop it, or use another file."
         raise refusal(DefinitionError(problem))

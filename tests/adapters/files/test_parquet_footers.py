@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from byte_search import files_with, found_by_readers
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from support import table
 
@@ -97,6 +97,11 @@ def test_a_copy_without_claims_has_the_same_rows_for_three_readers(tmp_path_fact
         duckdb.from_arrow(rows).write_parquet(original)
     else:
         pq.write_table(rows, original, **writer)
+        try:
+            pq.read_table(original)
+        except pa.ArrowInvalid:
+            # With pages of one byte, older versions of pyarrow write lists that they cannot read.
+            reject()
     without_claims(Blob("sent", pa.py_buffer(Path(original).read_bytes())), Scratch()).copy_to(Path(copy))
 
     assert pq.read_table(copy, page_checksum_verification=True).to_pylist() == rows.to_pylist()
