@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import dataraft_core as dr
-from benchmarks import dbt, history, senders, state, store
+from benchmarks import asking, dbt, history, senders, state, store
 from benchmarks.backfill import one_date, quarter_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
@@ -133,6 +133,8 @@ TRIALS = {
     "Drafts from one day": history.drafts,
 }
 STUDIES = {
+    "SQL on a year of 20,000 rows a day": asking.sql_on_a_year,
+    "A preview of one changed product among 40": asking.preview_of_one,
     "A dbt project of 63 models": dbt.builds,
     "The state of 200 products with a year each, on S3": state.state_of_many,
     "100 million rows, Parquet to a release": many_rows,

@@ -19,6 +19,8 @@ from .api.impact import affected as affected
 from .api.log import LogEntry as LogEntry
 from .api.log import log as log
 from .api.port_check import verify_ports as verify_ports
+from .api.preview.outcome import Preview as Preview
+from .api.preview.preview import preview as preview
 from .api.records import inspect as inspect
 from .api.records import list_runs as list_runs
 from .api.records import read_run as read_run
@@ -103,8 +105,10 @@ from .execution.result import BundleResult as BundleResult
 from .execution.result import Event as Event
 from .execution.result import Result as Result
 from .lake.lake import Lake as Lake
+from .metrics.explain import explain_report as explain_report
 from .metrics.measure import measure as measure
 from .metrics.metric import Metric as Metric
+from .metrics.metric import Query as Query
 from .metrics.report import freeze_report as freeze_report
 from .metrics.report import list_reports as list_reports
 from .metrics.report import read_report as read_report

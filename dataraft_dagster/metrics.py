@@ -12,6 +12,7 @@ from dataraft_core import (
     Metric,
     MetricError,
     Product,
+    Query,
     freeze_report,
     list_reports,
     measure,
@@ -149,7 +150,7 @@ def _selection(metric: Metric, between: tuple[Day, Day] | None, at: Day | None) 
     return Selection.of(metric, between=between) if between else Selection.of(metric, at=at)
 
 
-def _question(metric: Metric, selection: Selection) -> str:
+def _question(metric: Metric | Query, selection: Selection) -> str:
     return repr((metric.replace(description=None).describe(), selection))
 
 

@@ -133,3 +133,11 @@ def test_moving_from_dagster_dbt_keeps_the_keys_and_their_history(tmp_path):
         check = dg.AssetCheckKey(key, "unique_totals_shop")
         assert len(instance.event_log_storage.get_asset_check_execution_history(check, limit=9)) == 2
     assert in_warehouse("FROM totals ORDER BY 1") == [("north", 5), ("south", 7)]
+
+
+def test_a_restated_quarter_and_then_a_pull_request():
+    follow("restated-quarter.md")
+    assert "an invoice was missed" in Path("q1.html").read_text()
+    shell("sed -i s/north,130/north,100/ in/*; dataraft run sales --date 2026-02; dataraft sync")
+    follow("pull-request.md")
+    assert dr.Lake("lake").release("by_shop").rows == 6

@@ -18,6 +18,19 @@ def lakes_of(shell: Shell, path: str | None, layer: str = "products") -> list["d
     return [dr.Lake(path or "lake", layer)]
 
 
+def lake_for_sql(shell: Shell, query: str, path: str | None = None, layer: str = "products") -> "dr.Lake":
+    """Return the lake and the layer of the products that a query names."""
+    from dataraft_core.definition import sql
+
+    if path or not shell.has_project:
+        return lakes_of(shell, path, layer)[0]
+    homes = _in_lakes(shell)
+    named = [lake for lake, id in homes if id.casefold() in sql.query(query).tables] or [lake for lake, _ in homes]
+    if not named:
+        raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
+    return named[0]
+
+
 def release_named(home: Any, product: str, name: str | None) -> Any:
     """A release by its id, or by the version number with which an id starts. With no name, the current one."""
     if name is None or not name.isdecimal():

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dataraft_core.cli import contracts, init, lakes, log, reports, retry, runs, status
+from dataraft_core.cli import asking, contracts, init, lakes, log, reports, retry, runs, status
 from dataraft_core.cli.codes import LEGEND
 
 app = typer.Typer(
@@ -21,9 +21,9 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.backtest],
-    "State": [status.status, retry.sync, log.log],
+    "State": [status.status, retry.sync, log.log, asking.preview],
     "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.rewrite, lakes.dissolve],
-    "Metrics": [reports.measure],
+    "Metrics": [reports.measure, asking.sql],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
@@ -36,9 +36,10 @@ contract.command("import")(contracts.import_)
 contract.command("export")(contracts.export)
 app.add_typer(contract, name="contract", rich_help_panel="Contracts")
 
-report = typer.Typer(help="Freeze and verify reports.", no_args_is_help=True)
+report = typer.Typer(help="Freeze, verify and explain reports.", no_args_is_help=True)
 report.command()(reports.freeze)
 report.command()(reports.verify)
+report.command()(reports.explain)
 app.add_typer(report, name="report", rich_help_panel="Metrics")
 
 

@@ -9,16 +9,17 @@ import dataraft_core as dr
 from dataraft_core.cli.codes import Exit
 from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import span_of
-from dataraft_core.cli.finding import as_lake, home_of, lakes_of, release_named
-from dataraft_core.cli.options import File, Json, LakePath
+from dataraft_core.cli.finding import as_lake, home_of, lake_for_sql, lakes_of, release_named
+from dataraft_core.cli.options import File, LakePath
 from dataraft_core.cli.progress import working
+from dataraft_core.display.pages import save
 from dataraft_core.errors import DefinitionError, choices
 
 if TYPE_CHECKING:
     from dataraft_core.metrics.measurement import Measurement
 
 Name = Annotated[str, Argument(metavar="NAME", help="The report's name.")]
-Metrics = Annotated[list[str], Argument(metavar="METRIC", help="Metrics of the project.")]
+Metrics = Annotated[list[str], Argument(metavar="METRIC", help="Metrics or queries of the project.")]
 Period = Annotated[
     str | None, Option("--date", "-d", metavar="DATE", help="A date, a month or a range: 2026-01..2026-03.")
 ]
@@ -60,22 +61,25 @@ def freeze(
     """Measure metrics, and store the figures for good in the lake of their products."""
     with shell_for(file, as_json) as shell:
         figures = _measured(shell, metrics, period, by, release)
-        lake = as_lake(*home_of(shell, figures[0].metric.product_id))
+        lake = as_lake(*home_of(shell, figures[0].releases[0].product))
         with working(shell, "freezing"):
             report = dr.freeze_report(lake, name, figures, allow_gaps=allow_gaps)
         shell.answer({"report": name, "uri": report.uri, "measurements": [figure.describe() for figure in figures]})
         shell.show(report)
 
 
-def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json = False) -> None:
+def verify(name: Name, lake: LakePath = None, file: File = None, as_json: FiguresJson = False) -> None:
     """Check a frozen report's digests and recompute its figures. A copy of the lake is all that it needs."""
     with shell_for(file, as_json) as shell:
-        if not (lakes := lakes_of(shell, lake)):
-            raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
         with working(shell, "verifying"):
-            outcome = dr.verify_report(next((one for one in lakes if name in dr.list_reports(one)), lakes[0]), name)
+            outcome = dr.verify_report(_lake_with(shell, name, lake), name)
         figures = [
-            {"metric": figure.frozen.metric.name, "matches": figure.matches, "gaps": figure.frozen.gaps}
+            {
+                "metric": figure.frozen.metric.name,
+                "matches": figure.matches,
+                "gaps": figure.frozen.gaps,
+                "values": figure.rows(),
+            }
             for figure in outcome.figures
         ]
         if not outcome.ok:
@@ -85,7 +89,43 @@ def verify(name: Name, lake: LakePath = None, file: File = None, as_json: Json =
         shell.show(outcome)
 
 
+def explain(
+    name: Name,
+    html: Annotated[str | None, Option(metavar="PATH", help="Also write it as a page.")] = None,
+    lake: LakePath = None,
+    file: File = None,
+    as_json: FiguresJson = False,
+) -> None:
+    """Say which figures of a frozen report are different now, and which deliveries and rows have moved them."""
+    with shell_for(file, as_json) as shell:
+        with working(shell, "comparing"):
+            explanation = dr.explain_report(_lake_with(shell, name, lake), name)
+        if as_json:
+            shell.answer(explanation.describe())
+        shell.show(explanation)
+        if html:
+            shell.show("", f"Wrote {save(explanation.html(), html)}")
+
+
+def _lake_with(shell: Shell, report: str, path: str | None) -> "dr.Lake":
+    if not (lakes := lakes_of(shell, path)):
+        raise DefinitionError("No product of this project publishes to a lake. Name one with --lake.")
+    return next((lake for lake in lakes if report in dr.list_reports(lake)), lakes[0])
+
+
 def _measured(
+    shell: Shell, names: Sequence[str], period: str | None, by: Sequence[str] | None, release: str | None
+) -> list["Measurement"]:
+    queries = shell.project.queries
+    metrics = [name for name in names if name not in queries]
+    if (period or by or release) and not metrics:
+        raise DefinitionError("A query chooses its own rows, so it takes no --date, --by or --release.")
+    figures = _of_metrics(shell, metrics, period, by, release) if metrics else []
+    asked = [queries[name] for name in dict.fromkeys(names) if name in queries]
+    return [*figures, *(dr.measure(query, lake_for_sql(shell, query.sql)) for query in asked)]
+
+
+def _of_metrics(
     shell: Shell, names: Sequence[str], period: str | None, by: Sequence[str] | None, release: str | None
 ) -> list["Measurement"]:
     """Measure the named metrics.
@@ -97,7 +137,9 @@ def _measured(
 
     declared = shell.project.metrics
     if unknown := [name for name in names if name not in declared]:
-        raise DefinitionError(f"There is no metric {choices(unknown)}. The metrics are: {choices(declared)}.")
+        raise DefinitionError(
+            f"There is no metric {choices(unknown)}. The metrics are: {choices([*declared, *shell.project.queries])}."
+        )
     metrics = [declared[name] for name in dict.fromkeys(names)]
     products = {metric.product_id for metric in metrics}
     if release and len(products) > 1:

@@ -14,6 +14,7 @@ from dataraft_core.cli.console import Shell, shell_for
 from dataraft_core.cli.dates import days_of
 from dataraft_core.cli.options import AnyProductId, Dates, File, Json, ProductId
 from dataraft_core.cli.progress import working
+from dataraft_core.display.pages import save
 from dataraft_core.display.text import SHOWN_ROWS, clock, counted, standing, status_text
 from dataraft_core.errors import LakeError
 
@@ -82,15 +83,11 @@ def backtest(
 def _write_page(shell: Shell, survey: Any, state: "dr.State", dates: Any, path: str, alarms: Any = None) -> str:
     from dataraft_core.api.overview import overviews
     from dataraft_core.definition import sla
-    from dataraft_core.definition.address import canonical
     from dataraft_core.display.pages import render
-    from dataraft_core.storage.folder import split
 
     values = {"state": state, "products": overviews(survey, state, dates, alarms), "now": clock(sla.now())}
     page = render("status.html", **values, reword=shell.reword, command=shell.command)
-    folder, name = split(canonical(path))
-    folder.write(name, page.encode(errors="replace"))
-    return folder.uri(name)
+    return save(page, path)
 
 
 def _describe(shell: Shell, product: "dr.Product", days: Sequence[date]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def _product(seed: Node, project: Path, dbt: Dbt, notes: list[str]) -> dict[str,
     stated: Mapping[str, str] = seed["config"].get("column_types") or {}
     declared, columns = declared_types(seed, "duckdb"), {}
     for name, kind in dbt.ask("seed_types", str(path), delimiter, list(stated)).items():
-        columns[name] = declared.get(name.casefold()) or _INFERRED.get(kind, "timestamp")
+        columns[name] = {"type": declared.get(name.casefold()) or _INFERRED.get(kind, "timestamp"), "required": False}
         if name in stated and name.casefold() not in declared:
             notes.append(f"{seed['name']} declares {name} as {stated[name]}, which a contract has as a string.")
     return {

@@ -24,7 +24,7 @@ from dataraft_core.definition.frozen import FrozenDict
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Product
 from dataraft_core.errors import DefinitionError, choices, refuse
-from dataraft_core.metrics.metric import Metric
+from dataraft_core.metrics.metric import Metric, Query
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.releases import CurrentReleases
 from dataraft_core.plan.validation import needs_releases
@@ -47,6 +47,7 @@ class Project:
         triggers: When Dagster starts each product or bundle, by its id.
         alerts: What Dagster calls with each alert.
         bundles: The bundles as declared, by id.
+        queries: The queries, by name.
     """
 
     products: Mapping[str, Product]
@@ -61,6 +62,7 @@ class Project:
     triggers: Mapping[str, Sequence[Trigger]] = field(default_factory=FrozenDict)
     alerts: Sequence[Callable[..., object]] = ()
     bundles: Mapping[str, Bundle] = field(default_factory=FrozenDict)
+    queries: Mapping[str, Query] = field(default_factory=FrozenDict)
 
     def product(self, id: str | None = None) -> Product:
         """Return a product with the project's places, and with at least one port.
@@ -206,6 +208,7 @@ def _from_yaml(reader: Reader) -> Project:
         triggers=FrozenDict(reader.triggers),
         alerts=declared.get("alerts", ()),
         bundles=FrozenDict(declared.get("bundles", {})),
+        queries=FrozenDict(declared.get("queries", {})),
     )
 
 
@@ -244,6 +247,7 @@ def _from_python(path: object, values: Iterable[Any]) -> Project:
         evidence=resource and resource.evidence,
         resource=resource,
         bundles=FrozenDict({bundle.id: bundle for bundle in bundles}),
+        queries=FrozenDict({item.name: item for item in found if isinstance(item, Query)}),
     )
 
 

@@ -36,7 +36,7 @@ from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.types import declared_type
 from dataraft_core.errors import DefinitionError, choices, refuse
 from dataraft_core.lake.lake import Lake
-from dataraft_core.metrics.metric import Metric
+from dataraft_core.metrics.metric import Metric, Query
 
 
 def _text(convert: Callable[[str, Reader], Any]) -> Any:
@@ -230,6 +230,8 @@ _BUNDLE_FIELDS = Form.of(Bundle, without=["id"], members=several(_ProductId), ru
 _BundleForm = _BUNDLE_FIELDS.building(_build_bundle, runs=several(TRIGGER)).type
 _METRIC_FIELDS = Form.of(Metric, without=["name"], product=_ProductId)
 _MetricForm = _METRIC_FIELDS.building(lambda values, reader: Metric(reader.building[-1][-1], **values)).type
+_QUERY_FIELDS = Form.of(Query, without=["name"])
+_QueryForm = _QUERY_FIELDS.building(lambda values, reader: Query(reader.building[-1][-1], **values)).type
 _DBT_PROJECT = Form.of(DbtProject, "project", project=_Path, database=_Path, profiles_dir=_Path)
 _DbtForm = _DBT_PROJECT.building(_build_dbt, sources=named(_text(lambda id, reader: reader.known(id)))).type
 _DBT: TypeAdapter[Any] = TypeAdapter(_DbtForm)
@@ -246,6 +248,7 @@ _FILE = Form(
         "products": _each("products", _PRODUCT),
         "bundles": NotRequired[_each("bundles", TypeAdapter(_BundleForm))],
         "metrics": NotRequired[_each("metrics", TypeAdapter(_MetricForm))],
+        "queries": NotRequired[_each("queries", TypeAdapter(_QueryForm))],
         "dbt": NotRequired[Annotated[_DbtForm, WrapValidator(lambda _, __, info: _dbt(info.context))]],
     },
     lambda values, _: values,

@@ -34,7 +34,7 @@ def build(place: Place, sources: Mapping[str, Any] | None, request: Request) -> 
     with contextlib.ExitStack() as stack:
         for name, release in bound.items():
             try:
-                if isinstance(release, LakeRelease):
+                if isinstance(release, LakeRelease) and request.may_pin:
                     stack.enter_context(release.pinned("dbt"))
             except (LakeError, OSError) as error:
                 raise refusal(error, f"{name} cannot be bound") from error

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ _SECRET_NAME = re.compile(r"salt|pepper|(^|_)key$", re.IGNORECASE)
 _SECRET_LENGTH = 4
 """A shorter value of an environment variable is found in other text by chance."""
 _ONLY_DESCRIBES = ("meta", "docs", "tags", "group")
-_DECIDING = ("raw_code", "test_metadata", "constraints", "relation_name", "given", "expect", "overrides")
+_DECIDING = ("raw_code", "test_metadata", "constraints", "given", "expect", "overrides")
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,17 @@ class Code:
     """What the project and its packages set each variable to."""
     _texts: dict[str, Text] = field(default_factory=dict)
 
-    def sql(self, id: str) -> str:
-        """Return a hash of a model's SQL, configuration and macros. Ephemeral parents are part of it."""
-        return digest_of([self._text(each).digest for each in self._parts(id)])
+    def sql(self, id: str, parents: Sequence[str]) -> str:
+        """Return a hash of a model's SQL, configuration and macros, and of the same hashes of its parents."""
+        return digest_of([self._text(each).digest for each in self._parts(id)], list(parents))
 
     def fingerprint(self, id: str) -> str:
         """Return what differs once the model, its tests, or the value of one of their variables does."""
         texts = [self._for_all, *map(self._text, [*self._parts(id), *self.graph.tests_for([id])])]
         given = {name: value for name, value in self.variables.items() if _has_variable(texts, name)}
         environment = {name: os.environ.get(name) for text in texts for name in text.environment}
-        return digest_of([text.digest for text in texts], _as_json(given), _as_json(environment))
+        place = self.graph.nodes[id].get("relation_name")
+        return digest_of([text.digest for text in texts], place, _as_json(given), _as_json(environment))
 
     def is_volatile(self, id: str) -> bool:
         """Return whether a model or one of its tests reads the clock, or has code that cannot be followed."""

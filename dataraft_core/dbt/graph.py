@@ -71,6 +71,18 @@ class Graph:
         wanted = set(ids)
         return [id for id in order.static_order() if id in wanted]
 
+    def built_parents(self, id: str, bound: Collection[str]) -> list[str]:
+        """Return the models and seeds whose rows a node's query reaches."""
+        tables = (each for each in sorted(self.reads(id)) if each in self.tables and each not in bound)
+        return [each for each in tables if not self.is_inlined(each)]
+
+    def model_id(self, name: str) -> str | None:
+        """Return the id of what `DbtProject.model` calls by a name."""
+        for id, node in self.tables.items():
+            if name in (self.label(id), f"{node['name']}.v{node.get('version')}"):
+                return id
+        return None
+
     def at_place_of(self, name: str) -> list[str]:
         """Return the ids of a source, and of the other sources and the seeds that are the same table."""
         return self._by_place[relation(self.sources[name]).casefold()]

@@ -14,7 +14,6 @@ from dataraft_core.dbt.selection import made_of, window_models
 from dataraft_core.dbt.state import Held, State, distinct, outdating
 from dataraft_core.dbt.window import Window, joined
 from dataraft_core.definition.made_from import NOTHING
-from dataraft_core.delivery.digest import digest_of
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,7 @@ class Recording:
     def _written(self, id: str, models: Mapping[str, Held]) -> Held:
         graph, node = self.graph, self.graph.nodes[id]
         reads, kind = sorted(graph.reads(id)), graph.materialized(id)
-        parents = [each for each in reads if each in graph.tables and each not in self.before.bindings]
-        parents = [each for each in parents if not graph.is_inlined(each)]
+        parents = graph.built_parents(id, self.before.bindings)
         known = [models[each] for each in parents if each in models]
         compiled = self.results[id].get("compiled_code") or ""
         tests = {graph.label(test): self._statuses.get(test) for test in graph.tests.get(id, ())}
@@ -80,7 +78,7 @@ class Recording:
             tests=[name for name, status in tests.items() if status == "pass"],
             warnings=[name for name, status in tests.items() if status == "warn"],
             rendered=node["relation_name"],
-            sql=digest_of(self.code.sql(id), [parent.sql for parent in known]),
+            sql=self.code.sql(id, [parent.sql for parent in known]),
             earlier_sql=sorted({digest for parent in known for digest in parent.earlier_sql}),
             vars=_with_those_of(known, self.code.shown_variables(id, compiled)),
             made_of=made_of(id, self.code, replace(self.before, models=models)),

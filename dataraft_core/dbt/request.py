@@ -21,6 +21,8 @@ class Request:
     """The ids of the models and tests to run, if not all that the selectors match. A model brings its tests."""
     changed_only: bool = False
     full_refresh: bool = False
+    may_pin: bool = True
+    """Whether the lakes of the bound releases may be written, to keep those from being cleaned."""
     wait: float = 0
     """Seconds to wait for a source's table whose port has yet to be written."""
 

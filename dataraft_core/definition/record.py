@@ -21,7 +21,7 @@ FORMAT = 3
 _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read", "rows", "inputs")
 _NOTES = (
     *("workdir", "cache_key", "bypassed", "dagster_run_id", "rows_replaced", "parts", "withdrawn", "is_correction"),
-    *("each", "partition", "file_names", "contents", "is_dated", "by", "reason", "account"),
+    *("each", "partition", "file_names", "contents", "is_dated", "by", "reason", "account", "definition"),
 )
 _OF_A_RELEASE = ("id", "version", "run_id", "uri", "table_rows", "columns", "contracts", "partition_column", "files")
 _OF_SOME_RELEASES = (
@@ -127,6 +127,8 @@ class Record:
     """For a bundle, the verdict of each member's gate. They are stored with the members."""
     verdict: Validation | None = None
     """The `validation` with which it was stored."""
+    definition: Mapping[str, str] | None = None
+    """A hash of the product's `code`, and one of its `checks`."""
     workdir: str | None = None
     cache_key: str | None = None
     bypassed: str | None = None

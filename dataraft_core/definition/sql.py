@@ -109,6 +109,34 @@ def query(text: str) -> Sql:
     return _summarize(text, tree)
 
 
+def table_nodes(text: str) -> list[exp.Table]:
+    """Return each place in a query that names one of its inputs."""
+    return [node for node in _parse(text).find_all(exp.Table, bfs=False) if is_input(node)]
+
+
+def is_input(node: exp.Table) -> bool:
+    """Return whether a table is neither a function nor one that the query itself defines."""
+    return isinstance(node.this, exp.Identifier) and (bool(node.db) or node.name.casefold() not in _ctes_seen_by(node))
+
+
+def columns_used(text: str, table: str, available: Collection[str]) -> list[str]:
+    """Return those of a table's columns that a query of several tables may use."""
+    tree, own = _parse(text), [node for node in table_nodes(text) if node.name.casefold() == table.casefold()]
+    as_rows = {node.alias_or_name.casefold() for node in own}
+    if (
+        any(column.name.casefold() in as_rows and not column.table for column in tree.find_all(exp.Column))
+        or any(join.method.upper() == "NATURAL" for join in tree.find_all(exp.Join))
+        or any(node.alias_column_names for node in own)
+        or tree.find(exp.Pivot, exp.Summarize)
+    ):
+        return list(available)
+    return query(text).columns(available)
+
+
+def is_volatile(tree: exp.Expr) -> bool:
+    return any(map(_is_volatile, tree.walk()))
+
+
 def compared_sides(text: str) -> list[str]:
     """Return the sides of the comparisons that a condition is made of, other than constants."""
     found, waiting = [], [_parse(text)]
@@ -223,7 +251,9 @@ def _uses_any_column(node: exp.Expr) -> bool:
 
 
 def _is_volatile(node: exp.Expr) -> bool:
-    return isinstance(node, (*_CLOCK_NODES, exp.Rand, exp.Uuid)) or _unknown_function(node).startswith(_CLOCKS)
+    return isinstance(node, (*_CLOCK_NODES, exp.Rand, exp.Uuid, exp.TableSample)) or _unknown_function(node).startswith(
+        _CLOCKS
+    )
 
 
 def _generates_rows(node: exp.Expr) -> bool:

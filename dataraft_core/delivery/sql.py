@@ -39,6 +39,12 @@ def fetch(query: str, tables: Tables, parameters: Values = None) -> pa.Table:
         return session.sql(query, params=parameters or None).to_arrow_table(PIECE_ROWS)
 
 
+def fetch_on_all_cores(query: str, tables: Tables) -> pa.Table:
+    with _session(tables, None, serial=False) as session:
+        _require_select(session, query)
+        return session.sql(query).to_arrow_table(PIECE_ROWS)
+
+
 def fetch_again(query: str, rows: pa.Table, parameters: Values = None) -> pa.Table:
     """Run a query over `input`, like `fetch`, for batch after batch. Each thread prepares it only once."""
     sessions = vars(_this_thread).setdefault("sessions", {})

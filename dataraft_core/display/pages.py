@@ -16,3 +16,12 @@ def _environment() -> Any:
     return jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+
+
+def save(page: str, path: str) -> str:
+    """Write a page, and return its address."""
+    from dataraft_core.storage.folder import split
+
+    folder, name = split(path)
+    folder.write(name, page.encode(errors="replace"))
+    return folder.uri(name)

@@ -1,6 +1,6 @@
 """The pieces of every report: statuses in colour, plain tables, times and cell values."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -92,3 +92,17 @@ def waiver_line(waiver: Mapping[str, Any]) -> str:
     """Tell of a waiver that names its delivery."""
     delivery = " ".join(filter(None, map(waiver.get, ("product", "business_date", "partition"))))
     return f"Waived in {delivery} by {waiver['by']}: {', '.join(waiver['checks'])} ({waiver['reason']})"
+
+
+def changed_rows(
+    rows: Sequence[Mapping[str, Any]], only_changed: Collection[str] = ()
+) -> tuple[list[str], list[list[Any]]]:
+    """Return the headers and the cells of a diff's sample. With `only_changed`, a key, it leaves out what stayed."""
+    names = [name for name in (rows[0] if rows else ()) if name != "_change"]
+    if only_changed and all(row["_change"] == "changed" for row in rows):
+        names = [name for name in names if name in only_changed or any(type(row[name]) is tuple for row in rows)]
+
+    def shown(value: Any) -> str:
+        return " → ".join(map(cell, value)) if type(value) is tuple else cell(value)
+
+    return ["row", *names], [[row["_change"], *(shown(row[name]) for name in names)] for row in rows]

@@ -40,6 +40,7 @@ from dataraft_core.execution.upstream import (
 )
 from dataraft_core.plan import validation
 from dataraft_core.plan.describe import describe, describe_partitioning
+from dataraft_core.plan.fingerprint import fingerprint
 from dataraft_core.plan.graph import walk
 from dataraft_core.plan.inputs import PlannedInput, PublishedInput, ReleaseInput, ResultInput
 from dataraft_core.plan.plan import Options, Plan, ProductInput
@@ -157,6 +158,7 @@ class Graph:
             by=options.by,
             reason=options.reason,
             account=account(),
+            definition=_definition_of(plan, options),
         )
         context = plan.context(options.run_id, options.slice, scratch=self.scratch)
         if not plan.follows_log:
@@ -294,6 +296,17 @@ def scratch_for(roots: Sequence[Plan], options: Options) -> Scratch:
     if options.write and any(plan.ports for plan in plans):
         return root.workdir.scratch()
     return Scratch()
+
+
+def _definition_of(plan: Plan, options: Options) -> dict[str, str] | None:
+    """Released rows that are read again were made by the code of their time."""
+    if not (options.write and plan.follows_log):
+        return None
+    own = fingerprint(plan.product)
+    if not options.replayed:
+        return own
+    origin = plan.origin(options.replayed, options.slice)
+    return own | {"code": ((origin and origin.record.definition) or {}).get("code", "")}
 
 
 def _engine(name: str) -> LocalEngine:

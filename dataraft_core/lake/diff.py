@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from dataraft_core.definition.sql import quote
@@ -39,6 +41,24 @@ class Diff:
     columns: dict[str, int]
     delivery: Delivery = field(repr=False, compare=False)
 
+    @property
+    def differs(self) -> bool:
+        """Whether any row does."""
+        return bool(self.added or self.removed or self.changed)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the counts as JSON-ready data."""
+        return {name: getattr(self, name) for name in ("added", "removed", "changed", "unchanged", "columns")}
+
+    def sample(self, most: int) -> list[dict[str, Any]]:
+        """Return the first rows that differ. A changed cell is a pair of its old and its new value."""
+        rows = self.delivery.take(np.arange(min(most, self.delivery.rows)), self.delivery.schema.names).to_pylist()
+        for row in rows:
+            for name, before in (row.pop("_before", None) or {}).items():
+                if name in row and before != row[name]:
+                    row[name] = (before, row[name])
+        return rows
+
     def collect(self) -> pa.Table:
         """Return the rows that differ, with their kind of `_change`, and a changed row's old values in `_before`."""
         return self.delivery.collect()
@@ -48,8 +68,12 @@ class Diff:
         return self.delivery.to_pandas()
 
 
-def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
+def compare(old: LakeRelease | None, new: LakeRelease, key: Sequence[str]) -> Diff:
     """Return what changed. Without a `key`, rows are matched by the contract's, if both releases have the same."""
+    if old is None:
+        labels = {name: _apart(name, _ADDED, new.schema.names) for name in new.schema.names}
+        tables = {"old": new.read_files([]), "new": new.delivery()}
+        return Diff(new.rows, 0, 0, 0, {}, derive(_whole_rows(labels), tables, None, Scratch()))
     old_key, new_key = old.record.key, new.record.key
     if not key and set(old_key) == set(new_key):
         key = new_key
@@ -82,8 +106,13 @@ def compare(old: LakeRelease, new: LakeRelease, key: Sequence[str]) -> Diff:
 
 def sides_of(old: LakeRelease, new: LakeRelease) -> dict[str, Delivery]:
     """Return the rows that may differ. A file that both releases hold cannot, and need not be read."""
-    shared = set(old.files()) & set(new.files()) if old.uri == new.uri else set()
+    shared = set(old.files()) & set(new.files()) if _is_same_table(old, new) else set()
     return {"old": _side(old, shared, new), "new": _side(new, shared, old)}
+
+
+def _is_same_table(old: LakeRelease, new: LakeRelease) -> bool:
+    """Return whether both are of one table, or of copies of it."""
+    return old.uri == new.uri or old.table.snapshot().metadata.get("id") == new.table.snapshot().metadata.get("id")
 
 
 def _side(release: LakeRelease, skipped: set[str], other: LakeRelease) -> Delivery:

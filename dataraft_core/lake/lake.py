@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any, ClassVar
+
+import pyarrow as pa
 
 from dataraft_core.changes.stored import Stored
 from dataraft_core.commit.prune import Cleaning
@@ -27,6 +29,7 @@ from dataraft_core.errors import (
 )
 from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.lake import evolution, pins, profiles
+from dataraft_core.lake.as_of import as_instant, release_at
 from dataraft_core.lake.bundles import commit_manifest
 from dataraft_core.lake.clean import clean
 from dataraft_core.lake.delta_log import entry_name
@@ -34,6 +37,7 @@ from dataraft_core.lake.diff import Diff, compare, sides_of
 from dataraft_core.lake.lake_log import LakeLog
 from dataraft_core.lake.merge import publish_changes
 from dataraft_core.lake.publish import publish
+from dataraft_core.lake.query import BoundQuery, releases_named
 from dataraft_core.lake.release import LakeRelease, releases_of
 from dataraft_core.lake.shared_lake import SharedLake
 from dataraft_core.lake.stored import stored_table
@@ -86,18 +90,23 @@ class Lake(Definition):
         """Return the ids of the products in this layer."""
         return [table.product for table in _tables_in(self.folder / self.layer)]
 
-    def release(self, product_id: str, id: str | None = None) -> LakeRelease:
+    def release(self, product_id: str, id: str | None = None, *, as_of: datetime | str | None = None) -> LakeRelease:
         """Return one of a product's releases.
 
         Args:
             product_id: The product.
             id: The release's id. By default, that of the current one.
+            as_of: In place of an id, the instant at which it was current. With no zone, that is in UTC.
 
         Raises:
             NoReleaseError: It was never published, or has been cleaned away.
             LakeError: The table's log is damaged.
         """
         table = self.table(product_id)
+        if as_of is not None:
+            if id is not None:
+                raise DefinitionError("Give a release's id or as_of=, not both.")
+            id = release_at(table, as_instant(as_of)).id
         if id is None:
             record, wanted = table.current(), "release"
         else:
@@ -119,6 +128,24 @@ class Lake(Definition):
             LakeError: The table's log is damaged.
         """
         return releases_of(self.table(product_id), after)
+
+    def sql(self, query: str, as_of: datetime | str | None = None) -> pa.Table:
+        """Run one query in DuckDB's SQL, in which products are named by their ids. It can read nothing else.
+
+        Args:
+            query: The query. Only the columns that it names, and the partitions that its WHERE allows, are read.
+            as_of: The instant whose releases are read, by default now. The members of a bundle always agree.
+
+        Raises:
+            DefinitionError: It is not one query, or names something that is no product.
+            NoReleaseError: A product had no release then, or that has been cleaned away.
+            TransformError: The query failed.
+        """
+        return BoundQuery(query, self.releases_in(query, as_of)).rows()
+
+    def releases_in(self, query: str, as_of: datetime | str | None = None) -> dict[str, LakeRelease]:
+        """Return the releases that `sql` would read, by their products' ids."""
+        return releases_named(query, self.table, self.products, None if as_of is None else as_instant(as_of))
 
     def bundle(self, bundle_id: str, id: str | None = None) -> BundleRelease:
         """Return the releases of a bundle's members that belong together.

@@ -74,7 +74,7 @@ class Lineage:
             if then := upstream.version_of(read.release):
                 yield Link(read._replace(is_lookup=read.is_lookup or read.name in self.lookups), upstream, then)
 
-    def behind(self, timeline: Timeline, origins: Iterable[Origin]) -> Iterator[Link]:
+    def behind(self, timeline: Timeline, origins: Iterable[Origin], lookups: bool = True) -> Iterator[Link]:
         """Yield what some deliveries were made from, through any number of steps."""
         waiting, seen = [(timeline, origin.made_in) for origin in origins], set()
         while waiting:
@@ -82,6 +82,8 @@ class Lineage:
             if (consumer.table.folder.address, version) not in seen:
                 seen.add((consumer.table.folder.address, version))
                 for link in self.links(consumer, version):
+                    if link.read.is_lookup and not lookups:
+                        continue
                     yield link
                     waiting += [(link.timeline, origin.made_in) for origin in origins_read(link)]
 

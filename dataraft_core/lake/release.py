@@ -31,7 +31,7 @@ from dataraft_core.lake.manifest import read_manifest
 from dataraft_core.lake.partitions import Layout
 from dataraft_core.lake.snapshot import DataFile, Key, Snapshot
 from dataraft_core.lake.table import Table
-from dataraft_core.lake.timeline import Timeline
+from dataraft_core.lake.timeline import Part, Timeline
 from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
@@ -208,11 +208,15 @@ class LakeRelease(Release):
 
     def inherited(self, partitions: Sequence[Any] | None = None) -> Inherited:
         """Return what is behind its rows, or those of some partitions."""
-        lineage, parts = Lineage(), None
+        lineage = Lineage()
+        return Inherited.of(lineage, lineage.timeline(self.table), self.version, self.parts(partitions))
+
+    def parts(self, partitions: Sequence[Any] | None) -> list[Part] | None:
+        """Return some of its partitions as its timeline names them, or None for all."""
         partitions = self.selected if partitions is None else partitions
-        if partitions is not None and (self.period or self.record.each):
-            parts = [key if self.period else (None, key[0]) for key in self._keys(partitions)]
-        return Inherited.of(lineage, lineage.timeline(self.table), self.version, parts)
+        if partitions is None or not (self.period or self.record.each):
+            return None
+        return [key if self.period else (None, key[0]) for key in self._keys(partitions)]
 
     def later(self) -> list["LakeRelease"]:
         """Return the product's kept releases after this one, oldest first."""

@@ -68,6 +68,14 @@ class Timeline:
                     found[new.version] = before.id
         return found
 
+    def origins_between(self, part: Part, after: int, last: int) -> list[Origin]:
+        return [origin for origin in self._origins.get(part, ()) if after < origin.version <= last]
+
+    def title(self, part: Part) -> str:
+        """Name a slice for people, such as `sales for 2026-05-04`."""
+        label = slice_of(part).label(self.current.period if self.current else None)
+        return f"{self.table.product} for {label}" if label else self.table.product
+
     def first_origin(self, part: Part) -> Origin:
         return self._origins[part][0]
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import duckdb
@@ -15,47 +15,79 @@ from dataraft_core.definition.made_from import Read
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.slice import Gap
-from dataraft_core.definition.types import is_number, type_name
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.sql import diagnose, fetch
 from dataraft_core.errors import MetricError, explain
 from dataraft_core.execution.result import Result
 from dataraft_core.lake.inherited import holes
+from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.lineage import Link
+from dataraft_core.lake.query import BoundQuery
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.metrics.gaps import missing_spans, periods_touched
-from dataraft_core.metrics.measurement import Measurement
-from dataraft_core.metrics.metric import VALUE, Metric
+from dataraft_core.metrics.measurement import Measurement, as_figures
+from dataraft_core.metrics.metric import VALUE, Metric, Query
+from dataraft_core.metrics.queries import measure_query
 from dataraft_core.metrics.selection import ChosenRows, Selection, is_grain
 
 
 def measure(
-    metric: Metric,
-    release: Release | Result,
+    metric: Metric | Query,
+    release: Release | Result | Lake,
     *,
     by: str | Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
     at: date | str | None = None,
     between: tuple[date | str, date | str] | None = None,
+    as_of: datetime | str | None = None,
 ) -> Measurement:
-    """Compute a metric on one release. Only the columns and partitions that it needs are read.
+    """Compute a metric on one release, or a query on a lake. Only the columns and partitions that it needs are read.
 
     Args:
-        metric: The metric.
+        metric: The metric, or a query. That takes a lake, and none of `by`, `where`, `at` and `between`.
         release: A release, or a successful result. That stands for its release or, if it has none, its checked rows.
+            A lake stands for its current releases.
         by: The dimensions to group by. `week`, `month`, `quarter` and `year` group the time column by their first days.
         where: For some dimensions, the value or the list of values to keep.
         at: The one date to measure, or a month such as `2026-05`.
         between: The first and the last date or month to measure, both included.
+        as_of: With a lake, the instant whose releases are measured.
 
     Returns:
         The figure, or one for each group.
 
     Raises:
-        MetricError: The metric does not permit an argument, no row matches, a figure is null, infinite or NaN, or a
+        MetricError: The metric does not permit an argument, no row matches, there is no figure at all, or a
             stock would be taken over several dates.
     """
+    if isinstance(metric, Query):
+        if not isinstance(release, Lake) or any(option is not None for option in (by, where, at, between)):
+            raise MetricError(f"{metric.name} is a query. It is measured on a lake, and its SQL chooses the rows.")
+        return measure_query(metric, release.releases_in(metric.sql, as_of))
+    if isinstance(release, Lake):
+        if not metric.product_id:
+            raise MetricError(f"{metric.name} names no product, so it is measured on a release and not on a lake.")
+        release = release.release(metric.product_id, as_of=as_of)
+    elif as_of is not None:
+        raise MetricError(f"{metric.name}: as_of= goes with a lake, and not with one release.")
     return measure_selection(metric, release, Selection.of(metric, by, where, at, between))
+
+
+def measure_again(earlier: Measurement, releases: Sequence[Any]) -> Measurement:
+    """Put the same question to other releases of the same products."""
+    if isinstance(earlier.metric, Query):
+        return measure_query(earlier.metric, {release.product: release for release in releases})
+    return measure_selection(earlier.metric, releases[0], earlier.selection)
+
+
+def reads_of(measurement: Measurement, releases: Sequence[Any] | None = None) -> dict[LakeRelease, list[Any] | None]:
+    """Return the partitions that a measurement reads of its own releases, or of others. None stands for all."""
+    metric = measurement.metric
+    releases = [each for each in releases or measurement.releases if isinstance(each, LakeRelease)]
+    if isinstance(metric, Metric):
+        return {release: partitions_read(metric, release, measurement.selection) for release in releases}
+    needed = BoundQuery(metric.sql, {release.product: release for release in releases}).partitions()
+    return {release: needed[release.product] for release in releases}
 
 
 def measure_selection(metric: Metric, source: Release | Result, selection: Selection) -> Measurement:
@@ -65,14 +97,14 @@ def measure_selection(metric: Metric, source: Release | Result, selection: Selec
         rows = _rows(metric, release or source, selection)
         chosen = ChosenRows(metric, selection, rows.schema)
         if metric.kind == "stock" and not selection.at and metric.time not in selection.by:
-            _require_one_date(chosen, rows)
+            chosen = _on_last_dates(chosen, rows)
         groups = [chosen.key(name) for name in selection.by]
         outputs = [f"({metric.expression.rstrip().rstrip(';')}\n)", "count(*)"]
         uses = sql.expression(metric.expression).columns(rows.schema.names)
         *keys, values, counts = _select(chosen, rows, outputs, groups, uses).columns
     if not (count := pc.sum(counts).as_py()):
         raise MetricError(f"{metric.name}: no row of {source.product} matches, so there is no figure.")
-    table = pa.table([*keys, _figures(metric, values)], names=[*selection.by, VALUE])
+    table = pa.table([*keys, as_figures(metric, values, bool(groups))], names=[*selection.by, VALUE])
     missing, inherited = missing_spans(release, metric, selection), []
     if isinstance(release, LakeRelease):
         behind = release.inherited(partitions_read(metric, release, selection))
@@ -168,30 +200,21 @@ def _select(
     return fetch(query, {"released": rows.select(columns)}, parameters)
 
 
-def _require_one_date(chosen: ChosenRows, rows: Delivery) -> None:
+def _on_last_dates(chosen: ChosenRows, rows: Delivery) -> ChosenRows:
+    """Return a stock's rows for the last date of each week, month and so on. With no such groups, it has one date."""
     name, time = chosen.metric.name, str(chosen.metric.time)
     grains = tuple(group for group in chosen.selection.by if is_grain(chosen.metric, group))
-    by_time = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=grains))
-    counts = _select(by_time, rows, [f"count(DISTINCT {chosen.key(time)})"], list(map(chosen.key, grains)))
-    if (dates := pc.max(counts.columns[-1]).as_py() or 0) > 1:
+    if grains:
+        # What has no row on the last date has no balance then, whatever it had before.
+        by_time = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=grains, where={}))
+        last = _select(by_time, rows, [f"max({chosen.key(time)})"], list(map(chosen.key, grains)))
+        return dataclasses.replace(chosen, dates=last.columns[-1].to_pylist())
+    by_time = dataclasses.replace(chosen, selection=dataclasses.replace(chosen.selection, by=()))
+    if (dates := _select(by_time, rows, [f"count(DISTINCT {chosen.key(time)})"]).column(0)[0].as_py()) > 1:
         raise MetricError(
             f"{name} is a stock, so it cannot be taken over {dates:,} dates at once. Give at=, or by={time!r}."
         )
-
-
-def _figures(metric: Metric, values: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not is_number(values.type):
-        raise MetricError(f"{metric.name} must be a number, but its expression gives {type_name(values.type)}.")
-    if values.null_count or (pa.types.is_floating(values.type) and not pc.all(pc.is_finite(values)).as_py()):
-        raise MetricError(
-            f"{metric.name} has a figure that is null, infinite or not a number. "
-            "Either it divides by zero, or every value that it aggregates is null."
-        )
-    if not pa.types.is_floating(values.type) and not getattr(values.type, "scale", 0):
-        # DuckDB gives a sum of integers as a decimal.
-        with contextlib.suppress(pa.ArrowInvalid):
-            return values.cast(pa.int64())
-    return values
+    return chosen
 
 
 @contextlib.contextmanager

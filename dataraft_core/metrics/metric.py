@@ -1,4 +1,4 @@
-"""A metric: one aggregate, and the ways in which it may be sliced."""
+"""What can be measured: a metric, which is one aggregate of one product, or a query."""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, fields
@@ -88,3 +88,38 @@ class Metric(Definition):
             for name in self.permitted:
                 if name not in self.product.columns:
                     yield f"{self.product_id} has no column {name!r}. It has: {choices(self.product.columns)}."
+
+
+@definition
+class Query(Definition):
+    """A figure that needs joins or windows: one SQL query over the products of a lake, named by their ids.
+
+    Its figures are in the column `value` or, if it has none of that name, in its last. Other columns name the groups.
+
+    Attributes:
+        name: The query's name.
+        sql: The query. It cannot read files or the clock.
+        approved_by: Who approved the definition. Only an approved query can be frozen.
+        description: What it means.
+
+    Raises:
+        DefinitionError: It is not one query, or could not be recomputed.
+    """
+
+    name: Name
+    sql: Text
+    _: KW_ONLY
+    approved_by: Text | None = None
+    description: str | None = None
+
+    def describe(self) -> dict[str, Any]:
+        """Return JSON-ready arguments that make the same query again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def problems(self) -> Iterator[str]:
+        """Yield the mistakes in the SQL."""
+        parsed = sql.query(self.sql)
+        if parsed.volatile or parsed.parameters:
+            yield f"Query {self.name}: it depends on the clock, on chance or on a parameter, so it could change."
+        if not parsed.tables:
+            yield f"Query {self.name}: it reads no product."

@@ -7,9 +7,10 @@ from typing import Any
 
 from dataraft_core.definition.product import safe_name
 from dataraft_core.errors import MetricError, choices
+from dataraft_core.lake.as_of import current_releases
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.metrics.measure import partitions_read
+from dataraft_core.metrics.measure import reads_of
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.storage.folder import Folder
 
@@ -71,11 +72,27 @@ def place_of(entry: Mapping[str, Any]) -> tuple[str, str, str]:
     return entry["layer"], entry["product"], entry["release"]
 
 
+def restored(lake: Lake, entry: Mapping[str, Any]) -> Measurement:
+    """Return a stored figure, with its releases in this lake."""
+    return Measurement.restore(entry, lake.replace(layer=entry["layer"]).release)
+
+
+def places_of(entry: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """Return the layer, the product and the id of each release of a stored figure."""
+    return [place_of(entry), *((entry["layer"], *each) for each in entry.get("joined", {}).items())]
+
+
+def current_for(measurement: Measurement) -> list[LakeRelease]:
+    """Return the current release of each product that a figure read."""
+    tables = [each.table for each in measurement.releases if isinstance(each, LakeRelease)]
+    return list(current_releases(tables).values())
+
+
 def partitions_behind(release: LakeRelease, measurements: Iterable[Measurement]) -> list[Any] | None:
-    """Return the partitions that some figures read, or None for all."""
+    """Return the partitions that some figures read of a release, or None for all."""
     found: dict[Any, None] = {}
     for each in measurements:
-        if (own := partitions_read(each.metric, release, each.selection)) is None:
+        if (own := reads_of(each).get(release, [])) is None:
             return None
         found |= dict.fromkeys(own)
     return list(found)

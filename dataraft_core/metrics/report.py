@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -17,9 +17,9 @@ from dataraft_core.lake.inherited import Inherited
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.lineage import Link, since
 from dataraft_core.lake.release import LakeRelease
-from dataraft_core.lake.timeline import slice_of
+from dataraft_core.lake.timeline import Part, Timeline, slice_of
 from dataraft_core.metrics import record
-from dataraft_core.metrics.measure import measure_selection
+from dataraft_core.metrics.measure import measure_again
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.metrics.record import list_reports
 from dataraft_core.metrics.verify import verify_report
@@ -68,7 +68,12 @@ class Report(Printed):
 
     def __rich__(self) -> RenderableType:
         rows = [
-            [each.title, each.summary, f"{each.release.product} {each.release.id}", each.metric.approved_by]
+            [
+                each.title,
+                each.summary,
+                ", ".join(f"{one.product} {one.id}" for one in each.releases),
+                each.metric.approved_by,
+            ]
             for each in self.measurements
             if each.release
         ]
@@ -99,9 +104,11 @@ def freeze_report(
     given = list(measurements) if isinstance(measurements, Iterable) else [measurements]
     if not given or not all(isinstance(each, Measurement) for each in given):
         raise MetricError(f"The report {name} needs a list of one or more measurements, as measure() returns them.")
-    by_release: dict[LakeRelease, list[Measurement]] = {}
+    given = [_freezable(lake, each) for each in given]
+    by_release: dict[Any, list[Measurement]] = {}
     for each in given:
-        by_release.setdefault(_freezable(lake, each), []).append(each)
+        for release in each.releases:
+            by_release.setdefault(release, []).append(each)
     figures = [{"layer": record.layer_of(each.release), **each.describe()} for each in given]
 
     with locked(folder, "freeze"):
@@ -112,7 +119,10 @@ def freeze_report(
             behind = {release: release.inherited(partitions) for release, partitions in read.items()}
             for release, inherited in behind.items():
                 _refuse_stale(name, release, inherited)
+            _refuse_two_states(name, read, behind.values())
             releases = [_vouched_for(release, measured) for release, measured in by_release.items()]
+            for each in given:
+                _require_same_again(lake, each)
             waivers = [
                 waiver
                 for release, inherited in behind.items()
@@ -142,13 +152,13 @@ def read_report(lake: Lake, name: str) -> Report:
     stored, uri = record.load(lake, name), record.folder_of(lake).uri(record.file_of(name))
     if stored.get("sha256") != record.seal(stored):
         raise MetricError(f"{uri} has been edited since it was frozen. verify_report says what differs.")
-    measurements = [Measurement.restore(each, record.release_of(lake, each)) for each in stored["measurements"]]
+    measurements = [record.restored(lake, each) for each in stored["measurements"]]
     frozen_at = datetime.fromisoformat(stored["frozen_at"])
     return Report(name, uri, frozen_at, measurements, stored["releases"], stored.get("inherited_waivers", ()))
 
 
-def _freezable(lake: Lake, measurement: Measurement) -> LakeRelease:
-    """The lake's own release behind a figure that may be frozen."""
+def _freezable(lake: Lake, measurement: Measurement) -> Measurement:
+    """Return a figure that may be frozen, with the lake's own releases."""
     name, release = measurement.metric.name, measurement.release
     if not measurement.metric.approved_by:
         raise MetricError(f"{name} is not approved, so it cannot be frozen. Give the metric approved_by=.")
@@ -157,7 +167,9 @@ def _freezable(lake: Lake, measurement: Measurement) -> LakeRelease:
     if release.selected is not None:
         raise MetricError(f"{name} was measured on only some partitions. Measure the whole release, with between=.")
     try:
-        return lake.replace(layer=record.layer_of(release)).release(release.product, release.id)
+        layer = lake.replace(layer=record.layer_of(release))
+        first, *others = (layer.release(each.product, each.id) for each in measurement.releases)
+        return replace(measurement, release=first, joined=tuple(others))
     except NoReleaseError as error:
         raise wrap(MetricError, f"{name} cannot be frozen in a lake that lacks its release", error) from error
 
@@ -195,14 +207,40 @@ def _pin(name: str, read: Mapping[LakeRelease, list[Any] | None], upstream: Iter
 
 
 def _vouched_for(release: LakeRelease, measurements: list[Measurement]) -> dict[str, Any]:
-    """Check a release's files and figures, and return its entry. A report that would not verify is not stored."""
+    """Check a release's files, and return its entry. A report that would not verify is not stored."""
     if damage := release.damage(release.digests(record.partitions_behind(release, measurements))):
         raise wrap(MetricError, f"Release {release.id} of {release.product} is damaged", LakeError(damage[0]))
-    for each in measurements:
-        stored = Measurement.restore(each.describe(), release)
-        if not stored.agrees_with(measure_selection(stored.metric, release, stored.selection)):
-            raise MetricError(f"{each.metric.name} comes out differently when measured again, so it cannot be frozen.")
     return record.account(release, measurements)
+
+
+def _require_same_again(lake: Lake, measurement: Measurement) -> None:
+    stored = record.restored(lake, {"layer": record.layer_of(measurement.release), **measurement.describe()})
+    if not stored.agrees_with(measure_again(stored, measurement.releases)):
+        raise MetricError(f"{stored.metric.name} comes out differently when measured again, so it cannot be frozen.")
+
+
+def _refuse_two_states(name: str, read: Mapping[LakeRelease, list[Any] | None], behind: Iterable[Inherited]) -> None:
+    """Raise if a figure reads other rows for a slice than another figure does, itself or through a product."""
+    seen: dict[tuple[str, Part, str | None], str] = {}
+
+    def note(timeline: Timeline, version: int, parts: Iterable[Part], is_own: bool) -> None:
+        summary = timeline.summaries[version]
+        for part in parts:
+            key = (timeline.table.folder.address, part, summary.day if summary.kind == "dated" else None)
+            origin = timeline.origin(part, version)
+            if origin and (seen.setdefault(key, origin.mark) if is_own else seen.get(key, origin.mark)) != origin.mark:
+                what = timeline.title(part)
+                raise MetricError(
+                    f"The report {name} is not frozen: its figures rest on two states of {what}. "
+                    "Measure them all on the current releases."
+                )
+
+    behind = list(behind)
+    for (release, partitions), inherited in zip(read.items(), behind, strict=True):
+        note(inherited.timeline, release.version, release.parts(partitions) or inherited.timeline.parts, is_own=True)
+    for inherited in behind:
+        for link in inherited.lineage.behind(inherited.timeline, inherited.origins, lookups=False):
+            note(link.timeline, link.version, link.timeline.parts_read(link.read), is_own=False)
 
 
 def _questions(figures: Iterable[Mapping[str, Any]]) -> set[str]:

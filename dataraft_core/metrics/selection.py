@@ -99,6 +99,8 @@ class ChosenRows:
     metric: Metric
     selection: Selection
     schema: pa.Schema
+    dates: Sequence[date] | None = None
+    """The only ones that count, if not all do."""
 
     def __post_init__(self) -> None:
         name, time = self.metric.name, self.metric.time
@@ -131,8 +133,8 @@ class ChosenRows:
             return f"CAST({quote(column)} AT TIME ZONE '{self.metric.timezone}' AS DATE)"
         return f"CAST({quote(column)} AS DATE)"
 
-    def rows(self, columns: Sequence[str], only: str | None = None) -> tuple[str, list[Any]]:
-        """A clause that defines `input` as the chosen rows of the table `released`, and its parameters.
+    def rows(self, columns: Sequence[str], only: str | None = None, table: str = "released") -> tuple[str, list[Any]]:
+        """A clause that defines `input` as the chosen rows of a table, and its parameters.
 
         NaN becomes null, as it does in every check. With `only`, the conditions on other columns are left out.
         """
@@ -142,7 +144,7 @@ class ChosenRows:
             if pa.types.is_floating(self.schema.field(name).type):
                 outputs[name] = f"nullif({quote(name)}, 'nan') AS {quote(name)}"
         where = " AND ".join(text for text, _ in conditions) or "true"
-        clause = f"WITH input AS (SELECT * FROM (SELECT {', '.join(outputs.values())} FROM released) WHERE {where})"
+        clause = f"WITH input AS (SELECT * FROM (SELECT {', '.join(outputs.values())} FROM {table}) WHERE {where})"
         return clause, [value for _, values in conditions for value in values]
 
     def _conditions(self) -> Iterator[tuple[str, str, Sequence[Any]]]:
@@ -156,6 +158,8 @@ class ChosenRows:
             yield column, f"({' OR '.join(tests) or 'false'})", values
         if self.metric.time and self.selection.span:
             yield self.metric.time, f"{self.key(self.metric.time)} BETWEEN ? AND ?", self.selection.span
+        if self.metric.time and self.dates is not None:
+            yield self.metric.time, f"list_contains(?::DATE[], {self.key(self.metric.time)})", [self.dates]
 
     def _typed(self, column: str, value: Any) -> Any:
         """Return a value in its column's type. Left to DuckDB, the filter 2.6 on an integer column could match 3."""

@@ -9,11 +9,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dataraft_core.display.printed import Printed
-from dataraft_core.display.text import counted, grid, plain
+from dataraft_core.display.text import SHOWN_ROWS, counted, grid, plain
 from dataraft_core.errors import explain
 from dataraft_core.lake.lake import Lake
 from dataraft_core.metrics import record
-from dataraft_core.metrics.measure import measure_selection
+from dataraft_core.metrics.measure import measure_again
 from dataraft_core.metrics.measurement import Measurement
 
 
@@ -35,6 +35,18 @@ class Figure:
     def matches(self) -> bool:
         """Whether the figure came out as it was frozen."""
         return self.recomputed is not None and self.frozen.agrees_with(self.recomputed)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Return the three figures of the whole or, if it has groups, of each in which they differ."""
+        frozen, each = self.frozen, {"frozen": self.frozen, "recomputed": self.recomputed, "current": self.current}
+        groups: Any = [()]
+        if frozen.selection.by:
+            groups = {group: None for other in each.values() if other for group in frozen.differences(other)}
+        figures = {name: one.figures if one else {} for name, one in each.items()}
+        return [
+            {"group": frozen.group_label(group), **{name: found.get(group) for name, found in figures.items()}}
+            for group in groups
+        ]
 
 
 @dataclass(repr=False)
@@ -68,6 +80,11 @@ class ReportVerification(Printed):
         for each in self.figures:
             summaries = [one.summary if one else "-" for one in (each.frozen, each.recomputed, each.current)]
             rows.append([each.frozen.title, *summaries])
+            differing = each.rows() if each.frozen.selection.by else []
+            for group, *values in (row.values() for row in differing[: 2 * SHOWN_ROWS]):
+                rows.append([f"  {group}", *("-" if value is None else f"{value:,}" for value in values)])
+            if more := len(differing[2 * SHOWN_ROWS :]):
+                rows.append([f"  and {more:,} more that differ", "", "", ""])
         if rows:
             parts.append(grid(["figure", "frozen", "recomputed", "current data"], rows))
         parts += [plain(f"When it was frozen: {each.frozen.gaps}") for each in self.figures if each.frozen.gaps]
@@ -94,11 +111,11 @@ def verify_report(lake: Lake, name: str) -> ReportVerification:
         if stored["sha256"] != record.seal(stored) or stored["name"] != name:
             outcome.findings.append("The report's file has been edited since it was frozen.")
         for entry in stored["releases"]:
-            figures = [each for each in stored["measurements"] if record.place_of(each) == record.place_of(entry)]
+            figures = [each for each in stored["measurements"] if record.place_of(entry) in record.places_of(each)]
             with _noting(outcome, f"Release {entry['release']} of {entry['product']} cannot be checked"):
                 _verify_release(lake, entry, figures, stored["format"], outcome)
         covered = set(map(record.place_of, stored["releases"]))
-        if not covered.issuperset(map(record.place_of, stored["measurements"])):
+        if not all(covered.issuperset(record.places_of(each)) for each in stored["measurements"]):
             outcome.findings.append("The report has a figure whose release it does not list.")
     return outcome
 
@@ -109,18 +126,18 @@ def _verify_release(
     release = record.release_of(lake, entry)
     outcome.files += len(entry["files"])
     outcome.findings += release.damage(entry["files"])
-    measurements = [Measurement.restore(figure, release) for figure in figures]
+    measurements = [record.restored(lake, figure) for figure in figures]
     if record.account(release, measurements, version) != entry:
         outcome.findings.append(
             f"The lake's log gives release {release.id} of {release.product} other files, checks or waivers."
         )
-    for frozen in measurements:
+    for frozen in (each for each in measurements if each.release == release):
         recomputed = current = None
         with _noting(outcome, f"{frozen.title} cannot be recomputed"):
-            recomputed = measure_selection(frozen.metric, release, frozen.selection)
+            recomputed = measure_again(frozen, frozen.releases)
         with contextlib.suppress(Exception):
-            latest = record.release_of(lake, {**entry, "release": None})
-            current = recomputed if latest == release else measure_selection(frozen.metric, latest, frozen.selection)
+            latest = record.current_for(frozen)
+            current = recomputed if latest == frozen.releases else measure_again(frozen, latest)
         outcome.figures.append(Figure(frozen, recomputed, current))
         if recomputed and not frozen.agrees_with(recomputed):
             outcome.findings.append(_difference(frozen, recomputed))

@@ -51,12 +51,11 @@ def model_key(model: DbtModel, graph: DbtGraph | None, translator: Any) -> dg.As
         graph: Its project, if that can be parsed here.
         translator: The team's own `DagsterDbtTranslator`, if it has one.
     """
-    for id, node in graph.tables.items() if graph else ():
-        if graph and model.name in (graph.label(id), f"{node['name']}.v{node.get('version')}"):
-            if translator:
-                return translator.get_asset_spec(graph.manifest, id, None).key
-            return default_key(model.replace(name=graph.label(id)), node)
-    return default_key(model, {})
+    if not graph or not (id := graph.model_id(model.name)):
+        return default_key(model, {})
+    if translator:
+        return translator.get_asset_spec(graph.manifest, id, None).key
+    return default_key(model.replace(name=graph.label(id)), graph.nodes[id])
 
 
 def default_key(model: DbtModel, node: Mapping[str, Any]) -> dg.AssetKey:

@@ -13,11 +13,14 @@ import dagster as dg
 from rich.console import Console
 from rich.table import Table
 
+import dataraft_core as dr
+
 from . import products
 from .products import HERE, HOME, NEW_YORK
-from .vendor import deliver
+from .vendor import correct, deliver
 
 FIRST, LAST = date(2013, 2, 5), date(2013, 2, 11)
+REPORT = "first-days"
 PORTS = ["flights", "flights_warehouse", "flights_partner"]
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -53,6 +56,20 @@ def deliver_recent_days() -> list[str]:
     return deliver(HOME / "inbox", str(FIRST + products.SHIFT), str(last), products.SHIFT)
 
 
+def restate(days: list[str], console: Console) -> None:
+    """Freeze a figure, take in the vendor's correction of one of its days, and ask why the figure has moved."""
+    lake, flights = products.lake, products.flights
+    if REPORT not in dr.list_reports(lake):
+        dr.freeze_report(lake, REPORT, dr.measure(products.mean_delay, lake, between=(days[0], days[-1])))
+    correct(HOME / "inbox", days[1])
+    with console.status("Taking in a correction"):
+        dr.run(flights, business_date=days[1], upstream=False, by="team:flight_data", reason="a clock was an hour slow")
+        dr.sync([flights, products.carrier_delays])
+    console.print()
+    console.print(dr.explain_report(lake, REPORT))
+    console.print()
+
+
 def main() -> None:
     days = deliver_recent_days()
     # The definitions take their dates from the shift, so they are loaded only now.
@@ -80,6 +97,7 @@ def main() -> None:
     for metric in ("mean_delay", "cancellations"):
         (event,) = (e for e in analytics.get_asset_materialization_events() if e.asset_key.path[-1] == metric)
         console.print(f"{metric}: {event.materialization.metadata['value'].value:,.6g}")
+    restate(days[:3], console)
     console.print("Run `make ui` to see it in Dagster.")
 
 

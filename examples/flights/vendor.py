@@ -55,6 +55,16 @@ def deliver(inbox: Path, first: str, last: str, shift: timedelta = timedelta()) 
     return list(files)
 
 
+def correct(inbox: Path, day: str) -> None:
+    """Send a date's file again, in which the first three flights that arrived did so an hour later."""
+    path = inbox / f"flights_{day}.csv"
+    header, *records = csv.reader(path.read_text(encoding="utf-8").splitlines())
+    delay = header.index("arr_delay")
+    for record in [record for record in records if record[delay] != "NA"][:3]:
+        record[delay] = str(int(record[delay]) + 60)
+    path.write_text("".join(",".join(record) + "\n" for record in (header, *records)), encoding="utf-8")
+
+
 if __name__ == "__main__":
     from .products import HOME, SHIFT
 

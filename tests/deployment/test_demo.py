@@ -19,6 +19,7 @@ def test_the_demo_publishes_recent_days_blocks_two_and_duplicates_nothing(home, 
     assert f"dated {shift.days // 7} weeks later" in shown
     assert shown.count(" blocked ") == shown.count("missing, missing") == 2
     assert "met" in shown
+    assert "1 figure has moved" in shown and "3 rows changed in arr_delay" in " ".join(shown.split())
     assert all(
         count in shown for count in ("mostly_departed failed (472 of 930)", "mostly_departed failed (393 of 684)")
     )

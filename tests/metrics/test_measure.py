@@ -97,7 +97,6 @@ def test_a_stock_is_taken_one_date_at_a_time(revenue, release):
         ("count(*)", {"at": "2026-05-01", "between": ("2026-05-01", "2026-05-01")}, "not both"),
         ("sum(till) / 0", {}, "divides by zero|could not be computed"),
         ("sum(till) // 0", {}, "divides by zero|could not be computed"),
-        ("sum(kg)", {"by": "shop"}, "null"),
         ("max(shop)", {}, "must be a number"),
         ("sum(amont)", {}, 'no column "amont"'),
         ("sum(shop::int)", {}, "raised ConversionException.$"),

@@ -18,7 +18,7 @@ class Inputs:
 
     def __init__(self, look: Look, known: Mapping[str, Timeline]) -> None:
         self._look, self._product = look, look.product
-        self._tables = [] if _runs_in_memory(look, known) else _tables_read(look, known)
+        self._tables = [] if runs_in_memory(look, known) else _tables_read(look, known)
 
     def __bool__(self) -> bool:
         return bool(self._tables)
@@ -89,7 +89,7 @@ def _tables_read(look: Look, known: Mapping[str, Timeline]) -> list[tuple[Input,
     return tables if all(upstream.current or each.product.outputs for each, upstream in tables) else []
 
 
-def _runs_in_memory(look: Look, known: Mapping[str, Timeline]) -> bool:
+def runs_in_memory(look: Look, known: Mapping[str, Timeline]) -> bool:
     """Return whether a product has never been published, since its consumers run it for themselves."""
     if look.timeline and look.timeline.current:
         return False

@@ -1,7 +1,6 @@
 """Making stale slices again, each from the releases that are current and through its gate."""
 
 import functools
-import graphlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -37,7 +36,7 @@ class Rebuilding:
     def results(self) -> Iterator[Result]:
         """Rebuild each product after those that it was made from. One whose inputs came out the same is left."""
         self.survey.fetch()
-        for ids in self._in_order():
+        for ids in self.survey.in_order(self._read_by):
             looks = [self.survey.looks[id] for id in ids if id in self.survey.asked or not self.only_asked]
             runs: dict[Slice, list[Stale]] = {}
             for stale in (each for look in looks for each in stale_slices(self.survey, look)):
@@ -54,21 +53,12 @@ class Rebuilding:
         stale = [each for look in looks for each in stale_slices(self.survey, look) if each.obstacle]
         return [*self._left, *findings_of(self.survey, stale)]
 
-    def _in_order(self) -> list[list[str]]:
-        """Return the ids of the products, with a bundle's members together. Only records tell what dbt has read."""
-        known, units = self.survey.lineage.known, dict[str, list[str]]()
-        unit_of = {id: look.bundle.id if look.bundle else id for id, look in self.survey.looks.items() if id in known}
-        order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
-        for id, unit in unit_of.items():
-            timeline = known[id]
-            read = {each.product for each in timeline.reads(timeline.current.version)} if timeline.current else set()
-            read |= {other.id for other in self.survey.looks[id].product.upstream}
-            order.add(unit, *({unit_of[other] for other in read if other in unit_of} - {unit}))
-            units.setdefault(unit, []).append(id)
-        try:
-            return [units[unit] for unit in order.static_order()]
-        except graphlib.CycleError:
-            return list(units.values())
+    def _read_by(self, look: Look) -> set[str]:
+        """Only records tell what dbt has read."""
+        timeline, ids = look.timeline, {other.id for other in look.product.upstream}
+        if timeline and timeline.current:
+            ids |= {each.product for each in timeline.reads(timeline.current.version)}
+        return ids
 
     def _rebuild(self, runs: Mapping[Slice, Sequence[Stale]]) -> Iterator[Result]:
         ready: dict[Slice, Rebuild] = {}

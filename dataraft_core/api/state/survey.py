@@ -1,7 +1,8 @@
 """One look at the lakes of some products. All that it needs of a store is fetched at once."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+import graphlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -156,6 +157,21 @@ class Survey:
 
     def asked_for(self) -> Iterator[Look]:
         return (look for look in self.looks.values() if look.id in self.asked and look.plan.ports)
+
+    def in_order(self, read_by: Callable[[Look], set[str]]) -> list[list[str]]:
+        """Return the ids of the products in lakes, each after those that it reads, with a bundle's members together."""
+        looks = [look for look in self.looks.values() if look.id in self.lineage.known]
+        unit_of = {look.id: look.bundle.id if look.bundle else look.id for look in looks}
+        units: dict[str, list[str]] = {}
+        order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+        for look in looks:
+            unit = unit_of[look.id]
+            order.add(unit, *({unit_of[other] for other in read_by(look) if other in unit_of} - {unit}))
+            units.setdefault(unit, []).append(look.id)
+        try:
+            return [units[unit] for unit in order.static_order()]
+        except graphlib.CycleError:
+            return list(units.values())
 
     def _add(self, asked: dict[str, Look]) -> None:
         def needs(product: Product) -> list[Product]:
