@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import dataraft_core as dr
-from benchmarks import asking, dbt, history, senders, state, store
+from benchmarks import asking, dbt, erasure, history, senders, state, store
 from benchmarks.backfill import one_date, quarter_of_flights
 from benchmarks.bundles import twenty_members
 from benchmarks.cell import Cell, in_fresh_process, measure, median_seconds
@@ -135,6 +135,8 @@ TRIALS = {
 STUDIES = {
     "SQL on a year of 20,000 rows a day": asking.sql_on_a_year,
     "A preview of one changed product among 40": asking.preview_of_one,
+    "Erasing people from 365 slices and 1,000 releases": erasure.erase_people,
+    "A run of a CSV file with the archive": erasure.archive_cost,
     "A dbt project of 63 models": dbt.builds,
     "The state of 200 products with a year each, on S3": state.state_of_many,
     "100 million rows, Parquet to a release": many_rows,

@@ -15,6 +15,8 @@ from .adapters.webhook import Webhook as Webhook
 from .api.backtest import Backtest as Backtest
 from .api.backtest import backtest as backtest
 from .api.clean import clean as clean
+from .api.erase.erase import Erasure as Erasure
+from .api.erase.erase import erase as erase
 from .api.impact import affected as affected
 from .api.log import LogEntry as LogEntry
 from .api.log import log as log
@@ -77,6 +79,7 @@ from .definition.protocols import Transform as Transform
 from .definition.protocols import Verdict as Verdict
 from .definition.release import BundleRelease as BundleRelease
 from .definition.release import Release as Release
+from .definition.retention import Retention as Retention
 from .definition.rule import Reference as Reference
 from .definition.rule import Rule as Rule
 from .definition.rule import Waiver as Waiver

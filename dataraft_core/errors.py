@@ -148,6 +148,10 @@ class StorageError(BackendError, OSError):
     """An object store refused a request, or did not answer it."""
 
 
+class ErasedMeanwhileError(UnfitError):
+    """A run's rows may have what an erasure has removed since they were checked, so they are not kept."""
+
+
 class DependencyError(DataRaftError):
     """An optional package is not installed. The message names the extra that brings it.
 

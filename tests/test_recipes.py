@@ -13,6 +13,7 @@ import dagster as dg
 import duckdb
 import pytest
 import yaml
+from byte_search import files_with
 from dagster_support import Location
 from support import ROOT, file, program
 
@@ -141,3 +142,16 @@ def test_a_restated_quarter_and_then_a_pull_request():
     shell("sed -i s/north,130/north,100/ in/*; dataraft run sales --date 2026-02; dataraft sync")
     follow("pull-request.md")
     assert dr.Lake("lake").release("by_shop").rows == 6
+
+
+def test_erasing_a_person():
+    follow("erasure.md")
+    for value in ("old@example.org", "new@example.org", "Quiet Lane"):
+        assert files_with(value, "warehouse.duckdb") == []
+    assert in_warehouse("SELECT email FROM customers") == [("other@example.org",)]
+    assert dr.Lake("lake").release("streets").collect().to_pylist() == [{"streets": 1}]
+
+
+def test_running_a_year_again_from_the_archive():
+    follow("replay.md")
+    assert dr.Lake("lake").release("sales").collect()["amount"].to_pylist() == [10] * 12

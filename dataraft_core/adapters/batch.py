@@ -28,6 +28,7 @@ class Expected(dict[str, pa.DataType]):
         if contract:
             self.update({name: column.arrow_type for name, column in contract.columns.items()})
             self.required = {name for name, column in contract.columns.items() if column.required}
+        self.aliases = contract.aliases if contract else {}
         self.enough = len(self.keys() - {filled})
         """How many of them a line must have, for the search for the header to end there."""
 

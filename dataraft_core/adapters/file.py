@@ -88,8 +88,8 @@ class File(Definition):
         yield from remote_problems(self.path, self.storage_options)
 
     def port_problems(self, context: Context) -> Iterator[str]:
-        if is_remote(self.path):
-            yield f"{redact(self.path)} can only be read. A port is on a disk or in an object store."
+        if is_web(self.path):
+            yield f"{redact(self.path)} can only be read. A port is on a disk, in an object store or on an SFTP server."
         if is_archive(self.path):
             yield f"{redact(self.path)} is a zip file, which can only be read."
         path = context.path(self.path)
@@ -130,6 +130,8 @@ class File(Definition):
 
     def snapshots(self, context: Context, scratch: Scratch) -> tuple[Blob, ...]:
         """Take hold of the files of a run's business date."""
+        if context.archived:
+            return tuple(context.archived)
         context.path(self.path).refuse_repeated_hour(context.business_date)
         files = self.listing(self.address(context), to_read=True)
         if self.files == "latest":
@@ -162,13 +164,13 @@ class File(Definition):
 
     def preflight(self, delivery: Delivery, context: Context) -> None:
         self.refuse_unfit(delivery, context)
-        folder, name = split(self.address(context), self.storage_options)
+        folder, name = self._split(self.address(context))
         if context.contract is None and folder.file(name):
             columns, has_rows = self.peek(Blob(folder.uri(name), (folder, name)))
             refuse_suspect(delivery, context, columns, lambda: has_rows)
 
     def write(self, delivery: Any, context: Context) -> dict[str, Any]:
-        rows, (folder, name) = Delivery.of(delivery), split(self.address(context), self.storage_options)
+        rows, (folder, name) = Delivery.of(delivery), self._split(self.address(context))
         folder.remove_abandoned_drafts()
         with folder.writing(name) as path:
             self.encode(rows, path)
@@ -176,7 +178,7 @@ class File(Definition):
 
     def rows_held(self, delivery: Delivery, context: Context) -> dict[Any, int]:
         """Count the rows of the file that a run would replace."""
-        folder, name = split(self.address(context), self.storage_options)
+        folder, name = self._split(self.address(context))
         if not folder.file(name):
             return {}
         rows = self.as_written().read(dataclasses.replace(context, contract=None)).rows
@@ -188,7 +190,7 @@ class File(Definition):
 
     def change_mark(self, context: Context) -> str | None:
         """Return the file's size and time, by which a retry sees that someone else has replaced it."""
-        folder, name = split(self.address(context), self.storage_options)
+        folder, name = self._split(self.address(context))
         entry = folder.file(name)
         return entry and f"{entry.size} {entry.mtime_ns}"
 

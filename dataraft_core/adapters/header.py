@@ -167,11 +167,15 @@ def _which(record: Record) -> str:
 
 
 def _hits(cells: Sequence[str], names: Collection[str]) -> int:
-    return len(set(map(_folded, names)).intersection(map(_folded, cells)))
+    return len(set(names).intersection(_spelled(cells, names)))
 
 
 def _spelled(cells: Sequence[str], expected: Collection[str]) -> list[str]:
     spellings = {_folded(name): name for name in expected}
+    if isinstance(expected, Expected) and expected.aliases:
+        # Beside the column's own name or another alias, one is left as it is, for the gate to name.
+        meant = Counter(expected.aliases.get(_folded(cell), spellings.get(_folded(cell))) for cell in cells)
+        spellings |= {alias: name for alias, name in expected.aliases.items() if meant[name] == 1}
     return [spellings.get(_folded(cell), cell.strip()) for cell in cells]
 
 

@@ -10,6 +10,7 @@ from dataraft_core.definition import sla
 from dataraft_core.definition.bundle import Bundle
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
+from dataraft_core.lake.clean import KEPT
 from dataraft_core.lake.clean import clean as clean_table
 from dataraft_core.lake.lake import check_retention
 from dataraft_core.plan.plan import Plan
@@ -18,7 +19,7 @@ from dataraft_core.plan.plan import Plan
 def clean(
     product: Product | Bundle,
     *,
-    keep: int = 10,
+    keep: int | None = None,
     older_than: timedelta = timedelta(0),
     apply: bool = False,
     execution: ExecutionConfig | None = None,
@@ -27,7 +28,7 @@ def clean(
 
     Args:
         product: The product, or a bundle. If it has no lake, it keeps its newest `keep` reject files.
-        keep: How many of the newest releases stay.
+        keep: How many of the newest releases stay: ten, unless the product's `Retention` names an age.
         older_than: Whatever is younger stays too.
         apply: Whether to remove anything. Without it, this is a preview.
         execution: Takes the place of the product's own, to name the workdir.
@@ -49,18 +50,21 @@ def clean(
     return outcome
 
 
-def _clean(plan: Plan, keep: int, older_than: timedelta, outcome: Cleaning) -> None:
+def _clean(plan: Plan, keep: int | None, older_than: timedelta, outcome: Cleaning) -> None:
     product, workdir = plan.product, plan.workdir
     tables = [port.raw.table(product.id) for port in plan.ports.values() if port.is_lake]
     tables = [table for table in tables if table.is_ours]
     for table in tables:
-        clean_table(table, keep, older_than, workdir, outcome, plan.first_port.place(plan.context()).key)
+        clean_table(
+            table, keep, older_than, workdir, outcome, plan.first_port.place(plan.context()).key, product.retention
+        )
     if not tables:
         rejects = (workdir.folder("rejects") / product.id).entries()
         times = sorted(entry.mtime_ns for entry in rejects if entry.name.endswith(".parquet"))
         before = None
         if times:
-            before = min(datetime.fromtimestamp(times[-keep:][0] / 1e9 - 0.001, UTC), sla.now() - older_than)
-        prune_workdir(workdir, product.id, before, (), outcome)
+            before = min(datetime.fromtimestamp(times[-(keep or KEPT) :][0] / 1e9 - 0.001, UTC), sla.now() - older_than)
+        age = product.retention.rejects if product.retention else None
+        prune_workdir(workdir, product.id, before, (), outcome, rejects_age=age)
     if (store := Store(plan)).is_shared and not (tables and plan.first_port.is_lake):
         prune_workdir(store.home.workdir, product.id, sla.now() - older_than, (), outcome)

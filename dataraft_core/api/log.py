@@ -13,6 +13,7 @@ from dataraft_core.definition.release import Release
 from dataraft_core.display.text import counted
 from dataraft_core.errors import DefinitionError, LakeError, choices
 from dataraft_core.lake.lake import Lake
+from dataraft_core.lake.table import ERASURE, Table
 from dataraft_core.lake.timeline import Timeline
 from dataraft_core.storage.bundle_log import BundleLog
 
@@ -24,8 +25,8 @@ class LogEntry:
     Attributes:
         at: When.
         product: The id of the product or the bundle.
-        kind: `delivery`, `waiver`, `rollback`, `blocked` or `error`, or what was decided for a port or a failed run:
-            `requested`, `held`, `reset` or `abandoned`.
+        kind: `delivery`, `waiver`, `rollback`, `erasure`, `lifted`, `blocked` or `error`, or what was decided for a
+            port or a failed run: `requested`, `held`, `reset` or `abandoned`.
         business_date: The date of the delivery, if it has one.
         partition: Its value, if the product has an `Each`.
         detail: The rows and what they replaced, the checks that failed or were waived, or the ports.
@@ -101,6 +102,7 @@ def _of_table(lake: Lake, id: str, only_notable: bool) -> Iterator[LogEntry]:
             for each in timeline.summaries.values()
             if each.has_notes or each.restored or each.version in replaced
         ]
+    yield from _erasures(stored.table)
     stored.read_ahead(versions)
     for found in map(stored.entry, versions):
         if isinstance(found, Release):
@@ -116,6 +118,19 @@ def _of_table(lake: Lake, id: str, only_notable: bool) -> Iterator[LogEntry]:
         elif isinstance(found, Decision):
             at, detail = datetime.fromisoformat(found.at), f"the port {choices(found.ports)}"
             yield LogEntry(at, id, found.kind, found.business_date, None, detail, found.run_id)
+
+
+def _erasures(table: Table) -> Iterator[LogEntry]:
+    for name, version in table.snapshot().index.items():
+        if name.startswith(("erasure done ", "erasure lifted ")):
+            entry = table.stored_in(table.info(version), ERASURE, version) or {}
+            kind, detail = "lifted", "erased rows may be delivered again"
+            if entry["stage"] == "done":
+                kind, detail = "erasure", f"{counted(entry['rows'], 'row')} of all kept releases"
+            who = {name: entry[name] for name in ("by", "reason", "account")}
+            yield LogEntry(
+                datetime.fromisoformat(entry["at"]), table.product, kind, None, None, detail, entry["id"], **who
+            )
 
 
 def _entry(id: str, record: Record, at: datetime, run_id: str, release: str) -> LogEntry:

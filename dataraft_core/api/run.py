@@ -9,7 +9,7 @@ from typing import Any
 from dataraft_core.api.bundles import bundle_plan
 from dataraft_core.api.planning import Path, config_of, options_for, plan_for
 from dataraft_core.api.shorthand import as_lake, as_target
-from dataraft_core.definition.bundle import Bundle
+from dataraft_core.definition.bundle import Bundle, products_in
 from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
@@ -22,6 +22,7 @@ from dataraft_core.execution.result import Event, Result
 from dataraft_core.interrupts import interruptible
 from dataraft_core.plan import validation
 from dataraft_core.plan.bundle import BundlePlan
+from dataraft_core.plan.graph import graph
 from dataraft_core.plan.plan import Plan
 
 _last_failure: deque[Result] = deque(maxlen=1)
@@ -41,6 +42,7 @@ def run(
     cache: bool = False,
     full: bool = False,
     upstream: bool = True,
+    replay: bool = False,
     lake: Any = None,
     execution: ExecutionConfig | None = None,
     notify: Callable[[Result], object] | None = None,
@@ -65,6 +67,7 @@ def run(
         cache: Whether to skip a delivery that the current release already holds.
         full: For a product with changes: read all of the source, and delete the rows that it no longer has.
         upstream: Whether the products that it reads run first. Otherwise their releases are read.
+        replay: Whether products with an archive read the last files of their slice from there, and not their source.
         lake: A lake, its path or another target, in place of all of the product's ports. Nothing else is written:
             upstream products pass their gates and touch no port.
         execution: Takes the place of the product's own.
@@ -89,6 +92,7 @@ def run(
         "cache": cache,
         "full": full,
         "upstream": upstream,
+        "replay": replay,
         "by": by,
         "reason": reason,
     }
@@ -114,6 +118,10 @@ def begin(
         raise DefinitionError("waiver= takes a Waiver, or a list of them.")
     if not all(isinstance(options.get(name), str | None) for name in ("by", "reason")):
         raise DefinitionError("by= and reason= take text.")
+    if options.get("replay"):
+        is_given = data is not None or sources or lake is not None
+        if is_given or not any(each.archive for each in graph(*products_in([product])).values()):
+            raise DefinitionError("replay= needs a product with archive=True, and takes no data=, sources= or lake=.")
     if isinstance(plan, BundlePlan):
         return execute_bundle(plan, options_for(plan.own, business_date, evidence, waivers=waivers, **options))
     return execute((plan, options_for(plan, business_date, evidence, waivers=waivers, **options)))

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from datetime import date
 
 from dataraft_core.api.bundles import bundle_plan
+from dataraft_core.api.owed_erasures import finish_at_ports, finish_in_lake
 from dataraft_core.api.planning import Path, options_for, plan_for
 from dataraft_core.api.run import finish
 from dataraft_core.api.state.rebuild import Rebuilding
@@ -20,7 +21,7 @@ from dataraft_core.definition.frozen import one_or_many
 from dataraft_core.definition.port import ExecutionConfig
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.slice import WHOLE
-from dataraft_core.errors import DefinitionError, choices, member_alone, refuse
+from dataraft_core.errors import DefinitionError, PublishError, choices, member_alone, refuse
 from dataraft_core.execution.bundle import retry_bundle
 from dataraft_core.execution.publishing import send
 from dataraft_core.execution.result import Event, Result
@@ -61,7 +62,9 @@ def sync(
         DefinitionError: There is no such port after a lake.
         PublishError: A port could not be written. This, or a rebuild's error, is raised after all else is done.
     """
-    results = list(sync_ports(products, port, business_date, partition, reset, evidence, execution, progress))
+    failures: list[str] = []
+    asked = (products, port, business_date, partition, reset, evidence, execution, progress)
+    results = list(sync_ports(*asked, not_erased=failures.append))
     if not port:
         rebuilding = Rebuilding(Survey(products, execution), evidence, progress or (lambda _: None))
         results += rebuilding.results()
@@ -69,6 +72,10 @@ def sync(
             warnings.warn(f"{finding.sentence} Run: {finding.action}", stacklevel=2)
     for result in results if stop_on_failure else ():
         result.raise_for_status()
+    if failures and stop_on_failure:
+        raise PublishError("\n".join(failures))
+    for failure in failures:
+        warnings.warn(failure, stacklevel=2)
     return results
 
 
@@ -81,8 +88,13 @@ def sync_ports(
     evidence: Path | None = None,
     execution: ExecutionConfig | None = None,
     progress: Callable[[Event], object] | None = None,
+    *,
+    not_erased: Callable[[str], object],
 ) -> Iterator[Result]:
-    """Yield a result for each product or bundle that has a port behind, once that has had its turn."""
+    """Yield a result for each product or bundle that has a port behind, once that has had its turn.
+
+    The ports then lose the rows that have been erased. `not_erased` is given a sentence for each where that fails.
+    """
     if (business_date or partition or reset) and not port:
         raise DefinitionError("A date, or a reset, is asked for one port. Name it.")
     if (business_date or partition) and reset:
@@ -90,6 +102,8 @@ def sync_ports(
     for subject in one_or_many(products):
         plan = bundle_plan(subject, execution) if isinstance(subject, Bundle) else plan_for(subject, execution)
         own, members = (plan.own, list(plan.members.values())) if isinstance(plan, BundlePlan) else (plan, [plan])
+        for member in members:
+            finish_in_lake(member)
         known = {each.name for member in members if member.follows_log for each in member.later_ports}
         if port and port not in known:
             raise DefinitionError(f"{subject.id} has no port {port!r} after a lake. It has: {choices(sorted(known))}.")
@@ -103,6 +117,9 @@ def sync_ports(
             events = _of_product(plan, options, port, reset)
         if events:
             yield finish(events, stop_on_failure=False, progress=progress)
+        for member in members:
+            for failure in finish_at_ports(member):
+                not_erased(failure)
 
 
 def _of_product(plan: Plan, options: Options, port: str | None, reset: bool) -> Iterator[Event] | None:

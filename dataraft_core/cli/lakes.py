@@ -126,8 +126,12 @@ def verify(
         if findings:
             shell.code, verdict = Exit.MISMATCH, "failed"
         more = {"compared": at_ports.compared, "skipped": at_ports.skipped} if ports else {}
+        if amended := [release for outcome in outcomes for release in outcome.amended]:
+            more["amended"] = amended
         shell.answer({"ok": not findings, **checked, **more, "findings": findings})
         scope = f"{counted(checked['releases'], 'release')} in {counted(checked['files'], 'file')}"
+        if amended:
+            scope += f", {len(amended):,} of them amended by an erasure"
         if ports:
             scope += f", and {at_ports.compared:,} of the ports' tables and files"
         shell.show(Text.assemble(f"{scope}: ", status_text(verdict)), *findings, *at_ports.skipped)
@@ -135,7 +139,10 @@ def verify(
 
 def clean(
     product: AnyProductId = None,
-    keep: Annotated[int, Option(min=1, metavar="N", help="Keep each product's newest N releases.")] = 10,
+    keep: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Keep each product's newest N releases: 10, unless it has a retention."),
+    ] = None,
     older_than: Annotated[int, Option(min=0, max=36500, metavar="DAYS", help="Keep younger releases too.")] = 0,
     apply: Annotated[bool, Option("--apply", help="Remove them. Without this, nothing changes.")] = False,
     lake: LakePath = None,

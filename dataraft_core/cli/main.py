@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dataraft_core.cli import asking, contracts, init, lakes, log, reports, retry, runs, status
+from dataraft_core.cli import asking, contracts, erase, init, lakes, log, reports, retry, runs, status
 from dataraft_core.cli.codes import LEGEND
 
 app = typer.Typer(
@@ -22,7 +22,16 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Deliveries": [init.init, runs.check, runs.run, retry.retry, status.backtest],
     "State": [status.status, retry.sync, log.log, asking.preview],
-    "Releases": [lakes.releases, lakes.diff, lakes.verify, runs.rollback, lakes.clean, lakes.rewrite, lakes.dissolve],
+    "Releases": [
+        lakes.releases,
+        lakes.diff,
+        lakes.verify,
+        runs.rollback,
+        lakes.clean,
+        erase.erase,
+        lakes.rewrite,
+        lakes.dissolve,
+    ],
     "Metrics": [reports.measure, asking.sql],
 }
 for panel, commands in _PANELS.items():

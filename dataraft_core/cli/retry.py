@@ -72,12 +72,14 @@ def sync(
                 raise DefinitionError("--dry-run takes no --port, --date, --partition or --reset.")
             _preview(shell, subjects)
             return
-        outcomes = _sync_ports(shell, subjects, port, dates, partition, reset)
+        outcomes, not_erased = _sync_ports(shell, subjects, port, dates, partition, reset)
         left = [] if port else _rebuild(shell, subjects, outcomes)
-        shell.code = gravest(outcome.code for outcome in outcomes)
+        shell.code = gravest([*(outcome.code for outcome in outcomes), Exit.PARTIAL if not_erased else Exit.OK])
+        for sentence in not_erased:
+            shell.show(sentence)
         shell.tell_of(left)
         shell.answer({"runs": [outcome.record for outcome in outcomes], "problems": shell.problems_in(left)})
-        if not (outcomes or left):
+        if not (outcomes or left or not_erased):
             shell.show("No port is behind its lake." if port else _NOTHING_TO_DO)
 
 
@@ -94,18 +96,21 @@ def _preview(shell: Shell, subjects: Sequence[Any]) -> None:
 
 def _sync_ports(
     shell: Shell, subjects: Sequence[Any], port: str | None, dates: Dates, values: Partitions, reset: bool
-) -> list[Outcome]:
+) -> tuple[list[Outcome], list[str]]:
+    """Return the outcome of each run, and a sentence for each port that is still owed an erasure."""
     from dataraft_core.api.sync import sync_ports
 
     outcomes = []
+    not_erased: list[str] = []
     for subject in subjects:
         for day, value in named_slices(subject, days_of(dates, subject, any_date=True), values):
             with working(shell, subject.id) as progress:
-                results = list(sync_ports(subject, port, day, value, reset, shell.project.evidence, None, progress))
+                asked = (subject, port, day, value, reset, shell.project.evidence, None, progress)
+                results = list(sync_ports(*asked, not_erased=not_erased.append))
             for result in results:
                 tell(shell, result)
                 outcomes.append(Outcome.of(shell, result))
-    return outcomes
+    return outcomes, not_erased
 
 
 def _rebuild(shell: Shell, subjects: Sequence[Any], outcomes: list[Outcome]) -> list[Any]:

@@ -63,6 +63,7 @@ def run(
     report: Report = None,
     full: Full = False,
     no_upstream: NoUpstream = False,
+    replay: Annotated[bool, Option("--replay", help="Read the last files of each date from the archive.")] = False,
     full_refresh: Annotated[bool, Option("--full-refresh", help="Build dbt's incremental models anew.")] = False,
     every: Annotated[bool, Option("--all", help="Run every product once, each after those that it reads.")] = False,
     cache: Annotated[bool, Option("--cache", help="Skip a delivery that the current release already holds.")] = False,
@@ -88,10 +89,10 @@ def run(
         instead = Given(data, member, source, not no_upstream)
         given = {"--waive": waive, "--digest": digest, "--by": by, "--reason": reason}
         if every:
-            if any([product, partition, instead, no_upstream, report, cache, full, new_normal, waive, digest]):
+            if any([product, partition, instead, no_upstream, report, cache, full, replay, new_normal, waive, digest]):
                 raise DefinitionError(
                     "--all takes no product, --partition, --data, --member, --source, --report, --cache, --full, "
-                    "--no-upstream or waiver."
+                    "--replay, --no-upstream or waiver."
                 )
             run_all(shell, dates or [], by, reason, full_refresh)
             return
@@ -111,6 +112,7 @@ def run(
             write=True,
             waiver=waiver,
             cache=cache,
+            replay=replay,
             full=full,
             by=by,
             reason=reason,

@@ -110,7 +110,7 @@ def stamp(port: Port, release: Release, context: Context) -> str:
 
 def _name(port: Port, release: Release) -> str:
     """Name a release as the port gets it."""
-    return f"{release.id} {digest_of(port.view.text)[:12]}" if port.view else release.id
+    return f"{release.id} {digest_of(port.view.identity)[:12]}" if port.view else release.id
 
 
 def _kept_release(follower: Follower, held: str | None, new: Release) -> Release | None:

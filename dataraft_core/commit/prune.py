@@ -65,10 +65,12 @@ def prune_workdir(
     runs_in_use: Collection[str],
     outcome: Cleaning,
     is_own: Callable[[str, str | None], bool] = lambda run_id, first_port: True,
+    rejects_age: timedelta | None = None,
 ) -> None:
     """Remove what kills left behind, and a product's records from before a time, other than those of runs in use.
 
     `is_own` says, of a reject file's run and the key of its first port, whether the file is this cleaning's to remove.
+    With `rejects_age`, its age alone says whether it goes.
     """
     journals = Journals(workdir, product)
     unfinished = {run_id for run_id in journals.unfinished_ids() if _is_alive(journals, run_id, outcome)}
@@ -77,13 +79,17 @@ def prune_workdir(
     areas["errors"] = workdir.folder("errors")
     for area, folder in areas.items():
         outcome.remove_drafts(folder)
-        if before is None:
+        limit, needed = before, runs_in_use
+        if area == "rejects" and rejects_age is not None:
+            limit, needed = sla.now() - rejects_age, ()
+        if limit is None:
             continue
-        limit = min(before, sla.now() - RECEIPTS_KEPT) if area in ("finished", "bindings", "problems") else before
+        if area in ("finished", "bindings", "problems"):
+            limit = min(limit, sla.now() - RECEIPTS_KEPT)
         # A report goes before its reject file, which says whose it is.
         for entry in sorted(folder.entries(), key=lambda entry: entry.name.endswith(".parquet")):
             run_id, _, ending = entry.name.replace(".rows.csv", ".csv").rpartition(".")
-            in_use = run_id in runs_in_use or run_id in unfinished
+            in_use = run_id in needed or run_id in unfinished
             if (
                 ending not in ("parquet", "json", "txt", "html", "csv")
                 or in_use

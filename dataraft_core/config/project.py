@@ -84,7 +84,10 @@ class Project:
         product = self.products[id]
         execution = self._execution_of(product)
         ports = Hosted(product, execution).plan.ports
-        outputs = {name: Output(port.raw, port.sla, view=port.view and port.view.text) for name, port in ports.items()}
+        outputs = {
+            name: product.outputs[name].replace(target=port.raw) if name in product.outputs else Output(port.raw)
+            for name, port in ports.items()
+        }
         return product.replace(outputs=outputs, execution=execution)
 
     def bundle(self, id: str) -> Bundle:

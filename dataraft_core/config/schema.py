@@ -31,6 +31,7 @@ from dataraft_core.definition.input import Input
 from dataraft_core.definition.period import Period, period_of
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.product import Name, Product
+from dataraft_core.definition.retention import Retention
 from dataraft_core.definition.rule import Reference, Rule
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.types import declared_type
@@ -100,10 +101,10 @@ def _located(kind: type) -> Form:
 
 def _port(target: Form) -> Form:
     def build(values: dict[str, Any], reader: Reader) -> Output:
-        sla, view = values.pop("sla", None), values.pop("view", None)
-        return Output(target.build(values, reader), sla, view=view)
+        sla, view, token_key = values.pop("sla", None), values.pop("view", None), values.pop("token_key", None)
+        return Output(target.build(values, reader), sla, view=view, token_key=token_key)
 
-    return target.building(build, f"{target.name}Port", sla=_SLA, view=Text)
+    return target.building(build, f"{target.name}Port", sla=_SLA, view=Text, token_key=Text)
 
 
 def _shared(source: Form) -> Form:
@@ -220,6 +221,7 @@ _PRODUCT_FIELDS = Form.of(
     outputs=or_text(named(_Port, Name), _BarePort, "a path, or a mapping from names to ports"),
     partition_by=one_or_list(one_of(_EACH, _PERIOD, text=Text, text_is="a column's name")),
     changes=Form.of(Changes, order_by=several(Text), lag=StrictInt | Text).type,
+    retention=Form.of(Retention, releases=Text, rejects=Text, archive=Text).type,
     catalogs=several(_Catalog),
     execution=_Execution,
 )

@@ -9,6 +9,7 @@ from dataraft_core.dbt import seeds
 from dataraft_core.dbt.graph import Graph, meta_of, relation
 from dataraft_core.dbt.place import refusal
 from dataraft_core.definition.release import Release
+from dataraft_core.delivery.arrange import renamed
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import DefinitionError, choices
@@ -36,7 +37,8 @@ def accepted(sources: Mapping[str, Any]) -> dict[str, Bindable]:
 def identity(bound: Bindable) -> dict[str, Any]:
     if isinstance(bound, Result):
         return {"product": bound.product, "release": None, "run_id": bound.run_id}
-    return {"product": bound.product, "release": bound.id, "uri": bound.describe()["uri"]}
+    described = bound.describe()
+    return {name: described[name] for name in ("product", "release", "uri", "amended") if name in described}
 
 
 def by_id(graph: Graph, bound: Mapping[str, Bindable]) -> dict[str, dict[str, Any]]:
@@ -85,7 +87,11 @@ def schema_of(graph: Graph, name: str, bound: Bindable) -> pa.Schema:
 
 def rows_of(graph: Graph, name: str, bound: Bindable) -> Delivery:
     rows, schema = _own_rows(bound), schema_of(graph, name, bound)
-    return rows if schema == rows.schema else seeds.converted(name, rows, schema)
+    if schema != rows.schema:
+        rows = seeds.converted(name, rows, schema)
+    if seeds.folds_names(graph.seed_at(name), graph.adapter):
+        return renamed(rows, {column: column.lower() for column in schema.names})
+    return rows
 
 
 def _own_rows(bound: Bindable) -> Delivery:

@@ -79,7 +79,9 @@ def catch_up(place: Place, request: Request, model: str, current: Callable[[Mapp
 def _is_behind(target: Held, state: State, current: Callable[[Mapping[str, Any]], Any]) -> bool:
     names = {bound["source"] for bound in state.bindings.values()}
     bound = [each for each in target.built_from if each["source"] in names]
-    return bool(target.refusal) or any(each["release"] != current(each).id for each in bound)
+    return bool(target.refusal) or any(
+        (each["release"], each.get("amended", 0)) != (current(each).id, current(each).amended) for each in bound
+    )
 
 
 def _step_of(id: str, held: Held, code: Code, request: Request, sources: Mapping[str, Source]) -> Step:

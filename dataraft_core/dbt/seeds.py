@@ -25,12 +25,18 @@ def contract_type(declared: str) -> str | None:
 
 def declared_types(seed: Node, adapter: str) -> dict[str, str]:
     """Return the `column_types` that a contract can name, by the case-folded name of their column."""
-    own = {"float": "float32", "numeric": "decimal(18,3)", "decimal": "decimal(18,3)"} if adapter == "duckdb" else {}
+    own = dict.fromkeys(("numeric", "decimal"), "decimal(18,3)") if adapter == "duckdb" else {}
     found = {}
     for name, declared in (seed["config"].get("column_types") or {}).items():
         if kind := own.get(declared.lower()) or contract_type(declared):
-            found[name.casefold()] = kind
+            # dbt would round a value to a narrow float, which a binding never does.
+            found[name.casefold()] = "float64" if kind == "float32" else kind
     return found
+
+
+def folds_names(seed: Node | None, adapter: str) -> bool:
+    """Return whether the database has a seed's columns in lower case, whatever its file says."""
+    return bool(seed and adapter == "postgres" and seed["config"].get("quote_columns") is False)
 
 
 def with_declared_types(schema: pa.Schema, seed: Node | None, adapter: str) -> pa.Schema:
@@ -39,8 +45,7 @@ def with_declared_types(schema: pa.Schema, seed: Node | None, adapter: str) -> p
     fields = []
     for field in schema:
         kind = declared.get(field.name.casefold())
-        is_rounded = kind == "float32" and pa.types.is_floating(field.type)
-        fields.append(field.with_type(arrow_type(kind)) if kind and not is_rounded else field)
+        fields.append(field.with_type(arrow_type(kind)) if kind else field)
     return pa.schema(fields)
 
 

@@ -37,6 +37,7 @@ class Column(Definition):
         max_length: The most of them.
         unique: Whether no two rows may have the same value.
         description: What the column means, for people.
+        aliases: Other names under which it may be delivered. The table keeps its own name.
 
     Raises:
         DefinitionError: There is no such type, or a constraint does not suit it.
@@ -53,6 +54,7 @@ class Column(Definition):
     max_length: NonNegativeInt | None = None
     unique: StrictBool = False
     description: str | None = None
+    aliases: Names = ()
 
     _stand_ins = FrozenDict(required=True, allowed=None, pattern=None, min_length=None, max_length=None, unique=False)
 
@@ -166,6 +168,11 @@ class Contract(Definition):
         return pa.schema([(name, column.arrow_type) for name, column in self.columns.items()])
 
     @property
+    def aliases(self) -> dict[str, str]:
+        """The column that each alias stands for, by the alias in lower case."""
+        return {alias.casefold(): name for name, column in self.columns.items() for alias in column.aliases}
+
+    @property
     def unique(self) -> Mapping[str, tuple[str, ...]]:
         """The column sets that no two rows may share, by the name of their check."""
         found: dict[str, tuple[str, ...]] = {"unique_key": self.key}
@@ -195,6 +202,10 @@ class Contract(Definition):
         folded = Counter(name.casefold() for name in self.columns)
         if twins := [name for name in self.columns if folded[name.casefold()] > 1]:
             yield f"The columns {choices(twins)} differ only by letter case, which SQL cannot tell apart."
+        aliases = [alias for column in self.columns.values() for alias in column.aliases]
+        folded.update(alias.casefold() for alias in aliases)
+        if taken := [alias for alias in dict.fromkeys(aliases) if folded[alias.casefold()] > 1]:
+            yield f"The alias {choices(taken)} is also the name or an alias of a column."
         if len(set(self.key)) < len(self.key):
             yield "The key names a column twice."
         for name in self.key:

@@ -14,7 +14,7 @@ NOTHING = "none"
 """Stands for the release of which an incremental model has built no row yet."""
 _PASSED_THROUGH = (
     *("product", "release", "run_id", "uri", "kind", "scope", "slices", "gaps", "lookup"),
-    *("built_from", "digest", "delivery", "waivers"),
+    *("built_from", "digest", "delivery", "waivers", "amended"),
 )
 
 
@@ -32,6 +32,8 @@ class Read(NamedTuple):
     value: str | None = None
     """With `first` and `last`, what the run would have read had it been there. None stands for no bound."""
     is_lookup: bool = False
+    amended: int = 0
+    """The version of the last erasure that had taken rows out of the release by then."""
 
     @property
     def product(self) -> str:
@@ -81,7 +83,9 @@ def reads_of(product: str, record: ReleaseRecord) -> Iterator[Read]:
     for name, described in all_inputs(product, record).items():
         release, is_lookup = described.get("release") or described.get("run_id"), bool(described.get("lookup"))
         if release and described.get("uri"):
-            yield Read(name, described["uri"], release, *_scope(described, record), is_lookup)
+            yield Read(
+                name, described["uri"], release, *_scope(described, record), is_lookup, described.get("amended", 0)
+            )
         elif "delivery" in described:
             table = f"{record.uri.rpartition('/')[0]}/{described['product']}"
             yield Read(name, table, IN_MEMORY + described["delivery"], *_scope(described, record), is_lookup)
@@ -89,7 +93,16 @@ def reads_of(product: str, record: ReleaseRecord) -> Iterator[Read]:
             if bound.get("release") and bound.get("uri"):
                 first, last = bound.get("kept", (None, None))
                 last = min(filter(None, (last, _end_of_own_period(record))), default=None)
-                yield Read(name, bound["uri"], bound["release"], first, last, None, is_lookup or "lookup" in bound)
+                yield Read(
+                    name,
+                    bound["uri"],
+                    bound["release"],
+                    first,
+                    last,
+                    None,
+                    is_lookup or "lookup" in bound,
+                    bound.get("amended", 0),
+                )
 
 
 def _scope(described: Mapping[str, Any], record: Record) -> tuple[str | None, str | None, str | None]:

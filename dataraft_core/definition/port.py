@@ -1,5 +1,6 @@
 """Where a product goes, and how it is run."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,8 @@ from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.sla import SLA
 from dataraft_core.definition.view import View
 from dataraft_core.errors import DefinitionError
+
+_SHORTEST_KEY = 8
 
 
 def _target(value: Any) -> Any:
@@ -29,6 +32,7 @@ class Output(Definition):
         target: Where the rows go: a target, or the path of a file or a lake.
         sla: When each business date is due there.
         view: For a later port, an SQL query over `input` that gives it its own columns and rows, row by row.
+        token_key: The secret under which the view's `token(column)` is a keyed hash. It is never shown or stored.
 
     Raises:
         DefinitionError: The view does not work row by row.
@@ -38,6 +42,12 @@ class Output(Definition):
     sla: SLA | None = None
     _: KW_ONLY
     view: Annotated[Text, AfterValidator(lambda text: View.of(text).text)] | None = field(default=None, repr=False)
+    token_key: Text | None = field(default=None, repr=False)
+
+    def problems(self) -> Iterator[str]:
+        """Yield what is wrong with the key of the view's tokens."""
+        if self.view and View.of(self.view).has_tokens and len(self.token_key or "") < _SHORTEST_KEY:
+            yield f"A view with token() needs token_key=, a secret of at least {_SHORTEST_KEY} characters."
 
     @property
     def shown_view(self) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, StrictBool
 
 from dataraft_core.definition import partitioning, sql
 from dataraft_core.definition.changes import MAX_DELETED, Changes
@@ -20,6 +20,7 @@ from dataraft_core.definition.input import Input
 from dataraft_core.definition.period import Daily, Period
 from dataraft_core.definition.port import ExecutionConfig, Output
 from dataraft_core.definition.protocols import capabilities_of, is_input, is_table
+from dataraft_core.definition.retention import Retention
 from dataraft_core.definition.rule import FOOTER, AnyRule, Reference, Rule
 from dataraft_core.definition.sla import SLA
 from dataraft_core.errors import DefinitionError, choices
@@ -27,6 +28,8 @@ from dataraft_core.errors import DefinitionError, choices
 TABLE_CHECKS = ("schema", "nonempty", "unique_key", "partition")
 WITHDRAWN = "withdrawn"
 """The name of the check that a delivery does not undo a rollback or a correction."""
+ERASED = "erased"
+"""The name of the warning that a delivery had rows which have been erased."""
 MISSING_FILES = "missing_files"
 """The name of the check that a period's delivery still has each file that it had before."""
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -123,6 +126,8 @@ class Product(Definition):
         changes: Makes each delivery a set of changes, which are merged into the table by the contract's key.
         max_deleted: The largest share of a published partition of 100 rows or more that a delivery may take away.
             The default is half. Given for a product with no partitions, it guards the whole table.
+        archive: Whether its lake keeps the bytes of each delivered file, so that a run can `replay` them.
+        retention: For how long `clean` keeps its releases, rejected rows and archived files.
         catalogs: Those that are told of each run.
         code_version: Stands for the Python code, which `cache=True` cannot see.
         execution: Where and on which engine it runs.
@@ -149,6 +154,8 @@ class Product(Definition):
     partition_by: Annotated[Any, BeforeValidator(partitioning.as_partitioning)] = None
     changes: Changes | None = None
     max_deleted: Threshold | None = None
+    archive: StrictBool = False
+    retention: Retention | None = None
     catalogs: Annotated[tuple[Any, ...], BeforeValidator(one_or_many)] = ()
     code_version: Text | None = None
     execution: ExecutionConfig | None = None
@@ -329,7 +336,7 @@ class Product(Definition):
         for name in self.rules:
             if name in TABLE_CHECKS or ":" in name:
                 yield f"the rule name {name!r} is kept for contract checks: {choices(TABLE_CHECKS)} and names with ':'."
-            if name in (MAX_DELETED, WITHDRAWN, MISSING_FILES):
+            if name in (MAX_DELETED, WITHDRAWN, MISSING_FILES, ERASED):
                 yield f"the rule name {name!r} is kept for a check on what a delivery replaces."
         yield from self._rule_input_problems()
         for name, history in self.history_rules.items():

@@ -147,6 +147,8 @@ class Context:
     """The product's, if each value of a column is delivered by itself."""
     partition: str | None = None
     """The value that the run is for."""
+    archived: Sequence[Any] = ()
+    """For a source of files: those of the archive, which it reads in place of its own."""
 
     @property
     def slice(self) -> Slice:

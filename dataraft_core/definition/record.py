@@ -22,6 +22,7 @@ _AS_STORED = ("engine", "code_version", "contract", "partition_by", "rows_read",
 _NOTES = (
     *("workdir", "cache_key", "bypassed", "dagster_run_id", "rows_replaced", "parts", "withdrawn", "is_correction"),
     *("each", "partition", "file_names", "contents", "is_dated", "by", "reason", "account", "definition"),
+    *("retention", "erased_through"),
 )
 _OF_A_RELEASE = ("id", "version", "run_id", "uri", "table_rows", "columns", "contracts", "partition_column", "files")
 _OF_SOME_RELEASES = (
@@ -129,6 +130,9 @@ class Record:
     """The `validation` with which it was stored."""
     definition: Mapping[str, str] | None = None
     """A hash of the product's `code`, and one of its `checks`."""
+    retention: Mapping[str, float] | None = None
+    erased_through: int | None = None
+    """The version of the last entry about an erasure that the lake's log had when the rows were checked."""
     workdir: str | None = None
     cache_key: str | None = None
     bypassed: str | None = None

@@ -1,8 +1,10 @@
 """A delivery's rows in another order or other columns, without holding all of them in memory."""
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +26,44 @@ def stacked(schema: pa.Schema, *deliveries: Delivery) -> Delivery:
         else:
             found += (ConvertedPiece(piece, rows.schema, schema) for piece in rows.pieces)
     return Delivery(schema, tuple(found))
+
+
+def renamed(rows: Delivery, names: Mapping[str, str]) -> Delivery:
+    """Return the same rows, with new names for some columns."""
+    if all(old == new for old, new in names.items()):
+        return rows
+    old_names = {new: old for old, new in names.items()}
+    schema = pa.schema([field.with_name(names.get(field.name, field.name)) for field in rows.schema])
+    origin = rows.origin
+    origin = replace(
+        origin,
+        types={names.get(name, name): kind for name, kind in origin.types.items()},
+        notations={names.get(name, name): notation for name, notation in origin.notations.items()},
+        headers={**old_names, **{names.get(name, name): text for name, text in origin.headers.items()}},
+    )
+    return Delivery(schema, tuple(_RenamedPiece(piece, old_names) for piece in rows.pieces), origin)
+
+
+@dataclass(frozen=True, eq=False)
+class _RenamedPiece:
+    piece: Piece
+    old_names: Mapping[str, str]
+
+    @property
+    def rows(self) -> int:
+        return self.piece.rows
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    def loaders(self, columns: Sequence[str], encoded: bool) -> Iterator[tuple[int, pieces.Loader]]:
+        for rows, load in self.piece.loaders([self.old_names.get(name, name) for name in columns], encoded):
+            yield rows, functools.partial(_with_names, load, columns)
+
+
+def _with_names(load: pieces.Loader, names: Sequence[str]) -> pa.Table:
+    return load().rename_columns(names) if names else load()
 
 
 def all_but(positions: Positions, rows: int) -> Positions:

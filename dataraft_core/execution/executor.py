@@ -53,6 +53,7 @@ from dataraft_core.prepare.prepare import prepare
 from dataraft_core.prepare.reader import Reader, Snapshots, without_pulls
 from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.stop import RunStoppedError, stopping
+from dataraft_core.storage.archive import Archive
 from dataraft_core.storage.scratch import Scratch
 
 Job = tuple[Plan, Options]
@@ -158,6 +159,7 @@ class Graph:
             by=options.by,
             reason=options.reason,
             account=account(),
+            retention=product.retention.describe() if product.retention else None,
             definition=_definition_of(plan, options),
         )
         context = plan.context(options.run_id, options.slice, scratch=self.scratch)
@@ -242,6 +244,10 @@ class Graph:
         feeds_derived = options.write and (plan.is_derived or (options.is_upstream and not plan.ports))
         reader = Reader(plan, run.checked.context, _engine(plan.engine), self.snapshots, feeds_derived)
         run.take(replace(run.checked, record=replace(run.checked.record, inputs=reader.described)))
+        reader.archived = options.archived.get(plan.id, {})
+        if options.replay and plan.product.archive and plan.follows_log:
+            with reader.reading("input"):
+                reader.archived = Archive(run.checked.context.log.private).last(options.slice)
         for name, source in plan.inputs.items():
             label = f"{plan.id}/{name}"
             if rebuild and label in rebuild.releases:

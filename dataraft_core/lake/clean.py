@@ -10,6 +10,7 @@ from dataraft_core.commit.owed import owed_releases
 from dataraft_core.commit.prune import Cleaning, prune_workdir
 from dataraft_core.definition import sla
 from dataraft_core.definition.record import ReleaseRecord
+from dataraft_core.definition.retention import Retention
 from dataraft_core.delivery.digest import digest_of
 from dataraft_core.errors import LakeError, wrap
 from dataraft_core.lake import pins, writers
@@ -20,18 +21,30 @@ from dataraft_core.lake.lake_log import LakeLog
 from dataraft_core.lake.profiles import outdated
 from dataraft_core.lake.table import Table
 from dataraft_core.plan.place import Place
+from dataraft_core.storage.archive import Archive
 from dataraft_core.storage.entry import Entry
 from dataraft_core.storage.lease import confirm_locks
 from dataraft_core.storage.workdir import SharedWorkdir, Workdir
 
+KEPT = 10
+"""How many releases stay by default."""
 _UNFINISHED_BY_DELTALAKE = re.compile(r"(\d{20})\..*#\d+")
 """On a disk, deltalake writes a file of the log under such a name first."""
 
 
 def clean(
-    table: Table, keep: int, older_than: timedelta, workdir: Workdir, outcome: Cleaning, first_port: str | None = None
+    table: Table,
+    keep: int | None,
+    older_than: timedelta,
+    workdir: Workdir,
+    outcome: Cleaning,
+    first_port: str | None = None,
+    retention: Retention | None = None,
 ) -> None:
-    """Add to the outcome what can go and, if it is `applied`, remove it. Raises `LakeError` on any doubt."""
+    """Add to the outcome what can go and, if it is `applied`, remove it. Raises `LakeError` on any doubt.
+
+    The default `retention` is that of the current release, whose least age for releases holds in any case.
+    """
     with pins.no_cleaning(table):
         # In this order: a writer is known to be at work from before it stages a file until it has committed.
         stored = {entry.name: entry for entry in table.folder.entries() if run_of(entry.name)}
@@ -41,7 +54,12 @@ def clean(
         history = _whole_history(table, stored)
         pinned = _pinned_runs(table)
 
-        cutoff = sla.now() - older_than
+        current = table.current()
+        recorded = Retention.of(current and current.retention)
+        retention = retention or recorded
+        ages = [age for age in (retention.releases, recorded.releases) if age is not None]
+        keep = keep or (1 if ages else KEPT)
+        cutoff = sla.now() - max([older_than, *ages])
         expired = _expired(history, keep, cutoff, pinned, outcome)
         kept = history.records.keys() - expired
         needed = history.files_of({*kept, history.head}) | pins.pinned_files(table)
@@ -58,12 +76,13 @@ def clean(
         delivering = {history.origins.get(name) or run_of(name) or "" for name in needed}
         for entry in outdated(profiles, kept_runs, delivering):
             outcome.remove(table.profiles, entry)
+        _remove_archived(Archive(table.private), retention.archive, outcome)
         _remove_leftovers(table, history, outcome)
         _remove_checkpoints(table, kept, outcome)
         if outcome.applied:
             pins.remove_lapsed(table)
             table.forget_old_ranges()
-            _remove_bounds(table, history, history.files.keys() - needed)
+            remove_bounds(table, history, history.files.keys() - needed)
 
     before, runs_in_use = None, kept_runs | delivering
     if history.records:
@@ -78,7 +97,7 @@ def clean(
         return run_id in own_runs or port in own_ports
 
     for address in sorted({workdir.root.address, *history.workdirs}):
-        prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome, is_own)
+        prune_workdir(Workdir(address), table.product, before, runs_in_use, outcome, is_own, retention.rejects)
 
 
 def _whole_history(table: Table, stored: Mapping[str, Entry]) -> History:
@@ -163,6 +182,20 @@ def _remove_merge_state(
         outcome.remove(hashes.folder, entry)
 
 
+def _remove_archived(archive: Archive, age: timedelta | None, outcome: Cleaning) -> None:
+    """Remove the files that no younger run has delivered again, and then the records of the older runs."""
+    if age is None:
+        return
+    files, runs, cutoff = archive.files.entries(), list(archive.runs()), sla.now() - age
+    needed = {digest for run in runs if run.at > cutoff for digest in run.digests}
+    for entry in files:
+        if entry.name not in needed:
+            outcome.remove(archive.files, entry)
+    for run in runs:
+        if run.at <= cutoff and (listed := archive.index.file(run.name)):
+            outcome.remove(archive.index, listed._replace(name=run.name))
+
+
 def _remove_leftovers(table: Table, history: History, outcome: Cleaning) -> None:
     outcome.remove_drafts(table.folder)
     if not table.folder.local:
@@ -192,7 +225,7 @@ def _remove_checkpoints(table: Table, kept: Collection[int], outcome: Cleaning) 
             outcome.remove(table.log.folder, Entry(name, True, listing[name]))
 
 
-def _remove_bounds(table: Table, history: History, deleted: Iterable[str]) -> None:
+def remove_bounds(table: Table, history: History, deleted: Iterable[str]) -> None:
     """Take the key values of deleted files out of the log, where format 1 kept them as statistics."""
     names = {name for name in deleted if history.files[name].has_bounds}
     if not names:

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -25,6 +25,7 @@ class File:
     """The versions in which it is part of the table."""
     has_bounds: bool = False
     """The log holds the least and greatest value of its keys, as format 1 wrote them."""
+    partition: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -92,6 +93,11 @@ class History:
         for added in (action["add"] for action in actions if "add" in action):
             name, statistics = added["path"], json.loads(added.get("stats") or "{}")
             file = self.files.setdefault(name, File(added["size"], statistics.get("numRecords", 0)))
+            if name in self._live:
+                # An erasure has written it again.
+                self._rows += statistics.get("numRecords", 0) - file.rows
+            file.size, file.rows = added["size"], statistics.get("numRecords", 0)
+            file.partition = added.get("partitionValues") or {}
             file.has_bounds |= bool(statistics.get("minValues") or statistics.get("maxValues"))
             if added.get("deletionVector"):
                 self._with_vectors.add(name)

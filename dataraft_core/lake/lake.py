@@ -234,7 +234,7 @@ class Lake(Definition):
         self,
         product_id: str | None = None,
         *,
-        keep: int = 10,
+        keep: int | None = None,
         older_than: timedelta = timedelta(0),
         apply: bool = False,
     ) -> Cleaning:
@@ -242,7 +242,7 @@ class Lake(Definition):
 
         Args:
             product_id: One product of this layer, with the other members of its bundle. By default, every product.
-            keep: How many of each product's newest releases stay. Pinned ones stay too.
+            keep: How many of each product's newest releases stay: ten, unless it has a `Retention`. So do pinned ones.
             older_than: Whatever is younger stays.
             apply: Whether to remove anything. Without it, this is a preview.
 
@@ -380,11 +380,11 @@ class Lake(Definition):
         return tables
 
 
-def check_retention(keep: int, older_than: timedelta) -> None:
+def check_retention(keep: int | None, older_than: timedelta) -> None:
     """Raise `DefinitionError` unless these are valid arguments of `clean`."""
     if not isinstance(older_than, timedelta):
         raise DefinitionError("older_than takes a timedelta, such as timedelta(days=30).")
-    if not isinstance(keep, int) or keep < 1:
+    if keep is not None and (not isinstance(keep, int) or keep < 1):
         raise DefinitionError("keep must be at least 1: the current release is never removed.")
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from dataraft_core.definition.decision import Decision
 from dataraft_core.definition.record import FORMAT
 from dataraft_core.definition.slice import Slice
+from dataraft_core.delivery.matching import Matcher
 from dataraft_core.errors import ConflictError
-from dataraft_core.lake import index
+from dataraft_core.lake import erasures, index
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import indexed
 from dataraft_core.lake.table import DECISION, STILL_CURRENT, Table
@@ -63,6 +64,9 @@ class LakeLog:
 
     def removed(self) -> set[int]:
         return self.table.removed()
+
+    def erased(self) -> tuple[int, Matcher]:
+        return self._index.get(erasures.LAST, 0), self.table.erased()
 
     def release_of_run(self, run_id: str) -> LakeRelease | None:
         return self._release(self._index.get(run_id))

@@ -65,10 +65,15 @@ class Latest:
     def forget_old_ranges(self, snapshot: Snapshot, key_ranges: Mapping[str, Any]) -> None:
         """Leave no range of a file that a snapshot lacks. Raises if that cannot be done."""
         if key_ranges.keys() - snapshot.files.keys():
-            whole, self.base = snapshot.difference_from(Snapshot()), Cached(Snapshot(), {})
-            self.folder.write(_LATEST, _stored(whole, _of_files(key_ranges, snapshot.files), base=None))
-        if not self.base.snapshot.base:
+            self.start_afresh(snapshot, _of_files(key_ranges, snapshot.files))
+        elif not self.base.snapshot.base:
             self.folder.delete(_BASE)
+
+    def start_afresh(self, snapshot: Snapshot, key_ranges: Mapping[str, Any] | None = None) -> None:
+        """Store a snapshot whole, with no other ranges than these. Raises if that cannot be done."""
+        whole, self.base = snapshot.difference_from(Snapshot()), Cached(Snapshot(), {})
+        self.folder.write(_LATEST, _stored(whole, key_ranges or {}, base=None))
+        self.folder.delete(_BASE)
 
 
 @dataclass(frozen=True)

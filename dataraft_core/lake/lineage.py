@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dataraft_core.definition.made_from import IN_MEMORY, NOTHING, Read
 from dataraft_core.definition.period import Period
 from dataraft_core.definition.slice import Slice, labels
+from dataraft_core.lake import erasures
 from dataraft_core.lake.table import Table
 from dataraft_core.lake.timeline import Origin, Part, Timeline, slice_of
 from dataraft_core.storage.folder import Folder, split
@@ -18,7 +19,7 @@ class Cause(NamedTuple):
     product: str
     part: Part
     how: str
-    """`was replaced`, `was rolled back`, `has arrived` or `was made anew`."""
+    """`was replaced`, `was rolled back`, `has arrived`, `had rows erased` or `was made anew`."""
 
 
 class Link(NamedTuple):
@@ -113,6 +114,7 @@ class Lineage:
                 if upstream.current:
                     yield Cause(read.product, (None, None), "was made anew")
                 continue
+            yield from _erased_since(consumer, read, upstream, then)
             is_lookup = read.is_lookup or read.name in self.lookups
             of_date = release_of_same_date(consumer, version, upstream, then)
             for part in upstream.parts_read(read):
@@ -143,6 +145,21 @@ def _has_followed_window(consumer: Timeline, version: int, upstream: Timeline, p
         return False
     since = consumer.origin((part[0], own.value))
     return since is not None and since.version > version
+
+
+def _erased_since(consumer: Timeline, read: Read, upstream: Timeline, then: int) -> Iterator[Cause]:
+    """Yield the slices that have lost rows since they were read, unless the consumer lost its own rows of those too."""
+    removals = [
+        each for each in upstream.table.removals() if each.version > read.amended and each.first <= then < each.stop
+    ]
+    if not removals:
+        return
+    own, theirs = consumer.table.snapshot().index, upstream.table.snapshot().index
+    shared = {erasures.done_at(theirs, id) for id in erasures.begun_in(own)}
+    parts = set(upstream.parts_read(read))
+    for each in removals:
+        if each.version not in shared and (each.period, each.value) in parts:
+            yield Cause(read.product, (each.period, each.value), "had rows erased")
 
 
 def _published_since(at: int, read: Read, upstream: Timeline) -> Iterator[Cause]:

@@ -16,6 +16,7 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import LakeError
 from dataraft_core.lake.table import Table
+from dataraft_core.storage.amendments import is_intact
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import check_format
 
@@ -63,6 +64,6 @@ def _state_file(table: Table, record: ReleaseRecord, name: str) -> Blob:
         blob = Blob(address, pa.py_buffer(table.merge_state.read(name)))
     except FileNotFoundError:
         raise LakeError(f"{address} is missing. Restore it from a backup.") from None
-    if blob.sha256 != record.state_files[name]:
+    if not is_intact(table.merge_state, name, blob.sha256, record.state_files[name]):
         raise LakeError(f"{address} has changed since it was published. Restore it from a backup.")
     return blob

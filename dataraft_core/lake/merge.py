@@ -16,12 +16,12 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.encoding import write_blob
 from dataraft_core.errors import OvertakenError, UnfitForLakeError
 from dataraft_core.lake import evolution
-from dataraft_core.lake.file_names import data_file
+from dataraft_core.lake.file_names import data_file, run_of
 from dataraft_core.lake.manifest import manifest_of, read_manifest
 from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import DataFile
 from dataraft_core.lake.table import Table, milliseconds
-from dataraft_core.lake.transaction import Attempt, create_if_absent, until_committed
+from dataraft_core.lake.transaction import Attempt, create_if_absent, removing_if_erased, until_committed
 from dataraft_core.lake.writers import writing
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.folder import Folder
@@ -56,6 +56,7 @@ def publish_changes(table: Table, merge: Merge, context: Context) -> ReleaseReco
         def commit() -> ReleaseRecord | None:
             confirm()
             attempt = Attempt.on(table, merge.rows.schema, context)
+            attempt.refuse_erased(merge.rows, copies_files=True)
             if (attempt.previous and attempt.previous.id) != merge.stored.release_id:
                 raise OvertakenError("Another release was published after the changes were compared with the table.")
             live = table.snapshot().files
@@ -73,7 +74,12 @@ def publish_changes(table: Table, merge: Merge, context: Context) -> ReleaseReco
                 waived_in=_runs_with_waivers(merge),
             )
 
-        return until_committed(table, context.run_id, commit)
+        def staged() -> list[tuple[Folder, str]]:
+            folders = (table.folder, table.merge_state)
+            return [(each, name) for each in folders for name in each.names() if run_of(name) == context.run_id]
+
+        with removing_if_erased(staged):
+            return until_committed(table, context.run_id, commit)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import DataFile
 from dataraft_core.lake.staging import Staged, stage_delivery, stage_widened
 from dataraft_core.lake.table import Table
-from dataraft_core.lake.transaction import Attempt, create_if_absent, until_committed
+from dataraft_core.lake.transaction import Attempt, create_if_absent, removing_if_erased, until_committed
 from dataraft_core.lake.writers import writing
 from dataraft_core.storage.requests import at_once
 
@@ -33,7 +33,8 @@ def publish(table: Table, delivery: Delivery, context: Context) -> ReleaseRecord
             confirm()
             return _commit(Attempt.on(table, delivery.schema, context), delivery, staged)
 
-        return until_committed(table, context.run_id, attempt)
+        with removing_if_erased(lambda: [(table.folder, file.name) for file in staged]):
+            return until_committed(table, context.run_id, attempt)
 
 
 def _commit(attempt: Attempt, delivery: Delivery, staged: list[Staged]) -> ReleaseRecord | None:
@@ -47,7 +48,9 @@ def _commit(attempt: Attempt, delivery: Delivery, staged: list[Staged]) -> Relea
         uniqueness.refuse_clashes(table, list(kept), delivery, keys, [file.ranges for file in staged])
 
     rewritten = []
-    if previous and any(columns[name] != kind for name, kind in kept_columns.items()):
+    is_widened = any(columns[name] != kind for name, kind in kept_columns.items())
+    attempt.refuse_erased(delivery, copies_files=is_widened)
+    if previous and is_widened:
         release = LakeRelease.of(table, previous)
         others = [value for value in release.partitions() if value not in (context.partitions or ())]
         rewritten = stage_widened(release, others, evolution.schema_of(columns), context, len(staged))

@@ -23,6 +23,7 @@ from dataraft_core.delivery.parquet import read_parquet
 from dataraft_core.errors import DefinitionError, LakeError, NoReleaseError
 from dataraft_core.lake import pins
 from dataraft_core.lake.delta_log import entry_name
+from dataraft_core.lake.erasures import Removal
 from dataraft_core.lake.evolution import schema_of
 from dataraft_core.lake.file_names import run_of
 from dataraft_core.lake.inherited import Inherited
@@ -53,7 +54,17 @@ class LakeRelease(Release):
     def of(cls, table: Table, record: ReleaseRecord) -> "LakeRelease":
         """Return the release that a record in the table's log describes."""
         identity = (table.product, record.id, record.version, table.folder.address)
-        return cls(*identity, record.table_rows, record.published_at, record.run_id, record.as_read, table)
+        rows = record.table_rows - sum(each.rows for each in _removals_from(table, record.version))
+        return cls(*identity, rows, record.published_at, record.run_id, record.as_read, table)
+
+    @property
+    def amended(self) -> int:
+        """The version of the last erasure that took rows out of it, or 0."""
+        return max((each.version for each in _removals_from(self.table, self.version)), default=0)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what names the release, as JSON-ready data."""
+        return super().describe() | ({"amended": self.amended} if self.amended else {})
 
     @property
     def schema(self) -> pa.Schema:
@@ -280,8 +291,14 @@ class LakeRelease(Release):
 
     @property
     def _files(self) -> Mapping[str, DataFile]:
-        """All files of the table at this version."""
-        return self._snapshot.files
+        """All files of the table at this version, with the rows that they have now."""
+        if not (removals := _removals_from(self.table, self.version)):
+            return self._snapshot.files
+        if "_amended_files" not in vars(self):
+            files = vars(self)["_amended_files"] = dict(self._snapshot.files)
+            for each in removals:
+                files[each.file] = files[each.file]._replace(rows=files[each.file].rows - each.rows)
+        return vars(self)["_amended_files"]
 
     @functools.cached_property
     def _snapshot(self) -> Snapshot:
@@ -346,8 +363,12 @@ class LakeRelease(Release):
         return {
             name: value
             for name, value in vars(self).items()
-            if name not in ("record", "_snapshot", "_layout", "_by_key", "_in_order")
+            if name not in ("record", "_snapshot", "_layout", "_by_key", "_in_order", "_amended_files")
         }
+
+
+def _removals_from(table: Table, version: int) -> list[Removal]:
+    return [each for each in table.removals() if each.first <= version < each.stop]
 
 
 def releases_of(table: Table, after: int, most: int | None = None) -> list[LakeRelease]:

@@ -10,7 +10,9 @@ from typing import Any
 
 from dataraft_core.changes.key_hashes import KeyHashes
 from dataraft_core.definition.record import FORMAT, ReleaseRecord
+from dataraft_core.delivery.matching import Matcher
 from dataraft_core.errors import LakeError, UnfitForLakeError
+from dataraft_core.lake import erasures
 from dataraft_core.lake.delta_log import DeltaLog, Listing, checkpoints_in, entry_name, version_of
 from dataraft_core.lake.file_names import run_of
 from dataraft_core.lake.latest import Latest
@@ -20,7 +22,7 @@ from dataraft_core.storage.bundle_log import BundleLog
 from dataraft_core.storage.folder import Folder, check_format, split
 
 CHECKPOINT_INTERVAL = 100
-RELEASE, DECISION, CREATION = "dataraft", "dataraft_decision", "dataraft_table"
+RELEASE, DECISION, CREATION, ERASURE = "dataraft", "dataraft_decision", "dataraft_table", "dataraft_erasure"
 """The keys under which our commits say, in their `commitInfo`, what they are."""
 STILL_CURRENT = "dataraft_current"
 """In a commit of ours that is no release: the version of the release whose rows the table has, or 0."""
@@ -39,6 +41,7 @@ class Table:
     _known: int = field(default=-1, repr=False)
     _alone_until: float = field(default=0, repr=False)
     _infos: dict[int, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    _removals: tuple[int, list[erasures.Removal]] = field(default_factory=lambda: (0, []), repr=False)
     _released: dict[int, ReleaseRecord] = field(default_factory=dict, repr=False)
 
     @property
@@ -228,6 +231,23 @@ class Table:
         self._alone_until = 0
         if self.private.read_record(_BUNDLE, 1) != {"format": 1, "bundle": bundle}:
             self.private.write_record(_BUNDLE, {"bundle": bundle}, 1)
+
+    def removals(self) -> list[erasures.Removal]:
+        """What erasures have taken out of its files, as far as its log has been read."""
+        index = (self._snapshot or self.snapshot()).index
+        if (last := index.get(erasures.LAST, 0)) != self._removals[0]:
+            self._removals = (last, erasures.removals_in(index))
+        return self._removals[1]
+
+    def erased(self) -> Matcher:
+        """Return what matches the rows that must not come back."""
+        return erasures.Hashes(self.private).matcher(*erasures.begun_in(self.snapshot().index))
+
+    def forget_ranges(self) -> None:
+        """See to it that no cache has a key of any file. Raises if that cannot be done."""
+        self.key_ranges = {}
+        self.private.delete("key_ranges.json")
+        self._latest.start_afresh(self.snapshot())
 
     def removed(self) -> set[int]:
         """The versions that `clean` has taken away."""

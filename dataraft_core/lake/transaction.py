@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,15 +15,18 @@ from dataraft_core.definition.decision import Publishing
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import ReleaseRecord
 from dataraft_core.definition.succession import contract_versions
+from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.digest import digest_of
-from dataraft_core.errors import ConflictError, LakeError, UnfitForLakeError, member_alone
-from dataraft_core.lake import evolution, index
+from dataraft_core.errors import ConflictError, ErasedMeanwhileError, LakeError, UnfitForLakeError, member_alone
+from dataraft_core.lake import erasures, evolution, index
 from dataraft_core.lake.bundles import take_back
 from dataraft_core.lake.foreign import SETTINGS, foreign_change
+from dataraft_core.lake.release import LakeRelease
 from dataraft_core.lake.snapshot import Action, DataFile, indexed
 from dataraft_core.lake.summary import COMPLETE, Summary, summaries_in
 from dataraft_core.lake.table import CREATION, RELEASE, Table, milliseconds
 from dataraft_core.lake.timeline import earlier_summaries
+from dataraft_core.storage.folder import Folder
 
 ATTEMPTS = 200
 _NO_ZONE = "timestampNtz"
@@ -94,6 +97,17 @@ class Attempt:
             table.note_latest()
         return record
 
+    def refuse_erased(self, rows: Delivery, copies_files: bool) -> None:
+        """Raise if the commit could bring back what an erasure has removed, or is removing."""
+        index = self.table.snapshot().index
+        is_news = index.get(erasures.LAST, 0) > (self.context.provenance.get("erased_through") or 0)
+        if copies_files and erasures.unfinished_in(index):
+            raise ErasedMeanwhileError(
+                "an erasure of its table is unfinished. Once sync has finished it, run it again."
+            )
+        if is_news and self.context.first_port and (copies_files or len(self.table.erased().positions(rows))):
+            raise ErasedMeanwhileError("rows of its table were erased while it ran. Run it again.")
+
     def _reshaping(self, columns: Mapping[str, str]) -> Iterator[Action]:
         """Yield the actions that give the table other columns, and the feature without which some cannot be read."""
         if self.previous and list(self.previous.columns.items()) == list(columns.items()):
@@ -131,9 +145,20 @@ def release_to_follow(table: Table) -> ReleaseRecord | None:
         table.refuse_foreign()
     if change := foreign_change(table, current):
         raise LakeError(change)
-    if current and table.snapshot().rows != current.table_rows:
+    if current and table.snapshot().rows != LakeRelease.of(table, current).rows:
         raise table.damaged(f"no longer gives release {current.id} the rows that it had")
     return current
+
+
+@contextlib.contextmanager
+def removing_if_erased(staged: Callable[[], Iterable[tuple[Folder, str]]]) -> Iterator[None]:
+    """Delete a run's files at once if an erasure stops it, since they may have the erased rows."""
+    try:
+        yield
+    except ErasedMeanwhileError:
+        for folder, name in staged():
+            folder.delete(name)
+        raise
 
 
 def until_committed(table: Table, run_id: str, attempt: Callable[[], ReleaseRecord | None]) -> ReleaseRecord:

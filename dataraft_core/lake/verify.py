@@ -7,7 +7,7 @@ from dataraft_core.commit.journals import Journals
 from dataraft_core.errors import BackendError, DataRaftError, LakeError
 from dataraft_core.lake.foreign import changed_settings
 from dataraft_core.lake.history import History
-from dataraft_core.lake.release import file_damage
+from dataraft_core.lake.release import LakeRelease, file_damage
 from dataraft_core.lake.table import Table
 from dataraft_core.storage.workdir import SharedWorkdir
 
@@ -20,11 +20,13 @@ class Verification:
         releases: How many releases were checked.
         files: How many files were checked.
         findings: A sentence for each damage.
+        amended: The releases out of which an erasure has taken rows, as `<product>/<release id>`.
     """
 
     releases: int = 0
     files: int = 0
     findings: list[str] = field(default_factory=list)
+    amended: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -50,6 +52,8 @@ def verify(table: Table, outcome: Verification) -> None:
     outcome.releases += len(history.records)
     outcome.files += len(files)
     outcome.findings += history.problems
+    releases = (LakeRelease.of(table, record) for record in history.records.values())
+    outcome.amended += [f"{table.product}/{release.id}" for release in releases if release.amended]
     for name in sorted(files - history.digests.keys()):
         outcome.findings.append(f"{table.folder.uri(name)} is part of a release, but has no recorded digest.")
     digests = {name: history.digests[name] for name in sorted(files & history.digests.keys())}

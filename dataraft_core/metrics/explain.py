@@ -159,6 +159,7 @@ def explain_report(lake: Lake, name: str) -> Explanation:
             current = measure_again(frozen, latest)
         except MetricError as error:
             notes.append(explain(error))
+        notes += filter(None, [record.why_amended(frozen)])
         moved += _Figure(frozen, latest, tracing).moved(current)
         for release, partitions in reads_of(frozen, latest).items() if current else ():
             behind = release.inherited(partitions)

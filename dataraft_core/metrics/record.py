@@ -10,6 +10,7 @@ from dataraft_core.errors import MetricError, choices
 from dataraft_core.lake.as_of import current_releases
 from dataraft_core.lake.lake import Lake
 from dataraft_core.lake.release import LakeRelease
+from dataraft_core.lake.table import ERASURE
 from dataraft_core.metrics.measure import reads_of
 from dataraft_core.metrics.measurement import Measurement
 from dataraft_core.storage.folder import Folder
@@ -86,6 +87,18 @@ def current_for(measurement: Measurement) -> list[LakeRelease]:
     """Return the current release of each product that a figure read."""
     tables = [each.table for each in measurement.releases if isinstance(each, LakeRelease)]
     return list(current_releases(tables).values())
+
+
+def why_amended(frozen: Measurement) -> str | None:
+    """Return a sentence on the last erasure that took rows out of a figure's releases, if one did."""
+    for release in frozen.releases:
+        if isinstance(release, LakeRelease) and release.amended:
+            entry = release.table.stored_in(release.table.info(release.amended), ERASURE, release.amended) or {}
+            return (
+                f"{frozen.title} stands as it was frozen, but may no longer recompute: rows of {release.product} were "
+                f"erased on {entry['at'][:10]} by {entry['by']} ({entry['reason']})."
+            )
+    return None
 
 
 def partitions_behind(release: LakeRelease, measurements: Iterable[Measurement]) -> list[Any] | None:

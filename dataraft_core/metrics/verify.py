@@ -144,6 +144,8 @@ def _verify_release(
 
 
 def _difference(frozen: Measurement, recomputed: Measurement) -> str:
+    if why := record.why_amended(frozen):
+        return why
     if frozen.missing != recomputed.missing:
         return f"{frozen.title} was frozen with other missing dates than its release has."
     if frozen.selection.by:

@@ -140,7 +140,7 @@ class Port(Adapter):
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash that changes with its place, its options and its view."""
-        return digest_of(self.describe(), self.view and self.view.text)[:16]
+        return digest_of(self.describe(), self.view and self.view.identity)[:16]
 
     @property
     def is_lake(self) -> bool:

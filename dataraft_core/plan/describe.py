@@ -40,7 +40,11 @@ def describe(subject: Any, redact: Redact = scrub) -> Any:
     if isinstance(subject, Contract | Waiver | Period | Each | Changes):
         return subject.describe()
     if isinstance(subject, _BY_FIELD):
-        return {field.name: _field(subject, field.name, redact) for field in dataclasses.fields(subject)}
+        return {
+            field.name: _field(subject, field.name, redact)
+            for field in dataclasses.fields(subject)
+            if field.name != "token_key"
+        }
     return describe_part(subject, redact)
 
 
@@ -77,6 +81,8 @@ def _product(product: Product, redact: Redact) -> dict[str, Any]:
         **({"each": product.each.describe()} if product.each else {}),
         "changes": describe(product.changes),
         "max_deleted": product.max_deleted,
+        **({"archive": True} if product.archive else {}),
+        **({"retention": product.retention.describe()} if product.retention else {}),
         "catalogs": [describe_part(catalog, redact) for catalog in product.catalogs],
         "code_version": product.code_version,
         "execution": describe(product.execution, redact),

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
@@ -265,6 +265,10 @@ class Options:
     by: str | None = None
     reason: str | None = None
     rebuild: Rebuild | None = None
+    replay: bool = False
+    """Products with an archive read their slice's last files from there."""
+    archived: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
+    """The archived files to read in place of sources, by the product's id and the input's name."""
     shared: Any = None
     """For a period of a range: what it shares with the others, so that later ports catch up once for many."""
 

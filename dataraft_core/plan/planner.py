@@ -159,7 +159,7 @@ class Planner:
             output = given if isinstance(given, Output) else Output(given)
             try:
                 target = self.shorthands.as_target(output.target)
-                view = View.of(output.view) if output.view else None
+                view = View.of(output.view, output.token_key) if output.view else None
                 ports[name] = Port(target, name, product.id, number == 0, output.sla, product.changes is not None, view)
             except DefinitionError as error:
                 self._problems += error.problems

@@ -6,6 +6,7 @@ from typing import Protocol
 from dataraft_core.definition.decision import Decision
 from dataraft_core.definition.release import Release
 from dataraft_core.definition.slice import Slice
+from dataraft_core.delivery.matching import Matcher
 from dataraft_core.storage.folder import Folder
 
 
@@ -43,6 +44,9 @@ class ReleaseLog(Protocol):
 
     def removed(self) -> set[int]:
         """Return the versions of the releases that have been cleaned."""
+
+    def erased(self) -> tuple[int, Matcher]:
+        """Return the version of the last entry about an erasure, or 0, and what matches the erased rows."""
 
     def release_of_run(self, run_id: str) -> Release | None: ...
 

@@ -110,6 +110,8 @@ def wiring_problems(plans: Iterable[Plan], run: Slice = WHOLE, with_ports: bool 
             yield from _change_problems(plan, port)
             if port.is_first and plan.product.history_rules and not port.is_lake:
                 yield f"{plan.id} has a history rule, so its first port must be a Lake, which keeps earlier deliveries."
+            if port.is_first and plan.product.archive and not port.is_lake:
+                yield f"{plan.id} has archive=True, so its first port must be a Lake, which keeps the files."
             for place in port.places(context):
                 if any(source.covers(place) for source in read):
                     yield f"Writing {port} would overwrite an input: {place.shown}."

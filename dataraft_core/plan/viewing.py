@@ -22,9 +22,10 @@ from dataraft_core.storage.scratch import Scratch
 def rows_through(view: View, rows: Delivery, context: Context) -> Delivery:
     """Return the rows that the view gives. Raises `UnfitError` if it cannot be applied to them."""
     parameters = context.parameters(view.query.parameters)
+    parameters.update(view.token_parameters())
     used = rows.select(view.query.columns(rows.schema.names) or rows.schema.names[:1])
     try:
-        found = derive(view.text, {"input": used}, parameters, context.scratch or Scratch())
+        found = derive(view.runnable, {"input": used}, parameters, context.scratch or Scratch())
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         raise UnfitError(f"its view cannot be applied: {diagnose(error) or explain(error, path=False)}") from error
     if len({name.casefold() for name in found.schema.names}) < len(found.schema):

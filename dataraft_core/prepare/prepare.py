@@ -19,14 +19,17 @@ from dataraft_core.errors import PublishError, SourceError
 from dataraft_core.gate.findings import Findings
 from dataraft_core.gate.gate import Gate
 from dataraft_core.gate.promises import checks_to_waive
+from dataraft_core.gate.schema_check import under_own_names
 from dataraft_core.plan.plan import Options
 from dataraft_core.prepare.checked import Checked
+from dataraft_core.prepare.erased import Erased, with_warning, without_rows
 from dataraft_core.prepare.history import with_history
 from dataraft_core.prepare.reader import Reader
 from dataraft_core.prepare.replacing import Replacing
 from dataraft_core.prepare.rule_tables import rule_tables
 from dataraft_core.prepare.stop import stopping
 from dataraft_core.prepare.transform import transformed
+from dataraft_core.storage.archive import Archive
 
 E = TypeVar("E")
 
@@ -54,6 +57,11 @@ def prepare(
     """
     plan, context, inputs = unchecked.plan, unchecked.context, dict(read.inputs)
     title = plan.title(context.slice)
+    with stopping(PublishError, f"{title} could not look at its table"):
+        erased = Erased.of(context)
+    unchecked = replace(unchecked, record=replace(unchecked.record, erased_through=erased.version or None))
+    if not erased.matcher:
+        _archive(unchecked, read, options)
     if basis and all(map(_is_nothing, inputs.values())):
         # A source with no records has no columns either, so there is nothing to transform.
         plan, inputs = replace(plan, transform=()), {"input": Delivery(basis.stored.rows.schema, ())}
@@ -67,7 +75,7 @@ def prepare(
                 if findings.blocked:
                     return unchecked.with_findings(findings)
                 inputs[name] = findings.kept
-    delivery = transformed(plan, inputs, context)
+    delivery = under_own_names(transformed(plan, inputs, context), plan.product.contract)
 
     yield enter("checking")
     tables = rule_tables(read)
@@ -78,7 +86,13 @@ def prepare(
         types = replacing.released_types
         gate = Gate(plan.product, delivery, read.references, context, read.engine, types, tables, options.verdicts)
         gate.publishes_files = plan.publishes_files
+        if dropped := len(positions := erased.positions(delivery, plan.product)):
+            gate = without_rows(gate, positions)
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
+        if dropped:
+            findings = with_warning(findings, dropped)
+        elif erased.matcher and not any(len(erased.positions(rows, plan.product)) for rows in read.inputs.values()):
+            _archive(unchecked, read, options)
     with stopping(SourceError, f"{title} could not read its earlier deliveries"):
         findings, profile = with_history(plan, findings, options)
     with stopping(PublishError, f"{title} cannot be published"):
@@ -92,6 +106,13 @@ def prepare(
         record = replace(record, identity=Identity(functools.partial(fault_digest, plan.product, findings)))
     with stopping(SourceError, f"{title} could not read its source"):
         return waived(replace(unchecked, record=record, profile=profile), findings, options)
+
+
+def _archive(run: Checked, read: Reader, options: Options) -> None:
+    plan = run.plan
+    if plan.product.archive and options.write and plan.follows_log and (files := read.files()):
+        with stopping(PublishError, f"{plan.title(run.context.slice)} could not archive its files"):
+            Archive(run.context.log.private).keep(run.run_id, options.slice, files)
 
 
 def _for_delivery(waivers: Sequence[Waiver], record: Record) -> Iterator[Waiver]:

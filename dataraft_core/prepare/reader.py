@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -26,6 +26,7 @@ from dataraft_core.plan.inputs import PlannedInput, ResultInput, SourceInput
 from dataraft_core.plan.plan import Plan
 from dataraft_core.prepare.stop import RunStoppedError
 from dataraft_core.prepare.withdrawal import MOST_PARTS, file_parts
+from dataraft_core.storage.blob import Blob
 
 Snapshots = dict[tuple[Any, ...], Delivery]
 """What the runs of one graph have read so far."""
@@ -44,6 +45,8 @@ class Reader:
     references: dict[str, Delivery] = field(default_factory=dict)
     described: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What was read, by the name of its input, or as `reference:<rule>`."""
+    archived: Mapping[str, Sequence[Blob]] = field(default_factory=dict)
+    """The files that are read in place of each input's own."""
     began: datetime = field(default_factory=lambda: sla.now())
 
     def read_input(self, name: str, source: PlannedInput) -> None:
@@ -89,6 +92,12 @@ class Reader:
             parts.append(digest_of([self._contents.digests[name] for name in self.inputs])[:16])
         return list(dict.fromkeys(parts))
 
+    def files(self) -> dict[str, Sequence[Blob]]:
+        """Return the files that its sources, and those of its rules, have given."""
+        read = self.rule_inputs | self.inputs
+        sources = {**self.plan.rule_inputs, **self.plan.inputs}
+        return {name: rows.origin.blobs for name, rows in read.items() if sources[name].has_files and rows.origin.blobs}
+
     def file_names(self) -> dict[str, str]:
         """Return the part of each file that a pattern or a folder gave, by its name there."""
         found: dict[str, str] = {}
@@ -124,6 +133,7 @@ class Reader:
         return replace(self.context, contract=None, changes=None, cursor=None)
 
     def _read(self, label: str, source: PlannedInput, context: Context) -> Delivery:
+        context = replace(context, archived=self.archived.get(label, ()))
         with self.reading(label):
             source = source.resolved(context)
             self.described[label] = scrub(source.describe(context))
@@ -138,8 +148,8 @@ class Reader:
     def _snapshot(self, source: PlannedInput, context: Context) -> Delivery:
         shared = source.shared_as()
         key: tuple[Any, ...] = (id(shared), context.slice, context.period.kind if context.period else context.unit)
-        if context.changes and isinstance(source, SourceInput) and not source.has_files:
-            # A pull must be read after its product has looked at its table.
+        if context.archived or (context.changes and isinstance(source, SourceInput) and not source.has_files):
+            # Each product has an archive of its own, and a pull must be read after it has looked at its table.
             key += (self.plan.id,)
         # How text is read depends on the contract.
         text_key = (*key, id(context.contract), context.footer_is_checked)

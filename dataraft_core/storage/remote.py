@@ -1,4 +1,4 @@
-"""Folders on SFTP and HTTPS servers. Only sources are there, so they have just the methods that read."""
+"""Folders on SFTP and HTTPS servers. They can be read, and a file on an SFTP server can be replaced."""
 
 import functools
 from collections.abc import Iterator, Mapping

@@ -1,12 +1,13 @@
-"""Files on an SFTP server, which can only be read. A server whose host key is not known is refused."""
+"""Files on an SFTP server. A server whose host key is not known is refused."""
 
 import contextlib
 import errno
 import os
+import posixpath
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,29 @@ class Sftp:
             session.getfo(path, copy)
         copy.seek(0)
         return pa.PythonFile(copy, mode="r")
+
+    @contextlib.contextmanager
+    def writing(self, address: str, confirm: Callable[[], None] | None) -> Iterator[Path]:
+        """Yield a local path. Its file is then sent under a hidden name, which is renamed once the file is whole."""
+        with tempfile.TemporaryDirectory() as room:
+            local = Path(room, address.rpartition("/")[2])
+            yield local
+            with self._session(address) as (session, path):
+                folder, name = posixpath.split(path)
+                # Writers of one file take turns, so the next one overwrites what a killed one has left.
+                draft = posixpath.join(folder, f".{name}.part")
+                _make_folder(session, folder)
+                session.put(str(local), draft, confirm=True)
+                if confirm:
+                    confirm()
+                try:
+                    session.posix_rename(draft, path)
+                except OSError:
+                    # A server without that extension renames only onto a free name.
+                    session.stat(draft)
+                    with contextlib.suppress(FileNotFoundError):
+                        session.remove(path)
+                    session.rename(draft, path)
 
     @contextlib.contextmanager
     def _session(self, address: str) -> Iterator[tuple[Any, str]]:
@@ -108,6 +132,14 @@ class Sftp:
             raise
         client.sftp.get_channel().settimeout(_TIMEOUT)
         return client
+
+
+def _make_folder(session: Any, folder: str) -> None:
+    try:
+        session.stat(folder)
+    except FileNotFoundError:
+        _make_folder(session, posixpath.dirname(folder))
+        session.mkdir(folder)
 
 
 def _load_host_keys(paramiko: Any, known: Any, path: str | None) -> None:

@@ -34,8 +34,10 @@ def sync_sensor(
     @dg.op(name=f"{name}_op", description=description)
     def sync(context: dg.OpExecutionContext, dataraft: DataRaftResource) -> None:
         with dataraft.redacting():
-            rebuilding, failures = Rebuilding(survey_of(subjects, dataraft), dataraft.evidence, only_asked=True), []
-            for results in (sync_ports(placed(subjects, dataraft), evidence=dataraft.evidence), rebuilding.results()):
+            failures: list[str] = []
+            rebuilding = Rebuilding(survey_of(subjects, dataraft), dataraft.evidence, only_asked=True)
+            at_ports = sync_ports(placed(subjects, dataraft), evidence=dataraft.evidence, not_erased=failures.append)
+            for results in (at_ports, rebuilding.results()):
                 for result in results:
                     context.log.info(f"{result.title}: {result.status}")
                     failures += [str(result.failure)] if result.failure else []

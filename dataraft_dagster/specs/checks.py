@@ -38,7 +38,7 @@ class CheckGroup:
     @property
     def occasional(self) -> Sequence[str]:
         """The checks that it also stands for, which a result lists only if they have something to say."""
-        return ("max_deleted", "withdrawn", "missing_files") if self.name == "contract_delivery" else ()
+        return ("max_deleted", "withdrawn", "missing_files", "erased") if self.name == "contract_delivery" else ()
 
 
 def check_groups(product: Product) -> list[CheckGroup]:

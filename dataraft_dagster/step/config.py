@@ -21,6 +21,7 @@ class StepConfig(dg.Config):
     full: bool = Field(
         default=False, description="For changes: read all of the source, and delete the rows that it no longer has."
     )
+    replay: bool = Field(default=False, description="Read the last files of each partition from the archive.")
     waiver: WaiverConfig | None = None
     business_date: str | None = Field(default=None, description="For a product with no partitions, such as 2026-05-04.")
 

@@ -201,6 +201,7 @@ class Request:
             self.slice,
             run_id=run_id_for(run_id, step.product.id, self.slice_of_range),
             held=held,
+            replay=step.config.replay,
             full=step.config.full or (step.context.run.tags.get(FULL_TAG) == step.product.id),
             waivers=self._waivers(),
             earlier_waivers=self.standing_release.record.waivers if self.standing_release else (),

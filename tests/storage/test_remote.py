@@ -114,6 +114,19 @@ def test_sftp_has_folders_and_globs(sftp):
     assert [read(f"{address}/{name}", options).rows for name in ("in", "in/*.csv", "~/in/*/*.csv")] == [2, 1, 1]
 
 
+def test_a_port_on_sftp_is_replaced_whole(sftp, lake):
+    address, options = sftp
+    port = dr.Csv(f"{address}/out/new/a.csv", storage_options=options)
+    product = dr.Product("p", outputs={"lake": lake, "partner": port})
+    file("served/out/new/.a.csv.part", "what a killed run has left")
+    dr.run(product, [{"kg": 1}]), dr.run(product, [{"kg": 2}, {"kg": 3}])
+    assert [path.name for path in Path("served/out/new").iterdir()] == ["a.csv"]
+    assert Path("served/out/new/a.csv").read_text().split()[1:] == ["2", "3"]
+    assert dr.status(product).ok
+    dr.erase(product, {"kg": 2}, by="team:privacy", reason="A request", apply=True)
+    assert Path("served/out/new/a.csv").read_text().split()[1:] == ["3"]
+
+
 def test_an_unknown_or_changed_host_key_is_refused(sftp):
     address, options = sftp
     file("served/a.csv", "kg", "1")
@@ -266,7 +279,7 @@ def test_the_sensor_runs_each_delivery_once_and_no_secret_is_stored(server, by_d
         (lambda: dr.Csv("https://127.0.0.1/*.csv"), "lists no files"),
         (lambda: dr.Csv(f"sftp://ana:{SECRET}@127.0.0.1/a.csv"), "in storage_options"),
         (lambda: dr.Csv("https://127.0.0.1/a.csv", storage_options={"verify": "false"}), "and not verify"),
-        (lambda: dr.run(dr.Product("p", [{"a": 1}], outputs="sftp://127.0.0.1/a.csv")), "can only be read"),
+        (lambda: dr.run(dr.Product("p", [{"a": 1}], outputs="https://127.0.0.1/a.csv")), "can only be read"),
     ],
 )
 def test_what_would_be_unsafe_or_impossible_is_refused(make, said):

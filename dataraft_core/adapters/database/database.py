@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import NonNegativeFloat, StrictBool
 
 from dataraft_core.adapters.database.connect import is_factory, known_location, offline, opened, session_type
+from dataraft_core.adapters.database.erase import delete_rows, erasure_record, matching_rows
 from dataraft_core.adapters.database.failures import explained
 from dataraft_core.adapters.database.modes import mode_problems, table_capabilities
 from dataraft_core.adapters.database.names import (
@@ -38,6 +39,7 @@ from dataraft_core.definition.frozen import Definition, Text, definition
 from dataraft_core.definition.protocols import Capabilities, Context, Holding, LoggedDelivery
 from dataraft_core.definition.sql import literal as text_literal
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.matching import Matcher
 from dataraft_core.errors import (
     ConflictError,
     DataRaftError,
@@ -283,6 +285,30 @@ class Database(Definition):
             if not runs:
                 return None
             return runs.held_release(TableName(runs.ledger.schema, self._table.name))
+
+    def erase(self, matcher: Matcher, context: Context, apply: bool) -> int:
+        """Delete the rows of the erasure that is the context's run, or only count them. Returns how many there are."""
+        with (
+            contextlib.suppress(MissingSourceError),
+            self._session(PublishError, "could not be erased", apply) as session,
+            session.writing([self._table]) if apply else session.reading(),
+        ):
+            table = session.resolve(self._table)
+            if not (apply and session.exists(table)):
+                return matching_rows(session, table, matcher).num_rows
+            count, record = delete_rows(session, table, matcher), erasure_record(session, table, context)
+            if not record.receipt():
+                record.record(count, is_owner=False)
+            return count
+        return 0
+
+    def has_erased(self, context: Context) -> bool:
+        """Return whether the table has had the erasure that is the context's run, or is gone."""
+        with self._runs(context) as runs:
+            if not runs:
+                return True
+            assert isinstance(runs.session, Session)
+            return bool(erasure_record(runs.session, runs.session.resolve(self._table), context).receipt())
 
     def delivery_log(self, context: Context) -> list[LoggedDelivery]:
         """Return the deliveries that the table took as the product's first port."""

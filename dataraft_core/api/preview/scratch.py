@@ -9,7 +9,16 @@ from dataraft_core.delivery.parallel import in_parallel
 from dataraft_core.lake.lake import Lake
 from dataraft_core.storage.folder import Folder
 
-_NEEDED = ("part-", "_delta_log/", "_dataraft/changes/", "_dataraft/profiles/", "_dataraft/removed", "_dataraft/bundle")
+_NEEDED = (
+    "part-",
+    "_delta_log/",
+    "_dataraft/changes/",
+    "_dataraft/profiles/",
+    "_dataraft/removed",
+    "_dataraft/bundle",
+    "_dataraft/erasures/",
+    "_rewritten/",
+)
 _REQUESTS_AT_ONCE = 16
 
 

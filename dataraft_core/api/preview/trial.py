@@ -137,17 +137,20 @@ class Trial:
         return replace(options, evidence=None)
 
     def _deliver(self, run: Slice) -> None:
-        look, origins = self.looks[0], filter(None, (self._origin(each, run) for each in self.looks))
-        carried = tuple(waiver for origin in origins for waiver in origin.record.waivers)
+        look, origins = self.looks[0], {each: origin for each in self.looks if (origin := self._origin(each, run))}
+        more = {
+            "carried": tuple(waiver for origin in origins.values() for waiver in origin.record.waivers),
+            "archived": {each.id: each.archived(origin.version) for each, origin in origins.items()},
+        }
         if look.bundle:
             sources: dict[str, dict[str, Any]] = {}
             for (id, name), model in self.models.items():
                 sources.setdefault(id, {})[name] = model
             bundle = bundle_plan(look.bundle, self.execution, sources, None, self.lake, self.published)
-            result = self._finish(execute_bundle(bundle, self._options(bundle.own, run, carried=carried)))
+            result = self._finish(execute_bundle(bundle, self._options(bundle.own, run, **more)))
         else:
             plan = self._plan(look)
-            result = self._finish(execute((plan, self._options(plan, run, carried=carried, full=plan.merges))))
+            result = self._finish(execute((plan, self._options(plan, run, full=plan.merges, **more))))
         members = result.members if isinstance(result, BundleResult) else {}
         for id, tally in self.tallies.items():
             checks = {**result.checks, **(members[id].checks if id in members else {})}

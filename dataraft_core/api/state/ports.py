@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dataraft_core.api.erased_ports import ErasedPort
 from dataraft_core.api.state.problem import Finding
 from dataraft_core.api.state.survey import Look
 from dataraft_core.commit.follower import Follower
@@ -10,8 +11,9 @@ from dataraft_core.commit.retained import Retained
 from dataraft_core.commit.stored_runs import StoredRun, unfinished_publications
 from dataraft_core.definition.slice import WHOLE
 from dataraft_core.display.text import counted
-from dataraft_core.errors import ResetNeededError, explain
+from dataraft_core.errors import DataRaftError, ResetNeededError, explain
 from dataraft_core.interrupts import raise_if_interrupted
+from dataraft_core.lake import erasures
 
 
 def behind(look: Look) -> Iterator[Finding]:
@@ -22,6 +24,7 @@ def behind(look: Look) -> Iterator[Finding]:
         yield from (_unfinished(look, run) for run in runs if not plan.follows_log or _was_first(look, run))
     if not plan.follows_log:
         return
+    yield from _erasures(look)
     if look.has_retained:
         for journal in Retained(plan, look.shared.log(plan)).waiting():
             bundle, why = journal.record.bundle, journal.ports[journal.port_order[0]].message
@@ -31,6 +34,19 @@ def behind(look: Look) -> Iterator[Finding]:
     for follower in look.shared.followers(plan):
         if follower.last_named >= 0:
             yield from _at_port(look, follower)
+
+
+def _erasures(look: Look) -> Iterator[Finding]:
+    index, sync = look.timeline.table.snapshot().index if look.timeline else {}, ["sync", look.run_as]
+    if erasures.unfinished_in(index):
+        yield look.finding("behind", [WHOLE], "an erasure is unfinished.", sync, port=look.plan.first_port.name)
+    for port in look.plan.later_ports if erasures.LAST in index else ():
+        reason = f"the port {port.name} may still have rows that were erased"
+        try:
+            if ErasedPort(look.plan, port).owed(index):
+                yield look.finding("behind", [WHOLE], f"{reason}.", sync, port=port.name)
+        except (OSError, DataRaftError):
+            yield look.finding("behind", [WHOLE], f"{reason}, and cannot be asked.", sync, port=port.name)
 
 
 def _was_first(look: Look, run: StoredRun) -> bool:

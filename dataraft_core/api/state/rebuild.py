@@ -36,7 +36,7 @@ class Rebuilding:
     def results(self) -> Iterator[Result]:
         """Rebuild each product after those that it was made from. One whose inputs came out the same is left."""
         self.survey.fetch()
-        for ids in self.survey.in_order(self._read_by):
+        for ids in self.survey.in_order(Look.products_read):
             looks = [self.survey.looks[id] for id in ids if id in self.survey.asked or not self.only_asked]
             runs: dict[Slice, list[Stale]] = {}
             for stale in (each for look in looks for each in stale_slices(self.survey, look)):
@@ -52,13 +52,6 @@ class Rebuilding:
         looks = (look for look in self.survey.looks.values() if look.id in self.survey.lineage.known)
         stale = [each for look in looks for each in stale_slices(self.survey, look) if each.obstacle]
         return [*self._left, *findings_of(self.survey, stale)]
-
-    def _read_by(self, look: Look) -> set[str]:
-        """Only records tell what dbt has read."""
-        timeline, ids = look.timeline, {other.id for other in look.product.upstream}
-        if timeline and timeline.current:
-            ids |= {each.product for each in timeline.reads(timeline.current.version)}
-        return ids
 
     def _rebuild(self, runs: Mapping[Slice, Sequence[Stale]]) -> Iterator[Result]:
         ready: dict[Slice, Rebuild] = {}
@@ -96,7 +89,8 @@ class Rebuilding:
 
     def _begin(self, stale: Sequence[Stale], run: Slice, rebuild: Rebuild, shared: Any) -> Generator[Event]:
         look, published = stale[0].look, functools.partial(self._published, CurrentReleases())
-        more = {"rebuild": rebuild, "shared": shared, "reason": REASON}
+        archived = {each.look.id: each.look.archived(each.origin.made_in) for each in stale}
+        more = {"rebuild": rebuild, "shared": shared, "reason": REASON, "archived": archived}
         if look.bundle:
             bundle = HostedBundle(look.bundle, look.hosted.execution, self.evidence)
             members = list(dict.fromkeys(each.look.id for each in stale))

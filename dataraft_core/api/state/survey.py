@@ -26,6 +26,8 @@ from dataraft_core.lake.timeline import Timeline
 from dataraft_core.plan.graph import graph
 from dataraft_core.plan.plan import Plan
 from dataraft_core.plan.validation import date_users
+from dataraft_core.storage.archive import Archive
+from dataraft_core.storage.blob import Blob
 
 Subject = Product | Bundle
 REQUESTS_AT_ONCE = 32
@@ -95,6 +97,20 @@ class Look:
                 self.has_retained = not Retained(self.plan, log).is_empty()
                 for follower in self.shared.followers(self.plan):
                     follower.mark = Mark.read(log, follower.port.name)
+
+    def products_read(self) -> set[str]:
+        """Return the ids of its inputs. Only records tell what dbt has read."""
+        timeline, ids = self.timeline, {other.id for other in self.product.upstream}
+        if timeline and timeline.current:
+            ids |= {each.product for each in timeline.reads(timeline.current.version)}
+        return ids
+
+    def archived(self, version: int) -> dict[str, list[Blob]]:
+        """Return the files that the run of a release read, by input, if the archive has them."""
+        record = self.timeline.table.record(version) if self.timeline and self.product.archive else None
+        if not (record and self.timeline):
+            return {}
+        return Archive(self.timeline.table.private).of_run(record.run_id, record.slice)
 
     def finding(self, kind: Kind, slices: Sequence[Slice], reason: str, command: Sequence[str], **more: Any) -> Finding:
         """Return a finding about the product or, if it has one, its bundle."""

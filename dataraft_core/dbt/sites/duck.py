@@ -20,6 +20,7 @@ from dataraft_core.dbt.sites import views
 from dataraft_core.dbt.state import FORMAT, Held, State
 from dataraft_core.definition.sql import literal, quote
 from dataraft_core.delivery.delivery import Delivery
+from dataraft_core.delivery.matching import Matcher
 from dataraft_core.delivery.pieces import PIECE_ROWS
 from dataraft_core.errors import BackendError, DefinitionError
 from dataraft_core.storage.scratch import Scratch
@@ -71,6 +72,28 @@ class DuckSite:
     def read(self, model: Held, state: State, scratch: Scratch | None) -> Delivery:
         with self._connected(state.databases, writing=False) as connection:
             return Delivery.of(connection.sql(f"FROM {model.relation}").to_arrow_reader(PIECE_ROWS), scratch)
+
+    def delete_rows(self, model: Held, state: State, matcher: Matcher, apply: bool) -> bool:
+        """Delete a model's matching rows. Returns False if it lacks the columns by which they match."""
+        with self._connected(state.databases, writing=apply) as connection:
+            table = connection.sql(f"FROM {model.relation} LIMIT 0").to_arrow_table()
+            if (names := matcher.columns(table.schema)) and apply:
+                rows = connection.sql(
+                    f"SELECT rowid AS _row, {', '.join(map(quote, names))} FROM {model.relation}"
+                ).to_arrow_table()
+                connection.register("erased", rows.filter(matcher.mask(rows)).select(["_row"]))
+                connection.execute(f"DELETE FROM {model.relation} WHERE rowid IN (FROM erased)")
+        return bool(names)
+
+    def compact(self, state: State) -> None:
+        """Copy the database into a new file, since DuckDB keeps deleted rows in the room that it has yet to reuse."""
+        file = Path(str(self.place.database))
+        copy = self.place.area("copy") / file.name
+        copy.unlink(missing_ok=True)
+        with self._connected(state.databases, writing=True) as connection:
+            connection.execute(f"ATTACH {literal(str(copy))} AS _copy")
+            connection.execute(f"CHECKPOINT; COPY FROM DATABASE {quote(file.stem)} TO _copy; DETACH _copy")
+        copy.replace(file)
 
     @contextlib.contextmanager
     def _connected(self, databases: Iterable[str], writing: bool) -> Iterator[duckdb.DuckDBPyConnection]:

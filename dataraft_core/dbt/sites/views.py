@@ -41,7 +41,7 @@ def stage(place: Place, graph: Graph, source: str, bound: Bindable) -> View:
     A view model reads them long after the build, when the lake may have been cleaned. Files that an earlier build
     staged are used again.
     """
-    origin = bound.uri if isinstance(bound, LakeRelease) else identity(bound)
+    origin = (bound.uri, bound.amended) if isinstance(bound, LakeRelease) else identity(bound)
     folder = Folder(place.area("bound") / digest_of(origin)[:16])
     schema = schema_of(graph, source, bound)
     if isinstance(bound, LakeRelease) and schema == bound.schema and (names := bound.files()):

@@ -1,0 +1,1 @@
+"""Erasing a person from every place that DataRaft has written."""
