@@ -13,7 +13,7 @@ from dataraft_core.dbt.project import DbtProject
 from dataraft_core.dbt.seeds import declared_types
 
 DATABASE = "analytics.duckdb"
-_INFERRED = {"Integer": "int64", "Number": "float64", "Date": "date", "Boolean": "bool", "Text": "string"}
+_INFERRED = {"Integer": "int32", "Number": "float64", "Date": "date", "Boolean": "bool", "Text": "string"}
 """The kinds of value that dbt finds in a seed. Any other is a time."""
 
 

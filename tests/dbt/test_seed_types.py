@@ -50,7 +50,7 @@ def test_a_drafted_project_and_a_release_of_other_types_give_the_keys_of_plain_d
     dataraft("init", "p")
     project = dr.load_project("dataraft.yaml")
     release = dr.run(project.product("orders")).release
-    assert [str(kind) for kind in release.schema.types] == ["int64", "int16", "string", "date32[day]", "bool", "double"]
+    assert [str(kind) for kind in release.schema.types] == ["int32", "int16", "string", "date32[day]", "bool", "double"]
     assert "orders" not in project.build_dbt().nodes
     assert keys("analytics.duckdb") == keys("plain.duckdb")
 

@@ -35,7 +35,7 @@ def test_a_range_that_cuts_through_months_gets_only_its_days(months):
 
 
 def test_a_stock_is_never_added_up_within_a_group(months):
-    by_day = dr.measure(metric("stock"), months, by="day").figures
+    by_day = dr.measure(metric("stock"), months, by="at").figures
     closing = {day.replace(day=1): value for (day,), value in by_day.items()}
     assert dr.measure(metric("stock"), months, by="month").figures == {(day,): value for day, value in closing.items()}
 

@@ -71,7 +71,9 @@ def find(
     while has_grown:
         sizes = _size(found)
         for each in found.values():
-            rows = list(_search(each))
+            _search(each)
+            is_followed = each.key or any(getattr(rule.to, "id", rule.to) == each.look.id for _, rule in references)
+            rows = list(each.scan.matching_rows()) if each.scan and is_followed else []
             _add(each, each.key, rows, each.key, each)
             for other in found.values():
                 if (
@@ -122,12 +124,11 @@ def _text(value: Any, kind: str, column: str) -> str:
         raise DefinitionError(f"A value for {column} is not of its type, {kind}.") from None
 
 
-def _search(found: Found) -> Iterator[pa.Table]:
+def _search(found: Found) -> None:
     timeline = found.look.timeline
     if found.matcher and timeline and timeline.current:
         found.scan = found.scan or Scan(timeline.table)
         found.scan.search(found.matcher)
-        yield from found.scan.matching_rows()
 
 
 def _add(to: Found, columns: Columns, rows: Sequence[pa.Table], theirs: Columns, source: Found) -> None:
