@@ -21,14 +21,18 @@ from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.history.profile import Delivered, Profile
 from dataraft_core.history.replay import planted_in, replay
 
-TABLES = ("flights", "weather", "growth", "seasons", "few_rows", "many_columns")
+UNSEEN = ("hotel_bookings", "births", "pet_licences", "groceries")
+"""These were first tried after the method was fixed. To change it with them in view, add others."""
+SEEN = ("flights", "weather", "police_stops", "virus_tests", "clumps", "growth", "seasons", "few_rows", "many_columns")
+TABLES = (*UNSEEN, *SEEN)
+_IN_THE_USA = ("flights", "weather", "police_stops", "births", "pet_licences", "groceries")
 LEARNING_DAYS, PLANTED = 28, 40
 
 
 def trial(name):
     """Of flights only the second half is judged, since the rule's constants were chosen on the first."""
     days = getattr(history_tables, name)()
-    calendar = dr.Calendar(country="US") if name in ("flights", "weather") else dr.Calendar()
+    calendar = dr.Calendar(country="US") if name in _IN_THE_USA else dr.Calendar()
     lake = dr.Output("lake", dr.SLA("08:00", working_days_after=1, calendar=calendar))
     product = dr.Product(name, partition_by=dr.Daily("date"), outputs=lake)
     deliveries = [
@@ -36,7 +40,7 @@ def trial(name):
         for day, rows in days.items()
     ]
     first = list(days).index(date(2013, 7, 1)) if name == "flights" else LEARNING_DAYS
-    replayed = list(replay(product, (), deliveries, len(days) - first, PLANTED))
+    replayed = list(replay(product, (), deliveries, len(days) - first, PLANTED, blocking=False))
     ours = dr.Backtest.of(name, replayed)
     said = [
         f"{len(ours.alarms)} of {ours.judged} days warned, {len(ours.blocked)} blocked",

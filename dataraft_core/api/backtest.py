@@ -51,6 +51,12 @@ class Backtest(Printed):
         """The deliveries that `action="block"` would have blocked."""
         return [label for label, findings in self.alarms.items() if findings[0].is_strong]
 
+    @property
+    def verdict(self) -> str:
+        """One sentence on how many deliveries would have been stopped, and how many more warned of."""
+        stopped, warned = len(self.blocked), len(self.alarms) - len(self.blocked)
+        return f"block would have stopped {stopped:,} of {self.judged:,} deliveries, and warned of {warned:,} more"
+
     def caught(self, gross: bool, blocked: bool = False) -> float | None:
         """Return the share of the gross or the subtle faults that had a finding, or a strong one. None if none fit."""
         found = [each.is_blocked if blocked else each.is_caught for each in self.tried if each.is_gross == gross]
@@ -66,17 +72,12 @@ class Backtest(Printed):
         return Group(*self._sections())
 
     def _sections(self) -> Iterator[RenderableType]:
-        alarms = (
-            f"{len(self.alarms):,} of {self.judged:,} deliveries have a finding ({len(self.alarms) / self.judged:.1%})"
-        )
-        yield Text.assemble(
-            (self.product, "bold"), f": {alarms}, and {len(self.blocked):,} a strong one, which can block"
-        )
+        yield Text.assemble((self.product, "bold"), f": {self.verdict}")
         rows = [
             [
                 label,
                 status_text("failed" if found[0].is_strong else "warning"),
-                found[0].sentence,
+                found[0].in_full,
                 str(len(found) - 1 or ""),
             ]
             for label, found in list(self.alarms.items())[-_SHOWN_ALARMS:]
@@ -111,7 +112,7 @@ def backtest(
     planted: int = 20,
     execution: ExecutionConfig | None = None,
 ) -> Backtest:
-    """Judge each delivery in a product's lake by those before it, as its history rule would have. Nothing is written.
+    """Judge each delivery in a product's lake by those before it, as a rule with `block` would have. Nothing is written.
 
     Args:
         product: The product. If it has no history rule, the default one is tried.
@@ -131,12 +132,13 @@ def backtest(
         raise DefinitionError(f"A backtest needs the first port of {product.id} to be a Lake.")
     if product.each and partition is None:
         raise DefinitionError(f"{product.id} needs a partition, since each {product.each.column} has its own history.")
-    if not (replayed := replay_lake(plan, last, planted, None if partition is None else plan.partition(partition))):
+    value = None if partition is None else plan.partition(partition)
+    if not (replayed := replay_lake(plan, last, planted, value, blocking=True)):
         raise NoReleaseError(f"A backtest needs over {FEWEST} deliveries of {product.id} in its lake.")
     return Backtest.of(product.id, replayed)
 
 
-def replay_lake(plan: Plan, last: int, planted: int, value: str | None = None) -> list[Replayed]:
+def replay_lake(plan: Plan, last: int, planted: int, value: str | None = None, *, blocking: bool) -> list[Replayed]:
     rule = next(iter(plan.product.history_rules.values()), History())
     deliveries = plan.first_port.earlier_deliveries(Slice(value=value), last + span_of(plan.product), may_write=False)
-    return list(replay(plan.product, rule.ignore, deliveries, last, planted))
+    return list(replay(plan.product, rule.ignore, deliveries, last, planted, blocking))

@@ -128,7 +128,7 @@ def _detailed(
     )
     happenings, release = _happenings(subject, looks, lead), plan.first_port.current_release()
     if alarms is None and plan.product.history_rules and not plan.product.each and isinstance(release, LakeRelease):
-        alarms = Backtest.of(plan.id, replay_lake(plan, _SHOWN[unit], planted=0)).alarms
+        alarms = Backtest.of(plan.id, replay_lake(plan, _SHOWN[unit], planted=0, blocking=False)).alarms
     return replace(
         overview,
         facts=facts,

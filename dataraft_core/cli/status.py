@@ -77,15 +77,16 @@ def backtest(
         shell.show(outcome)
         if html:
             survey = Survey(chosen)
-            shell.show("", f"Wrote {_write_page(shell, survey, state_of(survey), lambda _: [], html, outcome.alarms)}")
+            shell.show("", f"Wrote {_write_page(shell, survey, state_of(survey), lambda _: [], html, outcome)}")
 
 
-def _write_page(shell: Shell, survey: Any, state: "dr.State", dates: Any, path: str, alarms: Any = None) -> str:
+def _write_page(shell: Shell, survey: Any, state: "dr.State", dates: Any, path: str, backtest: Any = None) -> str:
     from dataraft_core.api.overview import overviews
     from dataraft_core.definition import sla
     from dataraft_core.display.pages import render
 
-    values = {"state": state, "products": overviews(survey, state, dates, alarms), "now": clock(sla.now())}
+    products = overviews(survey, state, dates, backtest.alarms if backtest else None)
+    values = {"state": state, "products": products, "now": clock(sla.now()), "backtest": backtest}
     page = render("status.html", **values, reword=shell.reword, command=shell.command)
     return save(page, path)
 

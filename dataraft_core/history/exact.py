@@ -10,6 +10,7 @@ from datetime import date
 import numpy as np
 
 from dataraft_core.history.finding import COURSE, Finding
+from dataraft_core.history.forecast import limit_by_past
 from dataraft_core.history.measures import measures
 from dataraft_core.history.profile import ColumnProfile, Past, Profile
 
@@ -64,13 +65,17 @@ class Habits:
         if column.categories is None:
             return
         gone = {value: share for value, share in self._steady[name].items() if value not in column.categories}
-        if not gone or (share := max(gone.values())) * column.filled < _EXPECTED_TO_WARN:
+        if not gone:
+            return
+        share, usual = max(gone.values()), limit_by_past(_absences(earlier))[0]
+        if share * column.filled < max(_EXPECTED_TO_WARN, usual):
             return
         value = max(gone, key=lambda value: gone[value])
         known = {value for each in earlier[-COURSE:] for value in each.categories or ()}
         new = sum(count for value, count in column.categories.items() if value not in known)
         # One that a new value has replaced may be a window that has moved on, such as the last twelve months.
-        is_strong = share >= 0.04 and share * column.filled >= _EXPECTED_TO_BLOCK and new < share * column.filled / 2
+        is_large = share >= 0.04 and share * column.filled >= max(_EXPECTED_TO_BLOCK, 2 * usual)
+        is_strong = bool(is_large and new < share * column.filled / 2)
         course = (*(_share_of(value, each) for each in earlier[-COURSE:]), 0)
         said = f"{name}: a value is absent, where about {share:.0%} of the rows were expected to have it"
         yield Finding(name, said, is_strong, course, value=value)
@@ -90,7 +95,21 @@ def _steady_shares(columns: Sequence[ColumnProfile]) -> dict[str, float]:
     present = Counter(value for column in columns for value in column.categories or ())
     latest = {value for column in columns[-2:] for value in column.categories or ()}
     steady = (value for value in latest if present[value] >= math.ceil(_STEADY * len(columns)))
-    return {value: float(np.median([_share_of(value, column) for column in columns])) for value in sorted(steady)}
+    shares = {value: [_share_of(value, column) for column in columns] for value in sorted(steady)}
+    # A value that is dying out is expected no more often than it came of late.
+    return {value: min(float(np.median(found)), max(found[-2:])) for value, found in shares.items()}
+
+
+def _absences(columns: Sequence[ColumnProfile]) -> np.ndarray:
+    """Return, for each delivery, the rows that were expected of the commonest known value that it lacked.
+
+    Rows come in clumps, such as the lines of an order, so only these tell how large an absence chance can make.
+    """
+    values = sorted({value for column in columns for value in column.categories or ()})
+    shares = np.array([[_share_of(value, column) for value in values] for column in columns])
+    is_absent = (shares == 0) & (np.cumsum(shares, axis=0) > 0)
+    filled = np.array([[column.filled if column.categories else np.nan] for column in columns])
+    return (is_absent * np.median(shares, axis=0) * filled).max(axis=1, keepdims=True)
 
 
 def _share_of(value: str, column: ColumnProfile) -> float:

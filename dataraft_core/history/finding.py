@@ -23,6 +23,11 @@ class Finding:
     value: str | None = None
     """The cell value that it is about, if there is one."""
 
+    @property
+    def in_full(self) -> str:
+        """The sentence with its cell value, for where those may be shown."""
+        return self.sentence if self.value is None else self.sentence.replace("a value is", f"“{self.value}” is", 1)
+
 
 COURSE = 42
 """How many earlier deliveries a finding's course shows."""

@@ -12,6 +12,11 @@ _FIRST_JUDGED = 3
 """The forecasts from fewer deliveries than this say little about later ones."""
 _BETTER = 0.8
 """A less plain forecast is taken only where it has erred a fifth less."""
+FEWEST_ERRORS = 5
+_PAST_ERRORS = 2
+"""A limit is at least so many times the 95th percentile of the past errors."""
+_DOUBT = 12
+"""That percentile is unsure while the errors are few, so it counts for `1 + _DOUBT / errors` as much."""
 
 
 def forecast(values: np.ndarray, seasons: Sequence[Sequence[Hashable]]) -> np.ndarray:
@@ -31,6 +36,13 @@ def forecast(values: np.ndarray, seasons: Sequence[Sequence[Hashable]]) -> np.nd
         is_better = is_tried & np.isfinite(other[-1]) & (error < _BETTER * least)
         best, least = np.where(is_better, other, best), np.where(is_better, error, least)
     return np.where(np.isnan(level), np.nan, best)
+
+
+def limit_by_past(errors: np.ndarray) -> np.ndarray:
+    """Return, for each column of errors, the size that the past has all but never reached. NaN if too few are known."""
+    known = np.isfinite(errors).sum(axis=0)
+    limits = _PAST_ERRORS * quantile(errors, 0.95) * (1 + _DOUBT / np.maximum(known, 1))
+    return np.where(known < FEWEST_ERRORS, np.nan, limits)
 
 
 def quantile(values: np.ndarray, share: float) -> np.ndarray:

@@ -8,19 +8,16 @@ from datetime import date, datetime, timedelta
 import numpy as np
 
 from dataraft_core.history.finding import COURSE, Finding
-from dataraft_core.history.forecast import forecast, quantile
+from dataraft_core.history.forecast import FEWEST_ERRORS, forecast, limit_by_past, quantile
 from dataraft_core.history.measures import ROWS, SHARES, Key, Measure, as_share, measures, sentence
 from dataraft_core.history.profile import Past, Profile
 
 _SAMPLING_ERRORS = 4
-_PAST_ERRORS = 2
-"""A limit is at least so many times the 95th percentile of the statistic's past errors."""
-_FEWEST_ERRORS = 5
-_DOUBT = 12
-"""That percentile is unsure while the errors are few, so it counts for `1 + _DOUBT / errors` as much."""
 _USUAL_COLUMNS, _MOST_WIDENING = 20, 1.5
 _GROSS, _GROSS_ROWS = 8, 1.7
 """A gross error is so many times the least change and the usual error. For rows, it is a factor."""
+_FAR_FEWER_ROWS = 4
+"""However much the rows vary, it is a finding if the smallest delivery so far had so many times as many."""
 _NEAR_HOLIDAY = 2
 """The limit on rows is so many times as wide."""
 
@@ -43,16 +40,14 @@ class Limits:
 
         values, self._rows = self._values.copy(), self._keys.index(ROWS)
         values[np.array(near_holiday[:-1]), self._rows] = np.nan
-        if np.isfinite(values[:, self._rows]).sum() < 2 * _FEWEST_ERRORS:
+        if np.isfinite(values[:, self._rows]).sum() < 2 * FEWEST_ERRORS:
             values = self._values
         moments = [*(each.moment for each in past), moment]
         forecasts = forecast(values, _seasons(moments))
         self._expected, self._errors = forecasts[-1], values - forecasts[:-1]
         self._level = quantile(values[-COURSE:], 0.5)
         ordinary = self._without_gross(np.abs(self._errors))
-        known = np.isfinite(ordinary).sum(axis=0)
-        self._by_past = _PAST_ERRORS * quantile(ordinary, 0.95) * (1 + _DOUBT / np.maximum(known, 1))
-        self._by_past[known < _FEWEST_ERRORS] = np.nan
+        self._by_past = limit_by_past(ordinary)
 
         # A table with many or restless columns would otherwise have some finding on most days. The largest of n
         # errors grows as the root of the logarithm of n.
@@ -66,6 +61,11 @@ class Limits:
         """Yield a finding for each statistic that is beyond its limit, the furthest first."""
         values, _, _, counts = self._row(measures(profile, self._seen))
         limits, errors = self._limits(counts) * self._widening, values - self._expected
+        if errors[self._rows] < 0:
+            fewest = self._values[:, self._rows].min() - math.log(_FAR_FEWER_ROWS)
+            limits[self._rows] = min(
+                limits[self._rows], max(self._expected[self._rows] - fewest, self._least[self._rows])
+            )
         scores = np.nan_to_num(np.abs(errors) / limits)
         for earlier in (self._errors[rows] for rows in self._precedents):
             went_alike = (earlier * np.sign(errors) > limits / 2).all(axis=0) & (np.abs(errors - earlier[-1]) <= limits)
@@ -118,6 +118,8 @@ def _is_strong(key: Key, expected: float, found: float, score: float) -> bool:
         return change >= math.log(_GROSS_ROWS) and score >= 1.5
     if statistic in ("size", "length"):
         return (change >= math.log(10) and score >= 1.5) or (change >= math.log(1.3) and score >= 4)
+    if statistic == "nulls" and found < expected:
+        return False
     if statistic == "repeats":
         return as_share(found) - as_share(expected) >= 0.3 and score >= 2
     return statistic in SHARES and statistic not in ("commonest", "zeros") and change >= 1.2 and score >= 2

@@ -31,6 +31,8 @@ _LEAST_SHARE = 0.15
 _LEAST_RATIO = {"rows": 1.25, "size": 1.25, "top": 3, "length": 1.15}
 _LEAST_SHIFT = 0.3
 """Of a mean, in deviations of the column."""
+_FEW_CELLS = 10
+"""A few cells in a column that is mostly empty, such as notes, say nothing of the next ones."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def measures(profile: Profile, seen: Mapping[str, Collection[str]]) -> dict[Key,
         found[None, "repeats"] = _share(profile.repeats, profile.sampled)
     for name, column in profile.columns.items():
         found |= {(name, statistic): measure for statistic, measure in _of_column(column, profile.sampled)}
-        if column.kind == "text" and column.categories and name in seen:
+        if (name, "length") in found and column.categories and name in seen:
             unseen = sum(count for value, count in column.categories.items() if value not in seen[name])
             found[name, "unseen"] = _share(unseen / column.filled, column.filled)
     return found
@@ -79,6 +81,9 @@ def sentence(key: Key, expected: float, found: float) -> str:
 
 def _of_column(column: ColumnProfile, sampled: int) -> Iterator[tuple[str, Measure]]:
     found = column.statistics
+    if column.filled < min(_FEW_CELLS, sampled / 2):
+        yield "nulls", _share(found["nulls"], sampled)
+        return
     for name in SHARES.keys() & found.keys():
         yield name, _share(found[name], sampled if name == "nulls" else column.filled)
     for name in RATIOS.keys() & found.keys():

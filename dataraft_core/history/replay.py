@@ -32,17 +32,29 @@ class Replayed:
 
 
 def replay(
-    product: Product, ignore: Collection[str], deliveries: Sequence[Delivered], last: int, planted: int
+    product: Product,
+    ignore: Collection[str],
+    deliveries: Sequence[Delivered],
+    last: int,
+    planted: int,
+    blocking: bool,
 ) -> Iterator[Replayed]:
-    """Judge those of the `last` deliveries that have a history. Up to `planted` of them, evenly spread, get faults."""
+    """Judge those of the `last` deliveries that have a history. Up to `planted` of them, evenly spread, get faults.
+
+    With `blocking`, nothing is learnt from a delivery with a strong finding, since it would not have been published.
+    """
     span, first = span_of(product), max(len(deliveries) - last, FEWEST)
     with_faults = set(np.linspace(len(deliveries) - 1, first, planted).round().astype(int).tolist())
+    published = list(deliveries[:first])
     for number in range(first, len(deliveries)):
-        delivery, past = deliveries[number], trusted(deliveries[:number], span)
+        delivery, past = deliveries[number], trusted(published, span)
+        published.append(delivery)
         if len(past) < FEWEST or (product.changes and not delivery.profile.rows):
             continue
         baseline = Baseline(product, ignore, past, delivery.moment)
         findings, tried = baseline.findings(delivery.profile), []
+        if blocking and findings and findings[0].is_strong and not (delivery.is_waived or delivery.is_new_normal):
+            published.pop()
         # On a day with a finding of its own, every fault would seem caught.
         if number in with_faults and not findings:
             for fault, profile in planted_in(product, ignore, deliveries, number):

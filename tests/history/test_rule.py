@@ -266,7 +266,35 @@ def test_a_backtest_replays_the_lake_and_writes_nothing():
     before, outcome = files_here(), dr.backtest(daily(rules={}), planted=2)
     assert (outcome.judged, list(outcome.alarms), outcome.blocked) == (8, ["2026-03-14"], ["2026-03-14"])
     assert (outcome.caught(gross=True) > 0.7, files_here()) == (True, before)
-    assert "1 of 8 deliveries have a finding" in str(outcome)
+    assert "block would have stopped 1 of 8 deliveries" in str(outcome)
+
+
+@pytest.mark.slow
+def test_a_backtest_names_the_very_days_that_block_stops():
+    stopped = []
+    for number in range(24):
+        rows = sales(number, price=100 if number >= 16 else 1)
+        send(daily("warn"), number, rows)
+        if not (result := send(daily(outputs="other"), number, rows)).ok:
+            stopped.append(str(result.business_date))
+    assert (dr.backtest(daily("warn"), planted=0).blocked, len(stopped)) == (stopped, 8)
+
+
+@pytest.mark.slow
+def test_rows_in_clumps_are_quiet_and_a_value_that_is_gone_is_named():
+    for number in range(40):
+        depots = np.repeat(np.random.default_rng(number).integers(0, 40, 120), 10).astype(str)
+        rows = sales(number, 1210).slice(0, 1200).append_column("depot", pa.array(depots))
+        assert usual(send(daily(), number, rows)).status in ("skipped", "passed")
+    rows = sales(40, 1210).slice(0, 1200).append_column("depot", pa.array(depots))
+    send(daily("warn"), 40, rows.filter(pc.field("shop") != "north"))
+    assert "“north” is absent" in str(dr.backtest(daily(), planted=0))
+
+
+def test_one_row_is_a_finding_however_much_the_rows_vary():
+    for number, rows in enumerate([60, 900, 70, 500, 850, 60, 300, 900, 65, 700]):
+        send(daily("warn"), number, sales(number, rows))
+    assert "1 rows came" in usual(send(daily(), 10, sales(10).slice(0, 1))).message
 
 
 @pytest.mark.parametrize("seed", range(6))
