@@ -4,6 +4,7 @@ from .adapters.csv import Csv as Csv
 from .adapters.database.database import Database as Database
 from .adapters.dlt.dlt import Dlt as Dlt
 from .adapters.excel.excel import Excel as Excel
+from .adapters.fixed_width import FixedWidth as FixedWidth
 from .adapters.json_document import Json as Json
 from .adapters.jsonlines import JsonLines as JsonLines
 from .adapters.odcs.exporting import export_odcs as export_odcs

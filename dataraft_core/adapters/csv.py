@@ -5,7 +5,7 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import AfterValidator
 
-from dataraft_core.adapters.batch import Batch, Expected, empty_batch
+from dataraft_core.adapters.batch import Batch, Expected
+from dataraft_core.adapters.cells import filled
 from dataraft_core.adapters.compression import compression_of
 from dataraft_core.adapters.delimited.blocks import Chunks, blocks
 from dataraft_core.adapters.delimited.dialect import Dialect
@@ -59,6 +60,10 @@ def _encoding(name: str) -> str:
         raise DefinitionError(f"There is no encoding {name!r}. Common ones are utf-8, utf-16 and cp1252.") from None
 
 
+Encoding = Annotated[str, AfterValidator(_encoding)]
+ENCODING_REMEDY = "Set encoding= on the source, such as 'cp1252' or 'utf-16'."
+
+
 @definition
 class Csv(TabularFile):
     """Delimited text files, as a source or a target. The contract's column names tell where the header is.
@@ -94,7 +99,7 @@ class Csv(TabularFile):
     delimiter: Annotated[str, AfterValidator(_character)] | None = None
     quote: Annotated[str, AfterValidator(_quote)] | None = "auto"
     escape: Annotated[str, AfterValidator(_character)] | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    encoding: Encoding = "utf-8"
     formulas: Literal["escape", "keep"] | None = None
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab", ".txt")
@@ -127,7 +132,7 @@ class Csv(TabularFile):
 
             table = [*header.records[-1:], *top.body]
             dialect = top.dialect.with_habits(["".join(texts[r.line - 1 : r.last_line]).rstrip("\r\n") for r in table])
-            parser, line = Parser(place, dialect, header.names, self.null), header.last_line + 1
+            parser, line = Parser(place, dialect, _as_in_rows(header.names, top.body), self.null), header.last_line + 1
 
             def parse(block: tuple[bytes, bytes]) -> tuple[Batch, int]:
                 batch, line_count = parser.parse(*block)
@@ -137,16 +142,14 @@ class Csv(TabularFile):
             for batch, line_count in in_parallel(parse, blocks(chunks, rest, dialect)):
                 yield batch.starting_at(line)
                 line += line_count
-            filled = [(number, text) for number, text in chunks.footer if text.strip()]
-            footer = [Skipped(place, number, "footer", text, dialect.cells(text)) for number, text in filled]
-            yield replace(empty_batch(place, header.names), skipped=footer)
+            yield self._footer_batch(place, header, chunks.footer, dialect.cells)
 
     def top_records(self, blob: Blob, expected: Expected) -> list[Record]:
         with self._text(blob) as stream:
             return self._top(read_head(Chunks(stream, 0), blob.label)[1], blob.label, expected)[0].records
 
     def _text(self, blob: Blob) -> contextlib.AbstractContextManager[pa.NativeFile]:
-        return self._opened(blob, self.encoding, "Set encoding= on the source, such as 'cp1252' or 'utf-16'.")
+        return self._opened(blob, self.encoding, ENCODING_REMEDY)
 
     def _top(self, lines: list[bytes], place: str, expected: Expected) -> tuple[Top, list[str]]:
         texts = [line.decode() for line in (lines if self.comment else lines[: 2 * self._top_lines])]
@@ -259,6 +262,16 @@ class Csv(TabularFile):
         if needs_spelling(values.type, date_format := self.notation_of().date_format):
             return as_text(values, date_format)
         return values
+
+
+def _as_in_rows(names: list[str], rows: Sequence[Record]) -> list[str]:
+    """Return the names of the rows' fields. Only the header may end in a separator, or only the rows, if all do."""
+    used = [row.cells for row in rows if filled(row.cells)]
+    if used and all(len(cells) == len(names) + 1 and not cells[-1] for cells in used) and len(names) > 1:
+        return [*names, ""]
+    if used and all(len(cells) == len(names) - 1 for cells in used) and not names[-1]:
+        return names[:-1]
+    return names
 
 
 def _has_null_row(delivery: Delivery) -> bool:

@@ -1,6 +1,6 @@
 """What CSV files and sheets share: the options that say where the table is, and the doubts where they do not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any
 
@@ -105,6 +105,13 @@ class TabularFile(TextFile):
         above = [*header.above, *(header.records if self.columns else ())]
         skipped = [Skipped(place, each.line, "above the header", text(each)) for each in above if text(each)]
         return replace(empty_batch(place, header.names, flaws), headers=header.written, skipped=skipped)
+
+    def _footer_batch(
+        self, place: str, header: Header, lines: Sequence[tuple[int, str]], split: Callable[[str], Sequence[str]]
+    ) -> Batch:
+        """Return a text file's last batch, which has no rows."""
+        footer = [Skipped(place, number, "footer", text, split(text)) for number, text in lines if text.strip()]
+        return replace(empty_batch(place, header.names), skipped=footer)
 
     def _without_headers(self, batch: Batch, header: Header, expected: Expected) -> Batch:
         """Take out the rows that repeat the header. They are skipped if they cannot be rows, else flaws."""

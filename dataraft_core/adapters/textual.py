@@ -96,11 +96,13 @@ class TextFile(File):
             joined.flaws += self.end_flaws(rows, flaws, expected)
             if not context.footer_is_checked:
                 joined.flaws += rows_in_footer(rows)
+        # Whether a contract's column may be absent is for the gate to say.
+        known = {*joined.names, *(context.contract.columns if context.contract else ())}
         for option in ("types", "decimal", "date_format"):
             named = getattr(self, option)
-            if isinstance(named, Mapping) and joined.names and (unknown := named.keys() - joined.names):
+            if isinstance(named, Mapping) and joined.names and (unknown := named.keys() - known):
                 raise SourceError(f"{option}= names {choices(sorted(unknown))}, which {blobs[0].label} does not have.")
-        return joined.delivery(blobs, self.types)
+        return joined.delivery(blobs, {name: kind for name, kind in self.types.items() if name in joined.names})
 
     def end_flaws(self, rows: Delivery, flaws: Sequence[Flaw], expected: Expected) -> Sequence[Flaw]:
         """Return a file's flaws, given all of its rows, with those that only its end shows."""

@@ -112,7 +112,7 @@ def backtest(
     planted: int = 20,
     execution: ExecutionConfig | None = None,
 ) -> Backtest:
-    """Judge each delivery in a product's lake by those before it, as a rule with `block` would have. Nothing is written.
+    """Judge each delivery in a product's lake by those before it, as `block` would have. Nothing is written.
 
     Args:
         product: The product. If it has no history rule, the default one is tried.

@@ -66,6 +66,7 @@ def init(
     footer: Annotated[int | None, _reading("How many lines at the end are skipped.", "LINES")] = None,
     comment: Annotated[str | None, _reading("Lines that begin with this are skipped.")] = None,
     delimiter: Annotated[str | None, _reading("One character, or tab.")] = None,
+    widths: Annotated[str | None, _reading("For columns of fixed width, that of each, as 10,8,30.", "NUMBERS")] = None,
     quote: Annotated[str | None, _reading("The character around a field, or none.")] = None,
     escape: Annotated[str | None, _reading("The character that makes a quote or a delimiter part of a value.")] = None,
     decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.")] = None,
@@ -93,7 +94,7 @@ def init(
         shell.wording[r"([Ss]et|or|otherwise) (header|footer|delimiter|quote|escape|columns|records)="] = r"\1 --\2 "
         typed = {"header": header, "columns": columns, "footer": footer, "comment": comment, "delimiter": delimiter}
         typed |= {"quote": quote, "escape": escape, "decimal": decimal, "date_format": date_format}
-        typed |= {"encoding": encoding, "sheet": sheet, "records": records}
+        typed |= {"encoding": encoding, "sheet": sheet, "records": records, "widths": widths}
         given = {name: _option(name, value) for name, value in typed.items() if value is not None}
         if null:
             given["null"] = null
@@ -144,6 +145,8 @@ def _source(paths: list[str], table: str | None, given: dict[str, Any]) -> tuple
         return dr.Database(paths[0], table=table), None, id_for(f"{table.rpartition('.')[2]}.table")
     files = file_set(paths)
     named = id_for(files.own_path or (files.dated.template if files.dated else files.path))
+    if "widths" in given:
+        return dr.FixedWidth(files.path, **given), files, named
     return with_format(as_source(files.path)).replace(**given), files, named
 
 
@@ -207,7 +210,7 @@ def _option(name: str, text: Any) -> Any:
     """Return the source's option for what was typed."""
     if name in ("header", "quote") and text.lower() in ("none", "false", "no"):
         return False if name == "header" else None
-    if name == "header":
+    if name in ("header", "widths"):
         return [int(line) if line.strip().isdecimal() else line for line in text.strip("[]").split(",")]
     if name == "columns":
         return [column.strip() for column in text.split(",")]

@@ -1,16 +1,14 @@
 """Drafting a contract from what has come so far. It promises only what the next delivery is likely to keep."""
 
-import functools
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlglot.dialects.duckdb import DuckDB
 
 from dataraft_core.adapters.compression import compression_of
 from dataraft_core.adapters.database.database import Database
@@ -18,7 +16,7 @@ from dataraft_core.adapters.file import File
 from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.adapters.textual import TextFile
 from dataraft_core.api.run import check
-from dataraft_core.config.draft_types import drafted_type
+from dataraft_core.config.draft_types import doubts_of_whole_numbers, drafted_type
 from dataraft_core.config.file_set import SENDER, FileSet
 from dataraft_core.config.layout import with_layout
 from dataraft_core.definition.contract import Column, Contract
@@ -28,11 +26,8 @@ from dataraft_core.definition.period import Daily, Monthly, Period
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.rule import AnyRule, Rule
 from dataraft_core.definition.slice import Slice
-from dataraft_core.definition.sql import quote
 from dataraft_core.definition.types import type_name
 from dataraft_core.delivery.delivery import Delivery
-from dataraft_core.delivery.sql import fetch
-from dataraft_core.display.text import counted
 from dataraft_core.errors import SourceError, choices
 from dataraft_core.execution.result import Result
 from dataraft_core.history.exact import FEWEST
@@ -70,7 +65,7 @@ class Draft:
 def draft(id: str, source: File | Database, given: Collection[str] = (), files: FileSet | None = None) -> Draft:
     """Return a product with a drafted layout, contract and rules. The options that were `given` stay as they are.
 
-    Only types and an evident key block. What else has held so far becomes a rule that warns.
+    Only types and an evident key block. Its rules, on the number of rows and on the history, only warn.
     """
     if isinstance(source, File):
         # The files of all periods are read at once, and two periods may well have the same rows.
@@ -85,6 +80,7 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
         drafted = {name: drafted_type(name, rows) for name in rows.schema.names}
         types = {name: kind for name, (kind, _) in drafted.items()}
         notes = [*marked, *(f"{name} is {kind}, since {why}." for name, (kind, why) in drafted.items() if why)]
+        notes += doubts_of_whole_numbers(rows, types)
 
     each = _each_of(id, source, files, rows) if files and files.senders else None
     period = _period_of(id, source, files, rows, each) if files and files.dated else None
@@ -108,9 +104,7 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
         key = []
     needed = {*key, *(part.column for part in dividers)}
     columns = {name: Column(kind, required=name in needed) for name, kind in types.items()}
-    rules, evidence = _rules(
-        [name for name in filled if name not in needed], rows.rows, len(_slices(files)) if files else 0
-    )
+    rules, evidence = _rules(rows.rows, len(_slices(files)) if files else 0)
     product = _plainest(Product(id, source, contract=Contract(columns, key=key, version="1.0"), rules=rules), given)
     if files and dividers:
         product = _by_slice(product, files, period, each)
@@ -118,7 +112,7 @@ def draft(id: str, source: File | Database, given: Collection[str] = (), files: 
     return Draft(product, trial.findings.read, [*notes, *_doubts(rows)], evidence)
 
 
-def _rules(filled: Sequence[str], rows: int, periods: int) -> tuple[dict[str, AnyRule], dict[str, str]]:
+def _rules(rows: int, periods: int) -> tuple[dict[str, AnyRule], dict[str, str]]:
     """Return the rules that warn, and the evidence for each."""
     rules: dict[str, AnyRule] = {"usual": History()}
     evidence = {"usual": f"From the {FEWEST + 1}th delivery on. `dataraft backtest` shows whether it could be `block`."}
@@ -126,25 +120,7 @@ def _rules(filled: Sequence[str], rows: int, periods: int) -> tuple[dict[str, An
     if usual >= 20:
         rules["enough_rows"] = Rule(f"count(*) >= {usual // 5}", "warn")
         evidence["enough_rows"] = f"A fifth of the {usual:,} rows that a delivery had."
-    for number, column in enumerate(filled):
-        name = f"{_plain(column) or 'column'}_filled"
-        if name in rules:
-            name += f"_{number}"
-        rules[name] = Rule(f"{_in_sql(column)} IS NOT NULL", "warn")
-        evidence[name] = f"Filled in all of {counted(rows, 'row')}."
     return rules, evidence
-
-
-def _in_sql(column: str) -> str:
-    """Return a column's name as people write it: in quotes only if it needs them."""
-    is_plain = re.fullmatch(r"[a-z][a-z0-9_]*", column) and not column.startswith(("current_", "local"))
-    return column if is_plain and column not in _keywords() else quote(column)
-
-
-@functools.cache
-def _keywords() -> set[str]:
-    found = fetch("SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'", {})
-    return {*found.column(0).to_pylist(), *map(str.lower, DuckDB.Tokenizer.KEYWORDS)}
 
 
 def _slices(files: FileSet) -> list[Slice]:
@@ -206,8 +182,6 @@ def _by_slice(product: Product, files: FileSet, period: Period | None, each: Eac
     added: dict[str, Column] = {}
     if period and period.column not in contract.columns:
         added[period.column], transform = Column("date"), (f"SELECT $business_date AS {period.column}, * FROM input",)
-        if isinstance(source, TextFile):
-            source = source.replace(types={name: column.type for name, column in contract.columns.items()})
     if each and each.column not in contract.columns:
         added[each.column] = Column("string")
     key = (*added, *contract.key) if contract.key else ()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from dataraft_core.adapters.tabular import TabularFile
 from dataraft_core.api.shorthand import Zip
 from dataraft_core.definition.protocols import Context
 from dataraft_core.delivery.delivery import Delivery, Flaw
-from dataraft_core.errors import SourceError
+from dataraft_core.display.text import counted
+from dataraft_core.errors import SourceError, choices
 from dataraft_core.storage.blob import Blob
 from dataraft_core.storage.scratch import Scratch
 
@@ -38,13 +39,14 @@ def with_layout(source: File, given: Collection[str]) -> File:
     scratch = Scratch()
     blob = source.unpacked(source.snapshots(_CONTEXT, scratch)[:1], _CONTEXT, scratch)[0]
     if isinstance(source, Json):
-        arrays = source.arrays(blob)
-        return source.replace(records=source.records or max(arrays, key=arrays.__getitem__, default="") or None)
+        return source if source.records else source.replace(records=_only_array(source.arrays(blob)))
 
     if isinstance(source, Csv) and "comment" not in given and _has_comments(source, blob):
         source = source.replace(comment="#")
     if isinstance(source, Csv) and "delimiter" not in given:
         source = _with_delimiter(source, blob)
+    if isinstance(source, Csv) and "delimiter" not in given:
+        _refuse_fixed_width(source.top_records(blob, Expected()))
     if "header" not in given:
         source = source.replace(**_header_options(source.top_records(blob, Expected()), source.columns))
     if not source.columns:
@@ -58,6 +60,24 @@ def with_layout(source: File, given: Collection[str]) -> File:
         source = source.replace(footer=_footer_lines(rows) or None)
     _refuse_strays(source.decode((blob,), _CONTEXT, scratch) if source.footer else rows, given)
     return source
+
+
+def _only_array(arrays: Mapping[str, int]) -> str | None:
+    if len(arrays) > 1:
+        found = [f"{name} ({counted(length, 'record')})" for name, length in arrays.items()]
+        raise SourceError(f"The document has several arrays: {choices(found)}. Give --records with the one to read.")
+    return next(iter(arrays), "") or None
+
+
+def _refuse_fixed_width(records: Sequence[Record]) -> None:
+    """Raise if no separator was found, and most lines have a gap of several spaces."""
+    used = [record.cells for record in records if filled(record.cells)]
+    gapped = [cells for cells in used if len(cells) == 1 and "  " in cells[0].strip()]
+    if len(gapped) > max(len(used) / 2, 1):
+        raise SourceError(
+            "The lines have no separator, and may be columns of fixed width. Give --widths, as 10,8,30, "
+            "or --delimiter , if they are one column."
+        )
 
 
 def _has_comments(source: Csv, blob: Blob) -> bool:

@@ -11,6 +11,7 @@ from dataraft_core.adapters.catalogs.openlineage import OpenLineage
 from dataraft_core.adapters.catalogs.openmetadata import OpenMetadata
 from dataraft_core.adapters.database.database import Database
 from dataraft_core.adapters.dlt.dlt import Dlt
+from dataraft_core.adapters.fixed_width import FixedWidth
 from dataraft_core.adapters.rds.rds import Rds
 from dataraft_core.adapters.webhook import Webhook
 from dataraft_core.api.shorthand import FORMATS, as_source, as_target
@@ -176,7 +177,7 @@ _PYTHON = Form(
 )
 
 _ADAPTERS = (
-    *map(_located, (*FORMATS, Rds, Lake)),
+    *map(_located, (*FORMATS, FixedWidth, Rds, Lake)),
     Form.of(Database, "database", database=one_of(_PYTHON, text=_text(_database_url), text_is="an address")),
     Form.of(Dlt, "dlt", dlt=one_of(_PYTHON, text=Text, text_is="the name of a destination")),
 )

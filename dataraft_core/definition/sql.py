@@ -262,3 +262,23 @@ def _generates_rows(node: exp.Expr) -> bool:
 
 def _unknown_function(node: exp.Expr) -> str:
     return node.name.lower() if isinstance(node, exp.Anonymous) else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def passing_through(text: str) -> tuple[frozenset[str], bool] | None:
+    """For `SELECT ..., * FROM input`, return the case-folded names that it uses, and whether it keeps every row.
+
+    Any other column reaches its result as it came. For any other query, return None.
+    """
+    select = _parse(text)
+    if not isinstance(select, exp.Select) or len(list(select.find_all(exp.Select))) > 1:
+        return None
+    stars = [node for node in select.expressions if isinstance(node, exp.Star)]
+    tables = [table.name.casefold() for table in select.find_all(exp.Table)]
+    if tables != ["input"] or len(stars) != 1 or list(filter(_uses_any_column, select.walk())) != stars:
+        return None
+    if stars[0].args.get("ilike"):
+        return None
+    clauses = {name for name, value in select.args.items() if value}
+    names = frozenset(node.name.casefold() for node in select.find_all(exp.Identifier))
+    return names, clauses <= {"expressions", "from", "from_", "order"}

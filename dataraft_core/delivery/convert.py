@@ -16,6 +16,7 @@ from dataraft_core.delivery.pieces import Loader, Mask, Piece, as_mask, whole
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
 from dataraft_core.delivery.text import Converted, read_each, read_text
 from dataraft_core.delivery.usual_text import usual_text
+from dataraft_core.errors import choices
 
 _UNDECLARED = Notation()
 _POINT = Notation(decimal=".")
@@ -62,6 +63,10 @@ def conversion_problems(column: pa.ChunkedArray, invalid: Mask, target: pa.DataT
     """Give the reasons that the first few invalid cells did not convert. They never hold a value."""
     if pa.types.is_timestamp(column.type) and column.type.unit == "ns" and storable(column.type) == target:
         return ["finer than a microsecond. Round its nanoseconds in a transform"]
+    if pa.types.is_nested(target):
+        keys = {key for value in column.filter(invalid)[:8].to_pylist() for key in _other_keys(value, target)}
+        if keys:
+            return [f"its objects have keys that the type lacks: {choices(sorted(keys))}"]
     if not is_text(column.type) or not _is_spelled(target):
         return [f"not exactly a value of type {type_name(target)}"]
     reasons = []
@@ -71,6 +76,22 @@ def conversion_problems(column: pa.ChunkedArray, invalid: Mask, target: pa.DataT
         except ConversionError as error:
             reasons.append(str(error))
     return reasons
+
+
+def _other_keys(value: object, target: pa.DataType) -> Iterator[str]:
+    """Yield the keys of a nested value, or of its JSON text, that a type has no field for."""
+    if isinstance(value, str) and pa.types.is_nested(target):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, list) and pa.types.is_list(target):
+        for item in value:
+            yield from _other_keys(item, target.value_type)
+    if isinstance(value, dict) and pa.types.is_struct(target):
+        for key, item in value.items():
+            if key in target.names:
+                yield from (f"{key}.{inner}" for inner in _other_keys(item, target.field(key).type))
+            else:
+                yield key[:60]
 
 
 @dataclass(frozen=True, eq=False)

@@ -175,7 +175,7 @@ def _moment(text: str, date_format: str | None) -> datetime:
     hour, minute, second = (int(match[name] or 0) for name in ("hour", "minute", "second"))
     fraction = (match["fraction"] or "").rstrip("0")
     if len(fraction) > 6:
-        raise ConversionError("finer than a microsecond")
+        raise ConversionError("finer than a microsecond. Round it in a transform, with CAST(... AS TIMESTAMP)")
     if match["half"]:
         if not 1 <= hour <= 12:
             raise ConversionError("not a time of day")
@@ -195,6 +195,8 @@ def _day(text: str, date_format: str | None) -> date:
         raise ConversionError("not in the declared date_format")
     if re.fullmatch(r"\d{5}(\.\d+)?", text):
         raise ConversionError("a number, perhaps a spreadsheet's count of days. Save the column as dates")
+    if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{13}", text):
+        raise ConversionError("a number, perhaps a time since 1970. Convert it in a transform, with to_timestamp")
     compact = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text, re.ASCII)
     words = compact.groups() if compact else re.split(r"[-/., ]+", text)
     if len(words) != 3:

@@ -1,7 +1,7 @@
 """What is told to the person who sent a delivery. It holds their own values, and nothing else of ours but verdicts."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dataraft_core.display.text import counted
 
@@ -27,6 +27,15 @@ class Problem:
     examples: Sequence[Example] = ()
     before: int | None = None
     """How many had it in the previous delivery, if that had it too."""
+    technical: str = ""
+    """The SQL or the pattern behind it, which is folded away."""
+    names_file: bool = False
+
+    def of(self, file: str) -> "Problem":
+        """Return it as a problem of one file among several."""
+        if self.names_file or file in self.sentence:
+            return self
+        return replace(self, sentence=f"{file}: {self.sentence}")
 
     @property
     def extent(self) -> str:

@@ -276,6 +276,8 @@ class Gate:
             if not rule.sql and len(outcome.rows) and not self.checks[name].failed:
                 unsure = "it failed only rows with a cell of the wrong type, which cannot be judged"
                 self.checks[name] = Check(name, "skipped", message=unsure, action=rule.action)
+        if outcome.warning:
+            self.checks[name] = Check(name, "warning", 1, 1, f"{self.promises[name]}; {outcome.warning}", "warn")
 
     def _settle(self, name: str, failing: RowSet | None, rows: Delivery) -> None:
         if failing:

@@ -12,12 +12,21 @@ from dataraft_core.definition.protocols import Rows, Verdict
 from dataraft_core.delivery.frames import to_pandas
 
 
-def verdicts_of(given: Any, rows: Rows) -> Iterable[Verdict]:
-    """Return a verdict for each column and check that fails, or one that passes."""
+def has_warnings(given: Any) -> bool:
+    """Return whether a check of the schema only warns."""
+    schema = pandera_schema_of(given)
+    return any(check.raise_warning for part in (schema, *schema.columns.values()) for check in part.checks)
+
+
+def verdicts_of(given: Any, rows: Rows, with_warnings: bool = False) -> Iterable[Verdict]:
+    """Return a verdict for each column and check that fails, or one that passes.
+
+    The checks that only warn are left out or, `with_warnings`, fail like the others.
+    """
     from pandera.config import ValidationDepth, config_context
     from pandera.errors import SchemaErrors
 
-    schema = _only_judging(given)
+    schema = _only_judging(given, with_warnings)
     for_polars = "polars" in type(schema).__module__
     frame = sys.modules["polars"].from_arrow(rows.collect()) if for_polars else _as_expected(schema, rows.collect())
     try:
@@ -30,7 +39,7 @@ def verdicts_of(given: Any, rows: Rows) -> Iterable[Verdict]:
     return [Verdict("schema", True)]
 
 
-def _only_judging(given: Any) -> Any:
+def _only_judging(given: Any, with_warnings: bool) -> Any:
     """Return a copy that lists every failure and repairs none, since the rows are published as they are."""
     schema = copy.deepcopy(pandera_schema_of(given))
     schema.add_missing_columns = False
@@ -38,8 +47,9 @@ def _only_judging(given: Any) -> Any:
         schema.strict = True
     for part in (schema, *schema.columns.values()):
         part.drop_invalid_rows = False
+        part.checks = [check for check in part.checks if with_warnings or not check.raise_warning]
         for check in part.checks:
-            check.n_failure_cases = None
+            check.n_failure_cases, check.raise_warning = None, False
     for column in schema.columns.values():
         column.default = None
     return schema

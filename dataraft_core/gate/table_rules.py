@@ -33,6 +33,8 @@ class Outcome:
     passed: bool = True
     note: str = ""
     compared: Mapping[str, Any] | None = None
+    warning: str = ""
+    """What failed among the checks that only warn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ def evaluate(rule: Rule, delivery: Delivery, tables: Mapping[str, Delivery], con
     if rule.sql:
         return _by_sql(rule, rule.sql, seen, others, context)
     if is_pandera(rule.check):
-        return _from_verdicts(pandera_schema.verdicts_of(rule.check, seen), seen.rows)
+        return _by_pandera(rule.check, seen)
     if isinstance(rule.check, QualityCheck):
         return _from_verdicts(rule.check.evaluate(seen, context), seen.rows)
     named = {name: as_argument(rows, rule.check, name) for name, rows in others.items()}
@@ -65,6 +67,14 @@ def evaluate(rule: Rule, delivery: Delivery, tables: Mapping[str, Delivery], con
             raise DataRaftError("it must return one boolean.")
         return _from_flags(verdict, rule, 0)
     return _from_flags(call(rule.check, context, as_argument(seen, rule.check), **named), rule, seen.rows)
+
+
+def _by_pandera(schema: Any, seen: Delivery) -> Outcome:
+    outcome = _from_verdicts(pandera_schema.verdicts_of(schema, seen), seen.rows)
+    if outcome.note or not pandera_schema.has_warnings(schema):
+        return outcome
+    warned = _from_verdicts(pandera_schema.verdicts_of(schema, seen, with_warnings=True), seen.rows)
+    return replace(outcome, warning=warned.note)
 
 
 def _by_sql(rule: Rule, sql: Sql, seen: Delivery, others: Mapping[str, Delivery], context: Context) -> Outcome:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
-from dataraft_core.definition import sla
+from dataraft_core.definition import sla, sql
 from dataraft_core.definition.check import Check
-from dataraft_core.definition.contract import Contract
+from dataraft_core.definition.contract import Column, Contract
 from dataraft_core.definition.dates import as_date
 from dataraft_core.definition.product import Product
 from dataraft_core.definition.protocols import Context
@@ -94,6 +94,25 @@ class Plan:
             return contract
         columns = {**contract.columns, each.column: contract.columns[each.column].replace(required=False)}
         return contract.replace(columns=columns, key=())
+
+    @functools.cached_property
+    def contract_before_transform(self) -> Contract | None:
+        """The types of the columns that SQL steps hand on untouched, by which the only input is read.
+
+        Where a step may drop rows, those may hold anything, so only strings are known.
+        """
+        contract = self.product.contract
+        steps = [sql.passing_through(step) if isinstance(step, str) else None for step in self.transform]
+        known = [step for step in steps if step]
+        if not (contract and known) or len(known) < len(steps) or len(self.inputs) != 1:
+            return None
+        used, keeps_rows = {name for names, _ in known for name in names}, all(keeps for _, keeps in known)
+        columns = {}
+        for name, column in contract.columns.items():
+            is_untouched = used.isdisjoint(each.casefold() for each in (name, *column.aliases))
+            if is_untouched and (keeps_rows or column.type == "string"):
+                columns[name] = Column(column.type, required=False, aliases=column.aliases)
+        return Contract(columns, allow_extra=True, allow_empty=True) if columns else None
 
     @property
     def merges(self) -> bool:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from dataraft_core.definition import sla
 from dataraft_core.definition.address import scrub
+from dataraft_core.definition.contract import Contract
 from dataraft_core.definition.protocols import Context
 from dataraft_core.definition.record import Identity
 from dataraft_core.definition.rule import Rule
@@ -58,8 +59,10 @@ class Reader:
             context = replace(context, contract=self.plan.contract_of_files)
         if self.plan.transform:
             # A contract describes what the transform gives, and not what it reads.
-            context = replace(context, contract=None)
+            context = replace(context, contract=self.plan.contract_before_transform if source.has_files else None)
         self.inputs[name] = self._read(name, source, context)
+        if self.plan.transform and context.contract and self.inputs[name].origin.notation:
+            self.inputs[name] = _with_types(self.inputs[name], context.contract)
         if each and context.partition:
             self.inputs[name] = with_value(self.inputs[name], each.column, context.partition)
         if (reading := self.plan.product.readings.get(name)) and reading.is_lookup:
@@ -141,7 +144,7 @@ class Reader:
                 self.described[label]["delivery"] = str(getattr(source.result, "digest", ""))[:12]
             delivery = self._snapshot(source, context)
         self.described[label] |= {**delivery.origin.about, "rows": delivery.rows}
-        if not (context.contract and delivery.origin.notation):
+        if self.plan.transform or not (context.contract and delivery.origin.notation):
             self.described[label]["columns"] = delivery.schema.names
         return delivery
 
@@ -170,6 +173,12 @@ class _Contents:
     @functools.cached_property
     def digests(self) -> dict[str, str]:
         return {name: content_digest(rows) for name, rows in self.inputs.items()}
+
+
+def _with_types(rows: Delivery, contract: Contract) -> Delivery:
+    """Return text whose columns will get a contract's types, unless their source declares others."""
+    types = {name: column.type for name, column in contract.columns.items() if name in rows.schema.names}
+    return replace(rows, origin=replace(rows.origin, types={**types, **rows.origin.types}))
 
 
 def _digest(product: str, run: Slice, contents: _Contents) -> str:

@@ -51,11 +51,11 @@ def test_only_types_and_the_key_block_and_the_rest_warns_with_its_evidence(datar
     arrive([0])
     dataraft("init inbox")
     types = {name: column.type for name, column in product().columns.items()}
-    assert (types["amount"], types["rain"]) == ("decimal(18,2)", "float64")
-    assert "rows.\n      shop_filled: {check: shop IS NOT NULL, action: warn}" in Path("dataraft.yaml").read_text()
+    assert (types["amount"], types["rain"]) == ("decimal(18,2)", "decimal(18,6)")
+    assert "a delivery had.\n      enough_rows:" in Path("dataraft.yaml").read_text()
     file("inbox/orders_20260502.csv", "day,id,shop,amount,rain", "2026-05-02,1,,2,0.3")
     checks = dataraft("check -d 2026-05-02 --json").json["checks"]
-    assert {check["name"] for check in checks if check["status"] == "warning"} == {"enough_rows", "shop_filled"}
+    assert {check["name"] for check in checks if check["status"] == "warning"} == {"enough_rows"}
     file("inbox/orders_20260502.csv", "day,id,shop,amount,rain", "2026-05-02,1,a,lots,0")
     assert dataraft("check -d 2026-05-02").code == 3
 

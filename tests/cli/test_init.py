@@ -16,9 +16,7 @@ ORDERS = ("order_id,customer_id,zip,amount,day,note", "1,7,00420,9.5,2026-05-04,
 
 def drafted():
     [product] = dr.load_project().products.values()
-    warned = [rule.sql.columns(list(product.columns)) for name, rule in product.rules.items() if "_filled" in name]
-    filled = {*product.contract.key, *(name for [name] in warned)}
-    return {name: column.type + "?" * (name not in filled) for name, column in product.columns.items()}
+    return {name: column.type + "?" * (not column.required) for name, column in product.columns.items()}
 
 
 def test_from_a_file_to_a_release_and_to_dagster(dataraft, monkeypatch, tmp_path):
@@ -38,7 +36,7 @@ def test_from_a_file_to_a_release_and_to_dagster(dataraft, monkeypatch, tmp_path
 
 def test_the_draft_takes_another_delivery_but_not_a_broken_one(dataraft):
     dataraft(f"init {file('orders.csv', *ORDERS)}")
-    assert list(drafted().values()) == ["int64", "int64", "string", "decimal(18,2)", "date", "string?"]
+    assert list(drafted().values()) == ["int64", "int64?", "string?", "decimal(18,2)?", "date?", "string?"]
     later = file("later.csv", ORDERS[0], "90000000000,7,AB1 2CD,-3.12,2031-01-01,x", "4,7,1,0,2031-01-01,")
     assert dataraft(f"check --data {later}").code == 0
     assert dataraft(f"check --data {file('twice.csv', *ORDERS, ORDERS[1])}").code == 3
@@ -48,12 +46,12 @@ def test_the_draft_takes_another_delivery_but_not_a_broken_one(dataraft):
 def test_other_formats(dataraft, ending):
     dr.publish(dr.Product("made", pa.table({"id": [1, 1], "kg": [1.5, None]})), f"boxes.{ending}")
     assert dataraft(f"init boxes.{ending}").code == dataraft("run boxes").code == 0
-    assert drafted() == {"id": "int64", "kg": "float64?"}
+    assert drafted() == {"id": "int64?", "kg": "float64?"}
 
 
 def test_spellings_with_two_readings_stay_text_and_are_pointed_out(dataraft):
     answer = dataraft(f"init {file('a.csv', 'nr;net;day', '00420;1.234,50;03.05.2026')}")
-    assert set(drafted().values()) == {"string"}
+    assert set(drafted().values()) == {"string?"}
     assert all(part in answer.out for part in ("from 1 row\n", "like numbers: net.", "like dates: day."))
 
 
@@ -69,8 +67,8 @@ def test_odd_names_stay_text(dataraft):
 @pytest.mark.parametrize(
     ("country", "options", "columns"),
     [
-        ("NO", "", {"kg": "int64?", "cc": "string"}),
-        ("NA", "", {"kg": "string", "cc": "string"}),
+        ("NO", "", {"kg": "int64?", "cc": "string?"}),
+        ("NA", "", {"kg": "string?", "cc": "string?"}),
         ("NA", "--null NA", {"kg": "int64?", "cc": "string?"}),
     ],
 )
@@ -155,3 +153,12 @@ def test_a_line_that_could_be_a_row_is_not_guessed_away(dataraft, lines, option)
     assert option in " ".join(dataraft(f"init {file('t.csv', *lines)}").err.split())
     assert dataraft(f"init t.csv {option}").code == dataraft("run t").code == 0
     assert dr.Lake("lake").release("t").rows == 4
+
+
+def test_it_asks_which_array_and_which_widths(dataraft):
+    file("fires.json", '{"open": [{"a": 1}], "all": [{"b": 1}, {"b": 2}]}')
+    assert "open (1 record), all (2 records). Give --records" in " ".join(dataraft("init fires.json").err.split())
+    file("bank.txt", "account   status", *(f"{4711 + number}           5" for number in range(12)))
+    assert "--widths" in dataraft("init bank.txt").err
+    assert dataraft("init bank.txt --widths 10,6").code == 0
+    assert (drafted(), dataraft("run").code) == ({"account": "int64?", "status": "int64?"}, 0)

@@ -32,7 +32,15 @@ def test_it_speaks_in_the_senders_terms(tmp_path):
     product = stock(*BAD, outputs={"lake": dr.Output("lake", sla=dr.SLA("09:00"))})
     dr.check(product, business_date="2026-05-04").write_report("r.html")
     said = words("r.html")
-    order = ["Not accepted", "2026-05-04 09:00", "ops@example.com", "Qty: not a number", "Line 4", "twelve", "cheap"]
+    order = [
+        "Not accepted",
+        "2026-05-04 09:00",
+        "ops@example.com",
+        "Qty: not a number",
+        "Line 4",
+        "twelve",
+        "below 1000",
+    ]
     assert [said.index(part) for part in order] == sorted(said.index(part) for part in order)
     assert "Qty must be at least 0" in said and "Line 6" in said
     assert not re.search(rf"<script|https?:|src=|private|{re.escape(str(tmp_path))}", Path("r.html").read_text())

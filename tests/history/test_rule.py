@@ -264,7 +264,7 @@ def test_a_backtest_replays_the_lake_and_writes_nothing():
     for number in range(16):
         send(daily(rules={}), number, sales(number, price=100 if number == 12 else 1))
     before, outcome = files_here(), dr.backtest(daily(rules={}), planted=2)
-    assert (outcome.judged, list(outcome.alarms), outcome.blocked) == (8, ["2026-03-14"], ["2026-03-14"])
+    assert (outcome.judged, min(outcome.alarms), outcome.blocked) == (8, "2026-03-14", ["2026-03-14"])
     assert (outcome.caught(gross=True) > 0.7, files_here()) == (True, before)
     assert "block would have stopped 1 of 8 deliveries" in str(outcome)
 

@@ -30,7 +30,13 @@ class Dialect:
         bare = rf"(?:[^{mark}{escape}\r\n]++{escaped})*+"
         if not quote:
             return bare
-        return rf"(?:{self.opened}{quote}|(?!{quote}){bare})"
+        return rf"(?:{self.opened}{quote}{self.blanks}|(?!{quote}){bare})"
+
+    @property
+    def blanks(self) -> str:
+        """A pattern for the spaces and tabs after a closing quote, which are no part of the value."""
+        others = " \t".replace(self.delimiter, "")
+        return f"[{others}]*+"
 
     @property
     def opened(self) -> str:

@@ -78,6 +78,10 @@ class Parser:
         dialect = self.dialect
         if dialect.spaced:
             data = re.sub(rf" *+({dialect.field}[{re.escape(dialect.delimiter)}\r\n])".encode(), rb"\1", data)
+        if dialect.quote and _may_have_blanks(data, dialect):
+            quote, mark = re.escape(dialect.quote), re.escape(dialect.delimiter)
+            fields = rf"(?:({dialect.opened}{quote}){dialect.blanks}|({dialect.field}))([{mark}\r\n])"
+            data = re.sub(fields.encode(), rb"\1\2\3", data)
         if dialect.escape:
             escape, special = re.escape(dialect.escape), re.escape(dialect.delimiter + (dialect.quote or ""))
             data = re.sub(rf"({escape}[{escape}{special}\r\n])|({escape})".encode(), rb"\1\2\2", data)
@@ -142,6 +146,14 @@ class Parser:
         reason = "opens a quote that is closed lines later, although each of those lines could be a row"
         remedy = f"{_QUOTING}, and otherwise quote='{quote.decode()}'"
         return [Flaw(self.place, line, reason, texts[line].decode(), remedy) for line in suspects]
+
+
+def _may_have_blanks(data: bytes, dialect: Dialect) -> bool:
+    quote, mark = re.escape(str(dialect.quote)), re.escape(dialect.delimiter)
+    others = " \t".replace(dialect.delimiter, "")
+    if not any(f"{dialect.quote}{blank}".encode() in data for blank in others):
+        return False
+    return bool(re.search(rf"{quote}[{others}]++[{mark}\r\n]".encode(), data))
 
 
 def _line_numbers(

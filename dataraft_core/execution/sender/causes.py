@@ -1,5 +1,6 @@
 """A run's problems, grouped by cause and put in plain words, with the rows that have each."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -16,13 +18,15 @@ from dataraft_core.definition.history import History
 from dataraft_core.definition.product import MISSING_FILES, WITHDRAWN, Product
 from dataraft_core.definition.protocols import is_path
 from dataraft_core.definition.release import Release
-from dataraft_core.definition.rule import Reference, Rule
+from dataraft_core.definition.rule import FOOTER, Reference, Rule
 from dataraft_core.definition.types import is_text
 from dataraft_core.delivery.delivery import Flaw, Origin
+from dataraft_core.delivery.matching import texts_of
 from dataraft_core.delivery.pieces import NO_POSITIONS, Positions, plain_array
 from dataraft_core.delivery.spelling import ConversionError, Notation, read_value
-from dataraft_core.display.text import cell, counted
+from dataraft_core.display.text import counted
 from dataraft_core.execution.run_state import BundleState, RunState
+from dataraft_core.execution.sender.rule_words import RuleWords
 from dataraft_core.gate.rows import positions_of
 
 _EXPLAINED = 20_000
@@ -31,7 +35,11 @@ _ADVICE = {
     "unique_key": "Delete a row that is there twice. If the rows differ, correct one.",
     "allowed": "Spell it exactly so, capitals included.",
 }
-_FOR_THE_OWNER = re.compile(r"\. (Set|Round) .*")
+_FOR_THE_OWNER = re.compile(r"\. (Set|Round|Convert) .*")
+_WHEN_TOTALS_DIFFER = (
+    "Look for rows that are missing, there twice or wrong. If all are right, correct the stated total."
+)
+_MAY_FOLLOW = "Fix the problems above first. They may be the reason for this."
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +54,22 @@ class Cause:
     columns: Sequence[str] = ()
     """Those that it is about. With no `positions`, it is about their names."""
     flaws: Sequence[Flaw] = ()
+    technical: str = ""
+    """The SQL or the pattern behind it."""
+    is_total: bool = False
+    """It is a rule's verdict on the whole table."""
+    names_file: bool = False
+
+    def as_consequence(self) -> "Cause":
+        """Return it as only noted, if it is a total that another problem may have spoilt."""
+        if not (self.is_total and self.must_fix):
+            return self
+        return replace(self, must_fix=False, advice=f"{self.advice.replace(_WHEN_TOTALS_DIFFER, '')} {_MAY_FOLLOW}")
 
 
 class Causes:
-    def __init__(self, run: RunState) -> None:
+    def __init__(self, run: RunState, bundle: BundleState | None = None) -> None:
+        self._members = run.members if isinstance(run, BundleState) else bundle.members if bundle else {}
         self.run, self.product, self.findings = run, run.definition, run.findings
         self.origin = run.findings.read.origin if run.findings else Origin()
 
@@ -76,14 +96,36 @@ class Causes:
             if check.name == "schema":
                 found += self._of_schema(check)
             elif check.status == "error":
-                sentence = f"The check {check.name} could not be run"
-                found.append(Cause(check.name, sentence, "That may be on our side, so please ask.", must_fix=False))
+                found.append(self._of_error(check))
             elif check.failed:
                 found += self._of_rows(check)
         if skipped := sum(check.status == "skipped" for check in self.run.checks.values()):
             sentence = f"{counted(skipped, 'check')} could not be run yet"
             found.append(Cause("skipped", sentence, "More may be found once they can.", must_fix=False))
-        return found
+        spoiling = [cause for cause in found if cause.must_fix and not cause.is_total]
+        return [cause.as_consequence() if _is_spoilt(cause, spoiling) else cause for cause in found]
+
+    @functools.cached_property
+    def _words(self) -> RuleWords:
+        places = {name.casefold(): file_of(self.run, name) for name in self.run.inputs}
+        places |= {id.casefold(): file_of(member) for id, member in self._members.items()}
+        if footer := [each.line for each in self.origin.skipped if each.why == "footer"]:
+            lines = f"line {footer[0]}" if len(footer) == 1 else "the last lines"
+            places[FOOTER] = f"{lines} of {file_of(self.run) or 'the file'}"
+        return RuleWords(places, self.header)
+
+    def _of_error(self, check: Check) -> Cause:
+        """A rule on a total fails to run if the sender's total is no number."""
+        rule, error = self.product.rules.get(check.name), self.findings and self.findings.errors.get(check.name)
+        is_of_types = isinstance(error, duckdb.ConversionException) or "Cannot compare values" in str(error)
+        if isinstance(rule, Rule) and is_of_types:
+            tables = [name for name, source in rule.inputs.items() if _is_file(source)]
+            tables += [FOOTER] if rule.reads_footer else []
+            if places := list(filter(None, (self._words.places.get(name.casefold()) for name in tables))):
+                advice = "Write it in digits only, with a point before the decimals, such as 1200.50."
+                return Cause(check.name, f"A figure in {' or '.join(places)} cannot be read", advice, names_file=True)
+        sentence = f"The check {check.name} could not be run"
+        return Cause(check.name, sentence, "That may be on our side, so please ask.", must_fix=False)
 
     def _of_schema(self, check: Check) -> Iterator[Cause]:
         by_reason = defaultdict(list)
@@ -98,7 +140,7 @@ class Causes:
         contract, names = self.product.contract, self.findings.read.schema.names if self.findings else []
         if not (contract and names) or self._is_input_of_transform:
             if check.blocks and not by_reason:
-                yield Cause("schema", f"The table cannot be read: {_plain(check.message)}")
+                yield Cause("schema", f"The table cannot be read: {plain_words(check.message)}")
             return
         if self.product.changes:
             markers = self.product.changes.marker_columns(names, contract)
@@ -111,7 +153,11 @@ class Causes:
             return
         for name, column in contract.columns.items():
             if name not in names:
-                sentence, advice = f"The column {name} is missing", column.description or ""
+                how = _how_to_write(column.arrow_type, self.origin.notation_of(name))
+                if column.allowed:
+                    how = f"Give each row its own, out of: {', '.join(map(str, column.allowed[:50]))}."
+                sentence = f"The column {name} is missing"
+                advice = " ".join(filter(None, ["Add it.", column.description, how or "It holds text."]))
                 yield Cause(f"schema:missing:{name}", sentence, advice, column.required, columns=[name])
         for name in names:
             if name not in contract.columns and not contract.allow_extra:
@@ -126,13 +172,38 @@ class Causes:
         advice = _standing(check) or _ADVICE.get(check.name.partition(":")[0], "")
         advice = f"{self._compared(check.name)} {advice}".strip()
         cause = Cause(check.name, sentence, advice, check.blocks, count, positions, columns)
-        if check.name.startswith("type:") and self.findings and failing:
+        rule = self.product.rules.get(check.name)
+        if isinstance(rule, Rule):
+            technical = str(rule.check) if rule.sql else ""
+            cause = replace(cause, technical=technical, is_total=not failing and check.total <= 1)
+        elif check.name.startswith("pattern:"):
+            cause = replace(cause, technical=str(self.product.columns[columns[0]].pattern))
+        if isinstance(rule, Reference) and failing and (parent := self._members.get(getattr(rule.to, "id", ""))):
+            yield self._lacking_parents(cause, rule, parent)
+        elif check.name.startswith("type:") and self.findings and failing:
             yield from self._by_reason(cause, columns[0])
         elif not cause.advice and len(columns) == 1 and (column := self.product.columns.get(columns[0])):
             example = self._good_example(cause) if failing and check.name.startswith("pattern:") else ""
             yield replace(cause, advice=f"{column.description or ''} {example}".strip())
         else:
             yield cause
+
+    def _lacking_parents(self, cause: Cause, rule: Reference, parent: RunState) -> Cause:
+        """Tell of each value once. As a rule it is the other file that is short."""
+        assert self.findings
+        if not (other := file_of(parent)) or not cause.must_fix:
+            return cause
+        values = texts_of(self.findings.typed.take(cause.positions, list(rule.columns)), rule.columns)
+        first = np.sort(np.unique(values.to_numpy(), return_index=True)[1])
+        own, names = file_of(self.run) or self.run.product, " and ".join(rule.target_columns)
+        return replace(
+            cause,
+            sentence=f"{other} lacks {counted(len(first), 'row')} that {own} refers to by {names}",
+            advice=f"If {other} is cut short, send all of it. Otherwise correct the lines of {own} with these:",
+            positions=cause.positions[first],
+            count=len(first),
+            names_file=True,
+        )
 
     def _compared(self, name: str) -> str:
         """Say what a failed rule compared, unless a side may come from anything but the sender's own files."""
@@ -146,21 +217,31 @@ class Causes:
             return ""
         if self.product.changes and not (rule.inputs or rule.reads_footer):
             return ""
-        return " ".join(f"{side} is {cell(value)}." for side, value in self.run.compared.get(name, {}).items())
+        compared = self.run.compared.get(name, {})
+        said = [self._words.figures(compared)]
+        if compared and any(member.definition.partition_by for member in members.values()):
+            said.append("Both include any earlier periods.")
+        if len(compared) == 2:
+            said.append(_WHEN_TOTALS_DIFFER)
+        return " ".join(said)
 
     def _good_example(self, cause: Cause) -> str:
         """Show one of the sender's own values that has no such problem, since few people read a pattern."""
         assert self.findings
         others = np.setdiff1d(np.arange(min(self.findings.typed.rows, 1000)), cause.positions)
         good = self.findings.typed.take(others, list(cause.columns)).column(0).drop_null()
-        return f"A value that has it is {good[0].as_py()[:80]}" if len(good) else ""
+        return f"Another row has the right form: {good[0].as_py()[:80]}" if len(good) else ""
 
     def _sentence(self, check: Check) -> tuple[str, list[str]]:
         """Return what is wrong, and the columns in which it is."""
         product, (kind, _, name) = self.product, check.name.partition(":")
         rule = product.rules.get(check.name)
         if isinstance(rule, History):
-            return f"It is unlike the earlier deliveries: {check.message.removeprefix(f'{rule.summary}; ')}", []
+            found = check.message.removeprefix(f"{rule.summary}; ")
+            for what, value in self.run.compared.get(check.name, {}).items() if self.rows_are_the_senders else ():
+                column = what.removeprefix("absent from ")
+                found = found.replace(f"{column}: a value is", f"{column}: “{value}” is")
+            return f"It is unlike the earlier deliveries: {found}", []
         if rule:
             return self._rule_sentence(check.name, rule)
         if check.name == "nonempty":
@@ -187,7 +268,7 @@ class Causes:
             "unique": "has the same value more than once",
         }.get(kind)
         if kind == "pattern":
-            said = f"does not have the agreed form, {product.columns[name].pattern}"
+            said = "does not have the agreed form"
         elif kind == "allowed":
             said = f"must be one of: {', '.join(map(str, (product.columns[name].allowed or ())[:50]))}"
         return f"{self.header(name)} {said or check.message.removeprefix(f'{name} ').partition('; ')[0]}", [name]
@@ -210,8 +291,8 @@ class Causes:
         columns = rule.sql.columns(present)[:6] if rule.sql else present[:6]
         if rule.description:
             return f"Not met: {rule.description}", columns
-        title = f"The rule “{name.replace('_', ' ')}” is not met"
-        return f"{title}: {rule.check}" if rule.sql else title, columns
+        demand = self._words.demand(rule.sql.text) if rule.sql else None
+        return demand or f"The rule “{name.replace('_', ' ')}” is not met", columns
 
     def _by_reason(self, cause: Cause, name: str) -> Iterator[Cause]:
         assert self.findings
@@ -232,6 +313,27 @@ class Causes:
             yield replace(cause, key=key, sentence=sentence, advice=advice, count=len(positions), positions=positions)
 
 
+def file_of(run: RunState, name: str | None = None) -> str:
+    """Return the name of the file that a run read as an input, or as its first. Empty if that was no file."""
+    name = name or next(iter(run.plan.inputs), "")
+    source = {**run.plan.rule_inputs, **run.plan.inputs}.get(name)
+    address = run.inputs.get(name, {}).get("address")
+    return str(address).rpartition("/")[2] if source and source.has_files and address else ""
+
+
+def _is_spoilt(total: Cause, others: Sequence[Cause]) -> bool:
+    """Return whether rows or cells that a total counts are unread, empty, or there twice."""
+    for other in others:
+        kind = other.key.partition(":")[0]
+        if (
+            other.flaws
+            or kind == "unique_key"
+            or (kind in ("type", "not_null") and {*other.columns} & {*total.columns})
+        ):
+            return True
+    return False
+
+
 def _is_file(source: Any) -> bool:
     return is_path(source) or bool(getattr(source, "suffixes", ()))
 
@@ -240,12 +342,12 @@ def _reason(text: str, arrow: pa.DataType, notation: Notation) -> str:
     try:
         read_value(text, arrow, notation)
     except ConversionError as error:
-        reason = _plain(str(error)).replace("not in the declared date_format", "not a date in the agreed form")
+        reason = plain_words(str(error)).replace("not in the declared date_format", "not a date in the agreed form")
         return re.sub(r"than decimal\(.*\) holds", "than were agreed, before or after the decimal mark", reason)
     return "cannot be read"
 
 
-def _plain(message: str) -> str:
+def plain_words(message: str) -> str:
     """Leave out the option that the product's owner could set."""
     return _FOR_THE_OWNER.sub("", message)
 

@@ -3,6 +3,7 @@
 import functools
 import heapq
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from dataraft_core.definition.types import has_usual_text
 from dataraft_core.delivery.delivery import Delivery, Origin
 from dataraft_core.delivery.formulas import escaped
 from dataraft_core.delivery.json_text import as_text
+from dataraft_core.delivery.matching import Matcher, texts_of
 from dataraft_core.delivery.pieces import Positions, plain_array
 from dataraft_core.delivery.usual_text import usual_text
 from dataraft_core.display.sender_report import EXAMPLES, Example, SenderTable, TableRow
@@ -28,6 +30,7 @@ MOST_CELLS = 1_000_000
 """A larger table is not copied into a workbook."""
 _BATCH_ROWS = 1 << 18
 _SHOWN = 300
+_MOST_TWINS = 10_000
 _LISTED = pa.schema({"problem": pa.string(), "file": pa.string(), "line": pa.int64(), "found": pa.string()})
 
 
@@ -47,7 +50,26 @@ class SenderRows:
 
     def examples(self, cause: Cause) -> list[Example]:
         rows = next(self._listed(cause, EXAMPLES), _LISTED.empty_table()).to_pylist()
-        return [Example(row["file"], row["line"], _shortened(row["found"])) for row in rows]
+        twins = self._twins(cause) if cause.key.startswith(("unique:", "unique_key")) else []
+        pairs = zip(rows, twins or [""] * len(rows), strict=True)
+        return [Example(row["file"], row["line"], _shortened(row["found"]) + twin) for row, twin in pairs]
+
+    def _twins(self, cause: Cause) -> list[str]:
+        """Say, for each of the first rows that repeat a value, where else that is."""
+        assert self._causes.findings
+        typed, shown, columns = self._causes.findings.typed, cause.positions[:EXAMPLES], tuple(cause.columns)
+        if any(pa.types.is_nested(kind) or pa.types.is_binary(kind) for kind in typed.select(columns).schema.types):
+            return []
+        texts = texts_of(typed.take(shown, list(columns)), columns).to_pylist()
+        alike = Matcher({columns: dict.fromkeys(filter(None, texts), "")}).positions(typed)[:_MOST_TWINS]
+        theirs = texts_of(typed.take(alike, list(columns)), columns).to_pylist()
+        found = list(zip(alike.tolist(), theirs, *self._locate(alike), strict=True))
+        word, said = "line" if self._read.origin.delimiter else "row", []
+        for position, text, own in zip(shown.tolist(), texts, self._locate(shown)[0], strict=True):
+            others = ((file, line) for at, other, file, line in found if other == text and at != position)
+            file, line = next(others, (own, None))
+            said.append("" if line is None else f" (also in {word} {line}{'' if file == own else f' of {file}'})")
+        return said
 
     def write_list(self, causes: Sequence[Cause], path: Path) -> None:
         """Write a CSV file with a line for each row of each cause."""
@@ -150,6 +172,8 @@ def _found(read: Delivery, positions: Positions, headers: dict[str, str]) -> pa.
     for name, values in zip(names, read.take(positions, names).columns, strict=True):
         try:
             text = _exact_text(plain_array(values)).fill_null("(empty)")
+            text = pc.replace_substring_regex(text, "^[ \xa0\t]", "(a space)")
+            text = pc.replace_substring_regex(text, "[ \xa0\t]$", "(a space)")
         except UnfitError:
             text = pa.repeat("(not text)", len(positions))
         parts.append(pc.binary_join_element_wise(f"{headers[name]}: ", text, "") if len(names) > 1 else text)
@@ -161,5 +185,7 @@ def _exact_text(values: pa.Array) -> pa.Array:
 
 
 def _shortened(text: str) -> str:
-    text = re.sub(r"[\x00-\x08\x0b-\x1f]", "\ufffd", text)
+    text = re.sub(r"[\x00-\x08\x0b-\x1f]", "\ufffd", text[: _SHOWN + 1])
+    # Such a mark cannot be seen, and may turn the text around it.
+    text = "".join(f"(hidden mark U+{ord(each):04X})" if unicodedata.category(each) == "Cf" else each for each in text)
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}…"

@@ -13,13 +13,14 @@ from dataraft_core.display.text import clock, counted
 from dataraft_core.display.workbook import is_report, write_report_workbook
 from dataraft_core.errors import DefinitionError
 from dataraft_core.execution.run_state import BundleState, RunState
-from dataraft_core.execution.sender.causes import Cause, Causes
+from dataraft_core.execution.sender.causes import Cause, Causes, file_of, plain_words
 from dataraft_core.execution.sender.memory import problems_before, remember
 from dataraft_core.execution.sender.rows import SenderRows, file_title
 from dataraft_core.storage.folder import Folder
 
 ENDINGS = (".html", ".xlsx")
 _FOLDERS = re.compile(r"(?<![\w%])(?:\w+://|\.{0,2}/)(?:[^/\s]+/)+")
+_SAVE_AS_UTF8 = "is not saved as UTF-8. Open it, choose Save As, and pick the type “CSV UTF-8”."
 
 
 def check_report_name(name: str) -> None:
@@ -45,11 +46,11 @@ def write_report(run: RunState, folder: Folder, name: str, causes: Sequence[Caus
 
 
 def _of_product(
-    run: RunState, folder: Folder, stem: str, causes: Sequence[Cause] | None = None
+    run: RunState, folder: Folder, stem: str, causes: Sequence[Cause] | None = None, bundle: BundleState | None = None
 ) -> tuple[SenderReport, Callable[[], SenderTable | None] | None]:
     """Return a product's report and what gives its table. If it cannot show all rows, their list is written."""
     run = _where_it_stopped(run)
-    found = Causes(run)
+    found = Causes(run, bundle)
     causes = found.all() if causes is None else causes
     rows = SenderRows(found) if run.findings and found.rows_are_the_senders else None
     report = _report(run, causes, rows)
@@ -62,13 +63,18 @@ def _of_product(
 
 def _of_bundle(run: BundleState, folder: Folder, stem: str) -> SenderReport:
     """Return one report with the problems of all members, each under its name, and then the bundle's own."""
-    parts = {id: _of_product(member, folder, f"{stem}.{id}")[0] for id, member in run.members.items()}
-    own, must_fix, noted = _report(run, Causes(run).all(), None), list[Problem](), list[Problem]()
+    parts = {id: _of_product(member, folder, f"{stem}.{id}", bundle=run)[0] for id, member in run.members.items()}
+    must_fix, noted, causes = list[Problem](), list[Problem](), Causes(run).all()
     for id, part in parts.items():
-        if run.members[id].status in ("missing", "error") and not run.members[id].checks:
-            must_fix.append(Problem(f"{id}: {part.verdict}", part.summary))
-        must_fix += (replace(problem, sentence=f"{id}: {problem.sentence}") for problem in part.must_fix)
-        noted += (replace(problem, sentence=f"{id}: {problem.sentence}") for problem in part.noted)
+        member = run.members[id]
+        if member.status == "missing" and (absent := _absent_file(member)):
+            must_fix.append(Problem(f"{absent} has not been received", "Send it with the other files."))
+        elif member.status in ("missing", "error") and not member.checks:
+            what = "could not be read" if member.status == "error" else "has not been received"
+            must_fix.append(Problem(f"{file_of(member) or id} {what}", part.summary))
+        must_fix += (problem.of(file_of(member) or id) for problem in part.must_fix)
+        noted += (problem.of(file_of(member) or id) for problem in part.noted)
+    own = _report(run, [cause.as_consequence() for cause in causes] if must_fix else causes, None)
     must_fix += own.must_fix
     verdict, accepted, summary = _verdict(run, len(must_fix))
     facts = {name: fact for part in parts.values() for name, fact in part.facts.items()} | dict(own.facts)
@@ -133,13 +139,22 @@ def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> 
 
     def problem(cause: Cause) -> Problem:
         examples = rows.examples(cause) if rows else []
-        return Problem(cause.sentence, cause.advice, cause.count, examples, counts.get(cause.key))
+        return Problem(
+            cause.sentence,
+            cause.advice,
+            cause.count,
+            examples,
+            counts.get(cause.key),
+            cause.technical,
+            cause.names_file,
+        )
 
     must_fix = [problem(cause) for cause in causes if cause.must_fix]
     fixed = [each["sentence"] for each in earlier or () if _is_gone(each["key"], run, causes)]
     origin = run.findings.read.origin if run.findings else None
     files = [file_title(blob.label, origin) for blob in origin.blobs] if origin else []
     has_lines = bool(origin and origin.locate)
+    is_sheet = any(name.lower().endswith((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")) for name in files)
     verdict, accepted, summary = _verdict(run, len(must_fix))
     return SenderReport(
         title=run.title,
@@ -151,16 +166,20 @@ def _report(run: RunState, causes: Sequence[Cause], rows: SenderRows | None) -> 
         noted=[problem(cause) for cause in causes if not cause.must_fix],
         fixed=fixed,
         is_correction=earlier is not None,
-        place="line" if has_lines else "row",
+        place="line" if has_lines and not is_sheet else "row",
         several_files=has_lines and (len(files) > 1 or any(name.lower().endswith(".zip") for name in files)),
     )
 
 
 def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
     """Return the verdict, whether it is good, and a sentence about it."""
+    if run.status == "missing" and not problems and (absent := _absent_file(run)):
+        return "Not received", False, f"We do not have {absent}."
+    if run.status == "missing" and problems:
+        return "Not complete", False, "Nothing of it has been published. Please send what is named below."
     if run.status == "missing":
         return "Not received", False, "We do not have this delivery, or something that it needs."
-    if run.status == "blocked" and problems:
+    if run.status in ("blocked", "error") and problems:
         return (
             "Not accepted",
             False,
@@ -172,6 +191,7 @@ def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
         reason = str(run.failure).partition("could not read its source: ")[2]
         for read in run.inputs.values():
             reason = reason.replace(f"{str(read.get('address')).rpartition('/')[0]}/", "")
+        reason = plain_words(re.sub(r"is not utf-8 text\..*", _SAVE_AS_UTF8, reason))
         return "Not read", False, _FOLDERS.sub("", reason) or "It could not be processed. That may be on our side."
     rows = counted(run.rows, "row")
     if run.status in ("published", "cached"):
@@ -179,6 +199,11 @@ def _verdict(run: RunState, problems: int) -> tuple[str, bool, str]:
     if any(receipt.status == "published" for receipt in run.ports.values()):
         return "Accepted", True, f"It has {rows}, and is published in part. The rest is for us to finish."
     return "Passes the checks", True, f"It has {rows}, and nothing must be fixed. It has not been published yet."
+
+
+def _absent_file(run: RunState) -> str | None:
+    found = re.search(r"There is no file at (.*)\.$", str(run.failure).partition("\n")[0])
+    return found[1].rpartition("/")[2] if found else None
 
 
 def _facts(run: RunState, files: Sequence[str]) -> dict[str, str]:
