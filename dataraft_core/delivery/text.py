@@ -1,5 +1,6 @@
 """Reading whole columns of text. Arrow's casts are fast but not exact, so they only get text that they read rightly."""
 
+import string
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -48,12 +49,23 @@ def read_text(text: pa.Array, target: pa.DataType, notation: Notation) -> Conver
     if values.null_count == text.null_count:
         return values, None
     odd = as_mask(values.is_null()) & as_mask(text.is_valid())
+    invalid = np.zeros(len(text), bool)
+    invalid[odd] = as_mask(pc.match_substring_regex(text.filter(odd), _hopeless(target, notation)))
+    odd &= ~invalid
     others, odd_invalid = _one_by_one(text.filter(odd), target, notation)
-    values = pc.replace_with_mask(values, odd, others)
-    if odd_invalid is None:
-        return values, None
-    odd[odd] = odd_invalid
-    return values, odd
+    if odd_invalid is not None:
+        invalid[odd] = odd_invalid
+    return pc.replace_with_mask(values, odd, others), invalid if invalid.any() else None
+
+
+def _hopeless(target: pa.DataType, notation: Notation) -> str:
+    """Return a pattern for text that cannot be of a type, which spares a whole wrong column its way through Python."""
+    if pa.types.is_temporal(target):
+        return r"\A[a-zA-Z][a-zA-Z _@.-]*\z"
+    allowed = f"e{notation.currency or ''}{'nanfinity' if pa.types.is_floating(target) else ''}".lower()
+    letters = "".join(letter for letter in string.ascii_letters if letter.lower() not in allowed)
+    fraction = r"|\A-?\d+\.\d?[1-9]\z" if pa.types.is_integer(target) else ""
+    return f"[{letters}]{fraction}"
 
 
 def read_each(values: pa.Array, read: Callable[[Any], Any], target: pa.DataType) -> Converted:

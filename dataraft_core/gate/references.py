@@ -11,13 +11,15 @@ from dataraft_core.definition.sql import quote
 from dataraft_core.delivery.convert import convert
 from dataraft_core.delivery.delivery import Delivery
 from dataraft_core.delivery.notation import settle
-from dataraft_core.delivery.pieces import Mask, as_flags, stored_numbers, whole
+from dataraft_core.delivery.pieces import Mask, as_flags, as_mask, stored_numbers, whole
 from dataraft_core.delivery.sql import fetch
 from dataraft_core.gate.batch_checks import RowTest, without_nan
 from dataraft_core.gate.constraints import ValueTest, among
+from dataraft_core.gate.hashes import hashes_of
 from dataraft_core.gate.rows import POSITION, numbered
 
 _WIDEST_LOOKUP = 1 << 26
+_FEW_TEXTS = 50_000
 
 
 def known_values(target: Delivery, on: Sequence[str], wanted: pa.Schema) -> pa.Table:
@@ -39,7 +41,30 @@ def reference_test(known: pa.Table) -> RowTest:
             present = np.zeros(high - low + 2, bool)
             present[values.to_numpy().astype(np.int64) - low] = True
             return ValueTest(name, functools.partial(_looked_up, low, present))
+    if arrow == pa.string() and len(values) > _FEW_TEXTS:
+        return ValueTest(name, _TextIndex(values))
     return ValueTest(name, functools.partial(among, pc.unique(values)))
+
+
+class _TextIndex:
+    """Texts in the order of their hashes. Arrow's own lookup would build its hash table again for each batch."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        hashes = hashes_of(pa.table({"text": texts}))
+        self._texts, self._order = texts, np.argsort(hashes)
+        self._hashes = hashes.take(self._order)
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        """Return whether each value is one of the texts."""
+        hashes = hashes_of(pa.table({"text": values}))
+        # A search in order stays within the cache.
+        order, places = np.argsort(hashes), np.empty(len(hashes), np.int64)
+        places[order] = np.searchsorted(self._hashes, hashes.take(order)).clip(max=len(self._hashes) - 1)
+        found = as_mask(pc.equal(self._texts.take(self._order.take(places)), values))
+        # Two texts may have one hash.
+        if (doubtful := ~found & (self._hashes.take(places) == hashes)).any():
+            found[doubtful] = as_mask(among(self._texts, values.filter(doubtful)))
+        return as_flags(found)
 
 
 def _looked_up(low: int, present: Mask, values: pa.Array) -> pa.Array:

@@ -34,6 +34,7 @@ NUMBERS = st.one_of(
         ["", "-", ")", " €"],
     ),
     st.text("01.-+,x", max_size=5),
+    joined(["", "-", "EUR ", "A"], ["1.5", "1.50", "2.05", "1E2", "7", "NaN", "Infinity", "n/a"], ["", " EUR", "kg"]),
     st.sampled_from(["0x1F", "-0", "1_0", "128", "-128", "9007199254740993", "1e-999", "0." + "0" * 400 + "1"]),
 )
 MOMENTS = joined(
@@ -48,6 +49,7 @@ NOTATIONS = [
     Notation(","),
     Notation(commas_seen=True),
     Notation(currency="$"),
+    Notation(currency="EUR"),
     Notation(".", currency="$"),
     Notation(",", currency="€"),
     Notation(date_format="%Y%m%d"),
