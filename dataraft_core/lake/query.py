@@ -1,6 +1,6 @@
 """One SQL query over the releases of a lake."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -43,6 +43,24 @@ def releases_named(
     return {id: release_at(table, as_of) for id, table in tables.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class _Encoded(Delivery):
+    """Rows whose repeated text stays in dictionaries, which DuckDB groups and compares faster."""
+
+    stored: Delivery | None = None
+
+    @classmethod
+    def like(cls, rows: Delivery) -> Delivery:
+        """The first batch tells which columns those are."""
+        first = next(iter(rows.loaders(rows.schema.names, True)), None)
+        return cls(first[2]().schema, rows.pieces, stored=rows) if first else rows
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        assert self.stored
+        schema = self._schema_of(columns)
+        return self.stored.map(lambda _, table: table.cast(schema), schema.names, encoded=True)
+
+
 @dataclass(frozen=True)
 class BoundQuery:
     query: str
@@ -59,6 +77,8 @@ class BoundQuery:
             rows = self.releases[id].delivery(partitions)
             tables[id] = rows.select(sql.columns_used(self.query, id, rows.schema.names) or rows.schema.names[:1])
         try:
-            return fetch(self.query, tables) if in_order else fetch_on_all_cores(self.query, tables)
+            if in_order:
+                return fetch(self.query, tables)
+            return fetch_on_all_cores(self.query, {id: _Encoded.like(rows) for id, rows in tables.items()})
         except duckdb.Error as error:
             raise TransformError(f"The query failed: {diagnose(error) or explain(error)}") from error

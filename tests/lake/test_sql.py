@@ -91,3 +91,15 @@ def test_leaving_out_partitions_changes_no_answer(tables, left, right, join, con
 def test_only_the_slices_that_a_query_needs_are_read(tables, query, count):
     [partitions] = BoundQuery(query, tables.releases_in(query)).partitions().values()
     assert len(partitions) == count
+
+
+def test_sql_takes_text_that_repeats_on_some_days_and_not_on_others(lake):
+    product = dr.Product("notes", partition_by=dr.Daily("day"), outputs=lake)
+    days = {1: ["a", "b", None] * 9000, 2: [f"note {number}" for number in range(90_000)], 3: ["b"] * 20_000}
+    for day, texts in days.items():
+        dr.run(product, table(day=[date(2026, 5, day)] * len(texts), text=texts), business_date=date(2026, 5, day))
+    for first in (1, 2):
+        found = lake.sql(f"SELECT text FROM notes WHERE day >= '2026-05-0{first}' ORDER BY text")
+        texts = [text for day in range(first, 4) for text in days[day]]
+        assert found["text"].to_pylist() == sorted(texts, key=lambda text: (text is None, text))
+        assert str(found.schema.types[0]) == "string"
