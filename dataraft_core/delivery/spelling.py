@@ -243,6 +243,9 @@ def _moment_as(moment: datetime, target: pa.DataType) -> date | datetime:
         raise ConversionError("has no time zone, so the instant is unknown")
     if zoned and not datetime.min.replace(tzinfo=UTC) <= moment <= datetime.max.replace(tzinfo=UTC):
         raise ConversionError("outside the years 1 to 9999")
+    if zoned:
+        # Arrow drops an offset if PYARROW_IGNORE_TIMEZONE is set, which importing pandera can do.
+        return moment.astimezone(UTC)
     if not pa.types.is_date(target):
         return moment
     if moment.time() != time():

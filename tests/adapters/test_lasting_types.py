@@ -72,3 +72,9 @@ def test_a_pandera_check_that_only_warns_is_a_warning(kg, status):
         dr.check(dr.Product("p", table(kg=[kg]), rules={"schema_of_ours": schema})).checks["schema_of_ours"].status
         == status
     )
+
+
+def test_an_offset_counts_even_if_arrow_is_told_to_ignore_zones(monkeypatch):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")
+    product = dr.Product("p", file("a.csv", "t", "2026-2-3 10:00+02"), contract=dr.Contract({"t": "timestamptz"}))
+    assert dr.check(product).collect()["t"][0].as_py().isoformat() == "2026-02-03T08:00:00+00:00"
