@@ -45,7 +45,6 @@ def with_layout(source: File, given: Collection[str]) -> File:
         source = source.replace(comment="#")
     if isinstance(source, Csv) and "delimiter" not in given:
         source = _with_delimiter(source, blob)
-    if isinstance(source, Csv) and "delimiter" not in given:
         _refuse_fixed_width(source.top_records(blob, Expected()))
     if "header" not in given:
         source = source.replace(**_header_options(source.top_records(blob, Expected()), source.columns))

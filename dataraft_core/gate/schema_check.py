@@ -67,16 +67,16 @@ def schema_check(delivery: Delivery, contract: Contract | None) -> Check:
 
 
 def _column_problems(names: list[str], contract: Contract) -> Iterator[str]:
-    extra = [name for name in names if name not in contract.columns]
-    if not _delivered_as(names, contract):
+    delivered = _delivered_as(names, contract)
+    if not delivered:
         # What stands where the header should be may well be data, so it is not repeated.
         known = choices(contract.columns)
         yield f"has none of the contract's columns ({known}); is the header missing? If so, set header=False"
         return
-    twice = {name: found for name, found in _delivered_as(names, contract).items() if len(found) > 1}
-    for name, found in twice.items():
-        yield f"has the column {name} twice, as {' and '.join(found)}"
-    extra = [name for name in extra if name.casefold() not in contract.aliases]
+    for name, found in delivered.items():
+        if len(found) > 1:
+            yield f"has the column {name} twice, as {' and '.join(found)}"
+    extra = _unknown(names, contract)
     if missing := [name for name, column in contract.columns.items() if column.required and name not in names]:
         yield f"lacks the required columns: {choices(missing)}"
     folded = {name.casefold() for name in contract.columns}
@@ -86,9 +86,13 @@ def _column_problems(names: list[str], contract: Contract) -> Iterator[str]:
         yield hint
 
 
+def _unknown(names: list[str], contract: Contract) -> list[str]:
+    return [name for name in names if name not in contract.columns and name.casefold() not in contract.aliases]
+
+
 def _rename_hint(names: list[str], contract: Contract) -> str | None:
-    absent = [name for name in contract.columns if name not in _delivered_as(names, contract)]
-    extra = [name for name in names if name not in contract.columns and name.casefold() not in contract.aliases]
+    delivered, extra = _delivered_as(names, contract), _unknown(names, contract)
+    absent = [name for name in contract.columns if name not in delivered]
     if len(absent) == len(extra) == 1:
         return f"if {extra[0]} is {absent[0]} under a new name, give that column aliases=[{extra[0]!r}]"
     return None

@@ -91,8 +91,11 @@ def prepare(
         findings = inspect_changes(gate, basis, publishing) if basis else gate.run(publishing)
         if dropped:
             findings = with_warning(findings, dropped)
-        elif erased.matcher and not any(len(erased.positions(rows, plan.product)) for rows in read.inputs.values()):
-            _archive(unchecked, read, options)
+        elif erased.matcher and plan.product.archive:
+            # A transform may have dropped erased rows that its files still have.
+            unsearched = read.inputs.values() if plan.transform else ()
+            if not any(len(erased.positions(rows, plan.product)) for rows in unsearched):
+                _archive(unchecked, read, options)
     with stopping(SourceError, f"{title} could not read its earlier deliveries"):
         findings, profile = with_history(plan, findings, options)
     with stopping(PublishError, f"{title} cannot be published"):
